@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+KAFKA := .cache/kafka
+
+.PHONY: demo test lint format extra kafka
+
+demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it afterwards.
+	$(BIN)/offscript demo $(ARGS)
+
+test: lint kafka  ## Everything that CI checks. ARGS go to pytest.
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+extra: .venv/.dev  ## Add sentence-transformers, which brings PyTorch (several GB).
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[sentence-transformers]'
+
+kafka:  ## Fetch the broker that the tests run, where Java and Maven exist.
+	@if command -v java >/dev/null && command -v mvn >/dev/null; then $(MAKE) -s $(KAFKA)/.fetched; \
+	else echo "No Java or Maven, so the tests that need Kafka will be skipped."; fi
+
+$(KAFKA)/.fetched: tests/kafka/pom.xml
+	rm -rf $(KAFKA)
+	mvn --quiet --batch-mode -f $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/$(KAFKA)"
+	touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Offscript needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Offscript into .venv; this takes about a minute."
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@ .venv/.runtime

@@ -1,0 +1,1 @@
+"""Records in, conversations out. Internal to Offscript: import from `offscript` instead."""

@@ -1,0 +1,1 @@
+"""From events in any order to conversations."""

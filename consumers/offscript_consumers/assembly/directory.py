@@ -1,0 +1,96 @@
+"""Which conversation an event belongs to.
+
+A conversation has a number and any count of names. Names can arrive late, form a chain or be used
+again, and the result does not depend on the order of arrival.
+"""
+
+from bisect import bisect_right, insort
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from offscript_consumers.events import Event
+
+# Before any timestamp, and finite so that every database can store it.
+ALWAYS = -1e18
+
+
+class Alias(NamedTuple):
+    name: str
+    since: float
+    conversation: int
+
+
+class Split(NamedTuple):
+    """Events of `old` stamped at or after `since` belong to `new`."""
+
+    old: int
+    new: int
+    since: float
+
+
+class Directory:
+    """Places events, given the aliases known so far, and records what that changed."""
+
+    def __init__(self, known: Iterable[Alias] = (), first_free: int = 1) -> None:
+        self._aliases: dict[str, list[Alias]] = defaultdict(list)
+        for alias in sorted(known):
+            self._aliases[alias.name].append(alias)
+        self._next = first_free
+        self._absorbed: dict[int, int] = {}
+        self.added: list[Alias] = []
+        self.splits: list[Split] = []
+
+    def place(self, events: Sequence[Event]) -> list[int]:
+        """The conversation of each event."""
+        for event in events:
+            if event.begins and event.timestamp is not None:
+                self._begin(event.names[0], event.timestamp)
+        placed = [self._join(event) for event in events]
+        return [self.current(conversation) for conversation in placed]
+
+    @property
+    def merges(self) -> dict[int, int]:
+        """Conversations that turned out to be part of another, and which."""
+        return {old: self.current(old) for old in self._absorbed}
+
+    def current(self, conversation: int) -> int:
+        root = conversation
+        while root in self._absorbed:
+            root = self._absorbed[root]
+        # Shortening the path keeps a long chain of responses linear.
+        while conversation != root:
+            self._absorbed[conversation], conversation = root, self._absorbed[conversation]
+        return root
+
+    def _begin(self, name: str, since: float) -> None:
+        before = self._find(name, since)
+        if before is not None and before.since == since:
+            return
+        new = self._new_number()
+        self._bind(Alias(name, since, new))
+        if before is not None:
+            self.splits.append(Split(before.conversation, new, since))
+
+    def _join(self, event: Event) -> int:
+        found = {name: self._find(name, event.timestamp) for name in event.names}
+        known = {self.current(alias.conversation) for alias in found.values() if alias is not None}
+        oldest = min(known) if known else self._new_number()
+        self._absorbed.update(dict.fromkeys(known - {oldest}, oldest))
+        for name, alias in found.items():
+            if alias is None:
+                self._bind(Alias(name, ALWAYS, oldest))
+        return oldest
+
+    def _find(self, name: str, timestamp: float | None) -> Alias | None:
+        uses = self._aliases[name]
+        after = len(uses) if timestamp is None else bisect_right(uses, timestamp, key=lambda use: use.since)
+        return uses[after - 1] if after else None
+
+    def _bind(self, alias: Alias) -> None:
+        insort(self._aliases[alias.name], alias)
+        self.added.append(alias)
+
+    def _new_number(self) -> int:
+        self._next += 1
+        return self._next - 1

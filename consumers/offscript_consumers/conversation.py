@@ -1,0 +1,37 @@
+"""What everything is read into."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Role = Literal["user", "agent", "tool_call"]
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """User text, agent text, or the name of a tool that the agent called."""
+
+    role: Role
+    text: str
+
+    def as_json(self) -> dict[str, str]:
+        return {"role": self.role, "text": self.text}
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    conversation_id: str
+    turns: tuple[Turn, ...]
+    workflow: str | None = None
+    agent_version: str | None = None
+    finished: bool = True
+    # What the log calls the agent or its service. Unlike `workflow`, it need not name a reference.
+    agent: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        labels = {"workflow": self.workflow, "agent": self.agent, "agent_version": self.agent_version}
+        return {
+            "conversation_id": self.conversation_id,
+            **{name: value for name, value in labels.items() if value is not None},
+            **({} if self.finished else {"finished": False}),
+            "turns": [turn.as_json() for turn in self.turns],
+        }

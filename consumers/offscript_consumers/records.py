@@ -1,0 +1,39 @@
+"""Raw input, and where it came from."""
+
+from dataclasses import dataclass
+
+from offscript_consumers.errors import Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A topic, partition and offset; or, without a partition, a file or request and a line."""
+
+    source: str
+    offset: int
+    partition: int | None = None
+
+    def __str__(self) -> str:
+        if self.partition is None:
+            return f"{self.source}, line {self.offset}"
+        return f"topic {self.source}, partition {self.partition}, offset {self.offset}"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    value: bytes
+    position: Position
+    # Equal for two deliveries of one record, and for nothing else.
+    origin: str
+    # When the broker or the server took it, in seconds. Orders turns that carry no time.
+    received_at: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    reason: Reason
+    detail: str
+    record: Record
+
+    def __str__(self) -> str:
+        return f"{self.record.position}: {self.detail}"

@@ -1,0 +1,70 @@
+"""How to reach a cluster."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kafka import errors
+
+from offscript_consumers.errors import OffscriptError, Unavailable
+
+CONNECT_TIMEOUT_MS = 10_000
+
+
+@dataclass(frozen=True)
+class Cluster:
+    servers: tuple[str, ...]
+    security_protocol: str = "PLAINTEXT"
+    sasl_mechanism: str | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    key_password: str | None = field(default=None, repr=False)
+    check_hostname: bool = True
+
+    def client_options(self) -> dict[str, Any]:
+        """The options that kafka-python's consumer, producer and admin client share."""
+        return {
+            "bootstrap_servers": list(self.servers),
+            "client_id": "offscript",
+            "bootstrap_timeout_ms": CONNECT_TIMEOUT_MS,
+            "reconnect_backoff_max_ms": 2_000,
+            "security_protocol": self.security_protocol,
+            "ssl_context": self._tls() if self.security_protocol.endswith("SSL") else None,
+            "ssl_check_hostname": self.check_hostname,
+            "sasl_mechanism": self.sasl_mechanism,
+            "sasl_plain_username": self.username,
+            "sasl_plain_password": self.password,
+        }
+
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            context.check_hostname = self.check_hostname
+            if self.cert_file is not None:
+                context.load_cert_chain(self.cert_file, self.key_file, self.key_password or "")
+        except OSError as error:
+            files = ", ".join(str(f) for f in (self.ca_file, self.cert_file, self.key_file) if f)
+            raise OffscriptError(f"Cannot load the TLS files for Kafka ({files}): {error}.") from None
+        return context
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn the client's errors into one sentence each."""
+        where = ",".join(self.servers)
+        try:
+            yield
+        except errors.SaslAuthenticationFailedError:
+            raise Unavailable(f"Kafka at {where} refused the SASL user name or password.") from None
+        except (errors.KafkaTimeoutError, errors.KafkaConnectionError):
+            raise Unavailable(
+                f"Cannot reach Kafka at {where} over {self.security_protocol}: check the address, "
+                "that the broker is up, and the TLS and SASL settings."
+            ) from None
+        except errors.KafkaError as error:
+            raise Unavailable(f"Kafka at {where} answered: {str(error).rstrip('.')}.") from None

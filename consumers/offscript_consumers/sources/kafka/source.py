@@ -1,0 +1,187 @@
+"""Batches of records from a consumer group.
+
+The caller's store decides where each partition resumes. Offsets are committed to Kafka too, but only
+so that other tools can show the group's lag.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kafka import (
+    ConsumerRebalanceListener,
+    KafkaAdminClient,
+    KafkaConsumer,
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
+
+from offscript_consumers.records import Position, Record
+from offscript_consumers.sources.kafka.connection import Cluster
+from offscript_consumers.sources.kafka.progress import Partition, Progress, RecentTimes
+
+log = logging.getLogger(__name__)
+
+POLL_MS = 250
+# kafka-python restarts a group join that completes between two polls, so a join gets a long one.
+JOIN_POLL_MS = 5_000
+REQUEST_MS = 5_000
+BATCH_RECORDS = 2_000
+
+StoredOffsets = Callable[[], Mapping[Partition, int]]
+
+
+@dataclass
+class Batch:
+    # Every partition of the topics, whoever owns it.
+    partitions: list[Partition]
+    records: dict[Partition, list[Record]] = field(default_factory=dict)
+    progress: list[Progress] = field(default_factory=list)
+
+
+class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on the client's I/O thread, so it only leaves word for the next poll."""
+
+    def __init__(self, placed: dict[TopicPartition, Partition]) -> None:
+        self._placed = placed
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        for owned in revoked:
+            self._placed.pop(owned, None)
+
+    on_partitions_assigned = on_partitions_lost = on_partitions_revoked
+
+
+class KafkaSource:
+    """Not thread safe. Methods raise Unavailable while the cluster is away."""
+
+    def __init__(
+        self, cluster: Cluster, topics: Sequence[str], *, group: str, session_timeout_seconds: float
+    ) -> None:
+        self._cluster, self._topics = cluster, list(topics)
+        # Owned partitions whose position is known to follow on from the store.
+        self._placed: dict[TopicPartition, Partition] = {}
+        self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
+        self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
+        self._missing: list[str] = []
+        with cluster.explained():
+            self._admin = KafkaAdminClient(**cluster.client_options(), request_timeout_ms=REQUEST_MS)
+            self._consumer = KafkaConsumer(
+                **cluster.client_options(),
+                group_id=group,
+                enable_auto_commit=False,
+                auto_offset_reset="earliest",
+                isolation_level="read_committed",
+                max_poll_records=BATCH_RECORDS,
+                fetch_max_wait_ms=POLL_MS,
+                session_timeout_ms=int(session_timeout_seconds * 1000),
+                heartbeat_interval_ms=min(3_000, int(session_timeout_seconds * 250)),
+                # New topics and partitions hold the watermark until they have an owner.
+                metadata_max_age_ms=5_000,
+                metrics_enabled=False,
+            )
+
+    def poll(self, stored_offsets: StoredOffsets, *, paused: bool) -> Batch:
+        """The caller stores each batch before asking for the next, or calls `rewind`."""
+        with self._cluster.explained():
+            fetched = self._fetch(paused)
+            partitions = self._describe()
+            self._subscribe({tp.topic for tp in partitions})
+            batch = Batch(list(partitions.values()))
+            owned = self._consumer.assignment() & partitions.keys()
+            following = {tp for tp in owned if self._placed.get(tp) == partitions[tp]}
+            if owned - following:
+                self._seek({tp: partitions[tp] for tp in owned - following}, stored_offsets())
+            self._fill(batch, {tp: partitions[tp] for tp in following}, fetched)
+            return batch
+
+    def rewind(self) -> None:
+        """Forget what was fetched, so that the next poll resumes from the store."""
+        self._placed.clear()
+        self._recent.clear()
+
+    def commit(self, batch: Batch) -> None:
+        offsets = {
+            TopicPartition(p.partition.topic, p.partition.number): OffsetAndMetadata(p.next_offset)
+            for p in batch.progress
+        }
+        if offsets and offsets != self._committed:
+            try:
+                self._consumer.commit(offsets, timeout_ms=REQUEST_MS)
+                self._committed = offsets
+            except errors.KafkaError as error:
+                log.info("Offsets were stored but not committed to Kafka: %s", error)
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False, timeout_ms=2_000)
+        self._admin.close()
+
+    def _fetch(self, paused: bool) -> Mapping[TopicPartition, list[Any]]:
+        if not self._consumer.subscription():
+            time.sleep(POLL_MS / 1000)
+            return {}
+        (self._consumer.pause if paused else self._consumer.resume)(*self._consumer.assignment())
+        stable = self._consumer.group_metadata().state == "<stable>"
+        return dict(self._consumer.poll(POLL_MS if stable else JOIN_POLL_MS))
+
+    def _subscribe(self, existing: set[str]) -> None:
+        """Subscribing to a mistyped topic would create it: the client ignores the option against that."""
+        if existing == (self._consumer.subscription() or set()):
+            return
+        if existing:
+            self._consumer.subscribe(sorted(existing), listener=_Assignments(self._placed))
+        else:
+            self._consumer.unsubscribe()
+
+    def _describe(self) -> dict[TopicPartition, Partition]:
+        """Asked after every fetch, so that no record is filed under a deleted topic's id."""
+        partitions = {}
+        for topic in self._admin.describe_topics(self._topics):
+            error = errors.for_code(topic["error_code"])
+            if error not in (errors.NoError, errors.UnknownTopicOrPartitionError):
+                raise error(topic["name"])
+            for described in topic["partitions"]:
+                number = described["partition_index"]
+                # Brokers before 2.8 have no topic ids.
+                partition = Partition(topic["name"], str(topic.get("topic_id") or topic["name"]), number)
+                partitions[TopicPartition(topic["name"], number)] = partition
+        missing = sorted(set(self._topics) - {tp.topic for tp in partitions})
+        if missing and missing != self._missing:
+            log.warning("Kafka has no topic named %s; waiting for it to be created.", " or ".join(missing))
+        self._missing = missing
+        return partitions
+
+    def _seek(self, partitions: Mapping[TopicPartition, Partition], stored: Mapping[Partition, int]) -> None:
+        earliest = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        for tp, partition in partitions.items():
+            self._consumer.seek(tp, max(stored.get(partition, 0), earliest[tp]))
+            self._placed[tp] = partition
+
+    def _fill(
+        self, batch: Batch, partitions: Mapping[TopicPartition, Partition], fetched: Mapping[Any, list[Any]]
+    ) -> None:
+        # Asking the broker, and noting the time first, means that an outage never looks like the end.
+        now = time.time()
+        ends = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS) if partitions else {}
+        for tp, partition in partitions.items():
+            records = batch.records[partition] = [_record(partition, m) for m in fetched.get(tp, ())]
+            for record in records:
+                self._recent[partition].add(record.received_at, now)
+            position = self._consumer.position(tp, timeout_ms=REQUEST_MS)
+            if position is None:
+                raise errors.KafkaTimeoutError(str(tp))
+            read_until = now if position >= ends[tp] else self._recent[partition].typical()
+            batch.progress.append(Progress(partition, position, ends[tp], read_until))
+
+
+def _record(partition: Partition, message: Any) -> Record:
+    return Record(
+        value=message.value or b"",
+        position=Position(partition.topic, message.offset, partition.number),
+        origin=f"{partition.topic_id}/{partition.number}/{message.offset}",
+        received_at=message.timestamp / 1000,
+    )

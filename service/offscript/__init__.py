@@ -1,0 +1,31 @@
+"""Notice when a conversational agent stops following its procedure.
+
+The names in `__all__` are the public interface. Everything in the submodules may change.
+"""
+
+from offscript.drift.verdict import Verdict
+from offscript.encoding.encoder import Encoder
+from offscript.encoding.loading import load_encoder
+from offscript.flow.score import Score
+from offscript.references.building import build_reference
+from offscript.references.distances import flow_score, published_flowkl
+from offscript.references.files import load_reference, save_reference
+from offscript.references.reference import Reference
+from offscript_consumers.conversation import Conversation, Turn
+from offscript_consumers.errors import OffscriptError
+
+__all__ = [
+    "Conversation",
+    "Encoder",
+    "OffscriptError",
+    "Reference",
+    "Score",
+    "Turn",
+    "Verdict",
+    "build_reference",
+    "flow_score",
+    "load_encoder",
+    "load_reference",
+    "published_flowkl",
+    "save_reference",
+]

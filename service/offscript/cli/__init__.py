@@ -1,0 +1,53 @@
+"""The command line. Each command translates its arguments and calls the library."""
+
+import os
+import sys
+import traceback
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from offscript.cli.check import check
+from offscript.cli.console import ERROR, configure_logging, note
+from offscript.cli.demo import demo
+from offscript.cli.logs import convert, send
+from offscript.cli.reference import reference_commands
+from offscript.cli.serve import serve
+from offscript_consumers.errors import OffscriptError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo, serve, check, convert, send):
+    app.command()(command)
+app.add_typer(reference_commands, name="reference")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(installed_version("offscript"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Notice when a conversational agent stops following its procedure."""
+
+
+def main() -> None:
+    configure_logging("WARNING")
+    try:
+        app()
+    except OffscriptError as error:
+        note(str(error), style="red")
+        sys.exit(ERROR)
+    except BrokenPipeError:
+        # The reader has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception:
+        # Python's own status for a crash is 1, which `check` uses for drift.
+        traceback.print_exc()
+        sys.exit(ERROR)

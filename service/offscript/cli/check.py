@@ -1,0 +1,52 @@
+"""`check`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from offscript.cli import console, options
+from offscript.cli.inputs import one_workflow_in
+from offscript.drift.verdict import FEWEST_CONVERSATIONS
+from offscript.encoding.loading import load_encoder
+from offscript.references.files import load_reference
+from offscript.settings import load_settings
+from offscript_consumers.errors import OffscriptError
+
+_EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
+
+
+def check(
+    files: options.Files,
+    reference: Annotated[Path | None, Option(help="The reference file.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the verdict as JSON.")] = False,
+    workflow: options.Workflow = None,
+    threshold: options.Threshold = None,
+    encoder: options.EncoderName = None,
+    config: options.Config = None,
+) -> None:
+    """Test conversations as one window. Exits 0 for no drift, 1 drift, 2 error, 3 too little data."""
+    settings = load_settings(
+        config, reference=reference and [reference], threshold=threshold, encoder=encoder
+    )
+    if len(settings.reference) != 1:
+        raise OffscriptError("Say which reference to check against with --reference FILE.")
+    model = None if settings.encoder is None else load_encoder(settings.encoder)
+    loaded = load_reference(settings.reference[0], encoder=model)
+    conversations = one_workflow_in(files, workflow)
+    scores = loaded.score(conversations, false_alarm_rate=settings.conversation_false_alarm_rate)
+    verdict = loaded.compare(scores, false_alarm_rate=settings.false_alarm_rate, threshold=settings.threshold)
+    if as_json:
+        print(
+            json.dumps(
+                {"workflow": loaded.name, "drifted": verdict.drifted, "changes": [], **asdict(verdict)}
+            )
+        )
+    elif verdict.status == "too_little_data":
+        console.say(f"Too little data: {len(scores)} conversations, and {FEWEST_CONVERSATIONS} are needed.")
+    else:
+        result = "Drift" if verdict.drifted else "No drift"
+        console.say(f"{result}: FlowKL {verdict.flowkl:.3f} against a threshold of {verdict.threshold:.3f}.")
+    raise Exit(_EXIT_STATUS.get(verdict.status, console.NO_DRIFT))

@@ -1,0 +1,57 @@
+"""The terminal. Results go to standard output, and everything else to standard error."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from offscript.encoding import encoder
+
+NO_DRIFT, DRIFT, ERROR, TOO_LITTLE_DATA = 0, 1, 2, 3
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# Markup is off, so that users' text stays text.
+_out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+_err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def say(line: str = "", *, style: str | None = None) -> None:
+    _out.print(_CONTROL.sub(" ", line), style=style)
+
+
+def note(line: str, *, style: str | None = None) -> None:
+    _err.print(_CONTROL.sub(" ", line), style=style)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[encoder.Progress]:
+    columns = (TextColumn(label), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    progress = Progress(*columns, console=_err)
+    task = progress.add_task(label, total=None)
+
+    def report(done: int, total: int) -> None:
+        # Started by the first report, so that an early error stands alone.
+        progress.start()
+        progress.update(task, completed=done, total=total)
+
+    try:
+        yield report
+    finally:
+        if progress.live.is_started:
+            progress.stop()
+
+
+def configure_logging(level: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level="WARNING")
+    for ours in ("offscript", "offscript_consumers"):
+        logging.getLogger(ours).setLevel(level)
+    # These log every retry of a failure that we report in one sentence.
+    for noisy in ("kafka", "huggingface_hub"):
+        logging.getLogger(noisy).setLevel("INFO" if level == "DEBUG" else "CRITICAL")

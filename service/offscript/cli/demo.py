@@ -1,0 +1,142 @@
+"""`demo`: healthy, forked and again healthy traffic through the real service."""
+
+import json
+import random
+import socket
+import tempfile
+import time
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import SecretStr
+from typer import Option
+
+from offscript.cli import options
+from offscript.cli.console import configure_logging, progress_bar, say
+from offscript.encoding.loading import load_encoder
+from offscript.references.building import build_reference
+from offscript.references.files import save_reference
+from offscript.settings import Settings, load_settings
+from offscript.starters import starter_set
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import OffscriptError
+
+if TYPE_CHECKING:
+    from offscript.service import Service
+
+WORKFLOW = "clinic_appointment"
+WINDOW = 40
+WINDOWS_PER_ACT = 3
+PATIENCE_SECONDS = 120
+BAR_WIDTH = 24
+
+
+def demo(
+    exit_after: Annotated[bool, Option("--exit", help="End after the replay instead of serving.")] = False,
+    port: options.Port = None,
+    encoder: options.EncoderName = None,
+) -> None:
+    """Watch an alert fire and resolve, with no broker and no data of your own."""
+    from offscript.service import run_service
+
+    configure_logging("ERROR")
+    asked, dialogues = load_settings(port=port, encoder=encoder), starter_set(WORKFLOW)
+    say(f"Learning how a clinic books appointments, from {len(dialogues.reference)} correct dialogues.")
+    say("The first run downloads the encoder (90 MB).", style="dim")
+    model = load_encoder(asked.encoder)
+    with progress_bar("Embedding turns") as progress:
+        reference = build_reference(dialogues.reference, encoder=model, name=WORKFLOW, progress=progress)
+
+    with tempfile.TemporaryDirectory(prefix="offscript-demo-") as folder:
+        save_reference(reference, Path(folder, "clinic.reference"))
+        # Only defaults and these: variables meant for a real service must not point the demo at it.
+        settings = Settings.model_construct(
+            port=asked.port if "port" in asked.model_fields_set or _is_free(asked.port) else 0,
+            database=SecretStr(f"sqlite:///{folder}/demo.db"),
+            reference=[Path(folder, "clinic.reference")],
+            encoder=asked.encoder,
+            window=WINDOW,
+            grace_seconds=0.2,
+            alert_hold_seconds=0,
+        )
+        with run_service(settings) as service:
+            say(f"Offscript is running at {service.url}. None of the traffic below is in the reference.")
+            replay = _Replay(service)
+            replay.act("1. The agent follows its procedure.", dialogues.healthy)
+            replay.act("2. The agent goes off script, though every turn stays polite.", dialogues.forked)
+            replay.act("3. The fault is fixed.", dialogues.healthy)
+            if not exit_after:
+                say()
+                say(f"Open {service.url} or {service.url}/metrics. Ctrl-C ends the demo.", style="bold")
+                service.wait()
+
+
+class _Replay:
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+        self._random = random.Random(0)
+        self._windows = 0
+        self._alerting = False
+
+    def act(self, title: str, conversations: Sequence[Conversation]) -> None:
+        say()
+        say(title, style="bold")
+        for _ in range(WINDOWS_PER_ACT):
+            self._windows += 1
+            self._call("/v1/events", self._turn_events(self._random.sample(conversations, WINDOW)))
+            self._show(self._next_window())
+
+    def _turn_events(self, conversations: Sequence[Conversation]) -> list[dict[str, Any]]:
+        return [
+            {
+                "conversation_id": f"demo-{self._windows}-{number}",
+                "agent_version": "1.0",
+                "end": index == len(conversation.turns) - 1,
+                **turn.as_json(),
+            }
+            for number, conversation in enumerate(conversations, 1)
+            for index, turn in enumerate(conversation.turns)
+        ]
+
+    def _next_window(self) -> dict[str, Any]:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while len(windows := self._call("/v1/windows")["windows"]) < self._windows:
+            self._service.check()
+            if time.monotonic() > deadline:
+                raise OffscriptError(f"No window closed within {PATIENCE_SECONDS} seconds.")
+            time.sleep(0.1)
+        return dict(windows[0])
+
+    def _show(self, window: dict[str, Any]) -> None:
+        # The threshold sits a third of the way along.
+        filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * window["flowkl"] / window["threshold"]))
+        bar = ("#" * filled).ljust(BAR_WIDTH, ".")
+        say(
+            f"   window {self._windows}  {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
+            f"FlowKL {window['flowkl']:.2f}  threshold {window['threshold']:.2f}  {window['status']}",
+            style="red" if window["drifted"] else "green",
+        )
+        if window["alerting"] != self._alerting:
+            self._alerting = window["alerting"]
+            event, style = (
+                ("ALERT FIRING", "bold red") if self._alerting else ("Alert resolved", "bold green")
+            )
+            say(f"   {event}: ProcedureDrift, {WORKFLOW}", style=style)
+
+    def _call(self, path: str, body: object = None) -> Any:
+        request = urllib.request.Request(
+            self._service.url + path, json.dumps(body).encode() if body else None
+        )
+        # A proxy in the environment cannot reach our loopback address.
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.load(response)
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

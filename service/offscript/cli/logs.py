@@ -1,0 +1,45 @@
+"""`convert` and `send`."""
+
+import json
+import sys
+from collections.abc import Iterator
+
+from offscript.cli import options
+from offscript.cli.console import note, plural
+from offscript.cli.inputs import conversations_in, records_in, report
+from offscript.settings import load_settings
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.decoding import decode
+from offscript_consumers.sources.kafka.sink import publish
+from offscript_consumers.sources.reading import Account
+
+
+def convert(files: options.Files) -> None:
+    """Write the conversations in any log as JSON Lines."""
+    for conversation in conversations_in(files):
+        sys.stdout.buffer.write(json.dumps(conversation.as_json(), ensure_ascii=False).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def send(
+    files: options.Files,
+    kafka: options.Kafka = None,
+    topic: options.Topic = None,
+    config: options.Config = None,
+) -> None:
+    """Publish the records in files to a Kafka topic."""
+    settings = load_settings(config, kafka=kafka, topic=topic)
+    if len(settings.topic) != 1:
+        raise OffscriptError("Say where to send with --kafka HOST:PORT and one --topic NAME.")
+    account = Account()
+
+    def messages() -> Iterator[tuple[bytes | None, bytes]]:
+        for decoded in map(decode, records_in(files)):
+            account.count(decoded)
+            if decoded.events:
+                # One partition for each conversation keeps the order of turns that carry no time.
+                yield decoded.events[0].names[0].encode(), decoded.record.value
+
+    sent = publish(settings.cluster, settings.topic[0], messages())
+    report(account, files, anything_read=sent > 0)
+    note(f"Sent {plural(sent, 'record')} to {settings.topic[0]}.")

@@ -1,0 +1,51 @@
+"""`serve`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from offscript.cli import options
+from offscript.cli.console import configure_logging
+from offscript.settings import load_settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    reference: Annotated[
+        list[Path] | None, Option(help="A reference file; repeat it for each workflow.")
+    ] = None,
+    kafka: options.Kafka = None,
+    topic: options.Topic = None,
+    database: Annotated[
+        str | None, Option(metavar="URL", help="SQLite or PostgreSQL.", show_default="sqlite:///offscript.db")
+    ] = None,
+    host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
+    port: options.Port = None,
+    window: Annotated[int | None, Option(help="Conversations in a window.", show_default="100")] = None,
+    threshold: options.Threshold = None,
+    encoder: options.EncoderName = None,
+    config: options.Config = None,
+) -> None:
+    """Score conversations from Kafka and HTTP, and serve drift metrics."""
+    settings = load_settings(
+        config,
+        reference=reference,
+        kafka=kafka,
+        topic=topic,
+        database=database,
+        host=host,
+        port=port,
+        window=window,
+        threshold=threshold,
+        encoder=encoder,
+    )
+    configure_logging(settings.log_level)
+    # Slow to import, and most commands do without it.
+    from offscript.service import run_service
+
+    with run_service(settings) as service:
+        log.info("Serving at %s with the database %s.", service.url, service.pipeline.database)
+        service.wait()

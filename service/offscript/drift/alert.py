@@ -1,0 +1,28 @@
+"""The alert rule: one drifted window is a test result, several in a row are an alert."""
+
+from dataclasses import dataclass
+
+from offscript.drift.verdict import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    firing: bool = False
+    # Windows in a row that speak for the other state.
+    streak: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class AlertRule:
+    fire_after_windows: int = 2
+    resolve_after_windows: int = 2
+
+    def advance(self, alert: Alert, verdict: Verdict) -> Alert:
+        if verdict.status == "too_little_data":
+            return alert
+        if verdict.drifted == alert.firing:
+            return Alert(alert.firing)
+        needed = self.resolve_after_windows if alert.firing else self.fire_after_windows
+        return (
+            Alert(not alert.firing) if alert.streak + 1 >= needed else Alert(alert.firing, alert.streak + 1)
+        )

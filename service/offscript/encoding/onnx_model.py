@@ -1,0 +1,61 @@
+"""A mean-pooled transformer on ONNX Runtime."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+from offscript.flow.dialogue import Floats
+
+# As sentence-transformers cuts for MiniLM; the exported tokenizer file says 128.
+MAX_TOKENS = 256
+# Enough rows to fill the matrix kernels, and few enough to stay in the processor's cache.
+CALL_TOKENS = 512
+MOST_THREADS = 8
+
+
+class OnnxModel:
+    def __init__(self, weights: Path, tokenizer: Path) -> None:
+        self._tokenizer = Tokenizer.from_file(str(tokenizer))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(MAX_TOKENS)
+        options = onnxruntime.SessionOptions()
+        # One-thread calls side by side are faster than one call on all threads.
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._threads = ThreadPoolExecutor(min(_cores(), MOST_THREADS), thread_name_prefix="encode")
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch(list(texts))]
+        calls = _equal_lengths(tokens)
+        pooled = self._threads.map(lambda rows: self._pool([tokens[row] for row in rows]), calls)
+        return np.concatenate(list(pooled))[np.argsort(np.concatenate(calls))]
+
+    def _pool(self, tokens: list[list[int]]) -> Floats:
+        ids = np.array(tokens, np.int64)
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        states = self._session.run(None, {name: feed[name] for name in self._inputs})[0]
+        return np.asarray(states.mean(axis=1))
+
+
+def _equal_lengths(tokens: Sequence[list[int]]) -> list[list[int]]:
+    """Rows for each call. Without padding no work is wasted, and no text can affect another."""
+    by_length = defaultdict(list)
+    for row, ids in enumerate(tokens):
+        by_length[len(ids)].append(row)
+    calls = []
+    for length, rows in sorted(by_length.items(), reverse=True):
+        size = max(1, CALL_TOKENS // length)
+        calls += [rows[start : start + size] for start in range(0, len(rows), size)]
+    return calls
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""The flow of correct dialogues, and how one dialogue fits it. Pure."""

@@ -1,0 +1,1 @@
+"""The three stages: ingest, score and judge."""

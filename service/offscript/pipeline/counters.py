@@ -1,0 +1,29 @@
+"""What this process has done. Unlike the drift gauges, these differ between copies: sum their rates."""
+
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter
+
+from offscript_consumers.errors import Reason
+from offscript_consumers.records import Reject
+
+
+class Counters:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, namespace="offscript", registry=registry)
+
+        self.records = counter("records_read", "Records taken from Kafka or over HTTP.")
+        self.skipped = counter("records_skipped", "Records that held nothing about a conversation.")
+        self.duplicates = counter("events_duplicate", "Events that had been stored before.")
+        self.late = counter("events_late", "Events that came after their conversation was judged.")
+        self.scored = counter("conversations_scored", "Conversations scored against a reference.")
+        self.unmatched = counter("conversations_unmatched", "Conversations that matched no reference.")
+        self._rejected = counter("records_rejected", "Records that could not be read or scored.", "reason")
+        # A series that starts at zero lets rate() see the first reject.
+        for reason in Reason:
+            self._rejected.labels(reason.value)
+
+    def count_rejects(self, rejects: Iterable[Reject]) -> None:
+        for reject in rejects:
+            self._rejected.labels(reject.reason.value).inc()

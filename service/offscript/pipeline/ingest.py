@@ -1,0 +1,137 @@
+"""Ingest: decode records, mask them, and store events, rejects and positions in one transaction."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from offscript.pipeline.counters import Counters
+from offscript.settings import Settings
+from offscript.store import inbox, leases, positions, rejects
+from offscript.store.database import CONVERSATIONS, Database, now
+from offscript.store.inbox import Arrival, Clock, Filed, Patience
+from offscript_consumers.events import Event
+from offscript_consumers.formats.decoding import decode
+from offscript_consumers.masking import mask_turns
+from offscript_consumers.records import Record, Reject
+from offscript_consumers.sources.kafka.progress import Partition
+from offscript_consumers.sources.kafka.source import Batch, KafkaSource
+
+log = logging.getLogger(__name__)
+
+# How often a batch without records is stored all the same, to move the watermark.
+HEARTBEAT_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    records: int
+    skipped: int
+    filed: Filed
+    rejects: list[Reject]
+    new_rejects: list[Reject]
+
+
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    """A record, read and masked outside the transaction."""
+
+    record: Record
+    events: list[tuple[str, Event]]
+    rejects: list[Reject]
+
+
+class Ingest:
+    def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
+        self._database, self._counters = database, counters
+        self._patience = Patience(settings.idle_seconds, settings.grace_seconds)
+        self._max_backlog = settings.max_backlog_conversations
+        with database.read() as connection:
+            self._secret = inbox.hash_secret(connection)
+
+    def is_backed_up(self) -> bool:
+        """Open conversations do not count: pausing for them would keep them from ever finishing."""
+        with self._database.read() as connection:
+            return leases.backlog(connection) >= self._max_backlog
+
+    def stored_offsets(self) -> Mapping[Partition, int]:
+        with self._database.read() as connection:
+            return {partition: row.next_offset for partition, row in positions.load(connection).items()}
+
+    def take_request(self, records: Iterable[Record]) -> Receipt:
+        """Returns once everything is stored."""
+        prepared = [self._prepare(record) for record in records]
+        with self._database.write(CONVERSATIONS) as connection:
+            time = now(connection)
+            receipt = self._store(connection, [(item, time) for item in prepared], "database")
+        return self._counted(receipt)
+
+    def take_batch(self, batch: Batch) -> Receipt:
+        prepared = {p: [self._prepare(record) for record in records] for p, records in batch.records.items()}
+        with self._database.write(CONVERSATIONS) as connection:
+            positions.subscribe(connection, batch.partitions)
+            stored, time = positions.load(connection), now(connection)
+            # A record arrives neither before what its partition has shown already, nor in the future.
+            unread = [
+                (item, min(max(item.record.received_at, stored[partition].read_until), time))
+                for partition, items in prepared.items()
+                for item in items
+                if item.record.position.offset >= stored[partition].next_offset
+            ]
+            receipt = self._store(connection, unread, "watermark")
+            positions.advance(connection, stored, batch.progress)
+        return self._counted(receipt)
+
+    def _prepare(self, record: Record) -> _Prepared:
+        decoded = decode(record)
+        keyed = decoded.keyed_events(self._secret)
+        events = [(key, replace(event, turns=mask_turns(event.turns))) for key, event in keyed]
+        return _Prepared(record, events, decoded.rejects)
+
+    def _store(
+        self, connection: Connection, items: Sequence[tuple[_Prepared, float]], clock: Clock
+    ) -> Receipt:
+        arrivals = [Arrival(key, event, clock, at) for item, at in items for key, event in item.events]
+        found = [reject for item, _ in items for reject in item.rejects]
+        return Receipt(
+            records=len(items),
+            skipped=sum(not item.events and not item.rejects for item, _ in items),
+            filed=inbox.file_events(connection, arrivals, self._patience),
+            rejects=found,
+            new_rejects=rejects.keep(connection, found, now(connection)),
+        )
+
+    def _counted(self, receipt: Receipt) -> Receipt:
+        self._counters.records.inc(receipt.records)
+        self._counters.skipped.inc(receipt.skipped)
+        self._counters.duplicates.inc(receipt.filed.duplicates)
+        self._counters.late.inc(receipt.filed.late)
+        self._counters.count_rejects(receipt.new_rejects)
+        if receipt.new_rejects:
+            example = receipt.new_rejects[0]
+            log.warning(
+                "Rejected %d record(s), the first as %s at %s; see /v1/rejects.",
+                *(len(receipt.new_rejects), example.reason, example.record.position),
+            )
+        return receipt
+
+
+class KafkaIngest:
+    def __init__(self, source: KafkaSource, ingest: Ingest) -> None:
+        self._source, self._ingest = source, ingest
+        self._stored_at = 0.0
+
+    def step(self) -> bool:
+        try:
+            batch = self._source.poll(self._ingest.stored_offsets, paused=self._ingest.is_backed_up())
+            if any(batch.records.values()) or time.monotonic() > self._stored_at + HEARTBEAT_SECONDS:
+                self._ingest.take_batch(batch)
+                self._stored_at = time.monotonic()
+                self._source.commit(batch)
+        except BaseException:
+            self._source.rewind()
+            raise
+        # The poll has done the waiting.
+        return True

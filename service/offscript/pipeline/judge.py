@@ -1,0 +1,63 @@
+"""Judge: cut each segment's scores into windows, test each window, and advance the alert."""
+
+import logging
+
+from offscript.pipeline.library import Library
+from offscript.settings import Settings
+from offscript.store import windows
+from offscript.store.database import Database, now
+from offscript.store.windows import Segment
+
+log = logging.getLogger(__name__)
+
+
+class Judge:
+    def __init__(self, database: Database, library: Library, settings: Settings) -> None:
+        self._database, self._library, self._settings = database, library, settings
+
+    def step(self) -> bool:
+        with self._database.read() as connection:
+            time = now(connection)
+            due = [s for s, size, since in windows.waiting(connection) if self._is_due(s, size, time - since)]
+        for segment in due:
+            self._close_window(segment)
+        return bool(due)
+
+    def _is_due(self, segment: Segment, size: int, age_seconds: float) -> bool:
+        full, old = size >= self._settings.window, age_seconds >= self._settings.window_max_age_seconds
+        return full or old or not segment.reference_is_active
+
+    def _close_window(self, segment: Segment) -> None:
+        settings, reference = self._settings, self._library.get(segment.reference)
+        published = reference._fit.published
+        with self._database.write(segment.lock) as connection:
+            # Another copy may have closed this window while we waited for the lock.
+            members = windows.pending(connection, segment, settings.window)
+            if not members or not self._is_due(
+                segment, len(members), now(connection) - min(member.scored_at for member in members)
+            ):
+                return
+            verdict = reference.compare(
+                [member.score for member in members],
+                false_alarm_rate=settings.false_alarm_rate,
+                threshold=settings.threshold,
+            )
+            likelihoods = [member.published_likelihood for member in members]
+            before = windows.alert(connection, segment)
+            after = settings.alert_rule.advance(before, verdict)
+            window = windows.close(
+                connection,
+                segment,
+                members,
+                verdict,
+                flowkl_published=published.flowkl(likelihoods) if len(members) > 1 else None,
+                before=before,
+                after=after,
+            )
+        where = f"{segment.workflow!r} version {segment.agent_version!r}"
+        log.info(
+            "Window %d of %s: %s, FlowKL %.3f against %.3f.",
+            *(window, where, verdict.status, verdict.flowkl, verdict.threshold),
+        )
+        if after.firing != before.firing:
+            log.warning("The drift alert for %s %s.", where, "is firing" if after.firing else "has resolved")

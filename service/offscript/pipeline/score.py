@@ -1,0 +1,134 @@
+"""Score: lease finished conversations, merge their events, embed them together, and store the scores."""
+
+import logging
+import math
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from offscript.pipeline.counters import Counters
+from offscript.pipeline.library import Library
+from offscript.references.embedding import embed
+from offscript.references.reference import Reference
+from offscript.settings import Settings
+from offscript.store import leases, references, rejects, scores
+from offscript.store.database import CONVERSATIONS, Database, now
+from offscript.store.leases import Closed, Lease
+from offscript.store.scores import Scored
+from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Event
+from offscript_consumers.records import Position, Record, Reject
+
+log = logging.getLogger(__name__)
+
+BATCH_CONVERSATIONS = 128
+
+
+@dataclass(slots=True)
+class _Job:
+    lease: Lease
+    name: str
+    status: Closed = "empty"
+    conversation: Conversation | None = None
+    scored: Scored | None = None
+    reject: Reject | None = None
+
+    def fail(self, reason: Reason, detail: str) -> None:
+        position = Position(f"conversation {self.name}", 0)
+        self.status = "failed"
+        self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
+
+
+class Scorer:
+    def __init__(self, database: Database, library: Library, settings: Settings, counters: Counters) -> None:
+        self._database, self._library = database, library
+        self._settings, self._counters = settings, counters
+
+    def step(self) -> bool:
+        with self._database.read() as connection:
+            if not leases.available(connection, 1):
+                return False
+        token = uuid.uuid4().hex
+        with self._database.write(CONVERSATIONS) as connection:
+            taken = leases.take(
+                connection, token, limit=BATCH_CONVERSATIONS, seconds=self._settings.lease_seconds
+            )
+        with self._database.read() as connection:
+            events = leases.events_of(connection, (lease.number for lease in taken))
+            active = references.active(connection)
+
+        jobs = [_assembled(lease, events[lease.number]) for lease in taken]
+        routed = defaultdict(list)
+        for job in jobs:
+            if job.conversation is not None and job.conversation.turns:
+                job.status = "unmatched"
+                if (number := self._library.route(job.conversation, active)) is not None:
+                    routed[number].append((job, job.conversation))
+        for number, group in routed.items():
+            self._score_or_set_aside(number, self._library.get(number), group)
+        self._commit(token, jobs, active)
+        return bool(jobs)
+
+    def _score_or_set_aside(
+        self, number: int, reference: Reference, group: Sequence[tuple[_Job, Conversation]]
+    ) -> None:
+        try:
+            self._score(number, reference, group)
+        except Exception as error:
+            if len(group) > 1:
+                for member in group:
+                    self._score_or_set_aside(number, reference, [member])
+            else:
+                log.exception("Scoring a conversation failed, so it is set aside; see /v1/rejects.")
+                group[0][0].fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
+
+    def _score(self, number: int, reference: Reference, group: Sequence[tuple[_Job, Conversation]]) -> None:
+        dialogues = embed([conversation for _, conversation in group], reference.encoder)
+        for (job, conversation), dialogue in zip(group, dialogues, strict=True):
+            score = reference._fit.score(dialogue, self._settings.conversation_false_alarm_rate)
+            if not math.isfinite(score.surprise):
+                raise FloatingPointError("the surprise is not a number")
+            job.status = "scored"
+            job.scored = Scored(
+                conversation=job.lease.number,
+                reference=number,
+                agent_version=conversation.agent_version,
+                finished_at=job.lease.finished_at,
+                score=score,
+                published_likelihood=reference._fit.published.likelihood(dialogue),
+                vector=dialogue.vectors.mean(axis=0),
+            )
+
+    def _commit(self, token: str, jobs: Sequence[_Job], active: Mapping[str, int]) -> None:
+        """Results count only if the lease, the events and the references are as they were."""
+        with self._database.write(CONVERSATIONS) as connection:
+            unchanged = leases.release(connection, token, [job.lease for job in jobs])
+            if references.active(connection) != active:
+                return
+            done = [job for job in jobs if job.lease.number in unchanged]
+            leases.close(connection, ((job.lease.number, job.status, job.conversation) for job in done))
+            results = [job.scored for job in done if job.scored and job.status == "scored"]
+            scores.add(connection, results, max_agent_versions=self._settings.max_agent_versions)
+            failed = rejects.keep(connection, [job.reject for job in done if job.reject], now(connection))
+        self._counters.scored.inc(len(results))
+        self._counters.count_rejects(failed)
+        unmatched = [job.conversation for job in done if job.conversation and job.status == "unmatched"]
+        self._counters.unmatched.inc(len(unmatched))
+        if unmatched:
+            log.warning(
+                "%d conversation(s) match no reference; the first has workflow %r, not one of %r.",
+                *(len(unmatched), unmatched[0].workflow, sorted(active)),
+            )
+
+
+def _assembled(lease: Lease, events: Sequence[Event]) -> _Job:
+    job = _Job(lease, events[0].names[0] if events else "")
+    try:
+        # One that fell idle is over, whatever its last snapshot said.
+        job.conversation = replace(assemble(events), finished=True) if events else None
+    except Unreadable as error:
+        job.fail(error.reason, str(error))
+    return job

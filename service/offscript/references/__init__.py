@@ -1,0 +1,1 @@
+"""References: building, using and saving them."""

@@ -1,0 +1,75 @@
+"""The reference file: a zip archive of JSON and NumPy arrays, with a hash over all of it."""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offscript_consumers.errors import OffscriptError
+
+FORMAT = 1
+MOST_BYTES = 512 * 1024 * 1024
+_MANIFEST, _DIALOGUES, _ARRAYS = "manifest.json", "dialogues.jsonl", "arrays/"
+
+
+@dataclass(frozen=True, eq=False)
+class Archive:
+    name: str
+    encoder: str
+    exemplars: int
+    dialogues: list[dict[str, Any]]
+    arrays: Mapping[str, NDArray[Any]]
+
+
+def pack(archive: Archive) -> bytes:
+    """Equal archives give equal bytes."""
+    members = {_DIALOGUES: "".join(json.dumps(d) + "\n" for d in archive.dialogues).encode()}
+    for name, array in archive.arrays.items():
+        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+        members[f"{_ARRAYS}{name}.npy"] = buffer.getvalue()
+    manifest = {"format": FORMAT, "name": archive.name, "encoder": archive.encoder}
+    manifest["exemplars"] = archive.exemplars
+    members[_MANIFEST] = json.dumps({**manifest, "sha256": _hash(manifest, members)}, indent=1).encode()
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as zipped:
+        for name, data in sorted(members.items()):
+            zipped.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def unpack(data: bytes, label: str) -> tuple[Archive, str]:
+    """The archive and its hash. `label` names the source in errors."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as zipped:
+            if sum(member.file_size for member in zipped.infolist()) > MOST_BYTES:
+                raise OffscriptError(f"{label} unpacks to more than {MOST_BYTES >> 20} MiB.")
+            members = {name: zipped.read(name) for name in zipped.namelist()}
+        manifest = json.loads(members.pop(_MANIFEST))
+        if manifest["format"] > FORMAT:
+            raise OffscriptError(f"{label} was written by a newer Offscript: upgrade to read it.")
+        sha256 = manifest.pop("sha256")
+        if sha256 != _hash(manifest, members):
+            raise OffscriptError(f"{label} does not match its own hash: copy it again, or rebuild it.")
+        dialogues = [json.loads(line) for line in members.pop(_DIALOGUES).splitlines()]
+        arrays = {
+            name.removeprefix(_ARRAYS).removesuffix(".npy"): np.load(io.BytesIO(array), allow_pickle=False)
+            for name, array in members.items()
+        }
+        return Archive(
+            manifest["name"], manifest["encoder"], manifest["exemplars"], dialogues, arrays
+        ), sha256
+    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, TypeError, ValueError):
+        raise OffscriptError(
+            f"{label} is damaged or is not a reference file: make one with `offscript reference build`."
+        ) from None
+
+
+def _hash(manifest: Mapping[str, Any], members: Mapping[str, bytes]) -> str:
+    parts = {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
+    return hashlib.sha256(json.dumps([manifest, parts], sort_keys=True).encode()).hexdigest()

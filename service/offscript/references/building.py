@@ -1,0 +1,57 @@
+"""Build a reference from correct dialogues."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from offscript.encoding.encoder import Encoder, Progress
+from offscript.encoding.loading import load_encoder
+from offscript.references.embedding import ConversationLike, checked, embed, masked
+from offscript.references.fit import fit
+from offscript.references.reference import Reference
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import OffscriptError
+
+FEWEST_DIALOGUES = 20
+# Scoring costs time in proportion to the exemplars' turns, so their number is capped.
+EXEMPLAR_TURNS = 6_000
+# More dialogues than this no longer sharpen the thresholds.
+CALIBRATION_DIALOGUES = 2_000
+_NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,100}")
+
+
+def build_reference(
+    conversations: Iterable[ConversationLike],
+    *,
+    encoder: Encoder | None = None,
+    name: str = "default",
+    progress: Progress | None = None,
+) -> Reference:
+    """Learn a procedure from finished, correct dialogues. The same input gives the same reference.
+
+    `name` is the workflow that the reference judges. `progress` is called with the number of texts
+    embedded and their total.
+    """
+    if not _NAME.fullmatch(name) or name != name.strip():
+        raise OffscriptError(
+            "A reference's name must be 1 to 100 printable characters, with no outer spaces."
+        )
+    given = checked(conversations)
+    usable = masked(c for c in given if c.finished and any(turn.role != "user" for turn in c.turns))
+    if len(usable) < FEWEST_DIALOGUES:
+        unusable = f" ({len(given) - len(usable)} more are unfinished or have no agent turn)"
+        raise OffscriptError(
+            f"A reference needs at least {FEWEST_DIALOGUES} dialogues, and 100 or more work best; "
+            f"got {len(usable)}{unusable if len(given) > len(usable) else ''}."
+        )
+    encoder = encoder or load_encoder()
+    shuffled = [usable[i] for i in np.random.default_rng(0).permutation(len(usable))]
+    dialogues = embed(shuffled[:CALIBRATION_DIALOGUES], encoder, progress)
+    count = _exemplar_count(shuffled)
+    return Reference(name, encoder, shuffled, fit(dialogues[:count], dialogues[count:]))
+
+
+def _exemplar_count(conversations: Sequence[Conversation]) -> int:
+    turns = np.cumsum([len(c.turns) for c in conversations[:CALIBRATION_DIALOGUES]])
+    return max(FEWEST_DIALOGUES, int((turns <= EXEMPLAR_TURNS).sum()))

@@ -1,0 +1,34 @@
+"""Distances between dialogues, and between sets of them."""
+
+from collections.abc import Iterable
+
+from offscript.encoding.encoder import Encoder
+from offscript.encoding.loading import load_encoder
+from offscript.flow import published
+from offscript.references.embedding import ConversationLike, checked, embed, masked
+from offscript_consumers.errors import OffscriptError
+
+
+def flow_score(a: ConversationLike, b: ConversationLike, *, encoder: Encoder | None = None) -> float:
+    """The distance between two dialogues: 0 when they are the same, and at most 1."""
+    pair = masked(checked([a, b]))
+    if not all(conversation.turns for conversation in pair):
+        raise OffscriptError("A conversation without turns has no distance to another.")
+    return published.flow_score(*embed(pair, encoder or load_encoder()))
+
+
+def published_flowkl(
+    reference_conversations: Iterable[ConversationLike],
+    other_conversations: Iterable[ConversationLike],
+    *,
+    encoder: Encoder | None = None,
+) -> float:
+    """FlowKL with DialFork's settings, on unmasked text. It ranks sets, and has no threshold."""
+    sets = [
+        [c for c in checked(given) if c.turns] for given in (reference_conversations, other_conversations)
+    ]
+    if min(map(len, sets)) < 2:
+        raise OffscriptError("The published FlowKL needs at least two conversations with turns in each set.")
+    reference, other = (embed(conversations, encoder or load_encoder()) for conversations in sets)
+    flow = published.PublishedFlow(reference)
+    return flow.flowkl([flow.likelihood(dialogue) for dialogue in other])

@@ -1,0 +1,46 @@
+"""From what callers pass to what the flow model reads."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from offscript.encoding.encoder import Encoder, Progress
+from offscript.flow.dialogue import Dialogue
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import OffscriptError, Unreadable
+from offscript_consumers.formats.plain import read_conversation
+from offscript_consumers.masking import mask_turns
+
+ConversationLike = Conversation | Mapping[str, Any]
+
+
+def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
+    """Typed objects are read like dicts, so that both give the same result."""
+    if isinstance(conversations, Conversation | Mapping | str):
+        raise OffscriptError("Pass a list of conversations, not a single one.")
+    result = []
+    for index, given in enumerate(conversations):
+        data = given.as_json() if isinstance(given, Conversation) else given
+        if not isinstance(data, Mapping):
+            raise OffscriptError(f"Conversation {index} is a {type(given).__name__}, not a dict with turns.")
+        try:
+            event = read_conversation(data)
+        except Unreadable as error:
+            raise OffscriptError(f"Cannot read conversation {index}: {error}.") from None
+        name = event.conversation_id or str(index)
+        result.append(Conversation(name, event.turns, event.workflow, finished=event.extent == "whole"))
+    return result
+
+
+def masked(conversations: Iterable[Conversation]) -> list[Conversation]:
+    return [replace(c, turns=mask_turns(c.turns)) for c in conversations]
+
+
+def embed(
+    conversations: Sequence[Conversation], encoder: Encoder, progress: Progress | None = None
+) -> list[Dialogue]:
+    vectors = encoder.encode([turn.text for c in conversations for turn in c.turns], progress=progress)
+    pieces = np.split(vectors, np.cumsum([len(c.turns) for c in conversations]))
+    return [Dialogue(c.turns, own, c.finished) for c, own in zip(conversations, pieces, strict=False)]

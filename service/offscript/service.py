@@ -1,0 +1,76 @@
+"""The running service: the pipeline and the HTTP server, started and stopped together."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+
+from offscript.pipeline.pipeline import Pipeline
+from offscript.settings import Settings
+from offscript.web.app import create_app
+from offscript_consumers.errors import OffscriptError
+
+SHUTDOWN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Service:
+    pipeline: Pipeline
+    url: str
+
+    def wait(self) -> None:
+        """Serve until SIGINT or SIGTERM. Raises if a stage crashes."""
+        # A handler that set the event itself could deadlock with the wait that it interrupts.
+        signals: list[int] = []
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda received, _: signals.append(received))
+        while not signals and not self.pipeline.stopping.wait(0.1):
+            pass
+        self.check()
+
+    def check(self) -> None:
+        for stage in self.pipeline.stages:
+            if stage.crashed:
+                raise OffscriptError(f"The {stage.name} stage met an unexpected error; the log has it.")
+
+
+@contextmanager
+def run_service(settings: Settings) -> Iterator[Service]:
+    with Pipeline(settings) as pipeline, _listen(settings.host, settings.port) as listener:
+        config = uvicorn.Config(
+            create_app(pipeline),
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+        pipeline.start()
+        thread.start()
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        try:
+            yield Service(pipeline, f"http://{host}:{listener.getsockname()[1]}")
+        finally:
+            server.should_exit = True
+            pipeline.stopping.set()
+            thread.join(2 * SHUTDOWN_SECONDS)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise OffscriptError(
+            f"Cannot listen on {host}:{port} ({cause}): choose another --port or --host."
+        ) from None
+    # Accepted sockets inherit this. Without it, a small answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

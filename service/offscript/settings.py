@@ -1,0 +1,170 @@
+"""Every setting. A flag wins over an OFFSCRIPT_* variable, which wins over the config file."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from offscript.drift.alert import AlertRule
+from offscript.drift.verdict import FEWEST_CONVERSATIONS
+from offscript.references.reference import CONVERSATION_FALSE_ALARM_RATE, WINDOW_FALSE_ALARM_RATE
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.sources.kafka.connection import Cluster
+
+
+def _split_commas(value: object) -> object:
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list) and all(isinstance(item, str) for item in items):
+        return [part.strip() for item in items for part in item.split(",") if part.strip()]
+    return value
+
+
+Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+Paths = Annotated[list[Path], NoDecode, BeforeValidator(_split_commas)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Settings(BaseSettings):
+    """docs/settings.md describes each field."""
+
+    model_config = SettingsConfigDict(env_prefix="OFFSCRIPT_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    database: SecretStr = SecretStr("sqlite:///offscript.db")
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], Upper] = "INFO"
+
+    reference: Paths = []
+    default_workflow: str | None = None
+    encoder: str | None = None
+
+    kafka: Names = []
+    topic: Names = []
+    kafka_group: str = "offscript"
+    kafka_session_timeout_seconds: Annotated[float, Field(ge=1, le=300)] = 15
+    kafka_security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Upper] = (
+        "PLAINTEXT"
+    )
+    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Upper] = "PLAIN"
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    kafka_ca_file: Path | None = None
+    kafka_cert_file: Path | None = None
+    kafka_key_file: Path | None = None
+    kafka_key_password: SecretStr | None = None
+    kafka_check_hostname: bool = True
+
+    idle_seconds: Seconds = 900
+    grace_seconds: Seconds = 5
+    max_backlog_conversations: Count = 5_000
+    lease_seconds: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 60
+
+    window: Annotated[int, Field(ge=FEWEST_CONVERSATIONS, le=10_000)] = 100
+    window_max_age_seconds: Seconds = 4 * 3600
+    false_alarm_rate: Rate = WINDOW_FALSE_ALARM_RATE
+    threshold: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    conversation_false_alarm_rate: Rate = CONVERSATION_FALSE_ALARM_RATE
+    fire_after_windows: Count = AlertRule().fire_after_windows
+    resolve_after_windows: Count = AlertRule().resolve_after_windows
+    alert_hold_seconds: Seconds = 45
+    retire_after_seconds: Seconds = 3600
+    max_agent_versions: Count = 50
+
+    @field_validator("kafka")
+    @classmethod
+    def _addresses(cls, servers: list[str]) -> list[str]:
+        for server in servers:
+            match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", server)
+            if match is None or int(match[1] or 0) > 65535:
+                raise ValueError("each broker must be written HOST:PORT")
+        return servers
+
+    @field_validator("topic")
+    @classmethod
+    def _topic_names(cls, topics: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic) for topic in topics):
+            raise ValueError("a topic's name has only letters, digits, dots, underscores and hyphens")
+        return topics
+
+    @model_validator(mode="after")
+    def _kafka_is_complete(self) -> Self:
+        if bool(self.kafka) != bool(self.topic):
+            raise ValueError("--kafka and --topic go together, so give both or neither")
+        if self.kafka_security_protocol.startswith("SASL") != bool(
+            self.kafka_username and self.kafka_password
+        ):
+            raise ValueError(
+                "kafka_username and kafka_password go together with a kafka_security_protocol "
+                "of SASL_SSL or SASL_PLAINTEXT"
+            )
+        if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_security_protocol.endswith("SSL"):
+            raise ValueError("TLS files need a kafka_security_protocol of SSL or SASL_SSL")
+        return self
+
+    @property
+    def alert_rule(self) -> AlertRule:
+        return AlertRule(self.fire_after_windows, self.resolve_after_windows)
+
+    @property
+    def cluster(self) -> Cluster:
+        return Cluster(
+            servers=tuple(self.kafka),
+            security_protocol=self.kafka_security_protocol,
+            sasl_mechanism=self.kafka_sasl_mechanism,
+            username=self.kafka_username,
+            password=_reveal(self.kafka_password),
+            ca_file=self.kafka_ca_file,
+            cert_file=self.kafka_cert_file,
+            key_file=self.kafka_key_file,
+            key_password=_reveal(self.kafka_key_password),
+            check_hostname=self.kafka_check_hostname,
+        )
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Flags that were not given are None or empty."""
+    given = {name: value for name, value in flags.items() if value not in (None, [])}
+    stored = {} if config is None else _read_config(config)
+    try:
+        return Settings(**(stored | EnvSettingsSource(Settings)() | given))
+    except ValidationError as invalid:
+        raise OffscriptError(_explain(invalid.errors()[0])) from None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        data = tomllib.loads(text) if path.suffix == ".toml" else yaml.safe_load(text) or {}
+    except OSError as error:
+        raise OffscriptError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except (ValueError, yaml.YAMLError) as error:
+        # The parser's own message quotes the line, which may hold a password.
+        line = re.search(r"line \d+", str(error))
+        kind = "TOML" if path.suffix == ".toml" else "YAML"
+        raise OffscriptError(f"{path} is not valid {kind}{f' at {line[0]}' if line else ''}.") from None
+    if not isinstance(data, dict):
+        raise OffscriptError(f"{path} must hold settings by name, such as `window: 100`.")
+    return {str(key).replace("-", "_").lstrip("_"): value for key, value in data.items()}
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    """Names the setting and never its value, which may be a secret."""
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, Settings.model_fields, n=1)
+        return f"There is no setting named {name}" + (f": did you mean {close[0]}?" if close else ".")
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"The setting {name} is wrong: {problem}." if name else f"The settings conflict: {problem}."
+
+
+def _reveal(secret: SecretStr | None) -> str | None:
+    return None if secret is None else secret.get_secret_value()

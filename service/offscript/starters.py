@@ -1,0 +1,35 @@
+"""The model-written dialogues that ship with Offscript."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.sources.files import read_file
+from offscript_consumers.sources.reading import Account, read_conversations
+
+
+@dataclass(frozen=True)
+class StarterSet:
+    reference: list[Conversation]
+    healthy: list[Conversation]
+    forked: list[Conversation]
+
+
+def starter_set(workflow: str) -> StarterSet:
+    """Forks repeat the openings of the last correct dialogues, so the reference takes none of those."""
+    package = Path(__file__).parent
+    # In a wheel they lie inside the package, and in a checkout at its top.
+    folder = next(
+        p for p in (package / "reference_sets", package.parents[1] / "reference_sets") if p.is_dir()
+    )
+    correct, forked = (
+        list(read_conversations(read_file(folder / workflow / name), Account()))
+        for name in ("conformant.jsonl", "forks.jsonl")
+    )
+    # Wording shortens from first to last, so both halves are drawn from the whole range.
+    chosen = set(range(0, 96, 2)) | set(range(1, 96, 8))
+    return StarterSet(
+        reference=[c for index, c in enumerate(correct) if index in chosen],
+        healthy=[c for index, c in enumerate(correct) if index not in chosen],
+        forked=forked,
+    )

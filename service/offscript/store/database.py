@@ -1,0 +1,146 @@
+"""Connections, transactions and the clock, alike on SQLite and PostgreSQL."""
+
+import threading
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select, text
+
+from offscript_consumers.errors import OffscriptError, Unavailable
+
+T = TypeVar("T")
+
+# The lock for everything that changes conversations, their events or their leases.
+CONVERSATIONS = "conversations"
+# Well below both databases' limits on parameters in one statement.
+KEYS_PER_QUERY = 5_000
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._url = _parse(url)
+        self.is_sqlite = self._url.get_backend_name() == "sqlite"
+        self._engine = _sqlite(self._url) if self.is_sqlite else _postgresql(self._url)
+        # SQLite's own wait for its one writer polls, and can starve a thread.
+        self._writer: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
+
+    def __str__(self) -> str:
+        return self._url.set(query={}).render_as_string(hide_password=True)
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        with self._connected() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            yield connection
+
+    @contextmanager
+    def write(self, lock: str) -> Iterator[Connection]:
+        """One transaction, which excludes every copy's transactions under the same lock."""
+        with self._writer, self._connected() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(
+                    select(func.pg_advisory_xact_lock(zlib.crc32(f"offscript {lock}".encode())))
+                )
+            yield connection
+            connection.commit()
+
+    def migrate(self) -> None:
+        """Bring the schema up to date. Copies that start together take turns."""
+        with self.write("migrations") as connection:
+            try:
+                command.upgrade(alembic_config(connection), "head")
+            except CommandError:
+                raise OffscriptError(
+                    f"The database {self} belongs to a newer Offscript: upgrade this copy."
+                ) from None
+            except (exc.ProgrammingError, exc.DataError) as error:
+                raise OffscriptError(f"Cannot set up the database {self}: {_cause(error)}.") from None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except exc.TimeoutError:
+            raise Unavailable(f"The database {self} has no free connection.") from None
+        except exc.DBAPIError as error:
+            is_our_bug = isinstance(error, exc.IntegrityError | exc.ProgrammingError | exc.DataError)
+            if is_our_bug and not error.connection_invalidated:
+                raise
+            raise Unavailable(f"Cannot use the database {self}: {_cause(error)}.") from None
+
+
+def now(connection: Connection) -> float:
+    """The database's clock, on which all copies agree."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+
+
+def in_chunks(keys: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (keys[start : start + KEYS_PER_QUERY] for start in range(0, len(keys), KEYS_PER_QUERY))
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
+    return config
+
+
+def _cause(error: exc.DBAPIError) -> str:
+    return str(error.orig).strip().splitlines()[0].rstrip(".")
+
+
+def _parse(url: str) -> URL:
+    try:
+        parsed = make_url(url)
+    except (exc.ArgumentError, ValueError):
+        parsed = None
+    if parsed is not None and parsed.get_backend_name() in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed is not None and parsed.get_backend_name() == "sqlite":
+        if parsed.database in (None, "", ":memory:"):
+            raise OffscriptError("An SQLite database needs a file, as in sqlite:///offscript.db.")
+        return parsed.set(drivername="sqlite")
+    raise OffscriptError("The database must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME.")
+
+
+def _sqlite(url: URL) -> Engine:
+    # Without an isolation level the driver leaves BEGIN to us.
+    engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # FULL, because a request is acknowledged on commit and its sender then forgets it.
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgresql(url: URL) -> Engine:
+    defaults = {"connect_timeout": "5", "tcp_user_timeout": "20000", "client_encoding": "utf8"}
+    engine = create_engine(
+        url.set(query=defaults | dict(url.query)), hide_parameters=True, pool_pre_ping=True
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # A frozen copy must not keep a lock from the others.
+        connection.execute("SET idle_in_transaction_session_timeout = '15s'")
+        connection.commit()
+
+    return engine

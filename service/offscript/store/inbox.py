@@ -1,0 +1,189 @@
+"""File events under their conversations. Call these under the CONVERSATIONS lock."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from offscript.store.database import in_chunks
+from offscript.store.schema import aliases, conversations, events, installation
+from offscript_consumers.assembly.directory import Alias, Directory, Split
+from offscript_consumers.events import Event
+
+Clock = Literal["watermark", "database", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    key: str
+    event: Event
+    clock: Clock
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Patience:
+    """How long a conversation waits for more events: at all, and after an explicit end."""
+
+    idle_seconds: float
+    grace_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Filed:
+    accepted: int = 0
+    duplicates: int = 0
+    late: int = 0
+
+
+@dataclass(slots=True)
+class _State:
+    status: str = "open"
+    revision: int = 0
+    clock: Clock = "database"
+    last_event_at: float = 0.0
+    ended: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.status == "open"
+
+    def take(self, clock: Clock, at: float, *, ended: bool) -> None:
+        self.revision += 1
+        self.clock = "none" if self.clock == "none" else clock
+        self.last_event_at = max(self.last_event_at, at)
+        self.ended |= ended
+
+    def due_at(self, patience: Patience) -> float:
+        if self.clock == "none":
+            return self.last_event_at
+        wait = min(patience.grace_seconds, patience.idle_seconds) if self.ended else patience.idle_seconds
+        return self.last_event_at + wait
+
+
+def hash_secret(connection: Connection) -> bytes:
+    return bytes(connection.execute(select(installation.c.hash_secret)).scalar_one())
+
+
+def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: Patience) -> Filed:
+    fresh = _unseen(connection, arrivals)
+    if not fresh:
+        return Filed(duplicates=len(arrivals))
+    first_free = connection.execute(select(installation.c.next_conversation)).scalar_one()
+    known = _aliases(connection, {name for arrival in fresh for name in arrival.event.names})
+    directory = Directory(known, first_free)
+    placed = directory.place([arrival.event for arrival in fresh])
+
+    states = _states(connection, {alias.conversation for alias in known})
+    created = {alias.conversation for alias in directory.added} - states.keys()
+    states |= {number: _State() for number in created}
+    if created:
+        connection.execute(
+            insert(conversations), [{"id": number, **asdict(_State()), "due_at": 0} for number in created]
+        )
+        connection.execute(update(installation).values(next_conversation=max(created) + 1))
+    if directory.added:
+        connection.execute(insert(aliases), [alias._asdict() for alias in directory.added])
+    for split in directory.splits:
+        _split(connection, split, states)
+    survivors = _merge(connection, directory.merges, states)
+
+    rows = []
+    for arrival, number in zip(fresh, (survivors.get(n, n) for n in placed), strict=True):
+        event, state = arrival.event, states[number]
+        # A conversation that was closed without turns has lost nothing by it.
+        if state.status == "empty":
+            state.status = "open"
+        if state.is_open:
+            state.take("none" if event.extent == "whole" else arrival.clock, arrival.at, ended=event.ends)
+        rows.append(
+            {
+                "key": arrival.key,
+                "conversation": number,
+                "timestamp": event.timestamp,
+                "late": not state.is_open,
+                "body": event.as_json(),
+            }
+        )
+    connection.execute(insert(events), rows)
+    _save(connection, states, patience)
+    late = sum(row["late"] is True for row in rows)
+    return Filed(accepted=len(fresh) - late, duplicates=len(arrivals) - len(fresh), late=late)
+
+
+def _unseen(connection: Connection, arrivals: Sequence[Arrival]) -> list[Arrival]:
+    distinct: dict[str, Arrival] = {}
+    for arrival in arrivals:
+        distinct.setdefault(arrival.key, arrival)
+    for keys in in_chunks(list(distinct)):
+        for key in connection.scalars(select(events.c.key).where(events.c.key.in_(keys))):
+            del distinct[key]
+    return list(distinct.values())
+
+
+def _aliases(connection: Connection, names: Collection[str]) -> list[Alias]:
+    return [
+        Alias(*row)
+        for chunk in in_chunks(list(names))
+        for row in connection.execute(select(aliases).where(aliases.c.name.in_(chunk)))
+    ]
+
+
+def _states(connection: Connection, numbers: Iterable[int]) -> dict[int, _State]:
+    columns = conversations.c["id", "status", "revision", "clock", "last_event_at", "ended"]
+    return {
+        number: _State(*state)
+        for chunk in in_chunks(list(numbers))
+        for number, *state in connection.execute(select(*columns).where(conversations.c.id.in_(chunk)))
+    }
+
+
+def _split(connection: Connection, split: Split, states: dict[int, _State]) -> None:
+    """The start of a new conversation under an old id may arrive after its first turns."""
+    old, new = states[split.old], states[split.new]
+    misfiled = (events.c.conversation == split.old) & (events.c.timestamp >= split.since)
+    moving = misfiled if old.is_open else misfiled & events.c.late
+    bodies = connection.scalars(select(events.c.body).where(moving)).all()
+    if bodies:
+        connection.execute(update(events).where(moving).values(conversation=split.new, late=False))
+        new.take(old.clock, old.last_event_at, ended=any(Event.from_json(body).ends for body in bodies))
+        old.revision += 1
+
+
+def _merge(connection: Connection, merges: dict[int, int], states: dict[int, _State]) -> dict[int, int]:
+    """Join conversations that turned out to be one. Returns where each group's new events go.
+
+    A part that has been judged keeps its score, and takes the others' events as late ones.
+    """
+    groups: dict[int, list[int]] = {}
+    for part, whole in merges.items():
+        groups.setdefault(whole, [whole]).append(part)
+    survivors = {}
+    for whole, parts in groups.items():
+        judged = [part for part in parts if states[part].status in ("scored", "failed")]
+        survivor = survivors[whole] = min(judged or parts)
+        kept = states[survivor]
+        if not judged:
+            kept.status = "open"
+        for part in set(parts) - {survivor}:
+            connection.execute(
+                update(aliases).where(aliases.c.conversation == part).values(conversation=survivor)
+            )
+            if part not in judged:
+                moved = update(events).where(events.c.conversation == part)
+                connection.execute(moved.values(conversation=survivor, late=bool(judged)))
+                connection.execute(delete(conversations).where(conversations.c.id == part))
+                absorbed = states.pop(part)
+                kept.take(absorbed.clock, absorbed.last_event_at, ended=absorbed.ended)
+    return survivors
+
+
+def _save(connection: Connection, states: dict[int, _State], patience: Patience) -> None:
+    rows = [
+        {"number": number, **asdict(state), "due_at": state.due_at(patience)}
+        for number, state in states.items()
+        if state.is_open
+    ]
+    if rows:
+        connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)

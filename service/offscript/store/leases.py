@@ -1,0 +1,99 @@
+"""Finished conversations, shared out among scorers. Write under the CONVERSATIONS lock."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
+
+from offscript.store import positions
+from offscript.store.database import now
+from offscript.store.schema import conversations, events
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.events import Event
+
+Closed = Literal["scored", "unmatched", "empty", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    number: int
+    revision: int
+    finished_at: float
+
+
+def _finished(connection: Connection) -> list[ColumnElement[bool]]:
+    """One condition for each clock, since each is then one range of the index."""
+    time, watermark = now(connection), positions.watermark(connection)
+    readings = {"none": math.inf, "database": time, "watermark": time if watermark is None else watermark}
+    is_open = conversations.c.status == "open"
+    return [
+        is_open & (conversations.c.clock == clock) & (conversations.c.due_at <= reading)
+        for clock, reading in readings.items()
+    ]
+
+
+def backlog(connection: Connection) -> int:
+    """How many conversations are finished and not yet scored."""
+    counts = (select(func.count()).select_from(conversations).where(due) for due in _finished(connection))
+    return sum(connection.execute(count).scalar_one() for count in counts)
+
+
+def available(connection: Connection, limit: int) -> list[Lease]:
+    """The finished conversations that nobody is scoring, oldest first."""
+    free = conversations.c.leased_until.is_(None) | (conversations.c.leased_until < now(connection))
+    query = select(*conversations.c["id", "revision", "due_at"]).order_by(conversations.c.due_at).limit(limit)
+    found = [
+        Lease(*row) for due in _finished(connection) for row in connection.execute(query.where(due, free))
+    ]
+    return sorted(found, key=lambda lease: (lease.finished_at, lease.number))[:limit]
+
+
+def take(connection: Connection, token: str, *, limit: int, seconds: float) -> list[Lease]:
+    leases = available(connection, limit)
+    taken = update(conversations).where(_among(leases))
+    connection.execute(taken.values(lease=token, leased_until=now(connection) + seconds))
+    return leases
+
+
+def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Event]]:
+    """Each conversation's events in order of arrival, without the late ones."""
+    query = select(events.c.conversation, events.c.body).where(events.c.conversation.in_(list(numbers)))
+    found = defaultdict(list)
+    for number, body in connection.execute(query.where(~events.c.late).order_by(events.c.id)):
+        found[number].append(Event.from_json(body))
+    return found
+
+
+def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[int]:
+    """End the leases. Returns the conversations that were still held, and have not changed."""
+    held = update(conversations).where(_among(leases), conversations.c.lease == token)
+    returned = held.values(lease=None, leased_until=None).returning(*conversations.c["id", "revision"])
+    revisions = {row.id: row.revision for row in connection.execute(returned)}
+    return {lease.number for lease in leases if revisions.get(lease.number) == lease.revision}
+
+
+def release_all(connection: Connection) -> None:
+    leased = (conversations.c.status == "open") & conversations.c.lease.is_not(None)
+    connection.execute(update(conversations).where(leased).values(lease=None, leased_until=None))
+
+
+def close(connection: Connection, results: Iterable[tuple[int, Closed, Conversation | None]]) -> None:
+    rows = [
+        {"number": number, "status": status, "assembled": assembled and assembled.as_json()}
+        for number, status, assembled in results
+    ]
+    if rows:
+        connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)
+
+
+def reopen_unmatched(connection: Connection) -> None:
+    connection.execute(
+        update(conversations).where(conversations.c.status == "unmatched").values(status="open")
+    )
+
+
+def _among(leases: Sequence[Lease]) -> ColumnElement[bool]:
+    return conversations.c.id.in_([lease.number for lease in leases])

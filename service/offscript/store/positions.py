@@ -1,0 +1,53 @@
+"""How far each partition has been read. Positions only advance."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, insert, select, update
+
+from offscript.store.schema import positions
+from offscript_consumers.sources.kafka.progress import Partition, Progress
+
+Positions = dict[Partition, Row[Any]]
+
+
+def load(connection: Connection) -> Positions:
+    return {Partition(r.topic, r.topic_id, r.partition): r for r in connection.execute(select(positions))}
+
+
+def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:
+    """Make these the partitions that the watermark waits for, whether or not they have an owner."""
+    stored = load(connection)
+    for partition, row in stored.items():
+        if row.subscribed != (partition in partitions):
+            _update(connection, partition, subscribed=not row.subscribed)
+    for topic, topic_id, number in set(partitions) - stored.keys():
+        connection.execute(
+            insert(positions).values(
+                topic_id=topic_id, partition=number, topic=topic, next_offset=0, read_until=0, subscribed=True
+            )
+        )
+
+
+def advance(connection: Connection, stored: Positions, progress: Iterable[Progress]) -> None:
+    for step in progress:
+        row = stored[step.partition]
+        _update(
+            connection,
+            step.partition,
+            next_offset=max(row.next_offset, step.next_offset),
+            end_offset=step.end_offset,
+            read_until=max(row.read_until, step.read_until or 0),
+            subscribed=True,
+        )
+
+
+def watermark(connection: Connection) -> float | None:
+    """The time before which every partition has been read. None if no topic is read."""
+    earliest = connection.scalar(select(func.min(positions.c.read_until)).where(positions.c.subscribed))
+    return None if earliest is None else float(earliest)
+
+
+def _update(connection: Connection, partition: Partition, **values: object) -> None:
+    is_partition = (positions.c.topic_id == partition.topic_id) & (positions.c.partition == partition.number)
+    connection.execute(update(positions).where(is_partition).values(values))

@@ -1,0 +1,49 @@
+"""Records that could not be read, with their reason and position."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, insert, select
+
+from offscript.store.database import in_chunks
+from offscript.store.schema import rejects
+from offscript_consumers.events import digest
+from offscript_consumers.formats.fields import storable
+from offscript_consumers.masking import mask
+from offscript_consumers.records import Reject
+
+EXCERPT_CHARACTERS = 2_000
+
+
+def keep(connection: Connection, found: Sequence[Reject], now: float) -> list[Reject]:
+    """Returns those that were not there before. Call it under the CONVERSATIONS lock."""
+    new = {digest([reject.record.origin, reject.detail]): reject for reject in found}
+    for keys in in_chunks(list(new)):
+        for key in connection.scalars(select(rejects.c.key).where(rejects.c.key.in_(keys))):
+            del new[key]
+    if new:
+        connection.execute(
+            insert(rejects), [{"key": k, "rejected_at": now, **_row(r)} for k, r in new.items()]
+        )
+    return list(new.values())
+
+
+def latest(connection: Connection, *, limit: int, before: int | None = None) -> list[dict[str, Any]]:
+    query = select(*(column for column in rejects.c if column.name != "key")).order_by(rejects.c.id.desc())
+    if before is not None:
+        query = query.where(rejects.c.id < before)
+    return [row._asdict() for row in connection.execute(query.limit(limit))]
+
+
+def _row(reject: Reject) -> dict[str, Any]:
+    position = reject.record.position
+    # Masked before it is cut, so that the cut cannot leave half an address unrecognised.
+    opening = reject.record.value[: 5 * EXCERPT_CHARACTERS].decode(errors="replace")
+    return {
+        "reason": reject.reason.value,
+        "detail": mask(storable(reject.detail)),
+        "source": storable(position.source),
+        "partition": position.partition,
+        "offset": position.offset,
+        "excerpt": mask(storable(opening))[:EXCERPT_CHARACTERS],
+    }

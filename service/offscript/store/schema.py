@@ -1,0 +1,174 @@
+"""The tables. Times are seconds since the epoch. A change here needs a migration."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+# SQLite numbers rows only for a key that is declared INTEGER, which there has 64 bits.
+Id = BigInteger().with_variant(Integer, "sqlite")
+
+# One row.
+installation = Table(
+    "installation",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("hash_secret", LargeBinary, nullable=False),
+    Column("next_conversation", BigInteger, nullable=False),
+)
+
+reference_versions = Table(
+    "reference_versions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("workflow", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("sha256", Text, nullable=False, unique=True),
+    Column("encoder", Text, nullable=False),
+    Column("dialogues", Integer, nullable=False),
+    Column("added_at", Double, nullable=False),
+    Column("active", Boolean, nullable=False),
+    Column("file", LargeBinary, nullable=False),
+    UniqueConstraint("workflow", "version"),
+)
+
+positions = Table(
+    "positions",
+    metadata,
+    Column("topic_id", Text, primary_key=True),
+    Column("partition", Integer, primary_key=True),
+    Column("topic", Text, nullable=False),
+    Column("next_offset", BigInteger, nullable=False),
+    Column("end_offset", BigInteger),
+    Column("read_until", Double, nullable=False),
+    # False once the topic is deleted or no longer read. The row stays, in case it is read again.
+    Column("subscribed", Boolean, nullable=False),
+)
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    # open, scored, unmatched (no reference), empty (no turns) or failed.
+    Column("status", Text, nullable=False),
+    # Counts changes to its events, so that a score of an earlier state is not kept.
+    Column("revision", Integer, nullable=False),
+    # What `due_at` is compared with: "watermark", "database", or "none" when it arrived whole.
+    Column("clock", Text, nullable=False),
+    Column("last_event_at", Double, nullable=False),
+    Column("ended", Boolean, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("lease", Text),
+    Column("leased_until", Double),
+    # Its id, labels and masked turns, once its events have been merged.
+    Column("assembled", JSON(none_as_null=True)),
+    Index(None, "status", "clock", "due_at"),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("since", Double, primary_key=True),
+    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False, index=True),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("timestamp", Double),
+    Column("late", Boolean, nullable=False),
+    Column("body", JSON, nullable=False),
+)
+
+rejects = Table(
+    "rejects",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("reason", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("partition", Integer),
+    Column("offset", BigInteger, nullable=False),
+    Column("excerpt", Text, nullable=False),
+    Column("rejected_at", Double, nullable=False, index=True),
+)
+
+segments = Table(
+    "segments",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("reference", ForeignKey("reference_versions.id"), nullable=False),
+    Column("agent_version", Text, nullable=False),
+    Column("scored", BigInteger, nullable=False),
+    Column("last_scored_at", Double, nullable=False),
+    UniqueConstraint("reference", "agent_version"),
+)
+
+windows = Table(
+    "windows",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("segment", ForeignKey("segments.id"), nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double, nullable=False),
+    Column("closed_at", Double, nullable=False),
+    Column("alerting", Boolean, nullable=False),
+    Column("flowkl_published", Double),
+    Column("verdict", JSON, nullable=False),
+    Index(None, "segment", "id"),
+)
+
+# Apart from `segments`, so that the judge and the scorer never write the same row.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("segment", ForeignKey("segments.id"), primary_key=True, autoincrement=False),
+    Column("firing", Boolean, nullable=False),
+    Column("streak", Integer, nullable=False),
+    Column("fired_at", Double),
+    Column("last_window", ForeignKey("windows.id"), nullable=False),
+    # The latest window that had enough conversations for a verdict.
+    Column("last_judged_window", ForeignKey("windows.id")),
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False),
+    Column("segment", ForeignKey("segments.id"), nullable=False),
+    Column("window", ForeignKey("windows.id")),
+    Column("finished_at", Double, nullable=False),
+    Column("scored_at", Double, nullable=False),
+    Column("published_likelihood", Double, nullable=False),
+    Column("score", JSON, nullable=False),
+    # The mean of its turns' vectors, as little-endian float16.
+    Column("vector", LargeBinary, nullable=False),
+    UniqueConstraint("conversation", "segment"),
+    Index(None, "window", "segment", "finished_at"),
+)

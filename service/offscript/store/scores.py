@@ -1,0 +1,74 @@
+"""Scores, each filed under its segment: a reference version and an agent version."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from offscript.flow.dialogue import Floats
+from offscript.flow.score import Score
+from offscript.store.database import now
+from offscript.store.schema import scores, segments
+
+NO_VERSION = "unknown"
+OVERFLOW_VERSION = "other"
+LABEL_CHARACTERS = 100
+# For this long after its last conversation, a version is exported and counts against the limit.
+REMEMBERED_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    conversation: int
+    reference: int
+    agent_version: str | None
+    finished_at: float
+    score: Score
+    published_likelihood: float
+    vector: Floats
+
+
+def add(connection: Connection, results: Sequence[Scored], *, max_agent_versions: int) -> None:
+    """Call it under the CONVERSATIONS lock."""
+    time, groups = now(connection), defaultdict(list)
+    for result in results:
+        groups[result.reference, (result.agent_version or NO_VERSION)[:LABEL_CHARACTERS]].append(result)
+    for (reference, version), group in groups.items():
+        segment = _segment(connection, reference, version, time, max_agent_versions)
+        counted = update(segments).values(scored=segments.c.scored + len(group), last_scored_at=time)
+        connection.execute(counted.where(segments.c.id == segment))
+        connection.execute(
+            insert(scores), [{"segment": segment, "scored_at": time, **_row(r)} for r in group]
+        )
+
+
+def score_from_json(data: dict[str, Any]) -> Score:
+    tuples: dict[str, Any] = {name: tuple(value) for name, value in data.items() if isinstance(value, list)}
+    return Score(**(data | tuples))
+
+
+def _row(result: Scored) -> dict[str, Any]:
+    return {
+        "conversation": result.conversation,
+        "finished_at": result.finished_at,
+        "published_likelihood": result.published_likelihood,
+        "score": asdict(result.score),
+        "vector": result.vector.astype("<f2").tobytes(),
+    }
+
+
+def _segment(connection: Connection, reference: int, version: str, time: float, most: int) -> int:
+    """Versions become labels, so past a limit the new ones share a segment."""
+    own = segments.c.reference == reference
+    known = connection.scalar(select(segments.c.id).where(own, segments.c.agent_version == version))
+    if known is not None:
+        return int(known)
+    recent = select(func.count()).where(own, segments.c.last_scored_at > time - REMEMBERED_SECONDS)
+    if version != OVERFLOW_VERSION and connection.execute(recent).scalar_one() >= most:
+        return _segment(connection, reference, OVERFLOW_VERSION, time, most)
+    created = insert(segments).values(
+        reference=reference, agent_version=version, scored=0, last_scored_at=time
+    )
+    return int(connection.execute(created.returning(segments.c.id)).scalar_one())

@@ -1,0 +1,109 @@
+"""Cut scores into windows, and keep each segment's alert."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from offscript.drift.alert import Alert
+from offscript.drift.verdict import Verdict
+from offscript.flow.score import Score
+from offscript.store.database import in_chunks, now
+from offscript.store.schema import alerts, reference_versions, scores, segments, windows
+from offscript.store.scores import score_from_json
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    id: int
+    reference: int
+    workflow: str
+    agent_version: str
+    reference_is_active: bool
+
+    @property
+    def lock(self) -> str:
+        return f"segment {self.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    id: int
+    finished_at: float
+    scored_at: float
+    published_likelihood: float
+    score: Score
+
+
+def waiting(connection: Connection) -> list[tuple[Segment, int, float]]:
+    """Each segment that has scores without a window, their count, and when the first was scored."""
+    pending = (
+        select(scores.c.segment, func.count().label("size"), func.min(scores.c.scored_at).label("since"))
+        .where(scores.c.window.is_(None))
+        .group_by(scores.c.segment)
+        .subquery()
+    )
+    query = select(
+        *segments.c["id", "reference"],
+        reference_versions.c.workflow,
+        segments.c.agent_version,
+        reference_versions.c.active,
+        *pending.c["size", "since"],
+    ).select_from(pending.join(segments, segments.c.id == pending.c.segment).join(reference_versions))
+    return [(Segment(*segment), size, since) for *segment, size, since in connection.execute(query)]
+
+
+def pending(connection: Connection, segment: Segment, limit: int) -> list[Pending]:
+    """In order of finishing. A cursor over ids would skip scores that commit late."""
+    query = (
+        select(*scores.c["id", "finished_at", "scored_at", "published_likelihood", "score"])
+        .where(scores.c.window.is_(None), scores.c.segment == segment.id)
+        .order_by(scores.c.finished_at, scores.c.conversation)
+        .limit(limit)
+    )
+    return [
+        Pending(row.id, row.finished_at, row.scored_at, row.published_likelihood, score_from_json(row.score))
+        for row in connection.execute(query)
+    ]
+
+
+def alert(connection: Connection, segment: Segment) -> Alert:
+    row = connection.execute(
+        select(*alerts.c["firing", "streak"]).where(alerts.c.segment == segment.id)
+    ).first()
+    return Alert() if row is None else Alert(*row)
+
+
+def close(
+    connection: Connection,
+    segment: Segment,
+    members: Sequence[Pending],
+    verdict: Verdict,
+    *,
+    flowkl_published: float | None,
+    before: Alert,
+    after: Alert,
+) -> int:
+    """Call it under the segment's lock. Returns the window's id."""
+    time = now(connection)
+    created = insert(windows).values(
+        segment=segment.id,
+        started_at=members[0].finished_at,
+        ended_at=members[-1].finished_at,
+        closed_at=time,
+        alerting=after.firing,
+        flowkl_published=flowkl_published,
+        verdict=asdict(verdict),
+    )
+    window = int(connection.execute(created.returning(windows.c.id)).scalar_one())
+    for ids in in_chunks([member.id for member in members]):
+        connection.execute(update(scores).where(scores.c.id.in_(ids)).values(window=window))
+
+    values = {**asdict(after), "last_window": window}
+    if verdict.status != "too_little_data":
+        values["last_judged_window"] = window
+    if after.firing and not before.firing:
+        values["fired_at"] = time
+    if not connection.execute(update(alerts).where(alerts.c.segment == segment.id).values(values)).rowcount:
+        connection.execute(insert(alerts).values(segment=segment.id, **values))
+    return window

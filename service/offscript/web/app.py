@@ -1,0 +1,34 @@
+"""The routes, put together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from prometheus_client import ProcessCollector
+
+from offscript.pipeline.pipeline import Pipeline
+from offscript.web.health import health_routes
+from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
+from offscript.web.metrics import PipelineCollector
+from offscript.web.page import page_routes
+from offscript.web.queries import query_routes
+from offscript_consumers.errors import OffscriptError, Unavailable
+
+
+def create_app(pipeline: Pipeline) -> FastAPI:
+    pipeline.registry.register(PipelineCollector(pipeline))
+    ProcessCollector(registry=pipeline.registry)
+    # The interactive docs load their scripts from the internet; /openapi.json needs none.
+    app = FastAPI(title="Offscript", version=version("offscript"), docs_url=None, redoc_url=None)
+    app.include_router(intake_routes(pipeline))
+    app.include_router(query_routes(pipeline.database))
+    app.include_router(health_routes(pipeline))
+    app.include_router(page_routes(pipeline.database))
+
+    @app.exception_handler(OffscriptError)
+    def explain(_: Request, error: OffscriptError) -> JSONResponse:
+        if isinstance(error, Unavailable):
+            return JSONResponse({"detail": str(error)}, 503, {"Retry-After": str(RETRY_AFTER_SECONDS)})
+        return JSONResponse({"detail": str(error)}, 400)
+
+    return app

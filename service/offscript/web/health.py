@@ -1,0 +1,38 @@
+"""Routes for Prometheus and for probes."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from offscript.pipeline.pipeline import Pipeline
+from offscript_consumers.errors import Unavailable
+
+
+def health_routes(pipeline: Pipeline) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/metrics")
+    def get_metrics() -> Response:
+        return Response(generate_latest(pipeline.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @router.get("/healthz")
+    async def get_health() -> JSONResponse:
+        """503 if a stage is dead or stuck, so that a restart would help."""
+        return _answer({stage.name: stage.failure for stage in pipeline.stages})
+
+    @router.get("/readyz")
+    def get_readiness() -> JSONResponse:
+        """503 also while the database or the broker is away."""
+        problems = {stage.name: stage.problem for stage in pipeline.stages}
+        try:
+            pipeline.library.active()
+        except Unavailable as error:
+            problems["database"] = str(error)
+        return _answer(problems)
+
+    return router
+
+
+def _answer(checks: dict[str, str | None]) -> JSONResponse:
+    problems = {name: problem for name, problem in checks.items() if problem is not None}
+    return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)

@@ -1,0 +1,110 @@
+"""Gauges read from the database at each scrape, so that copies agree and a restart loses nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import Connection
+
+from offscript.pipeline.pipeline import Pipeline
+from offscript.settings import Settings
+from offscript.store import drift, leases, positions, reports
+from offscript.store.drift import SegmentState, WindowState
+from offscript_consumers.errors import Unavailable
+
+SEGMENT = ("workflow", "agent_version")
+
+# From the latest window that had enough conversations. Without one they are absent, never zero.
+_VERDICT_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = {
+    "flowkl": ("FlowKL of the latest judged window.", lambda w: w.verdict["flowkl"]),
+    "flowkl_threshold": (
+        "The FlowKL above which that window counts as drifted.",
+        lambda w: w.verdict["threshold"],
+    ),
+    "flowkl_published": (
+        "FlowKL with DialFork's published settings. Never alerts.",
+        lambda w: w.flowkl_published,
+    ),
+}
+_WINDOW_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = {
+    "window_conversations": ("Conversations in the latest window.", lambda w: w.verdict["conversations"]),
+    "window_end_timestamp_seconds": ("When its last conversation finished.", lambda w: w.ended_at),
+}
+
+
+class PipelineCollector(Collector):
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    def collect(self) -> Iterator[Metric]:
+        stages = _gauge(
+            "stage_up", "1 if the stage is working, 0 if it waits, is stuck or has died.", "stage"
+        )
+        for stage in self._pipeline.stages:
+            stages.add_metric([stage.name], stage.problem is None)
+        yield stages
+        try:
+            with self._pipeline.database.read() as connection:
+                states = segment_states(connection, self._pipeline.settings)
+                stored = [*_segments(states), *_queues(connection)]
+        except Unavailable:
+            stored = []
+        yield _single("database_up", "0 if the database is away; its gauges are then absent.", bool(stored))
+        yield from stored
+
+
+def segment_states(connection: Connection, settings: Settings) -> list[SegmentState]:
+    return drift.segment_states(
+        connection,
+        alert_hold_seconds=settings.alert_hold_seconds,
+        retire_after_seconds=settings.retire_after_seconds,
+    )
+
+
+def _segments(states: Sequence[SegmentState]) -> Iterator[Metric]:
+    alerting = _gauge("drift_alerting", "1 while the drift alert is firing.", *SEGMENT)
+    status = _gauge("segment_status", "1 for the segment's present status.", *SEGMENT, "status")
+    for state in states:
+        alerting.add_metric(_labels(state), state.alerting)
+        status.add_metric([*_labels(state), state.status], 1)
+    yield from (alerting, status)
+    for gauges, windows in (
+        (_VERDICT_GAUGES, [state.last_judged_window for state in states]),
+        (_WINDOW_GAUGES, [state.last_window for state in states]),
+    ):
+        for name, (meaning, read) in gauges.items():
+            gauge = _gauge(name, meaning, *SEGMENT)
+            for state, window in zip(states, windows, strict=True):
+                if window is not None and (value := read(window)) is not None:
+                    gauge.add_metric(_labels(state), value)
+            yield gauge
+
+
+def _queues(connection: Connection) -> Iterator[Metric]:
+    partitions = [row for row in positions.load(connection).values() if row.subscribed]
+    lag = sum(max(0, (row.end_offset or 0) - row.next_offset) for row in partitions)
+    yield _single("consumer_lag_records", "Records on Kafka that are not yet stored.", lag)
+    progress = _gauge(
+        "partition_progress_timestamp_seconds",
+        "The time up to which a partition has been read. The earliest is the watermark.",
+        *("topic", "partition"),
+    )
+    for row in partitions:
+        progress.add_metric([row.topic, str(row.partition)], row.read_until)
+    yield progress
+    backlog = leases.backlog(connection)
+    yield _single("scoring_backlog_conversations", "Finished conversations that await a score.", backlog)
+    unfinished = max(0, reports.count_conversations(connection, "open") - backlog)
+    yield _single("open_conversations", "Conversations that have not finished.", unfinished)
+
+
+def _labels(state: SegmentState) -> list[str]:
+    return [state.workflow, state.agent_version]
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"offscript_{name}", meaning, labels=labels)
+
+
+def _single(name: str, meaning: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"offscript_{name}", meaning, value=value)

@@ -1,0 +1,80 @@
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+import offscript
+from offscript.starters import starter_set
+from tests.support.broker import Broker
+from tests.support.postgres import Postgres
+from tests.support.rig import Rig
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def encoder():
+    return offscript.load_encoder()
+
+
+@pytest.fixture(scope="session")
+def clinic():
+    return starter_set("clinic_appointment")
+
+
+@pytest.fixture(scope="session")
+def reference(clinic, encoder):
+    return offscript.build_reference(clinic.reference, encoder=encoder, name="clinic_appointment")
+
+
+@pytest.fixture(scope="session")
+def reference_file(reference, tmp_path_factory):
+    path = tmp_path_factory.mktemp("references") / "clinic.reference"
+    offscript.save_reference(reference, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def returns_file(encoder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("references") / "returns.reference"
+    dialogues = starter_set("order_return").reference
+    offscript.save_reference(offscript.build_reference(dialogues, encoder=encoder, name="order_return"), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("kafka")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as started:
+        yield started
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/offscript.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def new_rig(database_url, reference_file):
+    """Each call is another copy, or a restart, on the same database."""
+    with ExitStack() as stack:
+
+        def create(**settings):
+            rig = Rig(**{"database": database_url, "reference": [reference_file], **settings})
+            stack.enter_context(rig.pipeline)
+            return rig
+
+        yield create
+
+
+@pytest.fixture
+def rig(new_rig):
+    return new_rig()

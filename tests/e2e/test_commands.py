@@ -1,0 +1,94 @@
+import json
+import socket
+
+import pytest
+
+from tests.support.offscript import offscript
+from tests.support.processes import free_port
+from tests.support.traffic import renamed, turn_events, write_lines
+
+
+def test_demo_fires_and_resolves(tmp_path):
+    result = offscript("demo", "--exit", "--port", 0, cwd=tmp_path, database="postgresql://must-be/ignored")
+    assert result.returncode == 0, result.stderr
+    marks = [
+        "1. The agent follows",
+        "2. The agent goes off",
+        "ALERT FIRING",
+        "3. The fault",
+        "Alert resolved",
+    ]
+    places = [result.stdout.index(mark) for mark in marks]
+    assert places == sorted(places)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_demo_replays_nothing_from_its_reference(clinic):
+    openings = {c.turns[:4] for c in clinic.reference}
+    assert not any(c.turns[:4] in openings for c in clinic.healthy + clinic.forked)
+
+
+def test_build_then_check_gives_each_exit_status(clinic, tmp_path):
+    reference = tmp_path / "clinic.reference"
+    correct = write_lines(tmp_path / "correct.jsonl", clinic.reference)
+    built = offscript("reference", "build", correct, "--name", "clinic_appointment", "--out", reference)
+    assert built.returncode == 0, built.stderr
+    assert "Embedding turns" in built.stderr
+
+    def check(conversations, *flags):
+        live = write_lines(tmp_path / "live.jsonl", conversations)
+        result = offscript("check", live, "--reference", reference, "--json", *flags)
+        return result.returncode, json.loads(result.stdout)
+
+    status, healthy = check(clinic.healthy)
+    assert (status, healthy["changes"]) == (0, [])
+    assert healthy["flowkl"] < healthy["threshold"]
+    status, forked = check(clinic.forked)
+    assert status == 1
+    assert forked["flowkl"] > forked["threshold"]
+    assert check(clinic.forked[:3])[0] == 3
+    assert check(clinic.forked, "--threshold", 50)[1]["threshold"] == 50
+
+
+def test_convert_assembles_turns_and_names_what_it_rejects(clinic, tmp_path):
+    conversations = renamed(clinic.healthy[:4], "c")
+    log = write_lines(
+        tmp_path / "log.jsonl", [{"role": "user", "text": "Hi"}, *turn_events(conversations)[::-1]]
+    )
+    result = offscript("convert", log)
+    assert result.returncode == 0
+    converted = sorted(map(json.loads, result.stdout.splitlines()), key=lambda c: c["conversation_id"])
+    assert converted == [conversation.as_json() for conversation in conversations]
+    assert "log.jsonl, line 1: a turn has no conversation_id" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("reference build few.jsonl --name x --out x.ref", "at least 20 dialogues"),
+        ("reference build few.jsonl --name x --out few.jsonl", "would replace your dialogues"),
+        (
+            "reference build few.jsonl --name x --out x.ref --encoder ./absent",
+            "folder ./absent does not exist",
+        ),
+        ("convert absent.jsonl", "absent.jsonl: No such file"),
+        ("convert empty.jsonl", "Found no conversation in empty.jsonl"),
+        ("check few.jsonl --reference few.jsonl", "not a reference file"),
+        ("serve --window 3", "The setting window is wrong"),
+        ("serve --kafka 127.0.0.1:1", "--kafka and --topic go together"),
+        ("serve --database mysql://user:hunter2@127.0.0.1/x", "must be sqlite:///FILE or postgresql://"),
+        ("serve --database postgresql://user:hunter2@127.0.0.1:{closed}/x", "Cannot use the database"),
+        ("serve --database sqlite:///few.jsonl", "not a database"),
+        ("serve --port {taken}", "Address already in use"),
+    ],
+)
+def test_a_mistake_gets_one_sentence(arguments, expected, clinic, tmp_path):
+    write_lines(tmp_path / "few.jsonl", clinic.healthy[:5])
+    write_lines(tmp_path / "empty.jsonl", [])
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        filled = arguments.format(taken=taken.getsockname()[1], closed=free_port())
+        result = offscript(*filled.split(), cwd=tmp_path, log_level="error")
+    assert result.returncode == 2
+    (line,) = result.stderr.splitlines()
+    assert expected in line
+    assert "hunter2" not in line

@@ -1,0 +1,68 @@
+import pytest
+from kafka import TopicPartition
+
+from tests.support.broker import PASSWORD, USER
+from tests.support.offscript import Server, offscript
+from tests.support.processes import eventually, free_port
+from tests.support.traffic import encoded, renamed, turn_events, write_lines
+
+
+def secure(broker, **changes):
+    return {
+        "kafka": broker.secure_address,
+        "kafka_security_protocol": "sasl_ssl",
+        "kafka_sasl_mechanism": "SCRAM-SHA-512",
+        "kafka_username": USER,
+        "kafka_password": PASSWORD,
+        "kafka_ca_file": broker.certificate,
+        **changes,
+    }
+
+
+def test_every_codec_is_read_and_bad_records_do_not_stop_the_stream(broker, reference_file, clinic, tmp_path):
+    topic, codecs = broker.new_topic(), [None, "gzip", "snappy", "lz4", "zstd"]
+    bad = broker.produce(
+        topic, [b"\xff{ not json", b'{"conversation_id": "x", "role": "wizard", "text": "Hi"}']
+    )
+    for codec in codecs:
+        broker.produce(topic, encoded(renamed(clinic.healthy[:3], codec)), compression_type=codec)
+
+    with Server(tmp_path, reference=reference_file, **broker.flags(topic)) as server:
+        server.wait_for_scores(15)
+        assert all(server.conversation(f"{codec}-2")["surprise"] > 0 for codec in codecs)
+        kept = server.http.get("/v1/rejects").json()["rejects"]
+        assert {(r["reason"], r["source"], r["partition"], r["offset"]) for r in kept} == {
+            ("malformed", topic, bad[0].partition, bad[0].offset),
+            ("unknown_role", topic, bad[1].partition, bad[1].offset),
+        }
+        assert server.metric("records_rejected_total", reason="malformed") == 1
+    with broker.admin() as admin:
+        committed = admin.list_group_offsets(f"group-{topic}")[f"group-{topic}"]
+    assert sum(committed[TopicPartition(topic, n)].offset for n in range(3)) == 17
+
+
+def test_sasl_over_tls_from_send_to_serve_on_a_topic_made_later(broker, reference_file, clinic, tmp_path):
+    settings = broker.flags("made-later") | secure(broker)
+    log = write_lines(tmp_path / "log.jsonl", turn_events(renamed(clinic.healthy[:5], "c"), end=False))
+    with Server(tmp_path, reference=reference_file, idle_seconds=3, **settings) as server:
+        eventually(lambda: "no topic named made-later" in server.output(), "the warning")
+        sent = offscript("send", log, **settings)
+        assert sent.returncode == 0, sent.stderr
+        server.wait_for_scores(5)
+        assert server.conversation("c-4")["turns"] == [turn.as_json() for turn in clinic.healthy[4].turns]
+    assert PASSWORD not in server.output()
+
+
+@pytest.mark.parametrize("fault", ["unreachable", "password"])
+def test_a_broker_that_cannot_be_used_gets_one_sentence(fault, broker, tmp_path, reference_file):
+    settings, expected = {
+        "unreachable": ({"kafka": f"127.0.0.1:{free_port()}"}, "Cannot reach Kafka at 127.0.0.1"),
+        "password": (secure(broker, kafka_password="not-the-password"), "SASL"),
+    }[fault]
+    result = offscript(
+        "serve", topic="logs", reference=reference_file, log_level="warning", cwd=tmp_path, **settings
+    )
+    assert result.returncode == 2
+    (line,) = result.stderr.splitlines()
+    assert expected in line
+    assert "not-the-password" not in line

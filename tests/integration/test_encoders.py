@@ -1,0 +1,82 @@
+import shutil
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+import offscript
+from offscript.encoding import encoder as encoder_module
+from offscript.encoding.loading import DEFAULT_ENCODER
+from tests.support.offscript import offscript as run
+from tests.support.processes import missing
+from tests.support.traffic import write_lines
+
+
+@pytest.fixture(scope="module")
+def texts(clinic):
+    said = [turn.text for conversation in clinic.healthy[:10] for turn in conversation.turns]
+    return [*said, "", "こんにちは 🙂", " ".join(said)]
+
+
+@pytest.fixture(scope="module")
+def transformer():
+    if find_spec("sentence_transformers") is None:
+        missing("sentence-transformers is not installed: make extra")
+    return offscript.load_encoder("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture
+def model_folder(tmp_path):
+    (tmp_path / "model/onnx").mkdir(parents=True)
+    for file in ("onnx/model.onnx", "tokenizer.json"):
+        shutil.copy(hf_hub_download(DEFAULT_ENCODER, file), tmp_path / "model" / file)
+    return tmp_path / "model"
+
+
+def test_onnx_and_sentence_transformers_agree(encoder, transformer, texts):
+    np.testing.assert_allclose(encoder.encode(texts), transformer.encode(texts), atol=1e-5)
+
+
+def test_a_vector_does_not_depend_on_its_batch(encoder, texts):
+    alone = np.concatenate([encoder._run([text]) for text in texts])
+    np.testing.assert_array_equal(encoder._run(texts), alone)
+
+
+def test_the_cache_is_bounded_and_spares_the_model(monkeypatch):
+    monkeypatch.setattr(encoder_module, "CACHED_TEXTS", 2)
+    asked = []
+    encoder = offscript.Encoder("lengths", lambda texts: asked.extend(texts) or [[len(t), 1] for t in texts])
+    vectors = encoder.encode(["a", "bb", "a", "ccc"])
+    np.testing.assert_array_equal(encoder.encode(["ccc", "a"]), vectors[[3, 0]])
+    assert asked == ["a", "bb", "ccc", "a"]
+
+
+def test_offline_a_folder_serves_and_its_absence_is_explained(model_folder, reference_file, clinic, tmp_path):
+    offline = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(tmp_path / "empty"),
+        "HF_HUB_CACHE": str(tmp_path / "empty"),
+    }
+    check = [
+        "check",
+        write_lines(tmp_path / "live.jsonl", clinic.healthy[:20]),
+        "--reference",
+        reference_file,
+    ]
+    assert run(*check, "--encoder", model_folder, env=offline).returncode == 0
+    refused = run(*check, env=offline)
+    (line,) = refused.stderr.splitlines()
+    assert refused.returncode == 2
+    assert all(advice in line for advice in (DEFAULT_ENCODER, "--encoder FOLDER", "rebuild"))
+
+
+def test_a_reference_keeps_its_own_encoder_when_offered_another(reference_file, encoder):
+    other = offscript.Encoder(encoder.name, lambda texts: np.ones((len(texts), 384)))
+    assert offscript.load_reference(reference_file, encoder=other).encoder is encoder
+
+
+def test_a_sentence_transformers_reference_round_trips(transformer, clinic, tmp_path):
+    built = offscript.build_reference(clinic.reference[:20], encoder=transformer)
+    offscript.save_reference(built, tmp_path / "file")
+    assert offscript.load_reference(tmp_path / "file").encoder is transformer

@@ -1,0 +1,93 @@
+"""One real Apache Kafka node, with a plain listener and one for SASL/SCRAM over TLS."""
+
+import subprocess
+import uuid
+from contextlib import closing
+
+from kafka import KafkaAdminClient, KafkaProducer
+
+from tests.support.processes import ROOT, Process, free_port, missing, program
+
+JARS = ROOT / ".cache/kafka"
+USER, PASSWORD = "monitor", "scram-test-password"
+
+
+class Broker(Process):
+    def __init__(self, folder):
+        java = program("java", package="default-jre-headless")
+        if not any(JARS.glob("kafka_*.jar")):
+            missing("the Kafka jars are not fetched: install Maven and run make kafka")
+        port, controller, secure = free_port(), free_port(), free_port()
+        self.address, self.secure_address = f"127.0.0.1:{port}", f"127.0.0.1:{secure}"
+        self.certificate = folder / "certificate.pem"
+        listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address}"
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
+            "log.dirs": folder / "data",
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "group.min.session.timeout.ms": 1000,
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
+                "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+            ),
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": self._make_keystore(folder),
+        }
+        config = folder / "server.properties"
+        config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        run = [java, "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{JARS}/*"]
+        user = f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"
+        formatting = [
+            "format",
+            "--cluster-id=b2Zmc2NyaXB0LXRlc3RzIQ",
+            "--config",
+            config,
+            "--add-scram",
+            user,
+        ]
+        subprocess.run([*run, "kafka.tools.StorageTool", *formatting], check=True, capture_output=True)
+        super().__init__([*run, "kafka.Kafka", config], folder / "kafka.log", port)
+
+    def _make_keystore(self, folder):
+        key, keystore = folder / "key.pem", folder / "keystore.pem"
+        request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", "/CN=broker"]
+        files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", self.certificate]
+        subprocess.run(
+            [program("openssl", package="openssl"), *request, *files], check=True, capture_output=True
+        )
+        keystore.write_text(key.read_text() + self.certificate.read_text())
+        return keystore
+
+    def admin(self):
+        return closing(KafkaAdminClient(bootstrap_servers=self.address))
+
+    def producer(self, **options):
+        return closing(KafkaProducer(bootstrap_servers=self.address, linger_ms=20, **options))
+
+    def new_topic(self, partitions=3, name=None):
+        name = name or f"logs-{uuid.uuid4().hex[:8]}"
+        with self.admin() as admin:
+            admin.create_topics({name: {"num_partitions": partitions, "replication_factor": 1}})
+            admin.wait_for_topics([name])
+        return name
+
+    def produce(self, topic, values, **options):
+        """Without keys and over all partitions, as most emitters do."""
+        with self.producer(**options) as producer:
+            count = len(producer.partitions_for(topic))
+            sent = [producer.send(topic, value, partition=n % count) for n, value in enumerate(values)]
+            producer.flush()
+            return [future.get() for future in sent]
+
+    def flags(self, topic):
+        return {"kafka": self.address, "topic": topic, "kafka_group": f"group-{topic}"}

@@ -1,0 +1,53 @@
+"""A real PostgreSQL server."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+
+from tests.support.processes import Process, free_port, program
+
+
+class Postgres(Process):
+    def __init__(self):
+        debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb")), reverse=True)
+        initdb = Path(program(*debian, "initdb", package="postgresql")).resolve()
+        # It refuses to run as root, and another user cannot enter pytest's folders.
+        self._folder = Path(tempfile.mkdtemp(prefix="offscript-postgres-"))
+        user = {"cwd": self._folder}
+        if os.geteuid() == 0:
+            shutil.chown(self._folder, "nobody")
+            user["user"] = "nobody"
+        data, port = self._folder / "data", free_port()
+        setup = [initdb, data, "-U", "offscript", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(setup, check=True, capture_output=True, **user)
+        command = [initdb.with_name("postgres"), "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
+        super().__init__(command, self._folder / "postgres.log", port, **user)
+        self._server = f"postgresql://offscript@127.0.0.1:{port}"
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def is_ready(self):
+        try:
+            psycopg.connect(f"{self._server}/postgres").close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def stop(self):
+        # SIGTERM would wait for every client to leave.
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(60)
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{self._server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self._server}/{name}"

@@ -1,0 +1,94 @@
+"""Start real servers on loopback, and end exactly those."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def missing(how_to_get_it):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI may skip nothing: {how_to_get_it}", pytrace=False)
+    pytest.skip(how_to_get_it)
+
+
+def program(*names, package):
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found or missing(f"{names[0]} is not installed: apt-get install {package}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def eventually(condition, what, seconds=90):
+    """The first true value of `condition`. The limit only ends a hang; it measures nothing."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if value := condition():
+                return value
+        except httpx.TransportError:
+            pass
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+
+
+class Process:
+    def __init__(self, command, log, port, **popen):
+        self.command, self.log, self.port, self._popen = [str(part) for part in command], log, port, popen
+        self.url = f"http://127.0.0.1:{port}"
+        self.process = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def launch(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, **self._popen)
+        return self
+
+    def start(self):
+        self.launch()
+        try:
+            eventually(
+                lambda: self.process.poll() is not None or self.is_ready(), f"{self.command[0]} to start"
+            )
+            assert self.process.poll() is None, self.output()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def is_ready(self):
+        return is_listening(self.port)
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(30)
+        except subprocess.TimeoutExpired:
+            return self.kill()
+
+    def kill(self):
+        self.process.kill()
+        return self.process.wait()
+
+    def output(self):
+        return self.log.read_text(errors="replace")

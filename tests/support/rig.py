@@ -1,0 +1,61 @@
+"""The real pipeline and API in this process, stepped by hand so that tests decide the order of things."""
+
+from fastapi.testclient import TestClient
+from sqlalchemy import select
+
+from offscript.pipeline.pipeline import Pipeline
+from offscript.settings import Settings
+from offscript.web.app import create_app
+from offscript_consumers.records import Position, Record
+from offscript_consumers.sources.kafka.progress import Partition, Progress
+from offscript_consumers.sources.kafka.source import Batch
+from tests.support.offscript import metric
+from tests.support.traffic import encoded, json_lines
+
+PARTITIONS = [Partition("logs", "topic-id", number) for number in range(2)]
+
+
+class Rig:
+    def __init__(self, **settings):
+        self.pipeline = Pipeline(Settings(**{"grace_seconds": 0, "window": 20, **settings}))
+        self.http = TestClient(create_app(self.pipeline))
+
+    def post(self, records, **headers):
+        return self.http.post("/v1/events", content=json_lines(records), headers=headers)
+
+    def deliver(self, number, records, *, first_offset=0, at=0.0, read_until=None):
+        """What the Kafka source would hand over from one of two partitions."""
+        partition = PARTITIONS[number]
+        batch = [
+            Record(value, Position("logs", offset, number), f"topic-id/{number}/{offset}", at)
+            for offset, value in enumerate(encoded(records), first_offset)
+        ]
+        end = first_offset + len(batch)
+        progress = [Progress(partition, end, end, read_until)]
+        return self.pipeline.ingest.take_batch(Batch(PARTITIONS, {partition: batch}, progress))
+
+    def settle(self):
+        while self.pipeline.scorer.step():
+            pass
+        while self.pipeline.judge.step():
+            pass
+
+    def run(self, records):
+        assert self.post(records).status_code == 202
+        self.settle()
+
+    def metric(self, name, **labels):
+        return metric(self.http.get("/metrics").text, name, **labels)
+
+    def windows(self):
+        return self.http.get("/v1/windows").json()["windows"][::-1]
+
+    def conversation(self, name):
+        return self.http.get(f"/v1/conversations/{name}").json()
+
+    def texts(self, name):
+        return [turn["text"] for turn in self.conversation(name)["turns"]]
+
+    def rows(self, table):
+        with self.pipeline.database.read() as connection:
+            return connection.execute(select(table)).all()

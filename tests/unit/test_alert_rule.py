@@ -1,0 +1,26 @@
+from itertools import accumulate
+
+import pytest
+
+from offscript.drift.alert import Alert, AlertRule
+from offscript.drift.verdict import Verdict
+
+WINDOWS = {
+    ".": Verdict("ok", 100, 0.05, 0.3),
+    "D": Verdict("drift", 100, 0.9, 0.3),
+    "?": Verdict("too_little_data", 3, 0.05, 0.3),
+}
+
+
+@pytest.mark.parametrize(
+    ("windows", "firing"),
+    [
+        ("D.D.D.", "000000"),
+        ("DD....", "011000"),
+        ("DD.D.D", "011111"),
+        ("D?D????", "0011111"),
+    ],
+)
+def test_the_alert_needs_persistence_both_ways(windows, firing):
+    states = list(accumulate((WINDOWS[w] for w in windows), AlertRule().advance, initial=Alert()))
+    assert "".join(str(int(state.firing)) for state in states[1:]) == firing

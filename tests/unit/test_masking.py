@@ -1,0 +1,42 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offscript_consumers.masking import mask
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("Write to ann.o+x@mail.example.co.uk.", "Write to [email]."),
+        ("Call +44 20 7946 0958 or (555) 010-9999!", "Call [phone] or [phone]!"),
+        ("電話は090-1234-5678です", "電話は[phone]です"),
+        ("It is 4111 1111 1111 1111 12 27.", "It is [card] 12 27."),
+        ("3782-822463-10005", "[card]"),
+        ("IBAN DE89 3704 0044 0532 0130 00, thanks", "IBAN [iban], thanks"),
+        ("SSN 078-05-1120", "SSN [ssn]"),
+        ("from 192.0.2.17.", "from [ip]."),
+        ("key sk-" + "a1" * 16, "key [secret]"),
+    ],
+)
+def test_personal_data_is_masked(text, masked):
+    assert mask(text) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Order 358821 costs £1,250.00",
+        "FH-48213 on 2026-03-02 14:30",
+        "14.03.1986 at 9:30",
+        "HAT136, version 1.4.0",
+    ],
+)
+def test_ordinary_numbers_stay(text):
+    assert mask(text) == text
+
+
+@given(st.lists(st.sampled_from(["4111", "1111", "555", "7", " ", "-", ".", "+", "(", "@", "a", "DE89"])))
+def test_masking_twice_equals_masking_once(pieces):
+    once = mask("".join(pieces))
+    assert mask(once) == once

@@ -1,0 +1,43 @@
+import pytest
+
+from offscript import OffscriptError
+from offscript.settings import Settings, load_settings
+from tests.support.processes import ROOT
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("c.yaml", "window: 30\nport: 1\nhost: a\n"), ("c.toml", 'window = 30\nport = 1\nhost = "a"\n')],
+)
+def test_a_flag_beats_a_variable_which_beats_the_file(name, text, tmp_path, monkeypatch):
+    (tmp_path / name).write_text(text)
+    monkeypatch.setenv("OFFSCRIPT_WINDOW", "40")
+    monkeypatch.setenv("OFFSCRIPT_PORT", "2")
+    settings = load_settings(tmp_path / name, window=50, port=None)
+    assert (settings.window, settings.port, settings.host) == (50, 2, "a")
+
+
+def test_lists_take_commas(monkeypatch):
+    monkeypatch.setenv("OFFSCRIPT_KAFKA", "a:9092, b:9092")
+    assert load_settings(topic=["x,y"]).cluster.servers == ("a:9092", "b:9092")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("windw: 30", "did you mean window"),
+        ("kafka_password: [hunter2", "not valid YAML at line 1"),
+        ("kafka_username: a\nkafka_password: hunter2", "SASL_SSL"),
+        ("kafka: http://a:1\ntopic: t", "HOST:PORT"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_no_secret_shown(text, expected, tmp_path):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(OffscriptError, match=expected) as raised:
+        load_settings(tmp_path / "c.yaml")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_every_setting_is_documented():
+    manual = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []
