@@ -3,10 +3,13 @@
 import gzip
 import json
 import random
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from offscript import Conversation, Turn
+
+FORK_TYPES = ("WIC", "SSPC", "GR", "CSC")
 
 
 @dataclass
@@ -16,6 +19,10 @@ class Workflow:
     forks: list[dict]
     # A pattern for each usual step.
     steps: list[str]
+
+    @property
+    def tools(self) -> set[str]:
+        return {t["text"] for dialogue in self.correct for t in dialogue["turns"] if t["role"] == "tool_call"}
 
     def halves(self, rng: random.Random) -> tuple[list[dict], list[dict]]:
         """A reference and held-out traffic. Forks repeat their sources' openings, so those are held out."""
@@ -42,6 +49,17 @@ def load_workflows(data: Path) -> list[Workflow]:
 
 def typed(dialogues: list[dict]) -> list[Conversation]:
     return [Conversation(str(n), tuple(Turn(**turn) for turn in d["turns"])) for n, d in enumerate(dialogues)]
+
+
+def without_step(dialogue: dict, pattern: str) -> dict:
+    """The dialogue as if the agent had skipped the moves that match, so that nobody answered them."""
+    kept, skipped = [], False
+    for turn in dialogue["turns"]:
+        unanswered = skipped and turn["role"] == "user"
+        skipped = turn["role"] != "user" and re.search(pattern, turn["text"]) is not None
+        if not skipped and not unanswered:
+            kept.append(turn)
+    return {"turns": kept}
 
 
 def _read(path: Path) -> list[dict]:

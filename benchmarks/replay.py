@@ -32,7 +32,8 @@ def replay(broker: Broker, folder: Path, scratch: Path) -> None:
         whole = sum(len(server.conversation(c.conversation_id)["turns"]) == len(c.turns) for c in sent)
         print(
             f"{workflow.name}: reference of {len(correct)}; {sum(len(c.turns) for c in sent)} turn events; "
-            f"{whole} of {len(sent)} conversations whole; {server.metric('records_rejected_total'):.0f} rejects"
+            f"{whole} of {len(sent)} conversations whole; "
+            f"{server.metric('records_rejected_total'):.0f} rejects"
         )
     for number, window in enumerate(windows):
         print(

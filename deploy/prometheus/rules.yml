@@ -13,3 +13,13 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.workflow }} (version {{ $labels.agent_version }}) has left its procedure"
+          description: >-
+            {{ $segment := printf "workflow=%q,agent_version=%q" $labels.workflow $labels.agent_version -}}
+            {{ with printf "offscript_change_live_share{%s,rank='1'}" $segment | query -}}
+            Leading change: {{ . | first | label "change" }} ({{ . | first | value | humanizePercentage }} of conversations
+            {{- with printf "offscript_change_reference_share{%s,rank='1'}" $segment | query -}}
+            , against {{ . | first | value | humanizePercentage }} in the reference{{ end }}).
+            {{- end }}
+            {{- with printf "max(offscript_flowkl{%s})" $segment | query }} FlowKL is {{ . | first | value | printf "%.2f" }}{{ end }}
+            {{- with printf "max(offscript_flowkl_threshold{%s})" $segment | query }} (threshold {{ . | first | value | printf "%.2f" }}){{ end }}
+            {{- with printf "max(offscript_step_shift{%s})" $segment | query }} and the step shift {{ . | first | value | printf "%.2f" }} (threshold 1).{{ end }}

@@ -13,7 +13,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from offscript.drift.alert import AlertRule
 from offscript.drift.verdict import FEWEST_CONVERSATIONS
-from offscript.references.reference import CONVERSATION_FALSE_ALARM_RATE, WINDOW_FALSE_ALARM_RATE
+from offscript.drift.window import Strictness
+from offscript.references.reference import CONVERSATION_FALSE_ALARM_RATE
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.kafka.connection import Cluster
 
@@ -70,7 +71,7 @@ class Settings(BaseSettings):
 
     window: Annotated[int, Field(ge=FEWEST_CONVERSATIONS, le=10_000)] = 100
     window_max_age_seconds: Seconds = 4 * 3600
-    false_alarm_rate: Rate = WINDOW_FALSE_ALARM_RATE
+    false_alarm_rate: Rate = Strictness().false_alarm_rate
     threshold: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     conversation_false_alarm_rate: Rate = CONVERSATION_FALSE_ALARM_RATE
     fire_after_windows: Count = AlertRule().fire_after_windows
@@ -109,6 +110,10 @@ class Settings(BaseSettings):
         if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_security_protocol.endswith("SSL"):
             raise ValueError("TLS files need a kafka_security_protocol of SSL or SASL_SSL")
         return self
+
+    @property
+    def strictness(self) -> Strictness:
+        return Strictness(self.false_alarm_rate, fixed_threshold=self.threshold)
 
     @property
     def alert_rule(self) -> AlertRule:

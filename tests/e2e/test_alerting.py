@@ -1,5 +1,7 @@
 """The main job, with nothing faked: turns on Kafka become a page, and the page resolves."""
 
+import re
+
 from tests.support.monitoring import Alertmanager, Prometheus, webhook
 from tests.support.offscript import Server
 from tests.support.processes import eventually
@@ -35,6 +37,9 @@ def test_forked_traffic_pages_and_healthy_traffic_resolves(broker, reference_fil
         page = eventually(lambda: pages("firing"), "the page")[0]
         assert page["labels"]["workflow"] == "clinic_appointment"
         assert page["labels"]["agent_version"] == "2.1"
+        assert re.fullmatch(
+            r"Leading change: .+ in the reference\)\. FlowKL is .+", page["annotations"]["description"]
+        )
         server.wait_for_windows(5)
         assert pages("resolved") == []
 

@@ -26,6 +26,13 @@ def turn_events(conversations, *, end=True, at_once=10, start=1_770_000_000, see
     return events
 
 
+def without_exchange(conversation, words):
+    """As if the agent had never asked the question with these words."""
+    turns = conversation.turns
+    asked = {n for n, turn in enumerate(turns) if turn.role == "agent" and words in turn.text}
+    return replace(conversation, turns=tuple(t for n, t in enumerate(turns) if not {n, n - 1} & asked))
+
+
 def encoded(records):
     return [json.dumps(r if isinstance(r, dict) else r.as_json()).encode() for r in records]
 

@@ -8,6 +8,8 @@ from offscript.drift.verdict import Verdict
 WINDOWS = {
     ".": Verdict("ok", 100, 0.05, 0.3),
     "D": Verdict("drift", 100, 0.9, 0.3),
+    "m": Verdict("ok", 100, 0.25, 0.3),
+    "T": Verdict("traffic_change", 100, 0.05, 0.3),
     "?": Verdict("too_little_data", 3, 0.05, 0.3),
 }
 
@@ -18,6 +20,9 @@ WINDOWS = {
         ("D.D.D.", "000000"),
         ("DD....", "011000"),
         ("DD.D.D", "011111"),
+        ("TTTDDTT", "0000110"),
+        ("DDmmmmDm..", "0111111110"),
+        ("DD" + "m" * 16, "0" + "1" * 16 + "0"),
         ("D?D????", "0011111"),
     ],
 )

@@ -1,19 +1,20 @@
 """`check`."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from offscript.cli import console, options
+from offscript.cli.explanation import say_verdict
 from offscript.cli.inputs import one_workflow_in
-from offscript.drift.verdict import FEWEST_CONVERSATIONS
+from offscript.drift.departure import departure
 from offscript.encoding.loading import load_encoder
 from offscript.references.files import load_reference
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.masking import mask_turns
 
 _EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
 
@@ -37,16 +38,16 @@ def check(
     loaded = load_reference(settings.reference[0], encoder=model)
     conversations = one_workflow_in(files, workflow)
     scores = loaded.score(conversations, false_alarm_rate=settings.conversation_false_alarm_rate)
-    verdict = loaded.compare(scores, false_alarm_rate=settings.false_alarm_rate, threshold=settings.threshold)
-    if as_json:
-        print(
-            json.dumps(
-                {"workflow": loaded.name, "drifted": verdict.drifted, "changes": [], **asdict(verdict)}
-            )
+    verdict = loaded._fit.window_test.compare(scores, settings.strictness)
+    worst = [
+        departure(
+            conversations[i].conversation_id, mask_turns(conversations[i].turns), scores[i], loaded.steps
         )
-    elif verdict.status == "too_little_data":
-        console.say(f"Too little data: {len(scores)} conversations, and {FEWEST_CONVERSATIONS} are needed.")
+        for i in verdict.worst
+    ]
+    result = {"workflow": loaded.name, **verdict.as_json(), "worst": worst}
+    if as_json:
+        print(json.dumps(result))
     else:
-        result = "Drift" if verdict.drifted else "No drift"
-        console.say(f"{result}: FlowKL {verdict.flowkl:.3f} against a threshold of {verdict.threshold:.3f}.")
+        say_verdict(result)
     raise Exit(_EXIT_STATUS.get(verdict.status, console.NO_DRIFT))

@@ -15,6 +15,7 @@ from typer import Option
 
 from offscript.cli import options
 from offscript.cli.console import configure_logging, progress_bar, say
+from offscript.cli.explanation import STYLES, say_explanation
 from offscript.encoding.loading import load_encoder
 from offscript.references.building import build_reference
 from offscript.references.files import save_reference
@@ -116,7 +117,7 @@ class _Replay:
         say(
             f"   window {self._windows}  {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
             f"FlowKL {window['flowkl']:.2f}  threshold {window['threshold']:.2f}  {window['status']}",
-            style="red" if window["drifted"] else "green",
+            style=STYLES[window["status"]],
         )
         if window["alerting"] != self._alerting:
             self._alerting = window["alerting"]
@@ -124,6 +125,8 @@ class _Replay:
                 ("ALERT FIRING", "bold red") if self._alerting else ("Alert resolved", "bold green")
             )
             say(f"   {event}: ProcedureDrift, {WORKFLOW}", style=style)
+            if self._alerting:
+                say_explanation(window, indent="   ", most=3)
 
     def _call(self, path: str, body: object = None) -> Any:
         request = urllib.request.Request(

@@ -8,9 +8,11 @@ from typer import Option, Typer
 from offscript.cli import options
 from offscript.cli.console import note, progress_bar, say
 from offscript.cli.inputs import one_workflow_in
+from offscript.cli.reference_report import say_quality
 from offscript.encoding.loading import load_encoder
 from offscript.references.building import build_reference
 from offscript.references.files import save_reference
+from offscript.references.quality import assess
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
 
@@ -39,6 +41,7 @@ def build(
     save_reference(reference, out)
     used = len(reference._conversations)
     say(f"Wrote {out}: the reference {name!r}, from {used:,} dialogues.")
+    say_quality(assess(reference, settings.strictness, settings.window), settings.window)
     if used < len(conversations):
         note(f"Left out {len(conversations) - used:,} that are unfinished or have no agent turn.")
     if (named := conversations[0].workflow) not in (None, name):

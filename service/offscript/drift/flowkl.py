@@ -1,30 +1,61 @@
-"""FlowKL: how far a window's scores lie from the reference's."""
+"""FlowKL: how far a window's surprises lie above the reference's.
+
+Each surprise is placed in the reference's distribution as a *rarity*, -ln P(a correct dialogue is more
+surprising), which on healthy traffic is close to exponential whatever the workflow. FlowKL is the least
+KL(live || reference) that explains a rise in mean rarity. It is therefore zero for traffic that is more
+typical than the reference, and its threshold has a closed form.
+"""
 
 import numpy as np
+from scipy.special import betaincinv, expit
 
-from offscript.flow.dialogue import Floats
+from offscript.drift.kinship import design_effect
+from offscript.flow.dialogue import Floats, Ints
 
-GRID = np.linspace(-7, 7, 57)
-SMOOTHING = 0.001
-PERMUTATIONS = 999
-
-
-def flowkl(reference: Floats, live: Floats) -> float:
-    """KL(live || reference) of log surprise, in the reference's own units."""
-    logs = np.log(reference + 1e-3)
-    centre, spread = np.median(logs), max(logs.std(), 0.05)
-
-    def density(values: Floats) -> Floats:
-        z = ((np.log(values + 1e-3) - centre) / spread).clip(-6, 6)
-        mass = np.exp(-2 * (GRID[:, None] - z) ** 2).sum(axis=1)
-        return np.asarray((1 - SMOOTHING) * mass / mass.sum() + SMOOTHING / len(GRID))
-
-    p, q = density(live), density(reference)
-    return float((p * np.log(p / q)).sum())
+# The kernel that smooths the reference's surprises, in their standard deviations and at least.
+SMOOTHING_SPREADS, LEAST_SMOOTHING = 0.8, 0.5
+# Past this rarity a conversation counts for little more.
+KNEE = 14.0
+# Real tails are heavier than exponential ones; this margin on the mean rarity keeps the stated rate.
+MARGIN = 1.07
+# The least rise in mean rarity that is worth a page, and a multiple of the reference's own sampling
+# error, which repeats in every window and so outlasts any demand for persistence.
+LEAST_RATIO, REFERENCE_ERRORS = 1.4, 4.6
 
 
-def threshold(reference: Floats, size: int, false_alarm_rate: float, rng: np.random.Generator) -> float:
-    """The FlowKL that a healthy window of this size exceeds at the given rate."""
-    draws = (rng.choice(reference, len(reference) + size) for _ in range(PERMUTATIONS))
-    null = [flowkl(draw[size:], draw[:size]) for draw in draws]
-    return float(np.quantile(null, 1 - false_alarm_rate))
+class SurpriseTest:
+    def __init__(self, surprises: Floats, families: Ints) -> None:
+        self._surprises = surprises
+        self._width = max(SMOOTHING_SPREADS * float(surprises.std()), LEAST_SMOOTHING)
+        own = self._rarity(surprises)
+        self._mean = float(own.mean())
+        self._effective_size = len(own) / design_effect(own, families)
+
+    def flowkl(self, surprises: Floats) -> float:
+        if len(surprises) < 2:
+            return 0.0
+        rarity = np.sort(self._rarity(surprises))
+        # The worst counts as the second worst, so that one oddity never drifts a window.
+        rarity[-1] = rarity[-2]
+        return _divergence(float(rarity.mean()) / self._mean)
+
+    def threshold(self, size: int, false_alarm_rate: float, doubt: float = 1.0) -> float:
+        """Both the window and the reference are samples, so their mean rarities have an F ratio."""
+        live, own = max(size, 1) / doubt, self._effective_size / doubt
+        quantile = max(float(betaincinv(own, live, false_alarm_rate)), 1e-9)
+        return _divergence(MARGIN * max(1, (1 - quantile) / quantile * own / live))
+
+    def minimum_effect(self, doubt: float = 1.0) -> float:
+        return _divergence(LEAST_RATIO + REFERENCE_ERRORS * float(np.sqrt(doubt / self._effective_size)))
+
+    def _rarity(self, surprises: Floats) -> Floats:
+        # Large windows go in parts, to bound the matrix of gaps.
+        parts = np.array_split(surprises, len(surprises) // 1_000 + 1)
+        above = [expit((self._surprises - part[:, None]) / self._width).mean(axis=1) for part in parts]
+        rarity = -np.log(np.concatenate(above).clip(1e-300))
+        return np.asarray(np.minimum(rarity, KNEE) + np.log1p(np.maximum(rarity - KNEE, 0)))
+
+
+def _divergence(ratio: float) -> float:
+    """KL between two exponential distributions whose means have this ratio."""
+    return ratio - 1 - float(np.log(ratio)) if ratio > 1 else 0.0

@@ -1,11 +1,26 @@
 """The result of comparing one window with its reference."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
-Status = Literal["ok", "drift", "too_little_data"]
+Status = Literal["ok", "drift", "traffic_change", "too_little_data"]
+ChangeKind = Literal["appeared", "vanished", "repeats", "repeats_less", "new_step", "off_procedure"]
 
 FEWEST_CONVERSATIONS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Something that more or fewer conversations have. It names the reference's steps, never live text."""
+
+    kind: ChangeKind
+    description: str
+    # Numbers into `Reference.steps`; -1 is a new step, -3 the start and -4 the end.
+    step: int | None
+    # For a transition, the step before.
+    after: int | None
+    reference_share: float
+    live_share: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +29,31 @@ class Verdict:
     conversations: int
     flowkl: float
     threshold: float
+    # The largest unexplained move in the share of a step, a repeat or a transition.
+    step_shift: float = 0.0
+    step_shift_threshold: float = 1.0
+    # The leading one first. Empty unless the window has drifted or its traffic has changed.
+    changes: tuple[Change, ...] = ()
+    # The estimated share of conversations that are off procedure, and its 95% interval.
+    off_procedure_share: float = 0.0
+    off_procedure_interval: tuple[float, float] = (0.0, 1.0)
+    # Whether users open with other requests than in the reference. It can go together with drift.
+    traffic_changed: bool = False
+    # Positions in the window of the most surprising conversations that show the leading change.
+    worst: tuple[int, ...] = ()
 
     @property
     def drifted(self) -> bool:
         return self.status == "drift"
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """Which tests found drift: "flowkl", "step_shift", both or neither."""
+        over = {
+            "flowkl": self.flowkl > self.threshold,
+            "step_shift": self.step_shift > self.step_shift_threshold,
+        }
+        return tuple(name for name, is_over in over.items() if is_over and self.drifted)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"drifted": self.drifted, "reasons": self.reasons, **asdict(self)}

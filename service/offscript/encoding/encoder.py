@@ -33,6 +33,8 @@ class Encoder:
 
     def encode(self, texts: Sequence[str], *, progress: Progress | None = None) -> Floats:
         """One row per text. A text's vector does not depend on the others."""
+        if not texts:
+            return self.encode([PROBE])[:0]
         distinct = {text: _key(text) for text in texts}
         with self._lock:
             vectors = {text: self._recall(key) for text, key in distinct.items() if key in self._cache}
@@ -46,7 +48,7 @@ class Encoder:
             if progress is not None:
                 progress(start + len(chunk), len(new))
         rows = bytearray().join(vectors[text] for text in texts)
-        return np.frombuffer(rows, np.float32).reshape(len(texts), -1 if texts else 0)
+        return np.frombuffer(rows, np.float32).reshape(len(texts), -1)
 
     def _run(self, texts: Sequence[str]) -> Floats:
         vectors = np.asarray(self._model([text[:LONGEST_TEXT] for text in texts]), np.float32)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from offscript.flow.wording import Wording, wording
 from offscript_consumers.conversation import Turn
 
 Floats = NDArray[np.floating[Any]]
@@ -16,7 +17,11 @@ Bools = NDArray[np.bool_]
 
 @dataclass(frozen=True, eq=False)
 class Dialogue:
-    """Turns with one unit vector each. A *move* is a turn of the agent: something said, or a tool call."""
+    """Turns with one unit vector each.
+
+    A *move* is a turn of the agent: something said, or a tool call. Arrays with a row for each move
+    have one more for the end, so that stopping is predicted and scored like any other move.
+    """
 
     turns: tuple[Turn, ...]
     vectors: Floats
@@ -27,16 +32,37 @@ class Dialogue:
         return np.array([turn.role for turn in self.turns], dtype=str)
 
     @cached_property
-    def move_turns(self) -> Ints:
-        return np.flatnonzero(self.roles != "user")
+    def places(self) -> Ints:
+        """The turn of each move. The end comes just after the last turn."""
+        return np.append(np.flatnonzero(self.roles != "user"), len(self.turns))
+
+    @cached_property
+    def moves(self) -> list[Turn]:
+        return [self.turns[place] for place in self.places[:-1]]
+
+    @cached_property
+    def wordings(self) -> list[Wording]:
+        return [*map(wording, self.moves), Wording()]
+
+    @cached_property
+    def speaks(self) -> Bools:
+        return np.array([*(move.role == "agent" for move in self.moves), False])
 
     @property
     def said(self) -> Floats:
-        return self.vectors[self.move_turns]
+        """Zeros for tool calls, which are compared by name, and for the end."""
+        return self.rows(self.places, self.speaks)
 
     @property
     def heard(self) -> Floats:
-        """For each move, the user turn just before it, or zeros."""
-        at = self.move_turns
-        answers_user = (self.roles[at - 1] == "user") & (at > 0)
-        return np.asarray(self.vectors[at - 1] * answers_user[:, None])
+        """The user turn just before each move, or zeros."""
+        return self.rows(self.places - 1, np.append("", self.roles)[self.places] == "user")
+
+    def rows(self, turns: Ints, wanted: Bools) -> Floats:
+        rows = np.zeros((len(turns), self.vectors.shape[1]), np.float32)
+        rows[wanted] = self.vectors[turns[wanted]]
+        return rows
+
+
+def unit(rows: Floats) -> Floats:
+    return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-9))

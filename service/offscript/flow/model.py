@@ -1,35 +1,106 @@
-"""The soft flow model: every move of the reference is a state, and a belief follows the dialogue."""
+"""The soft flow model: what the reference does after a similar past, and how a move departs from that.
+
+Every row of a trace depends only on the turns up to its move, so the monitor and the guard share it.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from offscript.flow.dialogue import Dialogue, Floats
+from offscript.flow.dialogue import Bools, Dialogue, Floats, Ints
+from offscript.flow.kin import Kin
+from offscript.flow.states import UNKNOWN_TOOL, States
 
-SHARPNESS = 12.0
-USER_WEIGHT = 3.0
-MATCH_WEIGHT = 6.0
-MEMORY = 0.3
+# How fast a state's weight falls as its text differs from the move's.
+SHARPNESS = 16.0
+# The same for the context: the user's turn, and the agent's last move and the one before.
+PROMPT_WEIGHT = 8.0
+HISTORY_WEIGHTS = (9.0, 3.0)
+# The chance of going anywhere in the flow, which bounds the cost of one move out of order.
 JUMP = 0.02
-RULED_OUT = -20.0
+# Below this cosine, two moves are not the same thing said twice.
+REPEAT_COSINE = 0.6
+# How far back a repeat is looked for, which keeps a long conversation's cost linear.
+REPEAT_MOVES = 64
+
+# The columns of `Trace.signals`.
+NOVELTY, ORDER, REPETITION = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """One row for each move, and one for the end."""
+
+    signals: Floats
+    # Weights over states: which ones the move resembles, and which ones its context predicted.
+    resembles: Floats
+    predicted: Floats
+    best_match: Floats
+    # How close the user comes to one in the reference.
+    familiarity: float
 
 
 class FlowModel:
     def __init__(self, exemplars: Sequence[Dialogue]) -> None:
-        self._said = np.concatenate([d.said for d in exemplars])
-        self._heard = np.concatenate([d.heard for d in exemplars])
-        self._owner = np.repeat(np.arange(len(exemplars)), [len(d.move_turns) for d in exemplars])
-        self._opens = np.r_[True, np.diff(self._owner) != 0]
+        self.states = States(exemplars)
+        self._kin = Kin(exemplars)
+        self._echoes = np.concatenate([self._echo(exemplar) for exemplar in exemplars])
 
-    def surprises(self, dialogue: Dialogue, *, without: int = -1) -> Floats:
-        """The surprise of each move, given only the turns before it. `without` hides one exemplar."""
-        usable = self._owner != without
-        belief, surprises = np.where(self._opens, 0.0, RULED_OUT), []
-        for said, heard in zip(dialogue.said @ self._said.T - 1, dialogue.heard @ self._heard.T, strict=True):
-            logits = belief + USER_WEIGHT * heard
-            weights = np.exp(logits - logits.max()) * usable
-            weights = (1 - JUMP) * weights / weights.sum() + JUMP * usable / usable.sum()
-            surprises.append(-np.log(weights @ np.exp(SHARPNESS * said)))
-            matched = MATCH_WEIGHT * said + MEMORY * (belief - belief.max()).clip(-8)
-            belief = np.where(self._opens, RULED_OUT, np.roll(matched, 1))
-        return np.array(surprises)
+    def trace(self, dialogue: Dialogue, *, without: int | None = None) -> Trace:
+        """`without` hides one exemplar, so that it can be scored as a stranger."""
+        kinship = self._kin.similarity(dialogue)
+        if without is not None:
+            kinship[:, without] = 0
+        exemplars = self._kin.visible(kinship)
+        if without is not None:
+            exemplars[:, without] = False
+        visible = exemplars[:, self.states.owners]
+
+        match = self.states.match_moves(dialogue)
+        resembles = _softmax(SHARPNESS * match, visible)
+        anywhere = visible / visible.sum(axis=1, keepdims=True, dtype=np.float32)
+        predicted = (1 - JUMP) * _softmax(self._context(dialogue, match), visible) + JUMP * anywhere
+
+        signals = np.empty((len(match), 3))
+        signals[:, NOVELTY] = self.states.lexicon.novelty(dialogue.wordings, exemplars)
+        signals[self.states.symbols_of(dialogue) == UNKNOWN_TOOL, NOVELTY] = 1
+        # -log P(move | context) / P(move): how rare the move is cancels, and where it stands remains.
+        signals[:, ORDER] = -np.log((resembles * predicted).sum(axis=1) * visible.sum(axis=1))
+        usual_echo = np.maximum(resembles @ self._echoes, REPEAT_COSINE)
+        signals[:, REPETITION] = np.maximum(self._echo(dialogue) - usual_echo, 0)
+        return Trace(signals, resembles, predicted, (match * visible).max(axis=1), float(kinship[-1].max()))
+
+    def _context(self, dialogue: Dialogue, match: Floats) -> Floats:
+        """Moves by states: how alike their pasts are."""
+        logits = PROMPT_WEIGHT * self.states.match_prompts(dialogue)
+        for back, weight in enumerate(HISTORY_WEIGHTS, 1):
+            logits += weight * _earlier(match, self.states.depths, back)
+        return logits
+
+    def _echo(self, dialogue: Dialogue) -> Floats:
+        """Each move's greatest cosine with an earlier move of the same dialogue."""
+        said = dialogue.said
+        echoes = []
+        for start in range(0, len(said), REPEAT_MOVES):
+            first = max(0, start - REPEAT_MOVES)
+            cosines = self.states.cosines(
+                said[start : start + REPEAT_MOVES], said[first : start + REPEAT_MOVES]
+            )
+            echoes.append(np.tril(cosines, start - first - 1).max(axis=1))
+        return np.concatenate(echoes)
+
+
+def _earlier(match: Floats, depths: Ints, back: int) -> Floats:
+    """The match between the moves `back` before each move and each state. Starts match each other."""
+    earlier = np.zeros_like(match)
+    earlier[back:, back:] = match[:-back, :-back]
+    earlier[:, depths < back] = 0
+    for depth in range(min(back, len(match))):
+        earlier[depth] = depths == depth
+    return earlier
+
+
+def _softmax(logits: Floats, visible: Bools) -> Floats:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True)) * visible
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))

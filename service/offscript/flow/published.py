@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from offscript.flow.clusters import centroids, cluster
-from offscript.flow.dialogue import Dialogue, Floats
+from offscript.flow.clusters import cluster_similarities, sums_by
+from offscript.flow.dialogue import Dialogue, Floats, unit
 
 STEP_DISTANCE = 0.01
 GRID_POINTS = 100
@@ -24,12 +24,13 @@ class PublishedFlow:
         steps = np.zeros(len(vectors), int)
         owners: list[str] = []
         for role in sorted(set(roles)):
-            labels = cluster(vectors[roles == role], STEP_DISTANCE)
+            own = vectors[roles == role]
+            labels = cluster_similarities(own @ own.T, STEP_DISTANCE)
             steps[roles == role] = labels + len(owners)
             owners += [role] * (labels.max() + 1)
         self.step_count = len(owners)
         self._owners = np.array(owners)
-        self._centroids = centroids(vectors, steps).astype(np.float32)
+        self._centroids = unit(sums_by(steps, vectors)).astype(np.float32)
 
         paths = np.split(steps, np.cumsum([len(d.turns) for d in reference])[:-1])
         counts = Counter(

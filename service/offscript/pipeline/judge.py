@@ -29,7 +29,8 @@ class Judge:
 
     def _close_window(self, segment: Segment) -> None:
         settings, reference = self._settings, self._library.get(segment.reference)
-        published = reference._fit.published
+        # Both are slow the first time, so they are made outside the transaction.
+        published, window_test = reference._fit.published, reference._fit.window_test
         with self._database.write(segment.lock) as connection:
             # Another copy may have closed this window while we waited for the lock.
             members = windows.pending(connection, segment, settings.window)
@@ -37,11 +38,7 @@ class Judge:
                 segment, len(members), now(connection) - min(member.scored_at for member in members)
             ):
                 return
-            verdict = reference.compare(
-                [member.score for member in members],
-                false_alarm_rate=settings.false_alarm_rate,
-                threshold=settings.threshold,
-            )
+            verdict = window_test.compare([member.score for member in members], settings.strictness)
             likelihoods = [member.published_likelihood for member in members]
             before = windows.alert(connection, segment)
             after = settings.alert_rule.advance(before, verdict)

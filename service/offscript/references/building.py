@@ -7,15 +7,15 @@ import numpy as np
 
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.encoding.loading import load_encoder
+from offscript.flow.dialogue import Dialogue
 from offscript.references.embedding import ConversationLike, checked, embed, masked
 from offscript.references.fit import fit
 from offscript.references.reference import Reference
-from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 
 FEWEST_DIALOGUES = 20
-# Scoring costs time in proportion to the exemplars' turns, so their number is capped.
-EXEMPLAR_TURNS = 6_000
+# Scoring costs time in proportion to the model's states, so their number is capped.
+MOST_STATES = 2_000
 # More dialogues than this no longer sharpen the thresholds.
 CALIBRATION_DIALOGUES = 2_000
 _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,100}")
@@ -48,10 +48,9 @@ def build_reference(
     encoder = encoder or load_encoder()
     shuffled = [usable[i] for i in np.random.default_rng(0).permutation(len(usable))]
     dialogues = embed(shuffled[:CALIBRATION_DIALOGUES], encoder, progress)
-    count = _exemplar_count(shuffled)
-    return Reference(name, encoder, shuffled, fit(dialogues[:count], dialogues[count:]))
+    return Reference(name, encoder, shuffled, fit(dialogues, _exemplar_count(dialogues)))
 
 
-def _exemplar_count(conversations: Sequence[Conversation]) -> int:
-    turns = np.cumsum([len(c.turns) for c in conversations[:CALIBRATION_DIALOGUES]])
-    return max(FEWEST_DIALOGUES, int((turns <= EXEMPLAR_TURNS).sum()))
+def _exemplar_count(dialogues: Sequence[Dialogue]) -> int:
+    states = np.cumsum([len(dialogue.places) for dialogue in dialogues])
+    return max(FEWEST_DIALOGUES, int((states <= MOST_STATES).sum()))

@@ -7,18 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from offscript.drift.sample import Sample
 from offscript.encoding.encoder import Encoder, fingerprint, has_fingerprint
 from offscript.encoding.loading import load_encoder
 from offscript.flow.dialogue import Dialogue
+from offscript.flow.model import FlowModel
+from offscript.flow.requests import Requests
 from offscript.flow.steps import Steps
+from offscript.flow.surprise import Guard, Scales
 from offscript.references.archive import MOST_BYTES, Archive, pack, unpack
 from offscript.references.embedding import checked
-from offscript.references.fit import Calibration, Fit
+from offscript.references.fit import Fit
 from offscript.references.reference import Reference
 from offscript_consumers.errors import OffscriptError
 
 # The parts of a fit that are dataclasses of arrays.
-_PARTS: dict[str, Any] = {"steps": Steps, "calibration": Calibration}
+_PARTS: dict[str, Any] = {
+    "steps": Steps,
+    "requests": Requests,
+    "scales": Scales,
+    "guard": Guard,
+    "baseline": Sample,
+}
 
 
 def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
@@ -52,6 +62,7 @@ def to_bytes(reference: Reference) -> bytes:
     fit = reference._fit
     arrays = {
         "fingerprint": fingerprint(reference.encoder),
+        "families": fit.families,
         "vectors": np.concatenate([exemplar.vectors for exemplar in fit.exemplars]),
     }
     for part, kind in _PARTS.items():
@@ -69,7 +80,9 @@ def restore(archive: Archive, offered: Encoder | None) -> Reference:
         part: kind(**{f.name: archive.arrays[f"{part}.{f.name}"] for f in fields(kind)})
         for part, kind in _PARTS.items()
     }
-    return Reference(archive.name, encoder, conversations, Fit(list(map(Dialogue, turns, vectors)), **parts))
+    exemplars = list(map(Dialogue, turns, vectors))
+    fit = Fit(exemplars, FlowModel(exemplars), families=archive.arrays["families"], **parts)
+    return Reference(archive.name, encoder, conversations, fit)
 
 
 def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:

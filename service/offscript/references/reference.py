@@ -1,8 +1,10 @@
 """A reference: correct dialogues, what was learned from them, and the encoder that read them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from offscript.drift.verdict import Verdict
+from offscript.drift.window import Strictness
 from offscript.encoding.encoder import Encoder
 from offscript.flow.score import Score
 from offscript.references.embedding import ConversationLike, checked, embed, masked
@@ -11,7 +13,6 @@ from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 
 CONVERSATION_FALSE_ALARM_RATE = 0.10
-WINDOW_FALSE_ALARM_RATE = 0.001
 # Bounds the vectors held at once, however many conversations a caller passes.
 SCORED_TOGETHER = 512
 
@@ -27,6 +28,11 @@ class Reference:
 
     def __repr__(self) -> str:
         return f"<Reference {self.name!r} of {len(self._conversations)} dialogues>"
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """The steps of the procedure, each named by a typical utterance or a tool, in their usual order."""
+        return tuple(self._fit.steps.names.tolist())
 
     def score(
         self,
@@ -47,12 +53,20 @@ class Reference:
         self,
         scores: Iterable[Score],
         *,
-        false_alarm_rate: float = WINDOW_FALSE_ALARM_RATE,
+        false_alarm_rate: float | None = None,
         threshold: float | None = None,
     ) -> Verdict:
-        """Test one window of this reference's scores. A `threshold` replaces the calibrated one."""
-        _check_rate(false_alarm_rate)
-        return self._fit.compare(list(scores), false_alarm_rate, threshold)
+        """Test one window of this reference's scores.
+
+        By default the verdict is that of the service and of `offscript check`, which ask for a minimum
+        effect. With a `false_alarm_rate` it is a plain significance test. A `threshold` on FlowKL
+        replaces both.
+        """
+        strictness = Strictness(fixed_threshold=threshold)
+        if false_alarm_rate is not None:
+            _check_rate(false_alarm_rate)
+            strictness = replace(strictness, false_alarm_rate=false_alarm_rate, minimum_effect=False)
+        return self._fit.window_test.compare(list(scores), strictness)
 
 
 def _check_rate(false_alarm_rate: float) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from offscript.store.database import now
+from offscript.store.database import in_chunks, now
 from offscript.store.schema import alerts, reference_versions, segments, windows
 from offscript.store.scores import REMEMBERED_SECONDS
 
@@ -30,6 +30,8 @@ class SegmentState:
     retired: bool
     last_window: WindowState | None
     last_judged_window: WindowState | None
+    # The window whose changes to show: while alerting, the latest that drifted.
+    explaining_window: WindowState | None
 
     @property
     def status(self) -> str:
@@ -42,25 +44,27 @@ def segment_states(
     connection: Connection, *, alert_hold_seconds: float, retire_after_seconds: float
 ) -> list[SegmentState]:
     """One for each workflow and agent version."""
-    last, judged = windows.alias(), windows.alias()
-    columns = ("id", "ended_at", "flowkl_published", "verdict")
     query = (
         select(
-            *last.c[columns],
-            *judged.c[columns],
             *reference_versions.c["workflow", "active"],
             *segments.c["agent_version", "scored", "last_scored_at"],
-            *alerts.c["firing", "fired_at"],
+            *alerts.c["firing", "fired_at", "last_window", "last_judged_window", "last_drifted_window"],
         )
         .select_from(segments.join(reference_versions).outerjoin(alerts))
-        .outerjoin(last, last.c.id == alerts.c.last_window)
-        .outerjoin(judged, judged.c.id == alerts.c.last_judged_window)
         .order_by(reference_versions.c.workflow, segments.c.agent_version, reference_versions.c.active)
     )
     time, rows = now(connection), connection.execute(query).all()
     newest: dict[str, float] = defaultdict(float)
     for row in rows:
         newest[row.workflow] = max(newest[row.workflow], row.last_scored_at)
+
+    wanted = {window for row in rows if row.active for window in row[-3:] if window is not None}
+    columns = windows.c["id", "ended_at", "flowkl_published", "verdict"]
+    loaded = {
+        row.id: WindowState(*row)
+        for ids in in_chunks(list(wanted))
+        for row in connection.execute(select(*columns).where(windows.c.id.in_(ids)))
+    }
 
     # The active reference's segment comes last and wins. Until it has one, the labels report no data.
     states = {}
@@ -70,15 +74,17 @@ def segment_states(
             continue
         retired = silence > retire_after_seconds
         held = row.fired_at is not None and time < row.fired_at + alert_hold_seconds
-        current = row.active and not retired
+        shown = loaded if row.active and not retired else {}
+        alerting = bool(shown and (row.firing or held))
         states[row.workflow, row.agent_version] = SegmentState(
             workflow=row.workflow,
             agent_version=row.agent_version,
             scored=row.scored if row.active else 0,
             last_scored_at=row.last_scored_at,
-            alerting=current and bool(row.firing or held),
+            alerting=alerting,
             retired=retired,
-            last_window=WindowState(*row[:4]) if current and row[0] is not None else None,
-            last_judged_window=WindowState(*row[4:8]) if current and row[4] is not None else None,
+            last_window=shown.get(row.last_window),
+            last_judged_window=shown.get(row.last_judged_window),
+            explaining_window=shown.get(row.last_drifted_window if alerting else row.last_judged_window),
         )
     return list(states.values())

@@ -23,6 +23,7 @@ def add(connection: Connection, archive: Archive, sha256: str, file: bytes) -> i
         sha256=sha256,
         encoder=archive.encoder,
         dialogues=len(archive.dialogues),
+        steps=archive.arrays["steps.names"].tolist(),
         added_at=now(connection),
         active=False,
         file=file,
@@ -48,6 +49,8 @@ def file_of(connection: Connection, reference: int) -> bytes:
 
 
 def describe(connection: Connection) -> list[dict[str, Any]]:
-    columns = versions.c["workflow", "version", "active", "sha256", "encoder", "dialogues", "added_at"]
+    columns = versions.c[
+        "workflow", "version", "active", "sha256", "encoder", "dialogues", "steps", "added_at"
+    ]
     query = select(*columns).order_by(versions.c.workflow, versions.c.version)
     return [row._asdict() for row in connection.execute(query)]

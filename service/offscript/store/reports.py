@@ -1,10 +1,13 @@
 """Windows and conversations, in the shape that the API returns."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 
+from offscript.drift.departure import departure
 from offscript.store import leases
+from offscript.store.database import in_chunks
 from offscript.store.schema import (
     aliases,
     conversations,
@@ -14,7 +17,9 @@ from offscript.store.schema import (
     segments,
     windows,
 )
+from offscript.store.scores import score_from_json
 from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Unreadable
 
 _REFERENCE_VERSION = reference_versions.c.version.label("reference_version")
@@ -42,7 +47,12 @@ def latest_windows(
         query = query.where(reference_versions.c.workflow == workflow)
     if agent_version is not None:
         query = query.where(segments.c.agent_version == agent_version)
-    return [_window(row) for row in connection.execute(query.order_by(windows.c.id.desc()).limit(limit))]
+    found = [row._asdict() for row in connection.execute(query.order_by(windows.c.id.desc()).limit(limit))]
+    worst = _departures(connection, [score for window in found for score in window["verdict"]["worst"]])
+    for window in found:
+        window.update(window.pop("verdict"))
+        window["worst"] = [worst[score] for score in window["worst"] if score in worst]
+    return found
 
 
 def conversation(connection: Connection, name: str) -> dict[str, Any] | None:
@@ -67,10 +77,18 @@ def count_conversations(connection: Connection, status: str) -> int:
     return connection.execute(query).scalar_one()
 
 
-def _window(row: Row[Any]) -> dict[str, Any]:
-    window = row._asdict()
-    verdict = window.pop("verdict")
-    return {**window, "drifted": verdict["status"] == "drift", **verdict}
+def _departures(connection: Connection, score_ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+    query = select(
+        scores.c.id, scores.c.score, conversations.c.assembled, reference_versions.c.steps
+    ).select_from(scores.join(conversations).join(segments).join(reference_versions))
+    found = {}
+    for ids in in_chunks(score_ids):
+        for row in connection.execute(query.where(scores.c.id.in_(ids))):
+            turns = [Turn(**turn) for turn in row.assembled["turns"]]
+            found[row.id] = departure(
+                row.assembled["conversation_id"], turns, score_from_json(row.score), row.steps
+            )
+    return found
 
 
 def _so_far(connection: Connection, number: int) -> dict[str, Any]:
@@ -92,4 +110,4 @@ def _score(connection: Connection, number: int) -> dict[str, Any]:
         return {}
     found = row._asdict()
     score = found.pop("score")
-    return {**found, **score}
+    return found | {name: value for name, value in score.items() if name not in ("request", "due")}

@@ -46,6 +46,7 @@ reference_versions = Table(
     Column("sha256", Text, nullable=False, unique=True),
     Column("encoder", Text, nullable=False),
     Column("dialogues", Integer, nullable=False),
+    Column("steps", JSON, nullable=False),
     Column("added_at", Double, nullable=False),
     Column("active", Boolean, nullable=False),
     Column("file", LargeBinary, nullable=False),
@@ -139,6 +140,7 @@ windows = Table(
     Column("closed_at", Double, nullable=False),
     Column("alerting", Boolean, nullable=False),
     Column("flowkl_published", Double),
+    # Its `worst` holds ids of scores. It has no live text, which may be deleted.
     Column("verdict", JSON, nullable=False),
     Index(None, "segment", "id"),
 )
@@ -149,11 +151,13 @@ alerts = Table(
     metadata,
     Column("segment", ForeignKey("segments.id"), primary_key=True, autoincrement=False),
     Column("firing", Boolean, nullable=False),
-    Column("streak", Integer, nullable=False),
+    Column("streak", Double, nullable=False),
     Column("fired_at", Double),
     Column("last_window", ForeignKey("windows.id"), nullable=False),
     # The latest window that had enough conversations for a verdict.
     Column("last_judged_window", ForeignKey("windows.id")),
+    # Explains the alert for as long as it fires.
+    Column("last_drifted_window", ForeignKey("windows.id")),
 )
 
 scores = Table(

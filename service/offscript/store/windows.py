@@ -93,7 +93,7 @@ def close(
         closed_at=time,
         alerting=after.firing,
         flowkl_published=flowkl_published,
-        verdict=asdict(verdict),
+        verdict=verdict.as_json() | {"worst": [members[index].id for index in verdict.worst]},
     )
     window = int(connection.execute(created.returning(windows.c.id)).scalar_one())
     for ids in in_chunks([member.id for member in members]):
@@ -102,6 +102,8 @@ def close(
     values = {**asdict(after), "last_window": window}
     if verdict.status != "too_little_data":
         values["last_judged_window"] = window
+    if verdict.drifted:
+        values["last_drifted_window"] = window
     if after.firing and not before.firing:
         values["fired_at"] = time
     if not connection.execute(update(alerts).where(alerts.c.segment == segment.id).values(values)).rowcount:

@@ -13,6 +13,7 @@ from offscript.store.drift import SegmentState, WindowState
 from offscript_consumers.errors import Unavailable
 
 SEGMENT = ("workflow", "agent_version")
+CHANGES_EXPORTED = 3
 
 # From the latest window that had enough conversations. Without one they are absent, never zero.
 _VERDICT_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = {
@@ -24,6 +25,24 @@ _VERDICT_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = 
     "flowkl_published": (
         "FlowKL with DialFork's published settings. Never alerts.",
         lambda w: w.flowkl_published,
+    ),
+    "step_shift": ("The largest unexplained move in a step's share.", lambda w: w.verdict["step_shift"]),
+    "step_shift_threshold": (
+        "The step shift that counts as drift.",
+        lambda w: w.verdict["step_shift_threshold"],
+    ),
+    "off_procedure_share": (
+        "The estimated share that is off procedure.",
+        lambda w: w.verdict["off_procedure_share"],
+    ),
+    "off_procedure_share_low": (
+        "Its 95% interval's lower end.",
+        lambda w: w.verdict["off_procedure_interval"][0],
+    ),
+    "off_procedure_share_high": ("Its upper end.", lambda w: w.verdict["off_procedure_interval"][1]),
+    "traffic_changed": (
+        "1 if users open with other requests. Never alerts.",
+        lambda w: w.verdict["traffic_changed"],
     ),
 }
 _WINDOW_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = {
@@ -46,7 +65,7 @@ class PipelineCollector(Collector):
         try:
             with self._pipeline.database.read() as connection:
                 states = segment_states(connection, self._pipeline.settings)
-                stored = [*_segments(states), *_queues(connection)]
+                stored = [*_segments(states), *_changes(states), *_queues(connection)]
         except Unavailable:
             stored = []
         yield _single("database_up", "0 if the database is away; its gauges are then absent.", bool(stored))
@@ -78,6 +97,23 @@ def _segments(states: Sequence[SegmentState]) -> Iterator[Metric]:
                 if window is not None and (value := read(window)) is not None:
                     gauge.add_metric(_labels(state), value)
             yield gauge
+
+
+def _changes(states: Sequence[SegmentState]) -> Iterator[Metric]:
+    """Descriptions are made of the reference's step names alone, so these labels are bounded."""
+    labels = (*SEGMENT, "rank", "kind", "change")
+    live = _gauge("change_live_share", "The share of conversations that a change now describes.", *labels)
+    before = _gauge("change_reference_share", "The same share in the reference.", *labels)
+    reason = _gauge("drift_reason", "1 for each test that found the latest drift.", *SEGMENT, "reason")
+    for state in states:
+        verdict = state.explaining_window.verdict if state.explaining_window else {}
+        for rank, change in enumerate(verdict.get("changes", ())[:CHANGES_EXPORTED], 1):
+            values = [*_labels(state), str(rank), change["kind"], change["description"]]
+            live.add_metric(values, change["live_share"])
+            before.add_metric(values, change["reference_share"])
+        for test in verdict.get("reasons", ()):
+            reason.add_metric([*_labels(state), test], 1)
+    yield from (live, before, reason)
 
 
 def _queues(connection: Connection) -> Iterator[Metric]:

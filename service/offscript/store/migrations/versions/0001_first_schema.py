@@ -55,6 +55,7 @@ def upgrade() -> None:
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("encoder", sa.Text(), nullable=False),
         sa.Column("dialogues", sa.Integer(), nullable=False),
+        sa.Column("steps", sa.JSON(), nullable=False),
         sa.Column("added_at", sa.Double(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
         sa.Column("file", sa.LargeBinary(), nullable=False),
@@ -132,10 +133,14 @@ def upgrade() -> None:
         "alerts",
         sa.Column("segment", ID, autoincrement=False, nullable=False),
         sa.Column("firing", sa.Boolean(), nullable=False),
-        sa.Column("streak", sa.Integer(), nullable=False),
+        sa.Column("streak", sa.Double(), nullable=False),
         sa.Column("fired_at", sa.Double(), nullable=True),
         sa.Column("last_window", ID, nullable=False),
         sa.Column("last_judged_window", ID, nullable=True),
+        sa.Column("last_drifted_window", ID, nullable=True),
+        sa.ForeignKeyConstraint(
+            ["last_drifted_window"], ["windows.id"], name="fk_alerts_last_drifted_window"
+        ),
         sa.ForeignKeyConstraint(["last_judged_window"], ["windows.id"], name="fk_alerts_last_judged_window"),
         sa.ForeignKeyConstraint(["last_window"], ["windows.id"], name="fk_alerts_last_window"),
         sa.ForeignKeyConstraint(["segment"], ["segments.id"], name="fk_alerts_segment"),

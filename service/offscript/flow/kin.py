@@ -1,0 +1,70 @@
+"""Near-duplicates: dialogues in which the user says the same rare things.
+
+A reference often holds several runs of one test case. A dialogue that is scored against its own kin
+looks far more typical than a new customer's would, so kin are hidden, in calibration and in use alike.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from offscript.flow.clusters import cluster_similarities
+from offscript.flow.dialogue import Bools, Dialogue, Floats, Ints
+from offscript.flow.wording import LONGEST_TEXT
+
+KIN_SIMILARITY = 0.13
+# Where everyone says the same, most of the reference must stay visible.
+MOST_HIDDEN_SHARE = 0.1
+_WORD = re.compile(r"\w+")
+
+
+class Kin:
+    def __init__(self, exemplars: Sequence[Dialogue]) -> None:
+        self._count = len(exemplars)
+        users = defaultdict(list)
+        for number, exemplar in enumerate(exemplars):
+            for word in _first_uses(exemplar):
+                users[word].append(number)
+        self._users = {word: np.array(numbers) for word, numbers in users.items()}
+        # Squared weights, steep in rarity: a shared order number outweighs any shared phrasing.
+        self._rarity = np.log((self._count + 1) / np.arange(self._count + 1).clip(2)) ** 4
+        self._norms = np.full(self._count, 1e-9)
+        for numbers in self._users.values():
+            self._norms[numbers] += self._rarity[len(numbers)]
+
+    def similarity(self, dialogue: Dialogue) -> Floats:
+        """For each move and exemplar, the greatest cosine so far between what the two users have said."""
+        shared, norm = np.zeros((len(dialogue.turns) + 1, self._count)), np.zeros(len(dialogue.turns) + 1)
+        for word, turn in _first_uses(dialogue).items():
+            users = self._users.get(word)
+            weight = self._rarity[0 if users is None else len(users)]
+            norm[turn + 1] += weight
+            if users is not None:
+                shared[turn + 1, users] += weight
+        # The floor keeps a greeting from making kin of everyone who greets alike.
+        norms = np.maximum(np.cumsum(norm)[dialogue.places, None], np.median(self._norms) / 2)
+        cosine = np.cumsum(shared, axis=0)[dialogue.places] / np.sqrt(norms * self._norms)
+        return np.asarray(np.maximum.accumulate(cosine))
+
+    def visible(self, similarity: Floats) -> Bools:
+        most = int(MOST_HIDDEN_SHARE * self._count)
+        closest_kept = np.partition(similarity, -most - 1, axis=1)[:, -most - 1, None]
+        return np.asarray(similarity <= np.maximum(closest_kept, KIN_SIMILARITY))
+
+
+def families(dialogues: Sequence[Dialogue]) -> Ints:
+    """A label for each dialogue, the same for near-duplicates."""
+    kin = Kin(dialogues)
+    similarity = np.array([kin.similarity(dialogue)[-1] for dialogue in dialogues])
+    return cluster_similarities((similarity + similarity.T) / 2, 1 - KIN_SIMILARITY)
+
+
+def _first_uses(dialogue: Dialogue) -> dict[str, int]:
+    first: dict[str, int] = {}
+    for index, turn in enumerate(dialogue.turns):
+        if turn.role == "user":
+            for word in _WORD.findall(turn.text[:LONGEST_TEXT].lower()):
+                first.setdefault(word, index)
+    return first

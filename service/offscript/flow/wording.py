@@ -1,0 +1,38 @@
+"""The words of a move. They show what a sentence vector blurs: one added clause in a long turn."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from offscript_consumers.conversation import Turn
+
+LONGEST_TEXT = 10_000
+# Thai to Khmer, kana and Han are written without spaces, so each character counts as a word.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+|\d+|[?\uff1f\u061f]")
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?:\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    # Distinct words and pairs of words, in order.
+    terms: tuple[str, ...] = ()
+    # For each sentence, its length and the pairs in it that hold no name.
+    sentences: tuple[tuple[int, tuple[str, ...]], ...] = ()
+
+
+def wording(move: Turn) -> Wording:
+    if move.role != "agent":
+        return Wording()
+    terms, sentences = [], []
+    for sentence in _SENTENCE_BREAK.split(move.text[:LONGEST_TEXT]):
+        written = _WORD.findall(sentence)
+        plain = ["0" if word[0].isdigit() else word.lower() for word in written]
+        pairs = [f"{first} {second}" for first, second in pairwise(plain)]
+        # Capitals inside a sentence mark names and codes, which are new in every healthy conversation.
+        named = [index > 0 and len(word) > 1 and word[0].isupper() for index, word in enumerate(written)]
+        general = (pair for pair, names in zip(pairs, pairwise(named), strict=True) if not any(names))
+        terms += plain + pairs
+        sentences.append((len(plain), tuple(general)))
+    return Wording(tuple(dict.fromkeys(terms)), tuple(sentences))

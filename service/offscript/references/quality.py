@@ -1,0 +1,88 @@
+"""What a reference has learned, which of its dialogues look wrong, and what it can detect."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from offscript.drift.departure import departure
+from offscript.drift.traits import Trait
+from offscript.drift.window import Strictness
+from offscript.flow.dialogue import Dialogue
+from offscript.flow.score import Score
+from offscript.references.reference import CONVERSATION_FALSE_ALARM_RATE, Reference
+
+# Tukey's fence for values that are far out, in interquartile ranges.
+ODD_RANGES = 3.0
+MOST_ODD = 10
+SHARES = np.linspace(0.05, 1, 20)
+TRIALS = 5
+
+
+@dataclass(frozen=True)
+class StepReport:
+    name: str
+    is_tool: bool
+    share: float
+    # The share of conversations that must skip it for a window to drift. None if all would not do.
+    loss_detected_from: float | None
+
+
+@dataclass(frozen=True)
+class QualityReport:
+    steps: list[StepReport]
+    odd_dialogues: list[dict[str, Any]]
+    # The share of conversations that must take their later steps out of order for a window to drift.
+    disorder_detected_from: float | None
+
+
+def assess(reference: Reference, strictness: Strictness, window: int) -> QualityReport:
+    """Detection is estimated by spoiling the reference's own dialogues, each scored as a stranger."""
+    fit, rng = reference._fit, np.random.default_rng(0)
+
+    def held_out(number: int, dialogue: Dialogue) -> Score:
+        return fit.score(dialogue, CONVERSATION_FALSE_ALARM_RATE, without=number)
+
+    healthy = [held_out(number, dialogue) for number, dialogue in enumerate(fit.exemplars)]
+    windows = rng.integers(len(healthy), size=(TRIALS, min(window, 500)))
+
+    def detected_from(spoiled: list[Score]) -> float | None:
+        def is_detected(share: float) -> bool:
+            count = round(share * windows.shape[1])
+            mixed = ([(spoiled if n < count else healthy)[i] for n, i in enumerate(w)] for w in windows)
+            return sum(fit.window_test.compare(scores, strictness).drifted for scores in mixed) > TRIALS / 2
+
+        index = bisect_left(SHARES, True, key=is_detected)
+        return float(SHARES[index]) if index < len(SHARES) else None
+
+    steps = []
+    for step, name in enumerate(reference.steps):
+        share = fit.window_test.shares.traits.share(Trait("step", step))
+        lacking = [replace(s, steps=tuple(own for own in s.steps if own != step)) for s in healthy]
+        steps.append(StepReport(name, bool(fit.steps.is_tool[step]), share, detected_from(lacking)))
+    disordered = [
+        held_out(number, _disordered(dialogue, rng)) for number, dialogue in enumerate(fit.exemplars)
+    ]
+    return QualityReport(steps, _odd_dialogues(reference, healthy), detected_from(disordered))
+
+
+def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[dict[str, Any]]:
+    surprises = reference._fit.baseline.surprises
+    low, high = np.quantile(surprises, [0.25, 0.75])
+    fence, found = high + ODD_RANGES * max(high - low, 0.5), []
+    for number in np.argsort(-surprises)[:MOST_ODD]:
+        if surprises[number] > fence:
+            odd = reference._conversations[number]
+            score = exemplar_scores[number] if number < len(exemplar_scores) else reference.score([odd])[0]
+            found.append(departure(odd.conversation_id, odd.turns, score, reference.steps))
+    return found
+
+
+def _disordered(dialogue: Dialogue, rng: np.random.Generator) -> Dialogue:
+    """The later two thirds of its exchanges, shuffled."""
+    exchanges = np.split(np.arange(len(dialogue.turns)), dialogue.places[:-1])
+    kept = 1 + len(dialogue.moves) // 3
+    later = [exchanges[kept + index] for index in rng.permutation(len(exchanges) - kept)]
+    order = np.concatenate(exchanges[:kept] + later)
+    return Dialogue(tuple(dialogue.turns[turn] for turn in order), dialogue.vectors[order])
