@@ -19,6 +19,8 @@ class Reason(StrEnum):
     UNKNOWN_ROLE = "unknown_role"
     MISSING_FIELD = "missing_field"
     INVALID_FIELD = "invalid_field"
+    BINARY = "binary"
+    NO_CONTENT = "no_content"
     TOO_LARGE = "too_large"
     SCORING_FAILED = "scoring_failed"
 

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self
 
 from offscript_consumers.conversation import Turn
+from offscript_consumers.masking import mask_turns
 
-# "new": turns not told before. "so_far": the conversation up to now. "whole": all of it.
-Extent = Literal["new", "so_far", "whole"]
+# "new": turns not told before. "whole": a finished conversation. "call": a model call, whose `history`
+# may repeat known turns and whose `turns` are the reply. "so_far": a conversation marked as unfinished.
+Extent = Literal["new", "whole", "call", "so_far"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +18,12 @@ class Event:
     conversation_id: str | None
     turns: tuple[Turn, ...] = ()
     extent: Extent = "new"
+    history: tuple[Turn, ...] = ()
     timestamp: float | None = None
+    # The time has no seconds, so two equal turns may share it.
+    coarse_time: bool = False
+    # The emitter's own count, which orders events better than any clock.
+    sequence: float | None = None
     received_at: float = 0.0
     event_id: str | None = None
     workflow: str | None = None
@@ -27,35 +34,53 @@ class Event:
     # From this timestamp on, the id names a new conversation.
     begins: bool = False
     ends: bool = False
+    # A call's system prompt as a hash, and whether it reads like that of a router or a guardrail.
+    prompt: str | None = None
+    auxiliary: bool = False
+    # The streamed reply that this is a fragment of.
+    part_of: str | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.aliases if self.conversation_id is None else (self.conversation_id, *self.aliases)
 
+    @property
+    def has_turns(self) -> bool:
+        return bool(self.turns or self.history)
+
     def key(self, place: str, secret: bytes = b"") -> str:
         """Equal for two deliveries of one event. Take it before masking.
 
         `place` is the event's position in its source. Text alone is never a key, because people say
-        "Yes" twice. The secret keeps masked values from being guessed by trying hashes.
+        "Yes" twice; and an id alone is none, because some emitters repeat one. The secret keeps masked
+        values from being guessed by trying hashes.
         """
-        identity: list[object]
-        if self.event_id is not None:
-            identity = ["id", self.names, self.event_id]
-        elif self.timestamp is not None:
-            said = [(turn.role, turn.text) for turn in self.turns]
-            identity = ["content", self.names, self.timestamp, said, self.begins, self.ends]
-        else:
-            identity = ["place", place]
-        return digest(identity, secret)
+        when: object = self.event_id
+        if when is None and not self.coarse_time:
+            when = self.timestamp
+        if when is None or self.part_of is not None:
+            return digest(place, secret)
+        said = [[(turn.role, turn.text) for turn in turns] for turns in (self.history, self.turns)]
+        return digest([self.names[:1], when, said, self.begins, self.ends], secret)
+
+    def masked(self) -> Self:
+        return replace(self, turns=mask_turns(self.turns), history=mask_turns(self.history))
 
     def as_json(self) -> dict[str, Any]:
-        values = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
-        return {**values, "turns": [[turn.role, turn.text] for turn in self.turns]}
+        values = {name: value for name, default in _DEFAULTS if (value := getattr(self, name)) != default}
+        for name in values.keys() & {"turns", "history"}:
+            values[name] = [[turn.role, turn.text] for turn in values[name]]
+        return values
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        turns = tuple(Turn(role, text) for role, text in data["turns"])
-        return cls(**{**data, "turns": turns, "aliases": tuple(data.get("aliases", ()))})
+        tuples: dict[str, Any] = {
+            name: tuple(Turn(*turn) for turn in data.get(name, ())) for name in ("turns", "history")
+        }
+        return cls(**{**data, **tuples, "aliases": tuple(data.get("aliases", ()))})
+
+
+_DEFAULTS = [(field.name, field.default) for field in fields(Event)]
 
 
 def digest(value: object, secret: bytes = b"") -> str:

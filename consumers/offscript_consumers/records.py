@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from offscript_consumers.errors import Reason
+from offscript_consumers.errors import Reason, Unreadable
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +15,7 @@ class Position:
 
     def __str__(self) -> str:
         if self.partition is None:
-            return f"{self.source}, line {self.offset}"
+            return f"{self.source}, line {self.offset}" if self.offset else self.source
         return f"topic {self.source}, partition {self.partition}, offset {self.offset}"
 
 
@@ -27,6 +27,10 @@ class Record:
     origin: str
     # When the broker or the server took it, in seconds. Orders turns that carry no time.
     received_at: float = 0.0
+    key: bytes | None = None
+    headers: tuple[tuple[str, bytes | None], ...] = ()
+    # Set by a source that could not make a record of these bytes.
+    problem: Unreadable | None = None
 
 
 @dataclass(frozen=True, slots=True)

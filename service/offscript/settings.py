@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from offscript.drift.alert import AlertRule
 from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.drift.window import Strictness
 from offscript.references.reference import CONVERSATION_FALSE_ALARM_RATE
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.sources.kafka.connection import Cluster
 
 
@@ -64,6 +65,7 @@ class Settings(BaseSettings):
     kafka_key_password: SecretStr | None = None
     kafka_check_hostname: bool = True
 
+    mapping: Dialect = Dialect()
     idle_seconds: Seconds = 900
     grace_seconds: Seconds = 5
     max_backlog_conversations: Count = 5_000
@@ -112,6 +114,10 @@ class Settings(BaseSettings):
         return self
 
     @property
+    def database_url(self) -> str:
+        return self.database.get_secret_value()
+
+    @property
     def strictness(self) -> Strictness:
         return Strictness(self.false_alarm_rate, fixed_threshold=self.threshold)
 
@@ -141,6 +147,8 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     stored = {} if config is None else _read_config(config)
     try:
         return Settings(**(stored | EnvSettingsSource(Settings)() | given))
+    except SettingsError:
+        raise OffscriptError("OFFSCRIPT_MAPPING must hold the mapping as JSON.") from None
     except ValidationError as invalid:
         raise OffscriptError(_explain(invalid.errors()[0])) from None
 
@@ -164,7 +172,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 def _explain(error: Mapping[str, Any]) -> str:
     """Names the setting and never its value, which may be a secret."""
     name = ".".join(map(str, error["loc"]))
-    if error["type"] == "extra_forbidden":
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         close = difflib.get_close_matches(name, Settings.model_fields, n=1)
         return f"There is no setting named {name}" + (f": did you mean {close[0]}?" if close else ".")
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -1,5 +1,7 @@
 """Ingest and the store's rules for it, on both databases."""
 
+import gzip
+import json
 import time
 
 import pytest
@@ -9,8 +11,10 @@ from alembic.migration import MigrationContext
 from offscript.store import inbox, positions, schema
 from offscript.store.database import CONVERSATIONS
 from offscript.store.inbox import Arrival, Patience
+from offscript_consumers import limits
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
+from tests.support.samples import FOLDER, expected, values_of
 from tests.support.traffic import renamed
 
 
@@ -155,3 +159,26 @@ def test_only_finished_conversations_push_back(new_rig, clinic):
     assert (rig.metric("scoring_backlog_conversations"), rig.metric("open_conversations")) == (3, 5)
     rig.settle()
     assert rig.post([turn("Hello", "refused")]).status_code == 202
+
+
+@pytest.mark.parametrize("sample", ["plain_turns.csv", "otel_genai_spans.jsonl", "rasa.jsonl"])
+def test_a_request_is_read_like_a_file(rig, sample):
+    body = gzip.compress((FOLDER / sample).read_bytes())
+    assert rig.http.post("/v1/events", content=body, headers={"Content-Encoding": "gzip"}).status_code == 202
+    assert {name: rig.conversation(name)["turns"] for name in ("c-1", "c-2")} == expected()
+
+
+def test_a_request_past_the_limit_is_refused_also_when_compressed(rig):
+    body = b" " * (limits.RECORD_BYTES + 1)
+    assert [rig.http.post("/v1/events", content=b).status_code for b in (body, gzip.compress(body))] == [
+        413,
+        413,
+    ]
+
+
+def test_of_calls_without_an_id_only_the_longest_is_scored(new_rig):
+    rig = new_rig(idle_seconds=0)
+    calls = [json.loads(value) for value in values_of("anthropic_messages.jsonl")]
+    rig.run([call | {"session_id": None} for call in calls])
+    scored = [row.assembled["turns"] for row in rig.rows(schema.conversations) if row.status == "scored"]
+    assert sorted(scored, key=len) == sorted(expected().values(), key=len)

@@ -32,7 +32,9 @@ class Split(NamedTuple):
 class Directory:
     """Places events, given the aliases known so far, and records what that changed."""
 
-    def __init__(self, known: Iterable[Alias] = (), first_free: int = 1) -> None:
+    def __init__(self, known: Iterable[Alias] = (), named: Iterable[int] = (), first_free: int = 1) -> None:
+        # Conversations that have an id of their own. Two of those never merge, even within one trace.
+        self.named = set(named)
         self._aliases: dict[str, list[Alias]] = defaultdict(list)
         for alias in sorted(known):
             self._aliases[alias.name].append(alias)
@@ -44,9 +46,8 @@ class Directory:
     def place(self, events: Sequence[Event]) -> list[int]:
         """The conversation of each event."""
         for event in events:
-            if event.begins and event.timestamp is not None:
-                self._begin(event.names[0], event.timestamp)
-        placed = [self._join(event) for event in events]
+            self.note_beginning(event)
+        placed = [self.join(event) for event in events]
         return [self.current(conversation) for conversation in placed]
 
     @property
@@ -63,24 +64,36 @@ class Directory:
             self._absorbed[conversation], conversation = root, self._absorbed[conversation]
         return root
 
-    def _begin(self, name: str, since: float) -> None:
-        before = self._find(name, since)
-        if before is not None and before.since == since:
+    def note_beginning(self, event: Event) -> None:
+        """Call this for every event before `join` for any."""
+        if not event.begins or event.timestamp is None:
             return
-        new = self._new_number()
-        self._bind(Alias(name, since, new))
-        if before is not None:
-            self.splits.append(Split(before.conversation, new, since))
+        name, since = event.names[0], event.timestamp
+        before = self._find(name, since)
+        if before is None or before.since != since:
+            new = self._new_number()
+            self._bind(Alias(name, since, new))
+            if before is not None:
+                self.splits.append(Split(before.conversation, new, since))
 
-    def _join(self, event: Event) -> int:
+    def join(self, event: Event) -> int:
         found = {name: self._find(name, event.timestamp) for name in event.names}
-        known = {self.current(alias.conversation) for alias in found.values() if alias is not None}
-        oldest = min(known) if known else self._new_number()
-        self._absorbed.update(dict.fromkeys(known - {oldest}, oldest))
+        known = [self.current(alias.conversation) for alias in found.values() if alias is not None]
+        if event.conversation_id is not None:
+            own = found[event.conversation_id]
+            unnamed = (number for number in known if number not in self.named)
+            home = self.current(own.conversation) if own else min(unnamed, default=0) or self._new_number()
+            self.named.add(home)
+        else:
+            home = (
+                min([number for number in known if number in self.named] or known, default=0)
+                or self._new_number()
+            )
+        self._absorbed.update(dict.fromkeys((n for n in known if n != home and n not in self.named), home))
         for name, alias in found.items():
             if alias is None:
-                self._bind(Alias(name, ALWAYS, oldest))
-        return oldest
+                self._bind(Alias(name, ALWAYS, home))
+        return home
 
     def _find(self, name: str, timestamp: float | None) -> Alias | None:
         uses = self._aliases[name]

@@ -1,10 +1,15 @@
 """Order one conversation's events and merge them into its turns."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
 
+from offscript_consumers import limits
+from offscript_consumers.assembly.alignment import Transcript
+from offscript_consumers.assembly.side_calls import main_thread
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
-from offscript_consumers.formats.fields import bounded
+from offscript_consumers.formats.fields import bounded, spoken
 
 
 def assemble(events: Sequence[Event]) -> Conversation:
@@ -13,33 +18,82 @@ def assemble(events: Sequence[Event]) -> Conversation:
     Raises Unreadable if the conversation has more turns than the limit.
     """
     ordered = _in_order(events)
+    # A span that only names the conversation may come from another service, so its labels come last.
+    labels = sorted(ordered, key=lambda event: not event.has_turns)
     return Conversation(
-        conversation_id=_earliest(event.conversation_id for event in ordered) or ordered[0].names[0],
-        turns=bounded(_turns(ordered)),
-        workflow=_earliest(event.workflow for event in ordered),
-        agent=_earliest(event.agent for event in ordered),
-        agent_version=_earliest(event.agent_version for event in ordered),
+        conversation_id=_earliest(event.conversation_id for event in labels) or labels[0].names[0],
+        turns=bounded(_turns(_with_whole_replies([event for event in ordered if event.has_turns]))),
+        workflow=_earliest(event.workflow for event in labels),
+        agent=_earliest(event.agent for event in labels),
+        agent_version=_earliest(event.agent_version for event in labels),
         finished=ordered[-1].extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
     )
 
 
 def _in_order(events: Sequence[Event]) -> list[Event]:
+    telling = [event for event in events if event.has_turns]
+    if all(event.sequence is not None for event in telling):
+        return sorted(events, key=lambda event: event.sequence or 0)
     # An emitter's clock and ours do not compare, so one turn without a time rules out all of theirs.
-    if all(event.timestamp is not None for event in events if event.turns):
-        return sorted(events, key=lambda event: (event.timestamp or 0.0, event.received_at))
-    return sorted(events, key=lambda event: event.received_at)
+    is_timed = all(event.timestamp is not None for event in telling)
+    # Where every history starts at the beginning, the longer one is the later.
+    is_cumulative = len({event.history[:1] for event in telling}) == 1
+    depths = _chain_depths(telling)
+    return sorted(
+        events,
+        key=lambda event: (
+            (event.timestamp or 0.0) if is_timed else 0.0,
+            depths.get(event.event_id, 0),
+            len(event.history) if is_timed or is_cumulative else 0,
+            event.received_at,
+        ),
+    )
 
 
-def _turns(ordered: Sequence[Event]) -> Sequence[Turn]:
-    if whole := [event.turns for event in ordered if event.extent == "whole"]:
-        return max(whole, key=len)
+def _chain_depths(events: Sequence[Event]) -> dict[str | None, int]:
+    """Responses name their predecessor, which orders those that share a second."""
+    following = {e.aliases[-1]: e.event_id for e in events if e.event_id and e.event_id in e.aliases[:-1]}
+    depths: dict[str | None, int] = {}
+    for start in following.keys() - following.values():
+        name, depth = start, 0
+        while name in following and following[name] not in depths:
+            name, depth = following[name], depth + 1
+            depths[name] = depth
+    return depths
+
+
+def _with_whole_replies(events: Sequence[Event]) -> list[Event]:
+    """Join the fragments of each streamed reply."""
+    streams: dict[str | int, list[Event]] = {}
+    for number, event in enumerate(events):
+        streams.setdefault(event.part_of or number, []).append(event)
+    return [parts[0] if parts[0].part_of is None else _joined(parts) for parts in streams.values()]
+
+
+def _joined(parts: Sequence[Event]) -> Event:
     turns: list[Turn] = []
-    for event in ordered:
+    for role, run in groupby((turn for part in parts for turn in part.turns), key=lambda turn: turn.role):
+        pieces = list(run)
+        turns += pieces if role == "tool_call" else spoken(role, "".join(turn.text for turn in pieces))
+    return replace(max(parts, key=lambda part: len(part.history)), turns=tuple(turns))
+
+
+def _turns(events: Sequence[Event]) -> Sequence[Turn]:
+    if whole := [event.turns for event in events if event.extent == "whole"]:
+        return max(whole, key=len)
+    events = [
+        replace(e, extent="call", history=e.turns, turns=()) if e.extent == "so_far" else e for e in events
+    ]
+    kept, repeats_history = main_thread([event for event in events if event.extent == "call"])
+    transcript, is_main = Transcript(repeats_history=repeats_history), iter(kept)
+    for event in events:
         if event.extent == "new":
-            turns += event.turns
-        elif len(event.turns) >= len(turns):
-            turns = list(event.turns)
-    return turns
+            transcript.append(event.turns)
+        elif next(is_main):
+            transcript.add_call(event)
+        if len(transcript.turns) > limits.CONVERSATION_TURNS:
+            break
+    return transcript.turns
 
 
 def _earliest(values: Iterable[str | None]) -> str | None:

@@ -1,61 +1,152 @@
 """Recognise a record's format and read it."""
 
-import json
+import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, digest
-from offscript_consumers.formats import plain
+from offscript_consumers.formats import chat, envelopes, langchain, litellm, plain, rasa, sdialog, sharegpt
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.fields import Json, guarded, quoted, read_name
+from offscript_consumers.formats.interface import LOG_LINE, Format, Found, Inner, Skipped
+from offscript_consumers.formats.mapped import as_plain
+from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.otel import otlp
+from offscript_consumers.formats.payloads import parse_bytes, parse_text
 from offscript_consumers.records import Record, Reject
+
+# The first that recognises a record reads it, so the particular come before the general.
+FORMATS: tuple[Format, ...] = (otlp, rasa, litellm, sharegpt, sdialog, langchain, chat, plain, envelopes)
+MOST_ENVELOPES = 6
+_MESSAGE_FIELDS = {"role", "content", "text", "name", "tool_calls", "tool_call_id"}
+# A line of an application's own log opens with a time or a level.
+_LOG_OPENING = re.compile(
+    r".{0,40}?(\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL|FATAL)\b)"
+)
+_CUT_OFF = " (a shipper may have split a long line: enable its multiline parser for Docker)"
 
 
 @dataclass(slots=True)
 class Decoded:
-    """What a record held. With neither events nor rejects, it was skipped."""
-
     record: Record
     events: list[Event] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
+    # What was understood and is not about a conversation, by kind.
+    skipped: Counter[str] = field(default_factory=Counter)
+    formats: set[str] = field(default_factory=set)
 
     def keyed_events(self, secret: bytes = b"") -> list[tuple[str, Event]]:
         return [(e.key(f"{self.record.origin}#{n}", secret), e) for n, e in enumerate(self.events)]
 
 
-def decode(record: Record) -> Decoded:
+def decode(record: Record, dialect: Dialect) -> Decoded:
     """Never raises: whatever cannot be read becomes a reject."""
-    decoded = Decoded(record)
-    try:
-        items = _parse(record.value)
-    except Unreadable as error:
-        return Decoded(record, rejects=[Reject(error.reason, str(error), record)])
-    for index, item in enumerate(items):
+    reading = _Reading(Decoded(record), dialect)
+    for found in guarded(reading.whole()):
+        if isinstance(found, Event):
+            reading.decoded.events.append(found)
+        elif isinstance(found, Skipped):
+            reading.decoded.skipped[found.what] += 1
+        elif isinstance(found, Unreadable):
+            reading.decoded.rejects.append(Reject(found.reason, str(found), record))
+    if not (reading.decoded.events or reading.decoded.rejects or reading.decoded.skipped):
+        reading.decoded.skipped["empty records"] += 1
+    return reading.decoded
+
+
+def is_bare_message(item: object) -> bool:
+    """A list of these is one conversation, and not a batch of turns."""
+    return isinstance(item, dict) and "role" in item and item.keys() <= _MESSAGE_FIELDS
+
+
+@dataclass(slots=True)
+class _Reading:
+    decoded: Decoded
+    dialect: Dialect
+
+    def whole(self) -> Iterator[Found]:
+        if (problem := self.decoded.record.problem) is not None:
+            raise problem
+        yield from self._payload(Inner(parse_bytes(self.decoded.record.value)), {}, 0)
+
+    def _payload(self, inner: Inner, labels: dict[str, Any], depth: int) -> Iterator[Found]:
+        payload = inner.payload
+        if depth > MOST_ENVELOPES:
+            raise Unreadable(Reason.TOO_LARGE, f"the record has more than {MOST_ENVELOPES} envelopes")
+        if isinstance(payload, str):
+            yield from self._text(inner, payload, labels, depth)
+        elif isinstance(payload, dict):
+            yield from self._object(inner, payload, labels, depth)
+        elif (
+            isinstance(payload, list) and payload and all(map(is_bare_message, payload)) and not self._has_id
+        ):
+            yield from self._object(inner, {"turns": payload}, labels, depth)
+        elif isinstance(payload, list):
+            for item in payload:
+                yield from guarded(self._payload(replace(inner, payload=item), labels, depth + 1))
+        elif inner.from_log:
+            yield LOG_LINE
+        else:
+            raise Unreadable(Reason.UNKNOWN_FORMAT, f"{quoted(payload)} is not an object")
+
+    @property
+    def _has_id(self) -> bool:
+        return self.dialect.conversation_id is not None
+
+    def _text(self, inner: Inner, text: str, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         try:
-            event = replace(_read(item), received_at=record.received_at)
+            parsed = parse_text(text)
         except Unreadable as error:
-            decoded.rejects.append(Reject(error.reason, str(error), record))
-            continue
-        if not event.names:
-            event = replace(event, conversation_id=f"unnamed-{digest([record.origin, index])[:16]}")
-        decoded.events.append(event)
-    return decoded
+            if text.lstrip().startswith('{"'):
+                raise Unreadable(error.reason, str(error) + _CUT_OFF) from None
+            parsed = text
+        is_log = inner.from_log or _LOG_OPENING.match(text) is not None
+        if parsed is text and is_log:
+            # A logger may have put the time and the level before the JSON.
+            parsed = maybe_json(text[text.find("{") :]) if text.rstrip().endswith("}") else text
+        if not isinstance(parsed, str):
+            yield from self._payload(Inner(parsed, inner.timestamp, is_log), labels, depth + 1)
+        elif is_log or not text.strip():
+            yield LOG_LINE if text.strip() else Skipped("empty records")
+        else:
+            raise Unreadable(Reason.MALFORMED, "the record is not JSON")
+
+    def _object(self, inner: Inner, data: Json, labels: dict[str, Any], depth: int) -> Iterator[Found]:
+        labels = labels | self.dialect.labels(data, self.decoded.record)
+        mapped = as_plain(data, self.dialect)
+        known = plain if mapped is not None else next((f for f in FORMATS if f.recognises(data)), None)
+        if known is None:
+            if inner.from_log and not _looks_like_a_turn(data):
+                yield LOG_LINE
+                return
+            fields = ", ".join(map(quoted, list(data)[:6])) or "none"
+            raise Unreadable(Reason.UNKNOWN_FORMAT, f"no format has these fields ({fields}): set a mapping")
+        self.decoded.formats.add(known.NAME if mapped is None else "mapped")
+        for found in known.read(mapped or data, self.dialect):
+            if isinstance(found, Inner):
+                timed = replace(found, timestamp=found.timestamp or inner.timestamp)
+                yield from guarded(self._payload(timed, labels, depth + 1))
+            elif isinstance(found, Event):
+                yield self._completed(found, inner.timestamp, labels)
+            else:
+                yield found
+
+    def _completed(self, event: Event, timestamp: float | None, labels: dict[str, Any]) -> Event:
+        record = self.decoded.record
+        changes: dict[str, Any] = {label: read_name(value, label) for label, value in labels.items()}
+        if event.timestamp is None:
+            changes["timestamp"] = timestamp
+        if not event.names and not changes.get("conversation_id"):
+            if event.extent == "new":
+                raise Unreadable(Reason.MISSING_FIELD, "a turn has no conversation_id")
+            key = event.key(f"{record.origin}#{len(self.decoded.events)}")
+            changes["aliases"] = (f"unnamed-{digest(event.part_of or key)[:16]}",)
+        return replace(event, received_at=record.received_at, **changes)
 
 
-def _parse(value: bytes) -> list[object]:
-    if len(value) > limits.RECORD_BYTES:
-        raise Unreadable(Reason.TOO_LARGE, f"the record is larger than {limits.RECORD_BYTES >> 20} MiB")
-    if not value.strip():
-        return []
-    try:
-        parsed = json.loads(value)
-    except (ValueError, RecursionError) as error:
-        raise Unreadable(Reason.MALFORMED, f"the record is not JSON ({error})") from None
-    return parsed if isinstance(parsed, list) else [parsed]
-
-
-def _read(item: object) -> Event:
-    if isinstance(item, dict) and "turns" in item:
-        return plain.read_conversation(item)
-    if isinstance(item, dict) and item.keys() & {"role", "text", "end"}:
-        return plain.read_turn(item)
-    raise Unreadable(Reason.UNKNOWN_FORMAT, "the record is neither a turn nor a conversation")
+def _looks_like_a_turn(data: Json) -> bool:
+    """Then it is in an in-house shape that needs a mapping, and skipping it would hide that."""
+    return not plain.respelled(data).keys().isdisjoint((*plain.ID_FIELDS, *plain.ROLE_FIELDS))

@@ -1,22 +1,17 @@
 """Values that every format has: names, roles, text and flags."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
 
 Json = Mapping[str, Any]
+T = TypeVar("T")
 
-# None marks a role that is known and is not a turn: prompts and tool results.
-ROLES: Mapping[str, Role | None] = {
-    **dict.fromkeys(("user", "human", "customer"), "user"),
-    **dict.fromkeys(("agent", "assistant", "bot", "ai", "model", "gpt"), "agent"),
-    **dict.fromkeys(("tool_call", "function_call"), "tool_call"),
-    **dict.fromkeys(("system", "developer", "tool", "tool_result", "function", "observation"), None),
-}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -37,12 +32,49 @@ def first(data: Json, *keys: str) -> Any:
     return next((data[key] for key in keys if data.get(key) not in (None, "")), None)
 
 
+def at(data: Any, *path: str | int) -> Any:
+    """The value down a path of keys and indices, or None if it is not there."""
+    for step in path:
+        if isinstance(step, str):
+            data = data.get(step) if isinstance(data, Mapping) else None
+        else:
+            data = data[step] if isinstance(data, list) and -len(data) <= step < len(data) else None
+    return data
+
+
+def objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def spelling(name: str) -> str:
+    """`Conversation ID`, `conversationId` and `conversation_id` are one name."""
+    return _spelling(name[:100])
+
+
+@lru_cache(4096)
+def _spelling(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
+
+
+def guarded(found: Iterable[T]) -> Iterator[T | Unreadable]:
+    """What a reader finds, and then the error that stopped it, if one did."""
+    try:
+        yield from found
+    except Unreadable as error:
+        yield error
+    # Readers follow their format's shape, so these mean that the record departs from it.
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        yield Unreadable(
+            Reason.INVALID_FIELD, f"a field has the wrong type for its format ({type(error).__name__})"
+        )
+
+
 def read_name(value: object, field: str) -> str | None:
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise Unreadable(Reason.INVALID_FIELD, f"{field} must be text or a number, not {quoted(value)}")
-    name = storable(str(value).strip())
+    name = storable(str(int(value) if isinstance(value, float) and value.is_integer() else value).strip())
     if len(name) > limits.NAME_CHARACTERS:
         raise Unreadable(Reason.TOO_LARGE, f"{field} is longer than {limits.NAME_CHARACTERS} characters")
     return name or None
@@ -55,15 +87,6 @@ def read_flag(value: object, field: str, *, default: bool) -> bool:
     if flag is None:
         raise Unreadable(Reason.INVALID_FIELD, f"{field} must be true or false, not {quoted(value)}")
     return flag
-
-
-def read_role(value: object) -> Role | None:
-    if value is None or value == "":
-        raise Unreadable(Reason.MISSING_FIELD, "a turn has no role")
-    spelling = re.sub(r"[\s-]+", "_", str(value).strip().lower())
-    if spelling not in ROLES:
-        raise Unreadable(Reason.UNKNOWN_ROLE, f"the role {quoted(value)} is not user, agent or tool_call")
-    return ROLES[spelling]
 
 
 def spoken(role: Role | None, text: object) -> list[Turn]:

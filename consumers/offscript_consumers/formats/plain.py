@@ -1,47 +1,106 @@
-"""Offscript's own shapes: one turn, or one whole conversation."""
+"""One turn, or one whole conversation. sdialog's dialogues and DialFork's rows are the latter."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event
-from offscript_consumers.formats.fields import Json, bounded, first, read_flag, read_name, read_role, spoken
-from offscript_consumers.formats.times import read_time
+from offscript_consumers.events import Event, Extent
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.fields import Json, bounded, first, read_flag, read_name, spelling, spoken
+from offscript_consumers.formats.interface import Found, Skipped
+from offscript_consumers.formats.messages import message_turns
+from offscript_consumers.formats.times import is_coarse
+
+NAME = "plain"
+
+ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "conversation")
+ROLE_FIELDS = ("role", "speaker", "sender", "author")
+TEXT_FIELDS = ("text", "content", "message", "utterance")
+TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
 
 
-def read_conversation(data: Json) -> Event:
-    if not isinstance(data.get("turns"), list | tuple):
+def recognises(data: Json) -> bool:
+    keys = {spelling(key) for key in data}
+    has_id, has_role, has_text = (
+        not keys.isdisjoint(names) for names in (ID_FIELDS, ROLE_FIELDS, TEXT_FIELDS)
+    )
+    return "turns" in keys or (has_role and (has_text or has_id)) or (has_id and bool(keys & {"text", "end"}))
+
+
+def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+    fields = respelled(data)
+    if "turns" in fields:
+        yield read_conversation(fields, dialect)
+        return
+    ends = read_flag(fields.get("end"), "end", default=False)
+    only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS) is None
+    turns = () if only_an_end else tuple(_turn(fields, dialect))
+    name = read_name(first(fields, *ID_FIELDS), "conversation_id")
+    own_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
+    if turns or ends:
+        yield _event(fields, dialect, name, turns, "new", own_id, ends=ends)
+    else:
+        yield Skipped("prompts, tool results and empty turns")
+
+
+def read_conversation(data: Json, dialect: Dialect) -> Event:
+    items = data.get("turns")
+    if not isinstance(items, list | tuple):
         raise Unreadable(Reason.INVALID_FIELD, "turns must be a list")
-    finished = read_flag(data.get("finished"), "finished", default=True)
-    turns = bounded(turn for item in data["turns"] for turn in _turn(item))
-    return replace(_labelled(data), turns=turns, extent="whole" if finished else "so_far")
-
-
-def read_turn(data: Json) -> Event:
-    ends = read_flag(data.get("end"), "end", default=False)
-    only_an_end = ends and first(data, "role", "text") is None
-    event = _labelled(data)
-    if event.conversation_id is None:
-        raise Unreadable(Reason.MISSING_FIELD, "a turn has no conversation_id")
-    return replace(event, turns=() if only_an_end else tuple(_turn(data)), ends=ends)
-
-
-def _turn(item: object) -> list[Turn]:
-    if not isinstance(item, Mapping):
+    if not all(isinstance(item, Mapping) for item in items):
         raise Unreadable(Reason.INVALID_FIELD, "each turn must be an object with a role and a text")
-    role = read_role(item.get("role"))
-    if role is not None and "text" not in item:
+    turns = bounded(turn for item in items for turn in _turn(respelled(item), dialect))
+    # A DialFork row's `dialog_id` is shared with its forks, so it is never used.
+    name = read_name(first(data, *ID_FIELDS, "id"), "conversation_id")
+    extent: Extent = "whole" if read_flag(data.get("finished"), "finished", default=True) else "so_far"
+    return _event(data, dialect, name, turns, extent, read_name(data.get("event_id"), "event_id"))
+
+
+def respelled(data: Json) -> dict[str, Any]:
+    """Exact names win, so that an envelope's `@timestamp` does not replace a `timestamp`."""
+    return {spelling(key): value for key, value in data.items()} | dict(data)
+
+
+def _turn(fields: Json, dialect: Dialect) -> list[Turn]:
+    given = first(fields, *ROLE_FIELDS)
+    # Where there are speakers and no roles, "System" is the agent and not a prompt.
+    if given is fields.get("speaker") and str(given).strip().lower() == "system":
+        given = "agent"
+    role = dialect.read_role(given)
+    text = next((fields[name] for name in TEXT_FIELDS if name in fields), ...)
+    if role is not None and text is ... and "tool_calls" not in fields:
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
-    return spoken(role, item.get("text"))
+    if isinstance(text, list) or "tool_calls" in fields:
+        return message_turns({**fields, "role": given, "content": None if text is ... else text}, dialect)
+    return spoken(role, text)
 
 
-def _labelled(data: Json) -> Event:
+def _event(
+    data: Json,
+    dialect: Dialect,
+    name: str | None,
+    turns: tuple[Turn, ...],
+    extent: Extent,
+    event_id: str | None,
+    *,
+    ends: bool = False,
+) -> Event:
+    time = first(data, *TIME_FIELDS)
+    # A spreadsheet may keep the date and the time in two columns.
+    if time is data.get("time") and isinstance(time, str) and isinstance(data.get("date"), str):
+        time = f"{data['date']} {time}"
+    # Filebeat's `agent` is an object that describes Filebeat.
+    agent = data.get("agent") if isinstance(data.get("agent"), str) else None
     return Event(
-        conversation_id=read_name(data.get("conversation_id"), "conversation_id"),
-        timestamp=read_time(data.get("timestamp")),
-        event_id=read_name(data.get("event_id"), "event_id"),
+        conversation_id=name,
+        turns=turns,
+        extent=extent,
+        timestamp=dialect.read_time(time),
+        coarse_time=is_coarse(time),
+        event_id=event_id,
         workflow=read_name(data.get("workflow"), "workflow"),
-        agent=read_name(data.get("agent"), "agent"),
+        agent=read_name(agent or data.get("task") if isinstance(data.get("task"), str) else agent, "agent"),
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
+        ends=ends,
     )

@@ -1,15 +1,21 @@
 """Conversations from a finite run of records, with an account of what was left out."""
 
-from collections import defaultdict
+import json
+import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
+from offscript_consumers.assembly import unnamed
 from offscript_consumers.assembly.directory import Directory
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import Decoded, decode
+from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.records import Record
 
 EXAMPLES_KEPT = 10
@@ -18,14 +24,16 @@ EXAMPLES_KEPT = 10
 @dataclass
 class Account:
     records: int = 0
-    skipped: int = 0
     duplicates: int = 0
     rejected: int = 0
     first_rejects: list[str] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    formats: Counter[str] = field(default_factory=Counter)
 
     def count(self, decoded: Decoded) -> None:
         self.records += 1
-        self.skipped += not decoded.events and not decoded.rejects
+        self.skipped.update(decoded.skipped)
+        self.formats.update(decoded.formats)
         for reject in decoded.rejects:
             self.reject(str(reject))
 
@@ -35,36 +43,80 @@ class Account:
             self.first_rejects.append(description)
 
 
-def read_conversations(records: Iterable[Record], account: Account) -> Iterator[Conversation]:
+def read_conversations(
+    records: Iterable[Record], dialect: Dialect, account: Account
+) -> Iterator[Conversation]:
     """Whole conversations come out as they are read, and the others once the input has ended."""
-    seen: set[str] = set()
-    pieces: list[Event] = []
-    for decoded in map(decode, records):
-        account.count(decoded)
-        for key, event in decoded.keyed_events():
+    # With no name, SQLite works in memory and spills to a temporary file, so a log may exceed the memory.
+    with closing(sqlite3.connect("")) as database:
+        spool = _Spool(database)
+        for record in records:
+            account.count(decoded := decode(record, dialect))
+            for key, event in decoded.keyed_events():
+                if not spool.add(key, event):
+                    account.duplicates += 1
+                elif event.extent == "whole":
+                    yield from _assembled([event], spool, account)
+        uses: Counter[str] = Counter()
+        for events in spool.conversations():
+            for conversation in _assembled(events, spool, account):
+                # An id that is used again is numbered, so that the output can be sent on.
+                uses[name := conversation.conversation_id] += 1
+                yield (
+                    replace(conversation, conversation_id=f"{name}#{uses[name]}")
+                    if uses[name] > 1
+                    else conversation
+                )
+
+
+class _Spool:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database, self._directory = database, Directory()
+        database.execute("CREATE TABLE events (key TEXT UNIQUE, body TEXT)")
+        database.execute("CREATE TABLE continued (mark TEXT PRIMARY KEY)")
+
+    def add(self, key: str, event: Event) -> bool:
+        """False for a duplicate."""
+        body = None if event.extent == "whole" else json.dumps(event.as_json())
+        if body is None and event.conversation_id is not None:
             # Exports often number their conversations from one, so an id alone makes no duplicate.
-            identity = digest(event.as_json()) if event.extent == "whole" else key
-            if identity in seen:
-                account.duplicates += 1
-            elif event.extent == "whole":
-                yield from _assembled([event], account)
-            else:
-                pieces.append(event)
-            seen.add(identity)
-    groups = defaultdict(list)
-    for number, event in zip(Directory().place(pieces), pieces, strict=True):
-        groups[number].append(event)
-    for events in groups.values():
-        yield from _assembled(events, account)
+            key = digest(replace(event, received_at=0).as_json())
+        marks = [(mark,) for mark in unnamed.continued_by(event)]
+        self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
+        self._directory.note_beginning(event)
+        return self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?)", (key, body)).rowcount > 0
+
+    def is_continued(self, mark: str | None) -> bool:
+        return (
+            self._database.execute("SELECT 1 FROM continued WHERE mark = ?", (mark,)).fetchone() is not None
+        )
+
+    def conversations(self) -> Iterator[list[Event]]:
+        database, directory = self._database, self._directory
+        database.execute("CREATE TABLE placed (event INTEGER PRIMARY KEY, conversation INTEGER)")
+        stored = database.execute("SELECT rowid, body FROM events WHERE body IS NOT NULL")
+        placed = ((row, directory.join(_event(body))) for row, body in stored)
+        database.executemany("INSERT INTO placed VALUES (?, ?)", placed)
+        database.create_function("merged", 1, directory.current)
+        rows = database.execute(
+            "SELECT merged(conversation), body FROM placed JOIN events ON events.rowid = event "
+            "ORDER BY 1, event"
+        )
+        for _, own in groupby(rows, key=lambda row: row[0]):
+            yield [_event(body) for _, body in own]
 
 
-def _assembled(events: list[Event], account: Account) -> Iterator[Conversation]:
+def _event(body: str) -> Event:
+    return Event.from_json(json.loads(body))
+
+
+def _assembled(events: list[Event], spool: _Spool, account: Account) -> Iterator[Conversation]:
     try:
         conversation = assemble(events)
     except Unreadable as error:
         account.reject(f"conversation {events[0].names[0]!r}: {error}")
         return
-    if conversation.turns:
+    if not conversation.turns:
+        account.skipped["conversations without turns"] += 1
+    elif not spool.is_continued(unnamed.mark_of(events, conversation.turns)):
         yield conversation
-    else:
-        account.skipped += len(events)

@@ -11,15 +11,18 @@ import typer
 from offscript.cli.check import check
 from offscript.cli.console import ERROR, configure_logging, note
 from offscript.cli.demo import demo
+from offscript.cli.inspect import inspect
 from offscript.cli.logs import convert, send
 from offscript.cli.reference import reference_commands
+from offscript.cli.rejects import reject_commands
 from offscript.cli.serve import serve
 from offscript_consumers.errors import OffscriptError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, serve, check, convert, send):
+for command in (demo, inspect, serve, check, convert, send):
     app.command()(command)
 app.add_typer(reference_commands, name="reference")
+app.add_typer(reject_commands, name="rejects")
 
 
 def _show_version(asked: bool) -> None:

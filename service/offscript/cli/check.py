@@ -8,7 +8,7 @@ from typer import Exit, Option
 
 from offscript.cli import console, options
 from offscript.cli.explanation import say_verdict
-from offscript.cli.inputs import one_workflow_in
+from offscript.cli.inputs import conversations_in, of_one_workflow
 from offscript.drift.departure import departure
 from offscript.encoding.loading import load_encoder
 from offscript.references.files import load_reference
@@ -22,7 +22,7 @@ _EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DA
 def check(
     files: options.Files,
     reference: Annotated[Path | None, Option(help="The reference file.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the verdict as JSON.")] = False,
+    as_json: options.AsJson = False,
     workflow: options.Workflow = None,
     threshold: options.Threshold = None,
     encoder: options.EncoderName = None,
@@ -36,7 +36,7 @@ def check(
         raise OffscriptError("Say which reference to check against with --reference FILE.")
     model = None if settings.encoder is None else load_encoder(settings.encoder)
     loaded = load_reference(settings.reference[0], encoder=model)
-    conversations = one_workflow_in(files, workflow)
+    conversations = of_one_workflow(conversations_in(files, settings.mapping), workflow)
     scores = loaded.score(conversations, false_alarm_rate=settings.conversation_false_alarm_rate)
     verdict = loaded._fit.window_test.compare(scores, settings.strictness)
     worst = [

@@ -1,31 +1,41 @@
 """Read the files named on the command line, and say what was left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from offscript.cli.console import note, plural
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.records import Record
-from offscript_consumers.sources.files import read_file
+from offscript_consumers.sources.files.opening import files_under, read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
 
-def records_in(files: Sequence[Path]) -> Iterator[Record]:
-    return (record for file in files for record in read_file(file))
+def records_in(paths: Sequence[Path], dialect: Dialect) -> Iterator[Record]:
+    for path in paths:
+        files, others = files_under(path)
+        if others:
+            note(f"Passed over {plural(others, 'file')} in {path} whose names are not those of logs.")
+        for file in files:
+            yield from read_file(file, dialect)
 
 
-def conversations_in(files: Sequence[Path]) -> Iterator[Conversation]:
+def conversations_in(paths: Sequence[Path], dialect: Dialect) -> Iterator[Conversation]:
+    return conversations_from(records_in(paths, dialect), dialect, describe_paths(paths))
+
+
+def conversations_from(records: Iterable[Record], dialect: Dialect, where: str) -> Iterator[Conversation]:
     account, count = Account(), 0
-    for conversation in read_conversations(records_in(files), account):
+    for conversation in read_conversations(records, dialect, account):
         count += 1
         yield conversation
-    report(account, files, anything_read=count > 0)
+    report(account, where, anything_read=count > 0)
 
 
-def one_workflow_in(files: Sequence[Path], workflow: str | None) -> list[Conversation]:
-    conversations = list(conversations_in(files))
-    named = sorted({c.workflow for c in conversations if c.workflow is not None})
+def of_one_workflow(found: Iterable[Conversation], workflow: str | None) -> list[Conversation]:
+    conversations = list(found)
+    named = sorted({name for c in conversations if (name := c.workflow or c.agent) is not None})
     if workflow is None:
         if len(named) > 1:
             note(
@@ -33,21 +43,26 @@ def one_workflow_in(files: Sequence[Path], workflow: str | None) -> list[Convers
                 style="yellow",
             )
         return conversations
-    chosen = [c for c in conversations if workflow in (c.workflow, c.agent)]
+    chosen = [c for c in conversations if (c.workflow or c.agent) == workflow]
     if not chosen:
         raise OffscriptError(f"No conversation has the workflow {workflow!r}; found {named[:10]}.")
     return chosen
 
 
-def report(account: Account, files: Sequence[Path], *, anything_read: bool) -> None:
+def describe_paths(paths: Sequence[Path]) -> str:
+    return str(paths[0]) if len(paths) == 1 else f"these {len(paths)} files"
+
+
+def report(account: Account, where: str, *, anything_read: bool) -> None:
+    skipped = ", ".join(f"{what}: {count:,}" for what, count in account.skipped.most_common())
     if not anything_read:
-        where = files[0] if len(files) == 1 else f"these {len(files)} files"
-        cause = f" ({account.first_rejects[0]})" if account.first_rejects else ""
-        raise OffscriptError(f"Found no conversation in {where}{cause}.")
+        cause = account.first_rejects[0] if account.first_rejects else skipped and f"skipped {skipped}"
+        raise OffscriptError(f"Found no conversation in {where}{cause and f' ({cause})'}.")
     for reject in account.first_rejects:
         note(f"Rejected {reject}.", style="yellow")
     if account.rejected or account.skipped or account.duplicates:
         note(
             f"Read {plural(account.records, 'record')}: {account.rejected:,} rejected, "
-            f"{account.skipped:,} skipped as unrelated, {plural(account.duplicates, 'duplicate')}."
+            f"{plural(account.duplicates, 'duplicate')}, {account.skipped.total():,} skipped"
+            + (f" ({skipped})." if skipped else ".")
         )

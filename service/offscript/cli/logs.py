@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from offscript.cli import options
 from offscript.cli.console import note, plural
-from offscript.cli.inputs import conversations_in, records_in, report
+from offscript.cli.inputs import conversations_in, describe_paths, records_in, report
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.decoding import decode
@@ -14,9 +14,9 @@ from offscript_consumers.sources.kafka.sink import publish
 from offscript_consumers.sources.reading import Account
 
 
-def convert(files: options.Files) -> None:
+def convert(files: options.Files, config: options.Config = None) -> None:
     """Write the conversations in any log as JSON Lines."""
-    for conversation in conversations_in(files):
+    for conversation in conversations_in(files, load_settings(config).mapping):
         sys.stdout.buffer.write(json.dumps(conversation.as_json(), ensure_ascii=False).encode() + b"\n")
     sys.stdout.buffer.flush()
 
@@ -34,12 +34,12 @@ def send(
     account = Account()
 
     def messages() -> Iterator[tuple[bytes | None, bytes]]:
-        for decoded in map(decode, records_in(files)):
-            account.count(decoded)
+        for record in records_in(files, settings.mapping):
+            account.count(decoded := decode(record, settings.mapping))
             if decoded.events:
                 # One partition for each conversation keeps the order of turns that carry no time.
                 yield decoded.events[0].names[0].encode(), decoded.record.value
 
     sent = publish(settings.cluster, settings.topic[0], messages())
-    report(account, files, anything_read=sent > 0)
+    report(account, describe_paths(files), anything_read=sent > 0)
     note(f"Sent {plural(sent, 'record')} to {settings.topic[0]}.")

@@ -5,7 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="Logs or dialogues.", show_default=False)]
+Files = Annotated[
+    list[Path],
+    Argument(
+        metavar="FILE...",
+        help="Logs or dialogues: files, folders, or - for standard input.",
+        show_default=False,
+    ),
+]
 Config = Annotated[Path | None, Option(envvar="OFFSCRIPT_CONFIG", help="Settings, as YAML or TOML.")]
 EncoderName = Annotated[str | None, Option("--encoder", metavar="MODEL", help="A model's name or folder.")]
 Kafka = Annotated[list[str] | None, Option(metavar="HOST:PORT", help="A broker; repeat it, or use commas.")]
@@ -13,3 +20,7 @@ Topic = Annotated[list[str] | None, Option(metavar="NAME", help="The topic with 
 Port = Annotated[int | None, Option(help="The HTTP port.", show_default="8000")]
 Threshold = Annotated[float | None, Option(help="A fixed FlowKL threshold.", show_default="calibrated")]
 Workflow = Annotated[str | None, Option(metavar="NAME", help="Take only conversations of this workflow.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Database = Annotated[
+    str | None, Option(metavar="URL", help="SQLite or PostgreSQL.", show_default="sqlite:///offscript.db")
+]

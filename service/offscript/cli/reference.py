@@ -7,7 +7,7 @@ from typer import Option, Typer
 
 from offscript.cli import options
 from offscript.cli.console import note, progress_bar, say
-from offscript.cli.inputs import one_workflow_in
+from offscript.cli.inputs import conversations_in, of_one_workflow
 from offscript.cli.reference_report import say_quality
 from offscript.encoding.loading import load_encoder
 from offscript.references.building import build_reference
@@ -34,7 +34,7 @@ def build(
         raise OffscriptError(f"Cannot write {out}: --out must name a file in a folder that exists.")
     if out.resolve() in (file.resolve() for file in files):
         raise OffscriptError(f"Writing {out} would replace your dialogues: choose another --out.")
-    conversations = one_workflow_in(files, workflow)
+    conversations = of_one_workflow(conversations_in(files, settings.mapping), workflow)
     with progress_bar("Embedding turns") as progress:
         model = None if settings.encoder is None else load_encoder(settings.encoder)
         reference = build_reference(conversations, encoder=model, name=name, progress=progress)

@@ -19,9 +19,7 @@ def serve(
     ] = None,
     kafka: options.Kafka = None,
     topic: options.Topic = None,
-    database: Annotated[
-        str | None, Option(metavar="URL", help="SQLite or PostgreSQL.", show_default="sqlite:///offscript.db")
-    ] = None,
+    database: options.Database = None,
     host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: options.Port = None,
     window: Annotated[int | None, Option(help="Conversations in a window.", show_default="100")] = None,

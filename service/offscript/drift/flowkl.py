@@ -16,11 +16,9 @@ from offscript.flow.dialogue import Floats, Ints
 SMOOTHING_SPREADS, LEAST_SMOOTHING = 0.8, 0.5
 # Past this rarity a conversation counts for little more.
 KNEE = 14.0
-# Real tails are heavier than exponential ones; this margin on the mean rarity keeps the stated rate.
-MARGIN = 1.07
 # The least rise in mean rarity that is worth a page, and a multiple of the reference's own sampling
 # error, which repeats in every window and so outlasts any demand for persistence.
-LEAST_RATIO, REFERENCE_ERRORS = 1.4, 4.6
+LEAST_RATIO, REFERENCE_ERRORS = 1.3, 4.0
 
 
 class SurpriseTest:
@@ -43,7 +41,7 @@ class SurpriseTest:
         """Both the window and the reference are samples, so their mean rarities have an F ratio."""
         live, own = max(size, 1) / doubt, self._effective_size / doubt
         quantile = max(float(betaincinv(own, live, false_alarm_rate)), 1e-9)
-        return _divergence(MARGIN * max(1, (1 - quantile) / quantile * own / live))
+        return _divergence((1 - quantile) / quantile * own / live)
 
     def minimum_effect(self, doubt: float = 1.0) -> float:
         return _divergence(LEAST_RATIO + REFERENCE_ERRORS * float(np.sqrt(doubt / self._effective_size)))

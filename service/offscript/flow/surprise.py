@@ -11,10 +11,10 @@ from offscript.flow.model import NOVELTY, ORDER, REPETITION, Trace
 # Some steps are worded afresh every time. This much of a step's usual novelty is forgiven.
 FORGIVEN_NOVELTY = 0.7
 
-# A conversation's features: mean and peak novelty, mean and peak disorder, repetition, and its end.
+# A conversation's features: mean and peak novelty, disorder, repetition, and its end.
 # The least spreads keep a perfectly uniform reference from making any difference infinite.
-FEATURE_WEIGHTS = np.array([1.0, 0.7, 1.0, 0.7, 0.4, 0.6])
-FEATURE_LEAST_SPREADS = np.array([0.01, 0.04, 0.15, 0.3, 0.01, 0.5])
+FEATURE_WEIGHTS = np.array([1.0, 0.3, 1.5, 0.3, 0.3])
+FEATURE_LEAST_SPREADS = np.array([0.01, 0.04, 0.15, 0.01, 0.5])
 # One move's signals: novelty, order and repetition.
 MOVE_WEIGHTS = np.array([1.0, 1.0, 0.4])
 MOVE_LEAST_SPREADS = np.array([0.04, 0.4, 0.03])
@@ -100,7 +100,7 @@ def _features(signals: Floats, *, finished: bool) -> Floats:
     moves = signals[:-1] if len(signals) > 1 else np.full_like(signals, np.nan)
     mean, peak = moves.mean(axis=0), moves.max(axis=0)
     end = signals[-1, ORDER] if finished else np.nan
-    return np.array([mean[NOVELTY], peak[NOVELTY], mean[ORDER], peak[ORDER], mean[REPETITION], end])
+    return np.array([mean[NOVELTY], peak[NOVELTY], mean[ORDER], mean[REPETITION], end])
 
 
 def _moments(rows: Floats, least_spreads: Floats) -> Floats:

@@ -14,7 +14,9 @@ class Counters:
             return Counter(name, meaning, labels, namespace="offscript", registry=registry)
 
         self.records = counter("records_read", "Records taken from Kafka or over HTTP.")
-        self.skipped = counter("records_skipped", "Records that held nothing about a conversation.")
+        self.skipped = counter(
+            "records_skipped", "Unrelated spans, log lines and other items that are no turns."
+        )
         self.duplicates = counter("events_duplicate", "Events that had been stored before.")
         self.late = counter("events_late", "Events that came after their conversation was judged.")
         self.scored = counter("conversations_scored", "Conversations scored against a reference.")

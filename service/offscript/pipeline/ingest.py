@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 
 from sqlalchemy import Connection
 
@@ -14,7 +15,7 @@ from offscript.store.database import CONVERSATIONS, Database, now
 from offscript.store.inbox import Arrival, Clock, Filed, Patience
 from offscript_consumers.events import Event
 from offscript_consumers.formats.decoding import decode
-from offscript_consumers.masking import mask_turns
+from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record, Reject
 from offscript_consumers.sources.kafka.progress import Partition
 from offscript_consumers.sources.kafka.source import Batch, KafkaSource
@@ -41,12 +42,14 @@ class _Prepared:
     record: Record
     events: list[tuple[str, Event]]
     rejects: list[Reject]
+    skipped: int
 
 
 class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
         self._database, self._counters = database, counters
         self._patience = Patience(settings.idle_seconds, settings.grace_seconds)
+        self._dialect = settings.mapping
         self._max_backlog = settings.max_backlog_conversations
         with database.read() as connection:
             self._secret = inbox.hash_secret(connection)
@@ -68,8 +71,22 @@ class Ingest:
             receipt = self._store(connection, [(item, time) for item in prepared], "database")
         return self._counted(receipt)
 
+    def take_again(self, records: Sequence[Record]) -> Receipt:
+        """Records that were rejected. Those that still are keep a reject, with the present reason."""
+        prepared = [self._prepare(record) for record in records]
+        with self._database.write(CONVERSATIONS) as connection:
+            rejects.forget(connection, records)
+            time = now(connection)
+            return self._store(connection, [(item, time) for item in prepared], "database")
+
     def take_batch(self, batch: Batch) -> Receipt:
-        prepared = {p: [self._prepare(record) for record in records] for p, records in batch.records.items()}
+        # The pieces of a split line may lie on several partitions.
+        records = sorted(chain(*batch.records.values()), key=lambda record: record.received_at)
+        joined = {record.origin: record for record in rejoined(records)}
+        prepared = {
+            partition: [self._prepare(joined[record.origin]) for record in own if record.origin in joined]
+            for partition, own in batch.records.items()
+        }
         with self._database.write(CONVERSATIONS) as connection:
             positions.subscribe(connection, batch.partitions)
             stored, time = positions.load(connection), now(connection)
@@ -85,10 +102,9 @@ class Ingest:
         return self._counted(receipt)
 
     def _prepare(self, record: Record) -> _Prepared:
-        decoded = decode(record)
-        keyed = decoded.keyed_events(self._secret)
-        events = [(key, replace(event, turns=mask_turns(event.turns))) for key, event in keyed]
-        return _Prepared(record, events, decoded.rejects)
+        decoded = decode(record, self._dialect)
+        events = [(key, event.masked()) for key, event in decoded.keyed_events(self._secret)]
+        return _Prepared(record, events, decoded.rejects, decoded.skipped.total())
 
     def _store(
         self, connection: Connection, items: Sequence[tuple[_Prepared, float]], clock: Clock
@@ -97,7 +113,7 @@ class Ingest:
         found = [reject for item, _ in items for reject in item.rejects]
         return Receipt(
             records=len(items),
-            skipped=sum(not item.events and not item.rejects for item, _ in items),
+            skipped=sum(item.skipped for item, _ in items),
             filed=inbox.file_events(connection, arrivals, self._patience),
             rejects=found,
             new_rejects=rejects.keep(connection, found, now(connection)),

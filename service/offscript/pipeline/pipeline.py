@@ -35,7 +35,7 @@ class Pipeline:
         self.stopping = threading.Event()
         files = {str(path): read_bytes(path) for path in settings.reference}
         with ExitStack() as resources:
-            self.database = Database(settings.database.get_secret_value())
+            self.database = Database(settings.database_url)
             resources.callback(self.database.close)
             self.database.migrate()
             self.library = self._open_library(files)

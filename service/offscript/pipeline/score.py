@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 
 from offscript.pipeline.counters import Counters
 from offscript.pipeline.library import Library
-from offscript.references.embedding import embed
+from offscript.references.embedding import embed, masked
 from offscript.references.reference import Reference
 from offscript.settings import Settings
-from offscript.store import leases, references, rejects, scores
+from offscript.store import continuations, leases, references, rejects, scores
 from offscript.store.database import CONVERSATIONS, Database, now
 from offscript.store.leases import Closed, Lease
 from offscript.store.scores import Scored
 from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.assembly.unnamed import mark_of
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
@@ -33,6 +34,7 @@ class _Job:
     name: str
     status: Closed = "empty"
     conversation: Conversation | None = None
+    mark: str | None = None
     scored: Scored | None = None
     reject: Reject | None = None
 
@@ -61,9 +63,13 @@ class Scorer:
             active = references.active(connection)
 
         jobs = [_assembled(lease, events[lease.number]) for lease in taken]
+        with self._database.read() as connection:
+            continued = continuations.among(connection, [job.mark for job in jobs if job.mark])
         routed = defaultdict(list)
         for job in jobs:
-            if job.conversation is not None and job.conversation.turns:
+            if job.mark in continued:
+                job.status, job.conversation = "continued", None
+            elif job.conversation is not None and job.conversation.turns:
                 job.status = "unmatched"
                 if (number := self._library.route(job.conversation, active)) is not None:
                     routed[number].append((job, job.conversation))
@@ -129,6 +135,11 @@ def _assembled(lease: Lease, events: Sequence[Event]) -> _Job:
     try:
         # One that fell idle is over, whatever its last snapshot said.
         job.conversation = replace(assemble(events), finished=True) if events else None
+        if job.conversation is not None:
+            job.mark = mark_of(events, job.conversation.turns)
+        # A streamed reply was masked in fragments, which can split an address.
+        if job.conversation is not None and any(event.part_of is not None for event in events):
+            (job.conversation,) = masked([job.conversation])
     except Unreadable as error:
         job.fail(error.reason, str(error))
     return job

@@ -10,6 +10,7 @@ from offscript.encoding.encoder import Encoder, Progress
 from offscript.flow.dialogue import Dialogue
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unreadable
+from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.plain import read_conversation
 from offscript_consumers.masking import mask_turns
 
@@ -26,7 +27,7 @@ def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
         if not isinstance(data, Mapping):
             raise OffscriptError(f"Conversation {index} is a {type(given).__name__}, not a dict with turns.")
         try:
-            event = read_conversation(data)
+            event = read_conversation(data, Dialect())
         except Unreadable as error:
             raise OffscriptError(f"Cannot read conversation {index}: {error}.") from None
         name = event.conversation_id or str(index)

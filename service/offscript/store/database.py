@@ -4,7 +4,7 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -81,6 +81,17 @@ class Database:
             if is_our_bug and not error.connection_invalidated:
                 raise
             raise Unavailable(f"Cannot use the database {self}: {_cause(error)}.") from None
+
+
+@contextmanager
+def existing_database(url: str) -> Iterator[Database]:
+    """For commands, where a new and empty SQLite file could only be a mistake."""
+    parsed = _parse(url)
+    if parsed.get_backend_name() == "sqlite" and not Path(parsed.database or "").is_file():
+        raise OffscriptError(f"There is no database at {parsed.database}: pass the service's --database URL.")
+    with closing(Database(url)) as database:
+        database.migrate()
+        yield database
 
 
 def now(connection: Connection) -> float:

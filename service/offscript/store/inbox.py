@@ -6,9 +6,11 @@ from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from offscript.store import continuations
 from offscript.store.database import in_chunks
 from offscript.store.schema import aliases, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, Split
+from offscript_consumers.assembly.unnamed import continued_by
 from offscript_consumers.events import Event
 
 Clock = Literal["watermark", "database", "none"]
@@ -44,6 +46,7 @@ class _State:
     clock: Clock = "database"
     last_event_at: float = 0.0
     ended: bool = False
+    named: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -72,10 +75,10 @@ def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: P
         return Filed(duplicates=len(arrivals))
     first_free = connection.execute(select(installation.c.next_conversation)).scalar_one()
     known = _aliases(connection, {name for arrival in fresh for name in arrival.event.names})
-    directory = Directory(known, first_free)
+    states = _states(connection, {alias.conversation for alias in known})
+    directory = Directory(known, (number for number, state in states.items() if state.named), first_free)
     placed = directory.place([arrival.event for arrival in fresh])
 
-    states = _states(connection, {alias.conversation for alias in known})
     created = {alias.conversation for alias in directory.added} - states.keys()
     states |= {number: _State() for number in created}
     if created:
@@ -92,9 +95,10 @@ def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: P
     rows = []
     for arrival, number in zip(fresh, (survivors.get(n, n) for n in placed), strict=True):
         event, state = arrival.event, states[number]
-        # A conversation that was closed without turns has lost nothing by it.
-        if state.status == "empty":
+        # One that was closed without being judged has lost nothing by it.
+        if state.status in ("empty", "continued"):
             state.status = "open"
+        state.named |= event.conversation_id is not None
         if state.is_open:
             state.take("none" if event.extent == "whole" else arrival.clock, arrival.at, ended=event.ends)
         rows.append(
@@ -108,7 +112,8 @@ def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: P
         )
     connection.execute(insert(events), rows)
     _save(connection, states, patience)
-    late = sum(row["late"] is True for row in rows)
+    continuations.add(connection, {mark for arrival in fresh for mark in continued_by(arrival.event)})
+    late = sum(row["late"] is True and a.event.has_turns for row, a in zip(rows, fresh, strict=True))
     return Filed(accepted=len(fresh) - late, duplicates=len(arrivals) - len(fresh), late=late)
 
 
@@ -131,7 +136,7 @@ def _aliases(connection: Connection, names: Collection[str]) -> list[Alias]:
 
 
 def _states(connection: Connection, numbers: Iterable[int]) -> dict[int, _State]:
-    columns = conversations.c["id", "status", "revision", "clock", "last_event_at", "ended"]
+    columns = conversations.c["id", "status", "revision", "clock", "last_event_at", "ended", "named"]
     return {
         number: _State(*state)
         for chunk in in_chunks(list(numbers))
@@ -175,6 +180,7 @@ def _merge(connection: Connection, merges: dict[int, int], states: dict[int, _St
                 connection.execute(moved.values(conversation=survivor, late=bool(judged)))
                 connection.execute(delete(conversations).where(conversations.c.id == part))
                 absorbed = states.pop(part)
+                kept.named |= absorbed.named
                 kept.take(absorbed.clock, absorbed.last_event_at, ended=absorbed.ended)
     return survivors
 
@@ -183,7 +189,6 @@ def _save(connection: Connection, states: dict[int, _State], patience: Patience)
     rows = [
         {"number": number, **asdict(state), "due_at": state.due_at(patience)}
         for number, state in states.items()
-        if state.is_open
     ]
     if rows:
         connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)

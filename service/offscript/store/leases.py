@@ -14,7 +14,7 @@ from offscript.store.schema import conversations, events
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.events import Event
 
-Closed = Literal["scored", "unmatched", "empty", "failed"]
+Closed = Literal["scored", "unmatched", "empty", "continued", "failed"]
 
 
 @dataclass(frozen=True, slots=True)

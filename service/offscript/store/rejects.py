@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, Row, delete, insert, select
 
 from offscript.store.database import in_chunks
 from offscript.store.schema import rejects
 from offscript_consumers.events import digest
 from offscript_consumers.formats.fields import storable
 from offscript_consumers.masking import mask
-from offscript_consumers.records import Reject
+from offscript_consumers.records import Position, Record, Reject
 
 EXCERPT_CHARACTERS = 2_000
 
@@ -29,10 +29,28 @@ def keep(connection: Connection, found: Sequence[Reject], now: float) -> list[Re
 
 
 def latest(connection: Connection, *, limit: int, before: int | None = None) -> list[dict[str, Any]]:
-    query = select(*(column for column in rejects.c if column.name != "key")).order_by(rejects.c.id.desc())
+    query = select(*(column for column in rejects.c if column.name not in ("key", "origin"))).order_by(
+        rejects.c.id.desc()
+    )
     if before is not None:
         query = query.where(rejects.c.id < before)
-    return [row._asdict() for row in connection.execute(query.limit(limit))]
+    return [
+        {**row._asdict(), "position": str(_position(row))} for row in connection.execute(query.limit(limit))
+    ]
+
+
+def positions(connection: Connection) -> dict[str, Position]:
+    """Where each rejected record is, by its origin."""
+    rows = connection.execute(select(*rejects.c["origin", "source", "offset", "partition"]))
+    return {row.origin: _position(row) for row in rows}
+
+
+def forget(connection: Connection, records: Sequence[Record]) -> None:
+    connection.execute(delete(rejects).where(rejects.c.origin.in_([record.origin for record in records])))
+
+
+def _position(row: Row[Any]) -> Position:
+    return Position(row.source, row.offset, row.partition)
 
 
 def _row(reject: Reject) -> dict[str, Any]:
@@ -40,6 +58,7 @@ def _row(reject: Reject) -> dict[str, Any]:
     # Masked before it is cut, so that the cut cannot leave half an address unrecognised.
     opening = reject.record.value[: 5 * EXCERPT_CHARACTERS].decode(errors="replace")
     return {
+        "origin": reject.record.origin,
         "reason": reject.reason.value,
         "detail": mask(storable(reject.detail)),
         "source": storable(position.source),

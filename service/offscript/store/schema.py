@@ -70,7 +70,7 @@ conversations = Table(
     "conversations",
     metadata,
     Column("id", Id, primary_key=True, autoincrement=False),
-    # open, scored, unmatched (no reference), empty (no turns) or failed.
+    # open, scored, unmatched (no reference), empty (no turns), continued (by a later call) or failed.
     Column("status", Text, nullable=False),
     # Counts changes to its events, so that a score of an earlier state is not kept.
     Column("revision", Integer, nullable=False),
@@ -78,6 +78,8 @@ conversations = Table(
     Column("clock", Text, nullable=False),
     Column("last_event_at", Double, nullable=False),
     Column("ended", Boolean, nullable=False),
+    # It has an id of its own, and not only aliases.
+    Column("named", Boolean, nullable=False),
     Column("due_at", Double, nullable=False),
     Column("lease", Text),
     Column("leased_until", Double),
@@ -105,11 +107,20 @@ events = Table(
     Column("body", JSON, nullable=False),
 )
 
+# Conversations without an id that a later call has carried on.
+continuations = Table(
+    "continuations",
+    metadata,
+    Column("mark", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False, index=True),
+)
+
 rejects = Table(
     "rejects",
     metadata,
     Column("id", Id, primary_key=True),
     Column("key", Text, nullable=False, unique=True),
+    Column("origin", Text, nullable=False, index=True),
     Column("reason", Text, nullable=False),
     Column("detail", Text, nullable=False),
     Column("source", Text, nullable=False),

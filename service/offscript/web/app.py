@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import ProcessCollector
 
 from offscript.pipeline.pipeline import Pipeline
+from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
 from offscript.web.metrics import PipelineCollector
@@ -21,6 +22,7 @@ def create_app(pipeline: Pipeline) -> FastAPI:
     # The interactive docs load their scripts from the internet; /openapi.json needs none.
     app = FastAPI(title="Offscript", version=version("offscript"), docs_url=None, redoc_url=None)
     app.include_router(intake_routes(pipeline))
+    app.include_router(guard_routes(pipeline))
     app.include_router(query_routes(pipeline.database))
     app.include_router(health_routes(pipeline))
     app.include_router(page_routes(pipeline.database))

@@ -1,51 +1,33 @@
-"""Routes that take conversations: ingest and the guard."""
+"""Routes that take logs. Each answers only once they are stored."""
 
-import hashlib
-import time
-import uuid
-from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import Annotated, Any
+from dataclasses import asdict
+from typing import Any
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
+from google.protobuf.json_format import MessageToJson
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from offscript.pipeline.pipeline import Pipeline
-from offscript_consumers import limits
-from offscript_consumers.events import digest
-from offscript_consumers.records import Position, Record
-from offscript_consumers.sources.files import split_body
-from offscript_consumers.sources.reading import Account, read_conversations
+from offscript.web.bodies import RequestBody
 
 RETRY_AFTER_SECONDS = 5
 REJECTS_SHOWN = 20
 
 
-async def read_body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"A request may hold {limits.RECORD_BYTES >> 20} MiB: send it in parts.")
-    if int(request.headers.get("content-length", 0)) > limits.RECORD_BYTES:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.RECORD_BYTES:
-            raise too_large
-    return bytes(body)
-
-
-Body = Annotated[bytes, Depends(read_body)]
-
-
 def intake_routes(pipeline: Pipeline) -> APIRouter:
-    router = APIRouter()
-
-    @router.post("/v1/events", status_code=202)
-    def post_events(body: Body, idempotency_key: Annotated[str | None, Header()] = None) -> JSONResponse:
-        """Store turns or conversations, as JSON or JSON Lines. Answers once they are stored."""
+    def push_back() -> None:
         if pipeline.ingest.is_backed_up():
             headers = {"Retry-After": str(RETRY_AFTER_SECONDS)}
             raise HTTPException(429, "Scoring is behind, and nothing was stored: try again shortly.", headers)
-        receipt = pipeline.ingest.take_request(_records(body, idempotency_key))
+
+    router = APIRouter(prefix="/v1", dependencies=[Depends(push_back)])
+
+    @router.post("/events", status_code=202)
+    def post_events(body: RequestBody) -> JSONResponse:
+        """Store records in any format. With an Idempotency-Key header, a request is safe to retry."""
+        receipt = pipeline.ingest.take_request(body.records(pipeline.settings.mapping))
         answer: dict[str, Any] = {
             **asdict(receipt.filed),
             "skipped": receipt.skipped,
@@ -60,39 +42,27 @@ def intake_routes(pipeline: Pipeline) -> APIRouter:
         cause = receipt.rejects[0] if receipt.rejects else "it is empty"
         return JSONResponse({"detail": f"Nothing in the request could be read: {cause}.", **answer}, 400)
 
-    @router.post("/v1/guard")
-    def post_guard(
-        body: Body, false_alarm_rate: Annotated[float | None, Query(gt=0, lt=1)] = None
-    ) -> dict[str, Any]:
-        """Whether, and where, a conversation so far has left its procedure. Stores nothing."""
-        account = Account()
-        conversations = list(read_conversations(_records(body, None), account))
-        if account.first_rejects:
-            raise HTTPException(400, f"Cannot read the conversation: {account.first_rejects[0]}.")
-        if len(conversations) != 1:
-            raise HTTPException(400, f"Send one conversation with turns, not {len(conversations)}.")
-        active = pipeline.library.active()
-        number = pipeline.library.route(conversations[0], active)
-        if number is None:
-            raise HTTPException(404, f"Set workflow to the name of a reference: {sorted(active)}.")
-        reference = pipeline.library.get(number)
-        rate = false_alarm_rate or pipeline.settings.conversation_false_alarm_rate
-        (score,) = reference.score([replace(conversations[0], finished=False)], false_alarm_rate=rate)
-        return {
-            "workflow": reference.name,
-            "off_track": score.off_track_turn is not None,
-            "off_track_turn": score.off_track_turn,
-            "surprise": score.surprise,
-        }
+    def take_otlp(body: RequestBody, request: Request, answer: Any, rejected_field: str) -> Response:
+        receipt = pipeline.ingest.take_request([body.as_record()])
+        if receipt.rejects:
+            if not receipt.skipped and not any(asdict(receipt.filed).values()):
+                raise HTTPException(
+                    400, f"Nothing in the request could be read: {receipt.rejects[0].detail}."
+                )
+            setattr(answer.partial_success, rejected_field, len(receipt.rejects))
+            answer.partial_success.error_message = receipt.rejects[0].detail
+        if "json" in request.headers.get("content-type", ""):
+            return Response(MessageToJson(answer), media_type="application/json")
+        return Response(answer.SerializeToString(), media_type="application/x-protobuf")
+
+    @router.post("/traces")
+    def post_traces(body: RequestBody, request: Request) -> Response:
+        """OTLP over HTTP, in protobuf or JSON."""
+        return take_otlp(body, request, ExportTraceServiceResponse(), "rejected_spans")
+
+    @router.post("/logs")
+    def post_logs(body: RequestBody, request: Request) -> Response:
+        """OTLP over HTTP, in protobuf or JSON."""
+        return take_otlp(body, request, ExportLogsServiceResponse(), "rejected_log_records")
 
     return router
-
-
-def _records(body: bytes, idempotency_key: str | None) -> Iterator[Record]:
-    # With the body in the hash, a key that is used again by mistake cannot swallow other events.
-    request = (
-        digest([idempotency_key, hashlib.sha256(body).hexdigest()]) if idempotency_key else uuid.uuid4().hex
-    )
-    received_at = time.time()
-    for line, value in split_body(body):
-        yield Record(value, Position(f"request {request[:8]}", line), f"{request}/{line}", received_at)

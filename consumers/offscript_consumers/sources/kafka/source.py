@@ -139,16 +139,7 @@ class KafkaSource:
 
     def _describe(self) -> dict[TopicPartition, Partition]:
         """Asked after every fetch, so that no record is filed under a deleted topic's id."""
-        partitions = {}
-        for topic in self._admin.describe_topics(self._topics):
-            error = errors.for_code(topic["error_code"])
-            if error not in (errors.NoError, errors.UnknownTopicOrPartitionError):
-                raise error(topic["name"])
-            for described in topic["partitions"]:
-                number = described["partition_index"]
-                # Brokers before 2.8 have no topic ids.
-                partition = Partition(topic["name"], str(topic.get("topic_id") or topic["name"]), number)
-                partitions[TopicPartition(topic["name"], number)] = partition
+        partitions = describe(self._admin, self._topics)
         missing = sorted(set(self._topics) - {tp.topic for tp in partitions})
         if missing and missing != self._missing:
             log.warning("Kafka has no topic named %s; waiting for it to be created.", " or ".join(missing))
@@ -168,7 +159,7 @@ class KafkaSource:
         now = time.time()
         ends = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS) if partitions else {}
         for tp, partition in partitions.items():
-            records = batch.records[partition] = [_record(partition, m) for m in fetched.get(tp, ())]
+            records = batch.records[partition] = [as_record(partition, m) for m in fetched.get(tp, ())]
             for record in records:
                 self._recent[partition].add(record.received_at, now)
             position = self._consumer.position(tp, timeout_ms=REQUEST_MS)
@@ -178,10 +169,27 @@ class KafkaSource:
             batch.progress.append(Progress(partition, position, ends[tp], read_until))
 
 
-def _record(partition: Partition, message: Any) -> Record:
+def describe(admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, Partition]:
+    """The partitions of those topics that exist."""
+    partitions = {}
+    for topic in admin.describe_topics(topics):
+        error = errors.for_code(topic["error_code"])
+        if error not in (errors.NoError, errors.UnknownTopicOrPartitionError):
+            raise error(topic["name"])
+        for described in topic["partitions"]:
+            number = described["partition_index"]
+            # Brokers before 2.8 have no topic ids.
+            partition = Partition(topic["name"], str(topic.get("topic_id") or topic["name"]), number)
+            partitions[TopicPartition(topic["name"], number)] = partition
+    return partitions
+
+
+def as_record(partition: Partition, message: Any) -> Record:
     return Record(
         value=message.value or b"",
         position=Position(partition.topic, message.offset, partition.number),
         origin=f"{partition.topic_id}/{partition.number}/{message.offset}",
         received_at=message.timestamp / 1000,
+        key=message.key,
+        headers=tuple(message.headers or ()),
     )

@@ -13,6 +13,13 @@ ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "continuations",
+        sa.Column("mark", sa.Text(), nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("mark", name="pk_continuations"),
+    )
+    op.create_index("ix_continuations_seen_at", "continuations", ["seen_at"], unique=False)
+    op.create_table(
         "conversations",
         sa.Column("id", ID, autoincrement=False, nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
@@ -20,6 +27,7 @@ def upgrade() -> None:
         sa.Column("clock", sa.Text(), nullable=False),
         sa.Column("last_event_at", sa.Double(), nullable=False),
         sa.Column("ended", sa.Boolean(), nullable=False),
+        sa.Column("named", sa.Boolean(), nullable=False),
         sa.Column("due_at", sa.Double(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("leased_until", sa.Double(), nullable=True),
@@ -67,6 +75,7 @@ def upgrade() -> None:
         "rejects",
         sa.Column("id", ID, nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("detail", sa.Text(), nullable=False),
         sa.Column("source", sa.Text(), nullable=False),
@@ -77,6 +86,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_rejects"),
         sa.UniqueConstraint("key", name="uq_rejects_key"),
     )
+    op.create_index("ix_rejects_origin", "rejects", ["origin"], unique=False)
     op.create_index("ix_rejects_rejected_at", "rejects", ["rejected_at"], unique=False)
     op.create_table(
         "aliases",

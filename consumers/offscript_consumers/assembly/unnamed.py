@@ -1,0 +1,39 @@
+"""The fallback for calls that carry no conversation id.
+
+Each such call stands as a conversation of its own, and is dropped if a later call's history starts with
+the whole of it. Joining them by content instead would merge every customer who opens with "Hello".
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+from offscript_consumers.assembly.alignment import squashed
+from offscript_consumers.conversation import Turn
+from offscript_consumers.events import Event
+
+# Enough to bridge a few lost calls, and to cover a request that failed before its reply.
+PREFIXES_KEPT = 8
+
+
+def continued_by(event: Event) -> list[str]:
+    """The marks of the shorter conversations that this event carries on."""
+    if event.conversation_id is not None or event.extent != "call":
+        return []
+    return list(_marks([*event.history, *event.turns]))[-PREFIXES_KEPT - 1 : -1]
+
+
+def mark_of(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
+    """What a later call would mark this conversation with. None if it has an id, or is no call log."""
+    if not turns or any(event.conversation_id is not None or event.extent != "call" for event in events):
+        return None
+    return list(_marks(turns))[-1]
+
+
+def _marks(turns: Sequence[Turn]) -> Iterator[str]:
+    """One for each prefix. Tool calls count only at its end, since later histories may leave them out."""
+    speech, tools = hashlib.blake2b(digest_size=16), 0
+    for turn in turns:
+        tools = tools + 1 if turn.role == "tool_call" else 0
+        if not tools:
+            speech.update(f"{turn.role} {squashed(turn.text)}\n".encode())
+        yield f"{speech.hexdigest()}+{tools}"

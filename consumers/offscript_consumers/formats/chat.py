@@ -1,0 +1,99 @@
+"""OpenAI Chat Completions and Responses, and Anthropic Messages: bare, or in a wrapper."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from offscript_consumers.conversation import Turn
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Event
+from offscript_consumers.formats.calls import call_event, labelled
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.fields import Json, at, first, objects, read_name, storable
+from offscript_consumers.formats.interface import Found, Skipped
+from offscript_consumers.formats.messages import maybe_json, tool_names
+
+NAME = "model API"
+_REPLIES = ("chat.completion", "chat.completion.chunk", "response")
+
+
+def recognises(data: Json) -> bool:
+    request, response = _halves(data)
+    is_reply = any(r.get("object") in _REPLIES or "stop_reason" in r for r in response)
+    return (
+        is_reply or isinstance(request.get("messages"), list) or ("input" in request and "model" in request)
+    )
+
+
+def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+    request, responses = _halves(data)
+    if "embedding" in str(request.get("model")) or any(r.get("object") == "list" for r in responses):
+        yield Skipped("embedding calls")
+        return
+    event = read_call(request, responses, dialect)
+    response = responses[0] if responses else {}
+    places = (data, data.get("metadata"), request.get("metadata"), response.get("metadata"), request)
+    time = first({**response, **data}, "timestamp", "time", "ts", "@timestamp", "created", "created_at")
+    event = replace(labelled(event, *places), timestamp=dialect.read_time(time))
+    is_chained = any(half.get("previous_response_id") for half in (request, response))
+    if not (event.history or event.conversation_id or is_chained):
+        raise Unreadable(Reason.MISSING_FIELD, "a call has neither messages nor a conversation id")
+    # Without a model this is no request: it is a transcript, as in a fine-tuning file.
+    if request is data and not responses and "model" not in data and event.conversation_id is None:
+        name = read_name(data.get("id"), "id")
+        event = replace(event, conversation_id=name, extent="whole", turns=event.history, history=())
+    yield event
+
+
+def read_call(request: Json, responses: list[Json], dialect: Dialect) -> Event:
+    """`responses` has one reply, the chunks of a streamed one, or nothing if the call failed."""
+    given = first(request, "messages", "input")
+    history = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
+    response = responses[0] if responses else {}
+    is_streamed = response.get("object") == "chat.completion.chunk"
+    instructions = first(request, "system", "instructions")
+    event = call_event(history, [] if is_streamed else _reply(response), dialect, instructions=instructions)
+    reply_id = read_name(response.get("id"), "the response's id")
+    if is_streamed:
+        fragments = tuple(turn for chunk in responses for turn in _fragments(chunk))
+        return replace(event, turns=fragments, part_of=reply_id or "")
+    conversation = request.get("conversation") or response.get("conversation")
+    earlier = read_name(request.get("previous_response_id") or response.get("previous_response_id"), "an id")
+    chain = (reply_id if response.get("object") == "response" else None, earlier)
+    return replace(
+        event,
+        conversation_id=read_name(at(conversation, "id") or conversation, "conversation"),
+        event_id=reply_id,
+        aliases=tuple(name for name in chain if name is not None),
+    )
+
+
+def _halves(data: Json) -> tuple[Json, list[Json]]:
+    request, response = maybe_json(data.get("request")), maybe_json(data.get("response"))
+    if response is None and (data.get("object") in _REPLIES or data.keys() & {"stop_reason", "choices"}):
+        response = data
+    elif isinstance(response, str):
+        response = {"role": "assistant", "content": response}
+    return request if isinstance(request, dict) else data, objects(
+        response if isinstance(response, list) else [response]
+    )
+
+
+def _reply(response: Json) -> list[Json]:
+    if "choices" in response:
+        return objects([_first_choice(response).get("message")])
+    if "output" in response:
+        return objects(response["output"])
+    return [{"content": response["content"]}] if "content" in response else []
+
+
+def _first_choice(response: Json) -> Json:
+    """The others are alternatives that the user never saw."""
+    return next((choice for choice in objects(response.get("choices")) if not choice.get("index")), {})
+
+
+def _fragments(chunk: Json) -> Iterator[Turn]:
+    delta = _first_choice(chunk).get("delta") or {}
+    # Unlike a turn, a fragment may be only a space.
+    if isinstance(text := first(delta, "content", "refusal"), str):
+        yield Turn("agent", storable(text))
+    yield from (Turn("tool_call", storable(name)) for name in tool_names(delta))

@@ -1,0 +1,1 @@
+"""OpenTelemetry: OTLP in protobuf and JSON, and the conventions for model calls inside it."""

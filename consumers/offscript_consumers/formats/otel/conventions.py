@@ -1,0 +1,102 @@
+"""Model calls in attributes: the GenAI conventions, OpenLLMetry and OpenInference."""
+
+from dataclasses import replace
+from typing import Any
+
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Event
+from offscript_consumers.formats.calls import call_event
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.fields import Json, at, first, objects, read_name
+from offscript_consumers.formats.messages import maybe_json
+
+_ASSOCIATION = "traceloop.association.properties."
+_ID_ATTRIBUTES = (
+    "gen_ai.conversation.id",
+    "session.id",
+    *(_ASSOCIATION + name for name in ("session_id", "conversation_id", "thread_id", "chat_id")),
+)
+# These spans repeat what the model calls inside them say.
+_ENCLOSING_OPERATIONS = ("invoke_agent", "create_agent", "invoke_workflow", "execute_tool", "embeddings")
+
+
+def is_model_call(attributes: Json) -> bool:
+    if (kind := attributes.get("openinference.span.kind")) is not None:
+        return str(kind).upper() == "LLM"
+    if attributes.get("gen_ai.operation.name") in _ENCLOSING_OPERATIONS:
+        return False
+    if attributes.get("llm.request.type") == "embedding":
+        return False
+    marks = ("gen_ai.operation", "gen_ai.input.", "gen_ai.output.", "gen_ai.prompt.", "gen_ai.completion.")
+    return any(
+        name.startswith((*marks, "llm.input_messages.", "llm.output_messages.")) for name in attributes
+    )
+
+
+def read_call(attributes: Json, dialect: Dialect) -> Event:
+    """Of several replies only the first counts: the others are alternatives."""
+    if attributes.keys() & {"gen_ai.input.messages", "gen_ai.output.messages"}:
+        history = _structured(attributes.get("gen_ai.input.messages"), "user")
+        reply = _structured(attributes.get("gen_ai.output.messages"), "assistant")
+    else:
+        history = _flattened(attributes, "gen_ai.prompt.") or _flattened(attributes, "llm.input_messages.")
+        reply = _flattened(attributes, "gen_ai.completion.") or _flattened(attributes, "llm.output_messages.")
+    instructions = maybe_json(attributes.get("gen_ai.system_instructions"))
+    return call_event(history, reply[:1], dialect, instructions=instructions)
+
+
+def with_labels(event: Event, attributes: Json, resource: Json) -> Event:
+    both = {**resource, **attributes}
+    return replace(
+        event,
+        conversation_id=read_name(first(both, *_ID_ATTRIBUTES), "the conversation id"),
+        workflow=read_name(first(both, "offscript.workflow", "workflow"), "workflow"),
+        agent=read_name(first(both, "gen_ai.agent.name", "agent.name", "service.name"), "the agent's name"),
+        agent_version=read_name(
+            first(both, "gen_ai.agent.version", "service.version"), "the agent's version"
+        ),
+    )
+
+
+def _structured(value: object, role: str) -> list[Json]:
+    messages = maybe_json(value)
+    if not isinstance(messages, str):
+        return objects([maybe_json(m) for m in messages] if isinstance(messages, list) else [messages])
+    if messages.lstrip().startswith(('[{"', "[{ ", "[\n")):
+        raise Unreadable(
+            Reason.NO_CONTENT, "the messages are cut off: raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
+        )
+    return [{"role": role, "content": messages}]
+
+
+def _flattened(attributes: Json, prefix: str) -> list[Json]:
+    tree: dict[str, Any] = {}
+    for name, value in attributes.items():
+        if name.startswith(prefix):
+            *branches, leaf = name.removeprefix(prefix).split(".")
+            node = tree
+            for branch in branches:
+                node = node.setdefault(branch, {})
+            node[leaf] = value
+    return [_message(item.get("message", item)) for item in _numbered(tree)]
+
+
+def _numbered(node: object) -> list[Json]:
+    """In the order of the numbers, in which 10 comes after 9."""
+    keys = [key for key in node if key.isdecimal()] if isinstance(node, dict) else []
+    return objects([at(node, key) for key in sorted(keys, key=int)])
+
+
+def _message(fields: Json) -> Json:
+    content = maybe_json(fields.get("content"))
+    # JSON counts as parts only if it looks like them: a user may paste JSON too.
+    if not (isinstance(content, list) and content and all(at(part, "type") for part in content)):
+        content = fields.get("content") or [
+            item.get("message_content") for item in _numbered(fields.get("contents"))
+        ]
+    return {
+        **fields,
+        "content": content or None,
+        "tool_calls": [call.get("tool_call", call) for call in _numbered(fields.get("tool_calls"))],
+        "function_call": fields.get("function_call") or {"name": fields.get("function_call_name")},
+    }

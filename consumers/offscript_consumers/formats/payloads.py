@@ -1,0 +1,81 @@
+"""From a record's bytes to parsed JSON, or to a line of text."""
+
+import json
+import re
+import zlib
+from typing import Any
+
+from offscript_consumers import limits
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.formats.otel.protobuf import parse_otlp
+
+GZIP_MAGIC = b"\x1f\x8b"
+# Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
+_FRAME_BYTES = {0: 5, 1: 17}
+JSON_OPENING = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
+_BINARY = re.compile("[\x00-\x08\x0e-\x1a]")
+
+
+def parse_bytes(value: bytes) -> object:
+    value = inflated(value)
+    # Cut by length, because the id can itself contain a "{".
+    is_framed = bool(value) and value[0] in _FRAME_BYTES
+    payload = value[_FRAME_BYTES[value[0]] :] if is_framed else value
+    try:
+        text = payload.decode("utf-16" if payload[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = None
+    # Protobuf starts with a byte that is also a line feed.
+    if value.startswith(b"\n") and (text is None or _BINARY.search(text)) and (otlp := parse_otlp(value)):
+        return otlp
+    if is_framed and not (text and JSON_OPENING.match(text)):
+        raise Unreadable(
+            Reason.BINARY, "the record is Avro or Protobuf behind a Schema Registry id: publish JSON"
+        )
+    if value.startswith(b"Obj\x01"):
+        raise Unreadable(Reason.BINARY, "the record is Avro: publish JSON")
+    if text is None:
+        raise Unreadable(Reason.MALFORMED, "the record is neither UTF-8 text nor OTLP protobuf")
+    return parse_text(text)
+
+
+def parse_text(text: str) -> object:
+    """Text that does not open like JSON is returned as it is."""
+    if not JSON_OPENING.match(text):
+        return text
+    too_deep = Unreadable(Reason.TOO_LARGE, f"the record nests deeper than {limits.NESTING} levels")
+    try:
+        parsed = json.loads(text, strict=False)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Unreadable(Reason.MALFORMED, f"the record is not JSON ({error})") from None
+    if text.count("{") + text.count("[") > limits.NESTING and _is_too_deep(parsed):
+        raise too_deep
+    return parsed
+
+
+def inflated(value: bytes) -> bytes:
+    """Stops at the limit, so that a small bomb costs no more than a large record."""
+    inflater, parts, room = None, [], limits.RECORD_BYTES
+    while value.startswith(GZIP_MAGIC) and room >= 0:
+        inflater = zlib.decompressobj(wbits=31)
+        try:
+            parts.append(inflater.decompress(value, room + 1))
+        except zlib.error:
+            break
+        # Counting each member keeps a run of empty ones from costing quadratic time.
+        value, room = inflater.unused_data, room - len(parts[-1]) - 16_384 * (len(parts) > 1)
+    if room < 0 or len(value) > limits.RECORD_BYTES:
+        raise Unreadable(Reason.TOO_LARGE, f"the record is larger than {limits.RECORD_BYTES >> 20} MiB")
+    if inflater is not None and not inflater.eof:
+        raise Unreadable(Reason.MALFORMED, "the record's gzip data is damaged or cut off")
+    return value if inflater is None else b"".join(parts)
+
+
+def _is_too_deep(parsed: object) -> bool:
+    level: list[Any] = [parsed]
+    for _ in range(limits.NESTING):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+    return bool(level)

@@ -1,0 +1,28 @@
+"""sdialog's dialogues. Their tool calls are only in `events`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from offscript_consumers.formats import plain
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.fields import Json, at, objects
+from offscript_consumers.formats.interface import Found
+
+NAME = "sdialog"
+
+
+def recognises(data: Json) -> bool:
+    return isinstance(data.get("turns"), list) and bool(data.keys() & {"personas", "parentId", "complete"})
+
+
+def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+    spoken = iter(objects(data["turns"]))
+    turns: list[Any] = []
+    # `utter` events repeat the turns, and serve only to place the calls between them.
+    for event in objects(data.get("events")):
+        if event.get("action") == "utter":
+            turns += objects([next(spoken, None)])
+        elif (event.get("action"), event.get("actionLabel")) == ("tool", "call"):
+            turns.append({"role": "tool_call", "text": at(event, "content", "name")})
+    # `version` is the library's.
+    yield plain.read_conversation({**data, "turns": [*turns, *spoken], "version": None}, dialect)

@@ -1,0 +1,1 @@
+"""Records from files, as people save them. Everything here streams."""

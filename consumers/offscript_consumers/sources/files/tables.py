@@ -1,0 +1,100 @@
+"""CSV and TSV. Each row becomes a JSON object."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from offscript_consumers import limits
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.formats import plain
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.fields import quoted, spelling
+from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.sources.files.text import Piece, as_piece
+
+DELIMITERS = ",;\t|"
+# Columns whose cells hold JSON.
+_NESTED = ("turns", "messages", "conversations", "request", "response")
+_ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    columns: list[str]
+
+
+def find_header(opening: Sequence[str], dialect: Dialect) -> Header | None:
+    """The first line that names a role and a text column, or a column of turns. Titles may precede it."""
+    roles = {*plain.ROLE_FIELDS, spelling(dialect.role or "role")}
+    texts = {*plain.TEXT_FIELDS, spelling(dialect.text or "text")}
+    for index, line in enumerate(opening):
+        for delimiter in DELIMITERS:
+            try:
+                cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            except csv.Error:
+                continue
+            columns = [spelling(cell) for cell in cells]
+            has_turn = roles.intersection(columns) and texts.intersection(columns)
+            if has_turn or (len(columns) > 1 and set(_NESTED).intersection(columns)):
+                return Header(index, delimiter, columns)
+    return None
+
+
+def table_rows(lines: Iterator[str], header: Header) -> Iterator[Piece]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
+    number, raw = header.line + 2, list[str]()
+
+    def recorded() -> Iterator[str]:
+        parts = ""
+        for part in islice(lines, header.line + 1, None):
+            parts += part if len(parts) <= limits.RECORD_BYTES else part[-1:] * part.endswith("\n")
+            if part.endswith("\n"):
+                raw.append(parts)
+                yield parts
+                parts = ""
+        if parts:
+            raw.append(parts)
+            yield parts
+
+    rows = csv.reader(recorded(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    while True:
+        try:
+            cells = next(rows, None)
+        except csv.Error:
+            cells = _unquoted("".join(raw), header)
+        if cells is None:
+            return
+        cells = [cell.strip() for cell in cells]
+        if any(cells) and [spelling(cell) for cell in cells] != header.columns:
+            yield _piece(number, cells, "".join(raw), header)
+        number += len(raw)
+        raw.clear()
+
+
+def _unquoted(text: str, header: Header) -> list[str]:
+    """For a row that the strict reader refuses. TSV is often written without any quoting."""
+    if text.count("\n") <= 1 and len(cells := text.split(header.delimiter)) == len(header.columns):
+        return cells
+    return [text]
+
+
+def _piece(number: int, cells: list[str], raw: str, header: Header) -> Piece:
+    # Some programs leave out empty cells at the end of a row, so only the essential ones must be there.
+    needed = (*plain.ROLE_FIELDS, *plain.TEXT_FIELDS, *plain.TIME_FIELDS, *_NESTED)
+    if any(cells[len(header.columns) :]) or set(needed).intersection(header.columns[len(cells) :]):
+        problem = f"the row has {len(cells)} cells and the header {len(header.columns)}: check its quotes"
+        return as_piece(number, raw)._replace(problem=Unreadable(Reason.MALFORMED, problem))
+    row: dict[str, object] = {}
+    for column, cell in zip(header.columns, cells, strict=False):
+        if column in (*plain.ID_FIELDS, *plain.TIME_FIELDS) and _ROUNDED_NUMBER.fullmatch(cell):
+            problem = f"a spreadsheet has rounded the {column} to {quoted(cell)}: format the column as text"
+            return as_piece(number, raw)._replace(problem=Unreadable(Reason.INVALID_FIELD, problem))
+        if row.get(column) in (None, ""):
+            row[column] = maybe_json(cell) if column in _NESTED else cell
+    text = json.dumps(row, ensure_ascii=False)
+    # An escape in a JSON cell can stand for half a character, which has no UTF-8.
+    return as_piece(number, re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text))

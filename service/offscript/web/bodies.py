@@ -1,0 +1,68 @@
+"""Request bodies as records."""
+
+import hashlib
+import io
+import time
+import uuid
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from offscript_consumers import limits
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import digest
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.payloads import inflated
+from offscript_consumers.records import Position, Record
+from offscript_consumers.sources.files.opening import read_stream
+
+
+class Body:
+    def __init__(self, data: bytes, request: Request) -> None:
+        self.data = data
+        self._headers = tuple((name.decode("latin-1"), value) for name, value in request.headers.raw)
+        # With the body in the hash, a key that is used again by mistake cannot swallow other events.
+        key = request.headers.get("idempotency-key")
+        self._origin = digest([key, hashlib.sha256(data).hexdigest()]) if key else uuid.uuid4().hex
+        self._label, self._received_at = f"request {self._origin[:8]}", time.time()
+
+    def as_record(self) -> Record:
+        return Record(
+            self.data, Position(self._label, 1), self._origin, self._received_at, headers=self._headers
+        )
+
+    def records(self, dialect: Dialect) -> list[Record]:
+        """A body is read as a file would be. A Schema Registry frame is one record."""
+        if self.data.startswith((b"\x00\x00", b"\x01")):
+            return [self.as_record()]
+        found = read_stream(io.BytesIO(self.data), self._label, dialect, origin=self._origin)
+        return [replace(record, received_at=self._received_at, headers=self._headers) for record in found]
+
+
+async def read_limited(request: Request, most_bytes: int) -> bytes:
+    too_large = HTTPException(413, f"This request may hold at most {most_bytes >> 20} MiB.")
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise too_large
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > most_bytes:
+            raise too_large
+    return bytes(data)
+
+
+async def _raw(request: Request) -> bytes:
+    return await read_limited(request, limits.RECORD_BYTES)
+
+
+def _body(raw: Annotated[bytes, Depends(_raw)], request: Request) -> Body:
+    if request.headers.get("content-encoding", "identity").lower() not in ("identity", "gzip"):
+        raise HTTPException(415, "The only Content-Encoding that can be read is gzip.")
+    try:
+        return Body(inflated(raw), request)
+    except Unreadable as error:
+        raise HTTPException(413 if error.reason == Reason.TOO_LARGE else 400, f"Refused: {error}.") from None
+
+
+RequestBody = Annotated[Body, Depends(_body)]

@@ -1,0 +1,161 @@
+"""Files as people save them give the same result as a clean one, or a message that names the cause."""
+
+import csv
+import gzip
+import io
+import json
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offscript import OffscriptError
+from offscript_consumers import limits
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.sources.files import text as text_module
+from offscript_consumers.sources.files.opening import read_stream
+from tests.support.samples import FOLDER, SAMPLES, expected, read, records_of, turns_by_id, values_of
+
+LINES = (FOLDER / "plain_turns.jsonl").read_text(encoding="utf-8")
+ROWS = [json.loads(line) for line in LINES.splitlines()]
+
+
+def table(delimiter=",", header=None, time=None, **options):
+    writer = csv.writer(out := io.StringIO(), delimiter=delimiter, lineterminator="\n", **options)
+    writer.writerow(header or ROWS[0])
+    for row in ROWS:
+        moment = datetime.fromisoformat(row["timestamp"])
+        writer.writerow([*list(row.values())[:3], moment.strftime(time) if time else row["timestamp"]])
+    return out.getvalue()
+
+
+def parquet():
+    rows = [row | {"timestamp": datetime.fromisoformat(row["timestamp"]), "end": None} for row in ROWS]
+    pq.write_table(pa.Table.from_pylist(rows), out := io.BytesIO())
+    return out.getvalue()
+
+
+SAVED = {
+    "bom.jsonl": LINES.encode("utf-8-sig"),
+    "utf16.jsonl": LINES.encode("utf-16"),
+    "utf16-unmarked.jsonl": LINES.encode("utf-16-be"),
+    "crlf.jsonl": LINES.replace("\n", "\r\n\r\n").encode(),
+    "array.json": json.dumps(ROWS).encode(),
+    "pretty.json": json.dumps(ROWS, indent=2).encode(),
+    "concatenated.json": "".join(json.dumps(row, indent=1) for row in ROWS).encode(),
+    "wrapped.json": json.dumps({"data": ROWS}).encode(),
+    "log.jsonl.gz": gzip.compress(LINES.encode()),
+    "log.parquet": parquet(),
+    "log.parquet.gz": gzip.compress(parquet()),
+    "semicolons.csv": ("sep=;\n" + table(";")).encode("utf-8-sig"),
+    "excel.txt": table("\t").replace("\n", "\r\n").encode("utf-16"),
+    "titled.csv": ("Chat export,,,\n\n" + table().replace("\nc-2", "\n,,,\nc-2")).encode(),
+    "headers.csv": table(header=["Conversation ID", " Role", "TEXT", "TimeStamp "])
+    .replace(",user,", ",USER,")
+    .encode(),
+    "quoted.csv": table(quoting=csv.QUOTE_ALL).encode(),
+    "german.csv": table(";", time="%d.%m.%Y %H:%M:%S").encode(),
+    "minutes.csv": table(time="%Y-%m-%d %H:%M").encode(),
+    "words.csv": table(time="%b %d, %Y %I:%M:%S %p EST").encode(),
+    "standard input": table().encode(),
+}
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_every_sample_is_read_right(sample):
+    conversations, account = read((FOLDER / sample).read_bytes(), sample)
+    assert (turns_by_id(conversations), account.first_rejects) == (expected(sample), [])
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_other_ways_of_saving_change_nothing(name):
+    conversations, account = read(SAVED[name], name)
+    assert (turns_by_id(conversations), account.first_rejects) == (expected(), [])
+
+
+def test_a_binary_otlp_file_is_one_record():
+    (value, *_) = values_of("otel_genai_spans_proto.b64")
+    assert [record.value for record in records_of(value, "spans.pb")] == [value]
+
+
+def test_windows_1252_is_read_and_other_legacy_encodings_are_named():
+    rows = "conversation_id,role,text\nc,user,{}\n"
+    assert read(rows.format("Zürich 20 €").encode("cp1252"))[0][0].turns[0].text == "Zürich 20 €"
+    assert "save it as UTF-8" in read(rows.format("Привет").encode("cp1251"))[1].first_rejects[0]
+
+
+def test_an_ambiguous_date_is_refused_until_its_order_is_given():
+    data = table(time="%d/%m/%Y %H:%M:%S").encode()
+    assert "line 2: '02/03/2026 09:00:00' can be day first or month first" in read(data)[1].first_rejects[0]
+    assert turns_by_id(read(data, date_order="dmy")[0]) == expected()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"conversation_id,role,text\nc,user,Hello, you\n", "line 2: the row has 4 cells"),
+        (b'conversation_id,role,text\nc,user,"Hello\nc,agent,Hi\n', "line 2: the row has 1 cells"),
+        (b"conversation_id,role,text\n1.23457E+15,user,Hello\n", "spreadsheet has rounded"),
+        (json.dumps(ROWS)[:-1].encode(), "array is not closed"),
+        (b"[" * 5_000, "nests deeper"),
+        (b'{"text": "' + b"x" * (limits.RECORD_BYTES + 1) + b'"}', "larger than 16 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damage_is_named(data, cause):
+    assert any(cause in reject for reject in read(data)[1].first_rejects)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.csv", b"who,what\nx,y\n", "name them in a mapping"),
+        ("a.xlsx", b"PK\x03\x04....", "save it as CSV"),
+    ],
+)
+def test_a_file_of_another_kind_is_refused(name, data, cause):
+    with pytest.raises(OffscriptError, match=cause):
+        read(data, name)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_damaged_value_costs_only_itself(indent):
+    values = [json.dumps(row, indent=indent) for row in ROWS]
+    values.insert(3, values[0].replace('"user"', "user"))
+    values.insert(8, '{"conversation_id": "cut off')
+    conversations, account = read("\n".join(values).encode())
+    assert turns_by_id(conversations) == expected()
+    assert account.rejected == 2
+    assert f"line {4 if indent is None else 19}:" in account.first_rejects[0]
+
+
+def test_a_large_file_streams():
+    class Pipe(io.BytesIO):
+        def seekable(self):
+            return False
+
+    stream = Pipe(json.dumps(ROWS * 3_000).encode())
+    next(read_stream(stream, "log", Dialect(), origin=""))
+    assert stream.tell() < len(stream.getvalue()) / 4
+
+
+@given(
+    values=st.lists(
+        st.dictionaries(st.text(max_size=3), st.text(max_size=20) | st.integers() | st.booleans())
+    ),
+    layout=st.sampled_from(["lines", "array", "pretty"]),
+    part=st.integers(1, 40),
+)
+def test_values_survive_any_layout_and_any_size_of_read(values, layout, part):
+    values = [{"id": 1, **value} for value in values]
+    text = {
+        "lines": "\n".join(map(json.dumps, values)),
+        "array": json.dumps(values),
+        "pretty": json.dumps(values, indent=2),
+    }[layout]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text_module, "PART_CHARACTERS", part)
+        assert [json.loads(record.value) for record in records_of(text.encode())] == values
