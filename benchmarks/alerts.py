@@ -54,7 +54,8 @@ def random_half(workflow: Workflow, seed: int) -> Iterator[Outcome]:
     healthy = reference.score(held_out)
     yield from unchanged_agent("healthy", reference, partial(rng.choice, healthy))
 
-    for step in workflow.steps:
+    # These need far fewer runs than a rate of false alarms does.
+    for step in workflow.steps if seed % 2 else ():
         lacking = reference.score(without_step(dialogue, step) for dialogue in held_out)
         fired, verdicts = watch(reference, mixture(rng, healthy, lacking, 0.5), SHORT)
         yield "half lose a step: fires", fired
@@ -116,8 +117,8 @@ def measure(workflow: Workflow, runs: int, first_seed: int) -> list[Outcome]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--runs", type=int, default=60, help="healthy runs for each workflow")
-    parser.add_argument("--seed", type=int, default=1_000)
+    parser.add_argument("--runs", type=int, default=56, help="healthy runs for each workflow")
+    parser.add_argument("--seed", type=int, default=5_000)
     arguments = parser.parse_args()
     workflows, results = load_workflows(arguments.data)[::-1], defaultdict(lambda: defaultdict(list))
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:

@@ -22,4 +22,5 @@ groups:
             {{- end }}
             {{- with printf "max(offscript_flowkl{%s})" $segment | query }} FlowKL is {{ . | first | value | printf "%.2f" }}{{ end }}
             {{- with printf "max(offscript_flowkl_threshold{%s})" $segment | query }} (threshold {{ . | first | value | printf "%.2f" }}){{ end }}
-            {{- with printf "max(offscript_step_shift{%s})" $segment | query }} and the step shift {{ . | first | value | printf "%.2f" }} (threshold 1).{{ end }}
+            {{- with printf "max(offscript_step_shift{%s})" $segment | query }} and the step shift {{ . | first | value | printf "%.2f" }}{{ end }}
+            {{- with printf "max(offscript_step_shift_threshold{%s})" $segment | query }} (threshold {{ . | first | value }}).{{ end }}

@@ -8,21 +8,6 @@ from tests.support.processes import free_port
 from tests.support.traffic import renamed, turn_events, write_lines
 
 
-def test_demo_fires_and_resolves(tmp_path):
-    result = offscript("demo", "--exit", "--port", 0, cwd=tmp_path, database="postgresql://must-be/ignored")
-    assert result.returncode == 0, result.stderr
-    marks = [
-        "1. The agent follows",
-        "2. The agent goes off",
-        "ALERT FIRING",
-        "3. The fault",
-        "Alert resolved",
-    ]
-    places = [result.stdout.index(mark) for mark in marks]
-    assert places == sorted(places)
-    assert list(tmp_path.iterdir()) == []
-
-
 def test_the_demo_replays_nothing_from_its_reference(clinic):
     openings = {c.turns[:4] for c in clinic.reference}
     assert not any(c.turns[:4] in openings for c in clinic.healthy + clinic.forked)

@@ -20,10 +20,11 @@ from offscript.drift.traits import Trait, TraitTable
 from offscript.flow.dialogue import Floats, Ints
 
 # Smaller differences never count, however large the window.
-LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE = 0.15, 0.28
+LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE = 0.15, 0.25
 # The part of a share that the traffic explains is itself uncertain by this much.
 MODEL_ERROR = 0.2
-USUAL_SHARE = 0.4
+# A step in fewer dialogues than this is a branch, whose share is the noisiest of all.
+USUAL_SHARE = 0.55
 FEWEST_OCCURRENCES = 8
 # The parts of the false-alarm budget. FlowKL sees added and reordered steps well, and a lost one hardly.
 BUDGETS = {"loss": 0.997, "step": 0.001, "repeat": 0.001, "transition": 0.001}
@@ -61,6 +62,7 @@ class ShareTest:
         self._models = StepModels(reference, self.traits, families)
 
     def shifts(self, live: Sample, false_alarm_rate: float, doubt: float) -> list[Shift]:
+        """Traits that have hardly moved are left out."""
         own, seen = self.traits, TraitTable(live.paths)
         both, sampling = own.size + seen.size, 1 / own.size + 1 / seen.size
         # Chosen on the pooled share alone, which says nothing of the difference.
@@ -69,9 +71,7 @@ class ShareTest:
             for trait, count in sorted((own.counts + seen.counts).items())
             if count >= min(FEWEST_OCCURRENCES, seen.size / 4)
         }
-        usual = {
-            t for t, share in pooled.items() if t.kind == "step" and t.step >= 0 and share >= USUAL_SHARE
-        }
+        usual = {t for t in pooled if t.kind == "step" and t.step >= 0 and own.share(t) >= USUAL_SHARE}
         # Every test but that for a loss has two sides.
         tests = Counter(2 * [str(trait.kind) for trait in pooled]) + Counter(loss=len(usual))
         predictors, found = self._models.predictors(live, seen), []
@@ -80,6 +80,8 @@ class ShareTest:
             part = "loss" if trait in usual and now < before else trait.kind
             limit = -float(ndtri(false_alarm_rate * BUDGETS[part] / tests[part]))
             smallest = max(LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE * before)
+            if abs(now - before) < smallest / 2:
+                continue
             is_modelled = trait.kind == "step" and trait.step >= 0
             estimate = self._by_model(trait, seen, predictors) if is_modelled else self._by_count(trait, seen)
             # A share that stood still is no change, even if the steps around it moved.

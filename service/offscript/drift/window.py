@@ -20,6 +20,8 @@ from offscript.flow.steps import Steps
 FLOWKL_BUDGET = 0.5
 # A conversation is *unusual* if it is more surprising than all but this share of correct ones.
 UNUSUAL_SHARE = 0.1
+# The minimum effect for shares: an alert asks for this multiple of a significant shift.
+ALERTING_STEP_SHIFT = 1.1
 WORST_KEPT = 5
 Z_95 = 1.96
 
@@ -63,7 +65,13 @@ class WindowTest:
         if is_enough:
             traffic = compare_traffic(self._baseline.requests, self._families, live.requests)
         threshold = self.threshold(len(scores), strictness, traffic.doubt)
-        verdict = Verdict("too_little_data", len(scores), self.surprise.flowkl(live.surprises), threshold)
+        verdict = Verdict(
+            status="too_little_data",
+            conversations=len(scores),
+            flowkl=self.surprise.flowkl(live.surprises),
+            threshold=threshold,
+            step_shift_threshold=ALERTING_STEP_SHIFT if strictness.minimum_effect else 1.0,
+        )
         if not is_enough:
             return verdict
 
@@ -123,4 +131,4 @@ def _off_procedure(unusual: float, size: int, reference_size: int) -> tuple[floa
 def wilson_interval(share: float, size: int) -> tuple[float, float]:
     centre = (share + Z_95**2 / (2 * size)) / (1 + Z_95**2 / size)
     half = Z_95 * np.sqrt(share * (1 - share) / size + Z_95**2 / (4 * size**2)) / (1 + Z_95**2 / size)
-    return centre - half, centre + half
+    return max(0.0, centre - half), min(1.0, centre + half)
