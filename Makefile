@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 KAFKA := .cache/kafka
 
-.PHONY: demo test lint format extra kafka
+.PHONY: demo test chaos bench lint format extra kafka
 
 demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it afterwards.
 	$(BIN)/offscript demo $(ARGS)
 
 test: lint kafka  ## Everything that CI checks. ARGS go to pytest.
 	$(BIN)/pytest $(ARGS)
+
+chaos: .venv/.dev kafka  ## The fault tests at full length.
+	OFFSCRIPT_TEST_CHAOS=long $(BIN)/pytest tests/faults $(ARGS)
+
+bench: extra kafka  ## Speed and memory against baselines. ARGS name the parts; see benchmarks/speed.py.
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -24,6 +24,13 @@ def test_the_wheel_holds_all_that_the_demo_needs(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    marks = ["1. The agent follows", "2. The agent goes", "ALERT FIRING", "What changed", "3. The", "resolved"]
+    marks = [
+        "1. The agent follows",
+        "2. The agent goes",
+        "ALERT FIRING",
+        "What changed",
+        "3. The",
+        "resolved",
+    ]
     places = [result.stdout.index(mark) for mark in marks]
     assert places == sorted(places)

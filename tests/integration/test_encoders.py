@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 
 import offscript
 from offscript.encoding import encoder as encoder_module
-from offscript.encoding.loading import DEFAULT_ENCODER
+from offscript.encoding.loading import DEFAULT_ENCODER, INT8_ENCODER
 from tests.support.offscript import offscript as run
 from tests.support.processes import missing
 from tests.support.traffic import write_lines
@@ -38,7 +38,15 @@ def test_onnx_and_sentence_transformers_agree(encoder, transformer, texts):
     np.testing.assert_allclose(encoder.encode(texts), transformer.encode(texts), atol=1e-5)
 
 
-def test_a_vector_does_not_depend_on_its_batch(encoder, texts):
+def test_the_8_bit_encoder_is_close_and_is_not_taken_for_the_exact_one(encoder, texts, reference_file):
+    fast = offscript.load_encoder(INT8_ENCODER)
+    assert np.median((fast.encode(texts) * encoder.encode(texts)).sum(axis=1)) > 0.99
+    assert offscript.load_reference(reference_file, encoder=fast).encoder is encoder
+
+
+@pytest.mark.parametrize("name", [DEFAULT_ENCODER, INT8_ENCODER])
+def test_a_vector_does_not_depend_on_its_batch(name, texts):
+    encoder = offscript.load_encoder(name)
     alone = np.concatenate([encoder._run([text]) for text in texts])
     np.testing.assert_array_equal(encoder._run(texts), alone)
 

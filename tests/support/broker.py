@@ -2,9 +2,10 @@
 
 import subprocess
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 
 from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import TopicAlreadyExistsError
 
 from tests.support.processes import ROOT, Process, free_port, missing, program
 
@@ -36,6 +37,8 @@ class Broker(Process):
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
             "group.min.session.timeout.ms": 1000,
+            # Kafka 4 refuses timestamps from the future by default, and earlier brokers do not.
+            "log.message.timestamp.after.max.ms": 2**62,
             "sasl.enabled.mechanisms": "SCRAM-SHA-512",
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
                 "org.apache.kafka.common.security.scram.ScramLoginModule required;"
@@ -80,6 +83,11 @@ class Broker(Process):
             admin.create_topics({name: {"num_partitions": partitions, "replication_factor": 1}})
             admin.wait_for_topics([name])
         return name
+
+    def recreate_topic(self, name, partitions):
+        """A client that still asks for a deleted topic may have it created first."""
+        with suppress(TopicAlreadyExistsError):
+            self.new_topic(partitions, name)
 
     def produce(self, topic, values, **options):
         """Without keys and over all partitions, as most emitters do."""

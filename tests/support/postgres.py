@@ -46,6 +46,11 @@ class Postgres(Process):
         self.process.send_signal(signal.SIGINT)
         return self.process.wait(60)
 
+    def cpu_seconds(self):
+        """Of the server and of its backends that have ended."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
+        return sum(map(int, fields[13:17])) / os.sysconf("SC_CLK_TCK")
+
     def new_database(self):
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(f"{self._server}/postgres", autocommit=True) as connection:

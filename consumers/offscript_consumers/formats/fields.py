@@ -1,6 +1,7 @@
 """Values that every format has: names, roles, text and flags."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -53,6 +54,7 @@ def spelling(name: str) -> str:
 
 @lru_cache(4096)
 def _spelling(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name)
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
 
 

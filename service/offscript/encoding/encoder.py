@@ -19,7 +19,8 @@ CHUNK_TEXTS = 1_024
 LONGEST_TEXT = 10_000
 # Stored in references, so it must never change.
 PROBE = "Thank you. Could you confirm order 4821, please? Je réserve pour mardi à 9 h."
-SAME_MODEL_COSINE = 0.9999
+# Loose enough for another processor's integer arithmetic, and too tight for a quantised twin.
+SAME_MODEL_COSINE = 0.999
 
 
 class Encoder:

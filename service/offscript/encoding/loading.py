@@ -11,6 +11,7 @@ from offscript.encoding.encoder import Encoder, Model, fingerprint
 from offscript_consumers.errors import OffscriptError
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+INT8_ENCODER = "all-MiniLM-L6-v2-int8"
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _DEFAULT_FILES = ("onnx/model.onnx", "tokenizer.json")
 
@@ -42,6 +43,11 @@ def _model(name: str) -> Model:
 
     if name == DEFAULT_ENCODER:
         return OnnxModel(*map(_download, _DEFAULT_FILES))
+    if name == INT8_ENCODER:
+        from offscript.encoding.quantising import quantised
+
+        exact, tokenizer = map(_download, _DEFAULT_FILES)
+        return OnnxModel(quantised(exact), tokenizer)
     folder = Path(name)
     weights = next((p for p in (folder / "onnx/model.onnx", folder / "model.onnx") if p.is_file()), None)
     # modules.json may ask for other pooling than the mean, which only its own library knows.

@@ -98,7 +98,12 @@ class Ingest:
                 if item.record.position.offset >= stored[partition].next_offset
             ]
             receipt = self._store(connection, unread, "watermark")
-            positions.advance(connection, stored, batch.progress)
+            losses = positions.advance(connection, stored, batch.progress)
+        for partition, count in losses.items():
+            log.error(
+                "Kafka deleted %d records of %s, partition %d, before they were read: raise its retention.",
+                *(count, partition.topic, partition.number),
+            )
         return self._counted(receipt)
 
     def _prepare(self, record: Record) -> _Prepared:

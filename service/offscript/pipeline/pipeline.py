@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from prometheus_client import CollectorRegistry
+from threadpoolctl import threadpool_limits
 
 from offscript.encoding.loading import load_encoder
 from offscript.pipeline.counters import Counters
@@ -71,6 +72,8 @@ class Pipeline:
             # SQLite serves one process, so any lease is left over from a crash.
             with self.database.write(CONVERSATIONS) as connection:
                 leases.release_all(connection)
+        # The matrices are small, and NumPy's spinning threads would take the cores from the encoder.
+        threadpool_limits(1, "blas")
         for stage in self.stages:
             stage.start()
 

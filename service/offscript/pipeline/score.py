@@ -2,9 +2,10 @@
 
 import logging
 import math
+import time
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from offscript.pipeline.counters import Counters
@@ -26,6 +27,8 @@ from offscript_consumers.records import Position, Record, Reject
 log = logging.getLogger(__name__)
 
 BATCH_CONVERSATIONS = 128
+# Bounds the vectors held at once, and the time between two renewals of a lease.
+PART_TURNS = 1_024
 
 
 @dataclass(slots=True)
@@ -73,8 +76,15 @@ class Scorer:
                 job.status = "unmatched"
                 if (number := self._library.route(job.conversation, active)) is not None:
                     routed[number].append((job, job.conversation))
+        renewed_at = time.monotonic()
         for number, group in routed.items():
-            self._score_or_set_aside(number, self._library.get(number), group)
+            for part in _in_parts(group):
+                # Without this, two copies could take a slow batch from each other for ever.
+                if time.monotonic() > renewed_at + self._settings.lease_seconds / 4:
+                    with self._database.write(CONVERSATIONS) as connection:
+                        leases.renew(connection, token, taken, seconds=self._settings.lease_seconds)
+                    renewed_at = time.monotonic()
+                self._score_or_set_aside(number, self._library.get(number), part)
         self._commit(token, jobs, active)
         return bool(jobs)
 
@@ -128,6 +138,18 @@ class Scorer:
                 "%d conversation(s) match no reference; the first has workflow %r, not one of %r.",
                 *(len(unmatched), unmatched[0].workflow, sorted(active)),
             )
+
+
+def _in_parts(group: Sequence[tuple[_Job, Conversation]]) -> Iterator[list[tuple[_Job, Conversation]]]:
+    part: list[tuple[_Job, Conversation]] = []
+    turns = 0
+    for job, conversation in group:
+        if part and turns + len(conversation.turns) > PART_TURNS:
+            yield part
+            part, turns = [], 0
+        part.append((job, conversation))
+        turns += len(conversation.turns)
+    yield part
 
 
 def _assembled(lease: Lease, events: Sequence[Event]) -> _Job:

@@ -9,7 +9,7 @@ from offscript_consumers.errors import OffscriptError
 
 log = logging.getLogger(__name__)
 
-IDLE_SECONDS = 0.1
+IDLE_SECONDS = 0.25
 RETRY_SECONDS = 1.0
 STALLED_SECONDS = 120.0
 

@@ -58,6 +58,11 @@ def take(connection: Connection, token: str, *, limit: int, seconds: float) -> l
     return leases
 
 
+def renew(connection: Connection, token: str, leases: Sequence[Lease], *, seconds: float) -> None:
+    held = update(conversations).where(_among(leases), conversations.c.lease == token)
+    connection.execute(held.values(leased_until=now(connection) + seconds))
+
+
 def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Event]]:
     """Each conversation's events in order of arrival, without the late ones."""
     query = select(events.c.conversation, events.c.body).where(events.c.conversation.in_(list(numbers)))

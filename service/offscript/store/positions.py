@@ -24,22 +24,35 @@ def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:
     for topic, topic_id, number in set(partitions) - stored.keys():
         connection.execute(
             insert(positions).values(
-                topic_id=topic_id, partition=number, topic=topic, next_offset=0, read_until=0, subscribed=True
+                topic_id=topic_id,
+                partition=number,
+                topic=topic,
+                next_offset=0,
+                lost=0,
+                read_until=0,
+                subscribed=True,
             )
         )
 
 
-def advance(connection: Connection, stored: Positions, progress: Iterable[Progress]) -> None:
+def advance(connection: Connection, stored: Positions, progress: Iterable[Progress]) -> dict[Partition, int]:
+    """Returns how many records each partition has lost to retention, where it has."""
+    losses = {}
     for step in progress:
         row = stored[step.partition]
+        # What was gone before the first read was never ours to lose.
+        if row.end_offset is not None and step.first_kept > row.next_offset:
+            losses[step.partition] = step.first_kept - row.next_offset
         _update(
             connection,
             step.partition,
             next_offset=max(row.next_offset, step.next_offset),
             end_offset=step.end_offset,
             read_until=max(row.read_until, step.read_until or 0),
+            lost=row.lost + losses.get(step.partition, 0),
             subscribed=True,
         )
+    return losses
 
 
 def watermark(connection: Connection) -> float | None:

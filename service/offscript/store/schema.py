@@ -61,6 +61,8 @@ positions = Table(
     Column("topic", Text, nullable=False),
     Column("next_offset", BigInteger, nullable=False),
     Column("end_offset", BigInteger),
+    # Records that retention deleted before they were read.
+    Column("lost", BigInteger, nullable=False),
     Column("read_until", Double, nullable=False),
     # False once the topic is deleted or no longer read. The row stays, in case it is read again.
     Column("subscribed", Boolean, nullable=False),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
@@ -117,7 +117,10 @@ def _changes(states: Sequence[SegmentState]) -> Iterator[Metric]:
 
 
 def _queues(connection: Connection) -> Iterator[Metric]:
-    partitions = [row for row in positions.load(connection).values() if row.subscribed]
+    stored = positions.load(connection).values()
+    meaning = "Records that Kafka deleted before they were read. The same on every copy."
+    yield CounterMetricFamily("offscript_records_lost", meaning, value=sum(row.lost for row in stored))
+    partitions = [row for row in stored if row.subscribed]
     lag = sum(max(0, (row.end_offset or 0) - row.next_offset) for row in partitions)
     yield _single("consumer_lag_records", "Records on Kafka that are not yet stored.", lag)
     progress = _gauge(

@@ -24,6 +24,8 @@ class Progress:
     end_offset: int | None
     # Nothing older than this is still to come. None when this batch does not tell.
     read_until: float | None
+    # Whatever lay before this offset and was not stored has been deleted unread.
+    first_kept: int = 0
 
 
 class RecentTimes:

@@ -5,6 +5,7 @@ so that other tools can show the group's lag.
 """
 
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,6 +32,8 @@ POLL_MS = 250
 JOIN_POLL_MS = 5_000
 REQUEST_MS = 5_000
 BATCH_RECORDS = 2_000
+# After an outage, producers still hold what they could not send, so the end is not yet the end.
+SETTLE_SECONDS = 5
 
 StoredOffsets = Callable[[], Mapping[Partition, int]]
 
@@ -67,6 +70,7 @@ class KafkaSource:
         self._placed: dict[TopicPartition, Partition] = {}
         self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
         self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
+        self._failed_at = -math.inf
         self._missing: list[str] = []
         with cluster.explained():
             self._admin = KafkaAdminClient(**cluster.client_options(), request_timeout_ms=REQUEST_MS)
@@ -82,6 +86,7 @@ class KafkaSource:
                 heartbeat_interval_ms=min(3_000, int(session_timeout_seconds * 250)),
                 # New topics and partitions hold the watermark until they have an owner.
                 metadata_max_age_ms=5_000,
+                fetch_max_bytes=16 * 1024 * 1024,
                 metrics_enabled=False,
             )
 
@@ -96,11 +101,13 @@ class KafkaSource:
             following = {tp for tp in owned if self._placed.get(tp) == partitions[tp]}
             if owned - following:
                 self._seek({tp: partitions[tp] for tp in owned - following}, stored_offsets())
-            self._fill(batch, {tp: partitions[tp] for tp in following}, fetched)
+            if following:
+                self._fill(batch, {tp: partitions[tp] for tp in following}, fetched)
             return batch
 
     def rewind(self) -> None:
         """Forget what was fetched, so that the next poll resumes from the store."""
+        self._failed_at = time.monotonic()
         self._placed.clear()
         self._recent.clear()
 
@@ -157,7 +164,9 @@ class KafkaSource:
     ) -> None:
         # Asking the broker, and noting the time first, means that an outage never looks like the end.
         now = time.time()
-        ends = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS) if partitions else {}
+        ends = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        is_settled = time.monotonic() > self._failed_at + SETTLE_SECONDS
         for tp, partition in partitions.items():
             records = batch.records[partition] = [as_record(partition, m) for m in fetched.get(tp, ())]
             for record in records:
@@ -165,8 +174,9 @@ class KafkaSource:
             position = self._consumer.position(tp, timeout_ms=REQUEST_MS)
             if position is None:
                 raise errors.KafkaTimeoutError(str(tp))
-            read_until = now if position >= ends[tp] else self._recent[partition].typical()
-            batch.progress.append(Progress(partition, position, ends[tp], read_until))
+            read_until = now if position >= ends[tp] and is_settled else self._recent[partition].typical()
+            first_kept = min(starts[tp], records[0].position.offset if records else position)
+            batch.progress.append(Progress(partition, position, ends[tp], read_until, first_kept))
 
 
 def describe(admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, Partition]:

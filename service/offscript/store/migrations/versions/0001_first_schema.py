@@ -51,6 +51,7 @@ def upgrade() -> None:
         sa.Column("topic", sa.Text(), nullable=False),
         sa.Column("next_offset", sa.BigInteger(), nullable=False),
         sa.Column("end_offset", sa.BigInteger(), nullable=True),
+        sa.Column("lost", sa.BigInteger(), nullable=False),
         sa.Column("read_until", sa.Double(), nullable=False),
         sa.Column("subscribed", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("topic_id", "partition", name="pk_positions"),

@@ -1,0 +1,36 @@
+"""Speed and memory, each against a baseline in the same run. Linux only.
+
+python -m benchmarks.speed [--data DATA] [--encoder MODEL] [PART...]
+
+The parts are throughput, copies, database, memory, scrape and reference. With DATA, short turns come from
+its star corpus and long ones from tau; without it, from the starter dialogues.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import footprint, throughput
+from benchmarks.workbench import Workbench
+from tests.support.broker import Broker
+from tests.support.postgres import Postgres
+
+PARTS = {
+    "throughput": throughput.against_sentence_transformers,
+    "copies": throughput.two_copies,
+    "database": throughput.without_embedding,
+    "memory": footprint.memory,
+    "scrape": footprint.scrape,
+    "reference": footprint.large_reference,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--encoder")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as home, Broker(Path(home)) as broker, Postgres() as postgres:
+        bench = Workbench(Path(home), broker, postgres, arguments.data, arguments.encoder)
+        for part in arguments.parts:
+            PARTS[part](bench)

@@ -1,0 +1,62 @@
+"""Turns per second."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import offscript
+from benchmarks.workbench import Workbench, distinct, turns_in
+from offscript import Conversation
+
+TURNS = {"star": 20_000, "tau": 5_000}
+# The encoders' rates are steady, so they are measured on part of the texts.
+ENCODED_SHARE = 5
+
+
+def texts_per_second(encode: Callable, conversations: list[Conversation]) -> float:
+    texts = [turn.text for conversation in conversations for turn in conversation.turns]
+    encode([f"{text} again" for text in texts[:64]])
+    started = time.perf_counter()
+    encode(texts)
+    return len(texts) / (time.perf_counter() - started)
+
+
+def against_sentence_transformers(bench: Workbench) -> None:
+    from sentence_transformers import SentenceTransformer
+
+    baseline = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+    encoder = offscript.load_encoder(bench.encoder)
+    for corpus, turns in TURNS.items() if bench.data else [("star", TURNS["star"])]:
+        traffic = distinct(bench.traffic(corpus, turns))
+        sample = traffic[: len(traffic) // ENCODED_SHARE]
+        theirs = texts_per_second(lambda texts: baseline.encode(texts, batch_size=64), sample)
+        ours = texts_per_second(encoder.encode, sample)
+        pipeline = bench.turns_per_second(corpus, traffic, [None])
+        print(
+            f"{corpus}, distinct texts: sentence-transformers {theirs:.0f}; our encoder {ours:.0f} "
+            f"({ours / theirs:.2f}x); pipeline {pipeline:.0f} ({pipeline / theirs:.2f}x, "
+            f"{pipeline / ours:.0%} of our encoder)",
+            flush=True,
+        )
+        if corpus == "star":
+            natural = bench.turns_per_second(corpus, bench.traffic(corpus, 17_000), [None])
+            print(f"{corpus}, natural repeats: pipeline {natural:.0f} ({natural / theirs:.2f}x)", flush=True)
+
+
+def two_copies(bench: Workbench) -> None:
+    one = bench.turns_per_second("star", distinct(bench.traffic("star", 10_000)), [0])
+    two = bench.turns_per_second("star", distinct(bench.traffic("star", 20_000)), [0, 1])
+    print(f"one core each: one copy {one:.0f}; two copies {two:.0f} ({two / one:.2f}x)", flush=True)
+
+
+def without_embedding(bench: Workbench) -> None:
+    """Thirty dialogues over and over, so that every vector comes from the cache."""
+    traffic = bench.traffic("star", 40_000)
+    repeated = [replace(c, turns=traffic[number % 30].turns) for number, c in enumerate(traffic)]
+    before = bench.postgres.cpu_seconds()
+    rate = bench.turns_per_second("star", repeated, [None])
+    per_core = turns_in(repeated) / (bench.postgres.cpu_seconds() - before)
+    print(
+        f"without embedding: pipeline {rate:.0f}; PostgreSQL {per_core:.0f} turns for each CPU second",
+        flush=True,
+    )

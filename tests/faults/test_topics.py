@@ -1,0 +1,74 @@
+import json
+import time
+
+from kafka import OffsetAndMetadata, TopicPartition
+
+from tests.support.processes import eventually
+from tests.support.traffic import encoded, renamed
+
+PARTITIONS = 6
+
+
+def wait_for_records(server, count):
+    eventually(lambda: server.metric("records_read_total") == count, f"{count} records")
+
+
+def test_aborts_resets_retention_and_a_recreated_topic(script, broker, postgres, clinic, tmp_path):
+    topic, database = broker.new_topic(PARTITIONS), postgres.new_database()
+    first, second, third = script.parts(3)
+    never_read = encoded(renamed(clinic.healthy[:7], "never-read"))
+    partitions = [TopicPartition(topic, number) for number in range(PARTITIONS)]
+
+    with broker.producer(transactional_id=topic) as producer:
+        producer.init_transactions()
+        for records, end in ((first, producer.commit_transaction), (never_read, producer.abort_transaction)):
+            producer.begin_transaction()
+            for number, record in enumerate(records):
+                producer.send(topic, record, partition=number % PARTITIONS)
+            producer.flush()
+            end()
+    with script.server(tmp_path, broker, topic, database) as server:
+        wait_for_records(server, len(first))
+        # Transaction markers take offsets too, and must not look like lag.
+        eventually(lambda: server.metric("consumer_lag_records") == 0, "no lag")
+        server.stop()
+
+        with broker.admin() as admin, broker.producer() as producer:
+            lost = [producer.send(topic, record, partition=0).get() for record in never_read]
+            admin.delete_records({partitions[0]: lost[-1].offset + 1})
+            admin.alter_group_offsets(f"group-{topic}", dict.fromkeys(partitions, OffsetAndMetadata(0)))
+        broker.produce(topic, second)
+        server.start()
+        wait_for_records(server, len(second))
+        assert server.metric("records_lost_total") == len(never_read)
+        assert f"ERROR Kafka deleted {len(never_read)} records" in server.output()
+
+        with broker.admin() as admin:
+            admin.delete_topics([topic])
+        broker.recreate_topic(topic, PARTITIONS // 2)
+        broker.produce(topic, third)
+        script.check(database)
+        assert server.metric("records_lost_total") == len(never_read)
+
+
+def test_a_day_s_backlog_with_a_partition_far_behind(script, broker, postgres, tmp_path):
+    """No turn says that it is the last, so only the watermark ends conversations. Partition 3 stays idle."""
+    topic, database = broker.new_topic(4), postgres.new_database()
+    start, pace = time.time() - 2 * 86_400, 86_400 / len(script.records)
+    padding = json.dumps({"level": "info", "msg": "x" * 20_000}).encode()
+    with broker.producer(compression_type=None) as producer:
+        for number, record in enumerate(script.records):
+            record, at = record.replace(b', "end": true', b""), int(1000 * (start + number * pace))
+            producer.send(topic, record, partition=number % 3, timestamp_ms=at)
+            if number % 3 == 0:
+                # Bulk makes partition 0 take many fetches, while the others are read at once.
+                producer.send(topic, padding, partition=0, timestamp_ms=at)
+            if number % 100 == 0:
+                producer.send(topic, padding, partition=0, timestamp_ms=at + 10**11)
+        producer.flush()
+    # Longer than any pause within a conversation, and much shorter than the backlog.
+    with script.server(
+        tmp_path, broker, topic, database, idle_seconds=130 * pace, max_backlog_conversations=5
+    ) as server:
+        script.check(database)
+        assert server.metric("events_late_total") == 0
