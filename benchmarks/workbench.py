@@ -92,7 +92,7 @@ class Workbench:
             while eventually(lambda: [total("conversations_scored_total")], "the copies")[0] < len(
                 conversations
             ):
-                time.sleep(0.2)
+                time.sleep(0.3)
             return turns_in(conversations) / (time.perf_counter() - started)
 
     def _group_is_stable(self, group: str) -> bool:

@@ -64,7 +64,12 @@ class Event:
         return digest([self.names[:1], when, said, self.begins, self.ends], secret)
 
     def masked(self) -> Self:
-        return replace(self, turns=mask_turns(self.turns), history=mask_turns(self.history))
+        turns, history = mask_turns(self.turns), mask_turns(self.history)
+        return (
+            self
+            if (turns, history) == (self.turns, self.history)
+            else replace(self, turns=turns, history=history)
+        )
 
     def as_json(self) -> dict[str, Any]:
         values = {name: value for name, default in _DEFAULTS if (value := getattr(self, name)) != default}

@@ -53,7 +53,8 @@ _RULES: tuple[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]], ...]
     (re.compile(r"(?<!\d)\d(?:[ -]?\d){12,80}"), _cards),
     (re.compile(r"(?<![A-Za-z0-9_])\+?\(?\d(?:[ .()-]{0,2}\d){7,40}(?![A-Za-z0-9_])"), _phone),
 )
-_WORTH_A_LOOK = re.compile(r"[\d@_-]|eyJ|AKIA")
+# Every rule needs one of these, and most turns have none.
+_WORTH_A_LOOK = re.compile(r"@|\d[ .()-]{0,2}\d[ .()-]{0,2}\d[ .()-]{0,2}\d|[A-Z]{2}\d\d|[\w-]{20}|eyJ")
 
 
 def mask(text: str) -> str:

@@ -1,5 +1,6 @@
 """The running service: the pipeline and the HTTP server, started and stopped together."""
 
+import gc
 import os
 import signal
 import socket
@@ -16,6 +17,7 @@ from offscript.web.app import create_app
 from offscript_consumers.errors import OffscriptError
 
 SHUTDOWN_SECONDS = 5
+COLLECT_AFTER_OBJECTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ def run_service(settings: Settings) -> Iterator[Service]:
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
+        # A batch makes many short-lived objects, and each collection would walk everything loaded so far.
+        gc.freeze()
+        gc.set_threshold(COLLECT_AFTER_OBJECTS)
         pipeline.start()
         thread.start()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host

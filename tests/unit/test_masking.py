@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offscript_consumers.masking import mask
+from offscript_consumers.masking import _mask_once, mask
 
 
 @pytest.mark.parametrize(
@@ -40,3 +40,13 @@ def test_ordinary_numbers_stay(text):
 def test_masking_twice_equals_masking_once(pieces):
     once = mask("".join(pieces))
     assert mask(once) == once
+
+
+@given(
+    st.lists(
+        st.sampled_from(["4111", "1", "55", " ", "-", ".", "(", "@", "a.b", "DE89", "ABCD", "sk-", "x" * 9])
+    )
+)
+def test_the_quick_look_never_passes_over_what_a_rule_would_mask(pieces):
+    text = "".join(pieces)
+    assert (mask(text) == text) == (_mask_once(text) == text)

@@ -117,7 +117,10 @@ class _Reading:
     def _object(self, inner: Inner, data: Json, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         labels = labels | self.dialect.labels(data, self.decoded.record)
         mapped = as_plain(data, self.dialect)
-        known = plain if mapped is not None else next((f for f in FORMATS if f.recognises(data)), None)
+        is_plain = mapped is not None or (
+            "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS
+        )
+        known = plain if is_plain else next((f for f in FORMATS if f.recognises(data)), None)
         if known is None:
             if inner.from_log and not _looks_like_a_turn(data):
                 yield LOG_LINE

@@ -30,7 +30,10 @@ def quoted(value: object) -> str:
 
 def first(data: Json, *keys: str) -> Any:
     """The first of these keys that holds something."""
-    return next((data[key] for key in keys if data.get(key) not in (None, "")), None)
+    for key in keys:
+        if (value := data.get(key)) is not None and value != "":
+            return value
+    return None
 
 
 def at(data: Any, *path: str | int) -> Any:

@@ -1,7 +1,6 @@
 """One turn, or one whole conversation. sdialog's dialogues and DialFork's rows are the latter."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
@@ -18,6 +17,8 @@ ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_
 ROLE_FIELDS = ("role", "speaker", "sender", "author")
 TEXT_FIELDS = ("text", "content", "message", "utterance")
 TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
+# A turn with only these needs no other format's test and no respelling, and most traffic is such turns.
+TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
 
 
 def recognises(data: Json) -> bool:
@@ -57,8 +58,10 @@ def read_conversation(data: Json, dialect: Dialect) -> Event:
     return _event(data, dialect, name, turns, extent, read_name(data.get("event_id"), "event_id"))
 
 
-def respelled(data: Json) -> dict[str, Any]:
+def respelled(data: Json) -> Json:
     """Exact names win, so that an envelope's `@timestamp` does not replace a `timestamp`."""
+    if data.keys() <= TURN_FIELDS:
+        return data
     return {spelling(key): value for key, value in data.items()} | dict(data)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
@@ -54,7 +54,7 @@ def _row(result: Scored) -> dict[str, Any]:
         "conversation": result.conversation,
         "finished_at": result.finished_at,
         "published_likelihood": result.published_likelihood,
-        "score": asdict(result.score),
+        "score": {field.name: getattr(result.score, field.name) for field in fields(Score)},
         "vector": result.vector.astype("<f2").tobytes(),
     }
 
