@@ -12,10 +12,15 @@ LISTED_FROM = 0.7
 
 
 def describe_shifts(shifts: Sequence[Shift], steps: Steps) -> list[Change]:
-    """Causes before their echoes: a step that goes takes its transitions with it."""
+    """The largest first. A step that goes takes its transitions with it, so those are left out."""
     moved = [shift for shift in shifts if max(shift.plain, shift.adjusted) >= LISTED_FROM]
     ranked = sorted(moved, key=lambda shift: -_importance(shift))
-    changes = [change for shift in ranked if (change := _change(shift, shifts, steps)) is not None]
+    changes: list[Change] = []
+    for shift in ranked:
+        told = {change.step for change in changes if change.after is None}
+        is_echo = shift.trait.kind == "transition" and bool(told & {shift.trait.step, shift.trait.after})
+        if not is_echo and (change := _change(shift, shifts, steps)) is not None:
+            changes.append(change)
     return changes[:MOST_CHANGES]
 
 
