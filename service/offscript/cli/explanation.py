@@ -8,6 +8,12 @@ from offscript.cli.console import say
 from offscript.drift.verdict import FEWEST_CONVERSATIONS
 
 HEADLINES = {"ok": "No drift", "drift": "Drift", "traffic_change": "No drift, but the traffic has changed"}
+# By whether the window drifted, and whether its traffic changed.
+CAUSES = {
+    (True, False): "The agent changed: users are opening as usual.",
+    (True, True): "The agent changed. Users' first turns differ too, perhaps in reply to it.",
+    (False, True): "Users are opening with other requests, and the agent handles them as before.",
+}
 STYLES = {"ok": "green", "drift": "red", "traffic_change": "yellow", "too_little_data": "yellow"}
 
 
@@ -29,10 +35,8 @@ def say_verdict(window: Mapping[str, Any]) -> None:
 def say_explanation(window: Mapping[str, Any], *, indent: str, most: int | None = None) -> None:
     low, high = window["off_procedure_interval"]
     say(f"{indent}Off procedure: {window['off_procedure_share']:.0%} (95% interval {low:.0%} to {high:.0%}).")
-    if window["traffic_changed"]:
-        say(f"{indent}Users are opening with other requests than in the reference.")
-    elif window["drifted"]:
-        say(f"{indent}Users are opening as usual, so it is the agent that changed.")
+    if (cause := CAUSES.get((window["drifted"], window["traffic_changed"]))) is not None:
+        say(indent + cause)
     if window["changes"]:
         say(f"{indent}What changed (share of conversations, reference -> now):", style="bold")
     for change in window["changes"][:most]:
