@@ -23,8 +23,8 @@ def traffic(conversations, count, change=None, share=0.5):
     return [change(c) if change and n % round(1 / share) == 0 else c for n, c in enumerate(drawn)]
 
 
-def with_survey(conversation):
-    return replace(conversation, turns=(*conversation.turns[:-1], *SURVEY, conversation.turns[-1]))
+def with_survey(conversation, survey=SURVEY):
+    return replace(conversation, turns=(*conversation.turns[:-1], *survey, conversation.turns[-1]))
 
 
 def verdict_on(reference, conversations):
@@ -42,6 +42,7 @@ def test_a_dropped_question_fires_the_alert_and_is_named_first(new_rig, clinic):
     assert lead["reference_share"] > 0.8
     assert 0.3 < lead["live_share"] < 0.6
     assert not window["traffic_changed"]
+    assert window["off_procedure_share"] == pytest.approx(0.5, abs=0.12)
     assert any("date of birth" in " ".join(worst["expected"]) for worst in window["worst"])
     assert rig.metric("change_live_share", rank="1", change=lead["description"]) == lead["live_share"]
     assert rig.metric("step_shift") > rig.metric("step_shift_threshold")
@@ -60,6 +61,12 @@ def test_a_survey_is_a_new_step_and_its_text_reaches_no_metric(new_rig, clinic):
     assert 0.25 < low < 0.5 < high < 0.75
     assert rig.metric("off_procedure_share") == window["off_procedure_share"]
     assert "scale of one to five" not in rig.http.get("/metrics").text
+
+
+def test_a_new_question_that_opens_like_a_known_one_is_still_new(reference, clinic):
+    survey = (Turn("agent", "Would you like to take a short satisfaction survey?"), Turn("user", "No"))
+    verdict = verdict_on(reference, traffic(clinic.healthy, 100, lambda c: with_survey(c, survey)))
+    assert (verdict.status, verdict.changes[0].kind) == ("drift", "new_step")
 
 
 def test_a_repeated_question_is_named(reference, clinic):

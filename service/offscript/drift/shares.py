@@ -18,6 +18,7 @@ from offscript.drift.sample import Sample
 from offscript.drift.step_models import StepModels
 from offscript.drift.traits import Trait, TraitTable
 from offscript.flow.dialogue import Floats, Ints
+from offscript.flow.steps import NEW
 
 # Smaller differences never count, however large the window.
 LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE = 0.15, 0.25
@@ -26,8 +27,8 @@ MODEL_ERROR = 0.2
 # A step in fewer dialogues than this is a branch, whose share is the noisiest of all.
 USUAL_SHARE = 0.55
 FEWEST_OCCURRENCES = 8
-# The parts of the false-alarm budget. FlowKL sees added and reordered steps well, and a lost one hardly.
-BUDGETS = {"loss": 0.997, "step": 0.001, "repeat": 0.001, "transition": 0.001}
+# The parts of the false-alarm budget. FlowKL sees disorder well, and one lost or added step hardly.
+BUDGETS = {"loss": 0.977, "new": 0.02, "step": 0.001, "repeat": 0.001, "transition": 0.001}
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,12 +73,14 @@ class ShareTest:
             if count >= min(FEWEST_OCCURRENCES, seen.size / 4)
         }
         usual = {t for t in pooled if t.kind == "step" and t.step >= 0 and own.share(t) >= USUAL_SHARE}
-        # Every test but that for a loss has two sides.
-        tests = Counter(2 * [str(trait.kind) for trait in pooled]) + Counter(loss=len(usual))
+        # The tests for a loss and for a new step have one side, and the others two.
+        tests = Counter(2 * [str(trait.kind) for trait in pooled]) + Counter(loss=len(usual), new=1)
         predictors, found = self._models.predictors(live, seen), []
         for trait, share in pooled.items():
             before, now = own.share(trait), seen.share(trait)
             part = "loss" if trait in usual and now < before else trait.kind
+            if trait == Trait("step", NEW) and now > before:
+                part = "new"
             limit = -float(ndtri(false_alarm_rate * BUDGETS[part] / tests[part]))
             smallest = max(LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE * before)
             if abs(now - before) < smallest / 2:

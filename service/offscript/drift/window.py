@@ -87,7 +87,15 @@ class WindowTest:
         if status == "drift" and not changes:
             words = "conversations stray in wording or order, at no step in particular"
             changes = [Change("off_procedure", words, None, None, UNUSUAL_SHARE, float(unusual.mean()))]
-        share, interval = _off_procedure(float(unusual.mean()), len(scores), len(self._baseline))
+        examples = _shows(changes[0], live) if changes else unusual
+        estimates = [_excess_share(unusual, UNUSUAL_SHARE, len(self._baseline))]
+        # One lost or added step is not very surprising, and its own share counts it better.
+        if status == "drift" and (lead := changes[0]).step is not None:
+            usual = (
+                lead.reference_share if lead.live_share > lead.reference_share else 1 - lead.reference_share
+            )
+            estimates.append(_excess_share(examples, usual, len(self._baseline)))
+        share, interval = max(estimates)
         return replace(
             verdict,
             status=status,
@@ -96,7 +104,7 @@ class WindowTest:
             off_procedure_share=share,
             off_procedure_interval=interval,
             traffic_changed=other_traffic,
-            worst=_worst(live, _shows(changes[0], live) if changes else unusual),
+            worst=_worst(live, examples),
         )
 
 
@@ -115,16 +123,14 @@ def _worst(live: Sample, eligible: Bools) -> tuple[int, ...]:
     return tuple(ranked[eligible[ranked]][:WORST_KEPT].tolist())
 
 
-def _off_procedure(unusual: float, size: int, reference_size: int) -> tuple[float, tuple[float, float]]:
-    """The unusual share less what correct traffic gives, with Newcombe's (1998) interval for a difference."""
-    (live_low, live_high), (own_low, own_high) = (
-        wilson_interval(unusual, size),
-        wilson_interval(UNUSUAL_SHARE, reference_size),
-    )
-    below = np.hypot(unusual - live_low, (own_high - UNUSUAL_SHARE) * (1 - unusual) / (1 - UNUSUAL_SHARE))
-    above = np.hypot(live_high - unusual, (UNUSUAL_SHARE - own_low) * (1 - unusual) / (1 - UNUSUAL_SHARE))
-    shares = (unusual - UNUSUAL_SHARE + np.array([0, -below, above])) / (1 - UNUSUAL_SHARE)
-    share, low, high = shares.clip(0, 1).tolist()
+def _excess_share(seen: Bools, usual: float, reference_size: int) -> tuple[float, tuple[float, float]]:
+    """The share beyond what correct traffic gives, with Newcombe's (1998) interval for a difference."""
+    live, room = float(seen.mean()), max(1 - usual, 1e-9)
+    live_low, live_high = wilson_interval(live, len(seen))
+    own_low, own_high = wilson_interval(usual, reference_size)
+    below = np.hypot(live - live_low, (own_high - usual) * (1 - live) / room)
+    above = np.hypot(live_high - live, (usual - own_low) * (1 - live) / room)
+    share, low, high = ((live - usual + np.array([0, -below, above])) / room).clip(0, 1).tolist()
     return share, (low, high)
 
 

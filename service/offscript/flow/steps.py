@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from offscript.flow.clusters import cluster_similarities, sums_by
 from offscript.flow.dialogue import Bools, Dialogue, Floats, Ints, unit
-from offscript.flow.model import Trace
+from offscript.flow.model import NOVELTY, Trace
 from offscript.flow.states import END as END_SYMBOL
 from offscript.flow.states import SPEECH, States
 
@@ -21,7 +21,8 @@ PHRASING_DISTANCE = 0.45
 SAME_JOB_SIMILARITY = 0.5
 # Phrasings of one step meet in a dialogue at most this often, relative to chance.
 SAME_JOB_OVERLAP = 0.4
-NEW_BELOW_MATCH = 0.4
+# A move is new below this match, or below the next if this much of its wording is new too.
+NEW_BELOW_MATCH, DOUBTFUL_BELOW_MATCH, NEW_WORDING = 0.4, 0.5, 0.45
 FEWEST_DIALOGUES, SMALLEST_SHARE, MOST_STEPS = 3, 0.05, 80
 NAME_CHARACTERS = 120
 
@@ -37,7 +38,8 @@ class Steps:
     def path(self, trace: Trace) -> Ints:
         """The step of each move."""
         voted = (trace.resembles[:-1] @ self._members).argmax(axis=1) + END
-        return np.where((trace.best_match[:-1] < NEW_BELOW_MATCH) | (voted == END), NEW, voted)
+        least = np.where(trace.signals[:-1, NOVELTY] >= NEW_WORDING, DOUBTFUL_BELOW_MATCH, NEW_BELOW_MATCH)
+        return np.where((trace.best_match[:-1] < least) | (voted == END), NEW, voted)
 
     def due(self, trace: Trace) -> Floats:
         """For each step, the highest chance that the reference gave it at any point."""
