@@ -78,7 +78,7 @@ class ShareTest:
         predictors, found = self._models.predictors(live, seen), []
         for trait, share in pooled.items():
             before, now = own.share(trait), seen.share(trait)
-            part = "loss" if trait in usual and now < before else trait.kind
+            part: str = "loss" if trait in usual and now < before else trait.kind
             if trait == Trait("step", NEW) and now > before:
                 part = "new"
             limit = -float(ndtri(false_alarm_rate * BUDGETS[part] / tests[part]))
