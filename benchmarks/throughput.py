@@ -8,9 +8,9 @@ import offscript
 from benchmarks.workbench import Workbench, distinct, turns_in
 from offscript import Conversation
 
-TURNS = {"star": 20_000, "tau": 5_000}
+TURNS = {"star": 40_000, "tau": 15_000}
 # The encoders' rates are steady, so they are measured on part of the texts.
-ENCODED_SHARE = 5
+ENCODED_SHARE = 8
 
 
 def texts_per_second(encode: Callable, conversations: list[Conversation]) -> float:

@@ -5,8 +5,11 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count, cycle
 from pathlib import Path
+
+import psycopg
 
 import offscript
 from benchmarks.corpus import load_workflows, typed
@@ -74,11 +77,9 @@ class Workbench:
         """From turn events on Kafka to scores in PostgreSQL, with one copy for each entry of `cores`."""
         topic = self.broker.new_topic(6)
         self.broker.produce(topic, encoded(turn_events(conversations)))
-        settings = self.broker.flags(topic) | {"database": self.postgres.new_database(), "grace_seconds": 0.5}
+        database = self.postgres.new_database()
+        settings = self.broker.flags(topic) | {"database": database, "grace_seconds": 0.5}
         servers = [self.server(corpus, **settings) for _ in cores]
-
-        def total(name: str) -> float:
-            return sum(server.metric(name) or 0 for server in servers)
 
         with ExitStack() as running:
             for server, core in zip(servers, cores, strict=True):
@@ -89,10 +90,10 @@ class Workbench:
             # The clock starts when a copy is given its partitions, before it has read anything.
             eventually(lambda: self._group_is_stable(f"group-{topic}"), "the group")
             started = time.perf_counter()
-            while eventually(lambda: [total("conversations_scored_total")], "the copies")[0] < len(
-                conversations
-            ):
-                time.sleep(0.3)
+            # Asking /metrics this often would itself take a tenth of the processor.
+            with psycopg.connect(database, autocommit=True) as connection:
+                scored = partial(connection.execute, "SELECT count(*) FROM scores")
+                eventually(lambda: scored().fetchone()[0] == len(conversations), "every score", 1_800)
             return turns_in(conversations) / (time.perf_counter() - started)
 
     def _group_is_stable(self, group: str) -> bool:

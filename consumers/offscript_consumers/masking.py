@@ -54,7 +54,9 @@ _RULES: tuple[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]], ...]
     (re.compile(r"(?<![A-Za-z0-9_])\+?\(?\d(?:[ .()-]{0,2}\d){7,40}(?![A-Za-z0-9_])"), _phone),
 )
 # Every rule needs one of these, and most turns have none.
-_WORTH_A_LOOK = re.compile(r"@|\d[ .()-]{0,2}\d[ .()-]{0,2}\d[ .()-]{0,2}\d|[A-Z]{2}\d\d|[\w-]{20}|eyJ")
+_WORTH_A_LOOK = re.compile(
+    r"@|\d(?:[ .()-]{0,2}\d){7}|\d\.\d+\.\d|[A-Z]{2}\d\d|(?:[sp]k|ghp|xox.)[-_]|AKIA|eyJ"
+)
 
 
 def mask(text: str) -> str:

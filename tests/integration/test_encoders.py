@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 
 import offscript
 from offscript.encoding import encoder as encoder_module
-from offscript.encoding.loading import DEFAULT_ENCODER, INT8_ENCODER
+from offscript.encoding.loading import DEFAULT_ENCODER, EXACT_ENCODER
 from tests.support.offscript import offscript as run
 from tests.support.processes import missing
 from tests.support.traffic import write_lines
@@ -30,21 +30,33 @@ def transformer():
 def model_folder(tmp_path):
     (tmp_path / "model/onnx").mkdir(parents=True)
     for file in ("onnx/model.onnx", "tokenizer.json"):
-        shutil.copy(hf_hub_download(DEFAULT_ENCODER, file), tmp_path / "model" / file)
+        shutil.copy(hf_hub_download(EXACT_ENCODER, file), tmp_path / "model" / file)
     return tmp_path / "model"
 
 
-def test_onnx_and_sentence_transformers_agree(encoder, transformer, texts):
-    np.testing.assert_allclose(encoder.encode(texts), transformer.encode(texts), atol=1e-5)
+@pytest.fixture(scope="module")
+def exact():
+    return offscript.load_encoder("all-MiniLM-L6-v2")
 
 
-def test_the_8_bit_encoder_is_close_and_is_not_taken_for_the_exact_one(encoder, texts, reference_file):
-    fast = offscript.load_encoder(INT8_ENCODER)
-    assert np.median((fast.encode(texts) * encoder.encode(texts)).sum(axis=1)) > 0.99
-    assert offscript.load_reference(reference_file, encoder=fast).encoder is encoder
+def test_onnx_and_sentence_transformers_agree(exact, transformer, texts):
+    np.testing.assert_allclose(exact.encode(texts), transformer.encode(texts), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [DEFAULT_ENCODER, INT8_ENCODER])
+def test_the_8_bit_default_is_close_to_the_exact_model(encoder, exact, texts):
+    assert 0.99 < np.median((exact.encode(texts) * encoder.encode(texts)).sum(axis=1)) < 0.9999
+
+
+def test_a_reference_keeps_the_precision_that_built_it(encoder, exact, clinic, reference_file, tmp_path):
+    built = offscript.build_reference(clinic.reference[:20], encoder=exact)
+    offscript.save_reference(built, tmp_path / "file")
+    for offered in (None, encoder):
+        loaded = offscript.load_reference(tmp_path / "file", encoder=offered)
+        assert loaded.score(clinic.forked[:3]) == built.score(clinic.forked[:3])
+    assert offscript.load_reference(reference_file, encoder=exact).encoder is encoder
+
+
+@pytest.mark.parametrize("name", [DEFAULT_ENCODER, EXACT_ENCODER])
 def test_a_vector_does_not_depend_on_its_batch(name, texts):
     encoder = offscript.load_encoder(name)
     alone = np.concatenate([encoder._run([text]) for text in texts])
@@ -76,7 +88,7 @@ def test_offline_a_folder_serves_and_its_absence_is_explained(model_folder, refe
     refused = run(*check, env=offline)
     (line,) = refused.stderr.splitlines()
     assert refused.returncode == 2
-    assert all(advice in line for advice in (DEFAULT_ENCODER, "--encoder FOLDER", "rebuild"))
+    assert all(advice in line for advice in (EXACT_ENCODER, "--encoder FOLDER", "rebuild"))
 
 
 def test_a_reference_keeps_its_own_encoder_when_offered_another(reference_file, encoder):

@@ -19,8 +19,10 @@ CHUNK_TEXTS = 1_024
 LONGEST_TEXT = 10_000
 # Stored in references, so it must never change.
 PROBE = "Thank you. Could you confirm order 4821, please? Je réserve pour mardi à 9 h."
-# Loose enough for another processor's integer arithmetic, and too tight for a quantised twin.
-SAME_MODEL_COSINE = 0.999
+# The ending of an 8-bit encoder's name.
+INT8 = ":int8"
+# In 8 bits, another processor's last digit can tip a rounding, and the difference then grows.
+SAME_MODEL_COSINE, SAME_INT8_MODEL_COSINE = 0.999, 0.98
 
 
 class Encoder:
@@ -73,7 +75,8 @@ def fingerprint(encoder: Encoder) -> Floats:
 
 def has_fingerprint(encoder: Encoder, expected: Floats) -> bool:
     actual = fingerprint(encoder)
-    return actual.shape == expected.shape and float(actual @ expected) >= SAME_MODEL_COSINE
+    least = SAME_INT8_MODEL_COSINE if encoder.name.endswith(INT8) else SAME_MODEL_COSINE
+    return actual.shape == expected.shape and float(actual @ expected) >= least
 
 
 def _key(text: str) -> bytes:

@@ -7,11 +7,12 @@ from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from offscript.encoding.encoder import Encoder, Model, fingerprint
+from offscript.encoding.encoder import INT8, Encoder, Model, fingerprint
 from offscript_consumers.errors import OffscriptError
 
-DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
-INT8_ENCODER = "all-MiniLM-L6-v2-int8"
+EXACT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_ENCODER = EXACT_ENCODER + INT8
+_ALIASES = {"all-MiniLM-L6-v2": EXACT_ENCODER, "all-MiniLM-L6-v2-int8": DEFAULT_ENCODER}
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _DEFAULT_FILES = ("onnx/model.onnx", "tokenizer.json")
 
@@ -19,19 +20,35 @@ _DEFAULT_FILES = ("onnx/model.onnx", "tokenizer.json")
 def load_encoder(model: str | os.PathLike[str] | None = None) -> Encoder:
     """The default encoder, a sentence-transformers model by name, or a model in a folder.
 
+    The default is all-MiniLM-L6-v2 in 8 bits, and that name gives it at full precision.
     Downloads a named model once. Raises OffscriptError, which says how to get the model.
     """
     name = DEFAULT_ENCODER if model is None else os.fspath(model)
-    if Path(name).expanduser().is_dir():
-        return _load(str(Path(name).expanduser().resolve()))
-    if name.startswith(("/", ".", "~")) or Path(name).is_absolute():
-        raise OffscriptError(f"The model folder {name} does not exist.")
-    return _load(DEFAULT_ENCODER if name == "all-MiniLM-L6-v2" else name)
+    name = _ALIASES.get(name, name)
+    source, precision = name.removesuffix(INT8), INT8 if name.endswith(INT8) else ""
+    if Path(source).expanduser().is_dir():
+        return _load(str(Path(source).expanduser().resolve()) + precision)
+    if source.startswith(("/", ".", "~")) or Path(source).is_absolute():
+        raise OffscriptError(f"The model folder {source} does not exist.")
+    return _load(_ALIASES.get(source, source) + precision)
+
+
+def exact(encoder: Encoder) -> Encoder:
+    """The same model at full precision."""
+    return _load(encoder.name.removesuffix(INT8)) if encoder.name.endswith(INT8) else encoder
+
+
+def in_precision_of(name: str, encoder: Encoder) -> Encoder:
+    """The encoder's model, in 8 bits if the named one is and this one can be."""
+    if not _ALIASES.get(name, name).endswith(INT8):
+        return exact(encoder)
+    can_be_quantised = encoder.name == EXACT_ENCODER or _weights_in(Path(encoder.name)) is not None
+    return _load(encoder.name + INT8) if can_be_quantised else encoder
 
 
 @cache
 def _load(name: str) -> Encoder:
-    with _explained(name):
+    with _explained(name.removesuffix(INT8)):
         encoder = Encoder(name, _model(name))
         fingerprint(encoder)
     return encoder
@@ -40,19 +57,16 @@ def _load(name: str) -> Encoder:
 def _model(name: str) -> Model:
     # The runtimes are slow to import, and `convert` and `send` need neither.
     from offscript.encoding.onnx_model import OnnxModel
+    from offscript.encoding.quantising import quantised
 
-    if name == DEFAULT_ENCODER:
-        return OnnxModel(*map(_download, _DEFAULT_FILES))
-    if name == INT8_ENCODER:
-        from offscript.encoding.quantising import quantised
-
-        exact, tokenizer = map(_download, _DEFAULT_FILES)
-        return OnnxModel(quantised(exact), tokenizer)
-    folder = Path(name)
-    weights = next((p for p in (folder / "onnx/model.onnx", folder / "model.onnx") if p.is_file()), None)
-    # modules.json may ask for other pooling than the mean, which only its own library knows.
-    if weights is not None and not (folder / "modules.json").exists():
-        return OnnxModel(weights, folder / "tokenizer.json")
+    folder = Path(source := name.removesuffix(INT8))
+    weights, tokenizer = _weights_in(folder), folder / "tokenizer.json"
+    if source == EXACT_ENCODER:
+        weights, tokenizer = map(_download, _DEFAULT_FILES)
+    if weights is not None:
+        return OnnxModel(weights if name == source else quantised(weights), tokenizer)
+    if name != source:
+        raise OffscriptError(f"Only the default model and ONNX folders run in 8 bits: leave out {INT8}.")
     if find_spec("sentence_transformers") is None:
         raise OffscriptError(
             f"The encoder {name} needs the sentence-transformers extra: "
@@ -64,10 +78,17 @@ def _model(name: str) -> Model:
     return partial(transformer.encode, batch_size=64, show_progress_bar=False)
 
 
+def _weights_in(folder: Path) -> Path | None:
+    # modules.json may ask for other pooling than the mean, which only its own library knows.
+    if (folder / "modules.json").exists():
+        return None
+    return next((p for p in (folder / "onnx/model.onnx", folder / "model.onnx") if p.is_file()), None)
+
+
 def _download(file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(DEFAULT_ENCODER, file, revision=_DEFAULT_REVISION))
+    return Path(hf_hub_download(EXACT_ENCODER, file, revision=_DEFAULT_REVISION))
 
 
 @contextmanager

@@ -34,7 +34,7 @@ class Dialogue:
     @cached_property
     def places(self) -> Ints:
         """The turn of each move. The end comes just after the last turn."""
-        return np.append(np.flatnonzero(self.roles != "user"), len(self.turns))
+        return np.append(np.flatnonzero(~self.is_user), len(self.turns))
 
     @cached_property
     def moves(self) -> list[Turn]:
@@ -48,6 +48,10 @@ class Dialogue:
     def speaks(self) -> Bools:
         return np.array([*(move.role == "agent" for move in self.moves), False])
 
+    @cached_property
+    def is_user(self) -> Bools:
+        return np.asarray(self.roles == "user")
+
     @property
     def said(self) -> Floats:
         """Zeros for tool calls, which are compared by name, and for the end."""
@@ -56,7 +60,7 @@ class Dialogue:
     @property
     def heard(self) -> Floats:
         """The user turn just before each move, or zeros."""
-        return self.rows(self.places - 1, np.append("", self.roles)[self.places] == "user")
+        return self.rows(self.places - 1, np.append(False, self.is_user)[self.places])
 
     def rows(self, turns: Ints, wanted: Bools) -> Floats:
         rows = np.zeros((len(turns), self.vectors.shape[1]), np.float32)

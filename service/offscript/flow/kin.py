@@ -17,6 +17,7 @@ from offscript.flow.wording import LONGEST_TEXT
 KIN_SIMILARITY = 0.13
 # Where everyone says the same, most of the reference must stay visible.
 MOST_HIDDEN_SHARE = 0.1
+_NOBODY = np.zeros(0, int)
 _WORD = re.compile(r"\w+")
 
 
@@ -33,18 +34,19 @@ class Kin:
         self._norms = np.full(self._count, 1e-9)
         for numbers in self._users.values():
             self._norms[numbers] += self._rarity[len(numbers)]
+        # This keeps a greeting from making kin of everyone who greets alike.
+        self._least_norm = np.median(self._norms) / 2
 
     def similarity(self, dialogue: Dialogue) -> Floats:
         """For each move and exemplar, the greatest cosine so far between what the two users have said."""
-        shared, norm = np.zeros((len(dialogue.turns) + 1, self._count)), np.zeros(len(dialogue.turns) + 1)
-        for word, turn in _first_uses(dialogue).items():
-            users = self._users.get(word)
-            weight = self._rarity[0 if users is None else len(users)]
-            norm[turn + 1] += weight
-            if users is not None:
-                shared[turn + 1, users] += weight
-        # The floor keeps a greeting from making kin of everyone who greets alike.
-        norms = np.maximum(np.cumsum(norm)[dialogue.places, None], np.median(self._norms) / 2)
+        first, rows = _first_uses(dialogue), len(dialogue.turns) + 1
+        users = [self._users.get(word, _NOBODY) for word in first]
+        counts, row = np.fromiter(map(len, users), int), np.fromiter(first.values(), int) + 1
+        weights = self._rarity[counts]
+        norm = np.bincount(row, weights, rows)
+        cells = np.repeat(row * self._count, counts) + np.concatenate([_NOBODY, *users])
+        shared = np.bincount(cells, np.repeat(weights, counts), rows * self._count).reshape(rows, -1)
+        norms = np.maximum(np.cumsum(norm)[dialogue.places, None], self._least_norm)
         cosine = np.cumsum(shared, axis=0)[dialogue.places] / np.sqrt(norms * self._norms)
         return np.asarray(np.maximum.accumulate(cosine))
 

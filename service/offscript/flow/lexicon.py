@@ -30,8 +30,14 @@ class Lexicon:
         self._columns = {term: column for column, term in enumerate(common)}
         moves = sum(len(exemplar.moves) for exemplar in exemplars)
         self._weights = np.log1p(moves / np.array([uses[term] for term in common], np.float32))
+        own = self._vectors([wording for exemplar in exemplars for wording in exemplar.wordings])
+        self._uses = own.T.tocsr()
 
-    def vectors(self, wordings: Sequence[Wording]) -> csr_array:
+    def match(self, wordings: Sequence[Wording]) -> Floats:
+        """The cosine of each with each of the exemplars' moves."""
+        return np.asarray((self._vectors(wordings) @ self._uses).toarray())
+
+    def _vectors(self, wordings: Sequence[Wording]) -> csr_array:
         """Unit TF-IDF rows over the common terms."""
         rows = [[self._columns[term] for term in w.terms if term in self._columns] for w in wordings]
         columns = np.array([column for row in rows for column in row], np.int32)

@@ -29,7 +29,9 @@ class PublishedFlow:
             steps[roles == role] = labels + len(owners)
             owners += [role] * (labels.max() + 1)
         self.step_count = len(owners)
-        self._owners = np.array(owners)
+        self._spans = {
+            role: slice(owners.index(role), owners.index(role) + owners.count(role)) for role in set(owners)
+        }
         self._centroids = unit(sums_by(steps, vectors)).astype(np.float32)
 
         paths = np.split(steps, np.cumsum([len(d.turns) for d in reference])[:-1])
@@ -47,8 +49,10 @@ class PublishedFlow:
 
     def likelihood(self, dialogue: Dialogue) -> float:
         """Transitions that the reference lacks are skipped, and the end is not scored."""
-        similarity = dialogue.vectors @ self._centroids.T
-        path = np.where(dialogue.roles[:, None] == self._owners, similarity, similarity - 9).argmax(axis=1)
+        path = np.zeros(len(dialogue.turns), int)
+        for role in {turn.role for turn in dialogue.turns}:
+            own, span = dialogue.roles == role, self._spans.get(role, slice(0, None))
+            path[own] = span.start + (self._centroids[span] @ dialogue.vectors[own].T).argmax(axis=0)
         edges = pairwise([START, *path.tolist()])
         known = [self._log_probability[edge] for edge in edges if edge in self._log_probability]
         return float(np.exp(sum(known) / (len(known) + 1)))

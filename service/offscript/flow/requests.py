@@ -33,6 +33,6 @@ def learn_requests(dialogues: Sequence[Dialogue]) -> Requests:
 
 def _opening(dialogue: Dialogue) -> Floats:
     """Longer turns weigh more, so that the request outweighs a "Hello" or a name."""
-    turns = np.flatnonzero(dialogue.roles == "user")[:OPENING_TURNS]
+    turns = np.flatnonzero(dialogue.is_user)[:OPENING_TURNS]
     lengths = np.array([len(dialogue.turns[turn].text) for turn in turns], np.float32)
     return unit(lengths @ dialogue.vectors[turns])

@@ -25,7 +25,6 @@ class States:
         self.said = np.concatenate([d.said for d in exemplars])
         self._heard = np.concatenate([d.heard for d in exemplars])
         self._unprompted = ~self._heard.any(axis=1)
-        self._terms = self.lexicon.vectors([w for d in exemplars for w in d.wordings]).T.tocsr()
         # Some encoders put unrelated sentences at a cosine of 0.7, others at 0.
         sample = np.concatenate([d.vectors for d in exemplars[:20]])[:300]
         self._unrelated = float(np.clip(np.quantile(sample @ sample.T, 0.05), 0, 0.8))
@@ -40,7 +39,7 @@ class States:
 
     def match_moves(self, dialogue: Dialogue) -> Floats:
         """Moves by states, from 0 to 1. Tool calls and the end match exactly or not at all."""
-        words = (self.lexicon.vectors(dialogue.wordings) @ self._terms).toarray()
+        words = self.lexicon.match(dialogue.wordings)
         meaning = self.cosines(dialogue.said, self.said)
         # The same text is a full match, even where it has no common term.
         match = np.where(meaning > 0.999, 1, (1 - WORDING_WEIGHT) * meaning + WORDING_WEIGHT * words)

@@ -5,9 +5,12 @@ import math
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from offscript.encoding.encoder import Encoder
+from offscript.flow.dialogue import Dialogue
 from offscript.pipeline.counters import Counters
 from offscript.pipeline.library import Library
 from offscript.references.embedding import embed, masked
@@ -26,9 +29,9 @@ from offscript_consumers.records import Position, Record, Reject
 
 log = logging.getLogger(__name__)
 
-BATCH_CONVERSATIONS = 128
+BATCH_CONVERSATIONS = 256
 # Bounds the vectors held at once, and the time between two renewals of a lease.
-PART_TURNS = 1_024
+PART_TURNS = 768
 
 
 @dataclass(slots=True)
@@ -45,6 +48,9 @@ class _Job:
         position = Position(f"conversation {self.name}", 0)
         self.status = "failed"
         self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
+
+
+_Part = list[tuple[_Job, Conversation]]
 
 
 class Scorer:
@@ -64,7 +70,6 @@ class Scorer:
         with self._database.read() as connection:
             events = leases.events_of(connection, (lease.number for lease in taken))
             active = references.active(connection)
-
         jobs = [_assembled(lease, events[lease.number]) for lease in taken]
         with self._database.read() as connection:
             continued = continuations.among(connection, [job.mark for job in jobs if job.mark])
@@ -78,31 +83,32 @@ class Scorer:
                     routed[number].append((job, job.conversation))
         renewed_at = time.monotonic()
         for number, group in routed.items():
-            for part in _in_parts(group):
+            reference = self._library.get(number)
+            for part, embedding in _embedded_ahead(_in_parts(group), reference.encoder):
                 # Without this, two copies could take a slow batch from each other for ever.
                 if time.monotonic() > renewed_at + self._settings.lease_seconds / 4:
                     with self._database.write(CONVERSATIONS) as connection:
                         leases.renew(connection, token, taken, seconds=self._settings.lease_seconds)
                     renewed_at = time.monotonic()
-                self._score_or_set_aside(number, self._library.get(number), part)
+                try:
+                    self._score(number, reference, part, embedding.result())
+                except Exception:
+                    for member in part:
+                        self._score_or_set_aside(number, reference, member)
         self._commit(token, jobs, active)
         return bool(jobs)
 
     def _score_or_set_aside(
-        self, number: int, reference: Reference, group: Sequence[tuple[_Job, Conversation]]
+        self, number: int, reference: Reference, member: tuple[_Job, Conversation]
     ) -> None:
+        job, conversation = member
         try:
-            self._score(number, reference, group)
+            self._score(number, reference, [member], embed([conversation], reference.encoder))
         except Exception as error:
-            if len(group) > 1:
-                for member in group:
-                    self._score_or_set_aside(number, reference, [member])
-            else:
-                log.exception("Scoring a conversation failed, so it is set aside; see /v1/rejects.")
-                group[0][0].fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
+            log.exception("Scoring a conversation failed, so it is set aside; see /v1/rejects.")
+            job.fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
 
-    def _score(self, number: int, reference: Reference, group: Sequence[tuple[_Job, Conversation]]) -> None:
-        dialogues = embed([conversation for _, conversation in group], reference.encoder)
+    def _score(self, number: int, reference: Reference, group: _Part, dialogues: Sequence[Dialogue]) -> None:
         for (job, conversation), dialogue in zip(group, dialogues, strict=True):
             score = reference._fit.score(dialogue, self._settings.conversation_false_alarm_rate)
             if not math.isfinite(score.surprise):
@@ -140,8 +146,21 @@ class Scorer:
             )
 
 
-def _in_parts(group: Sequence[tuple[_Job, Conversation]]) -> Iterator[list[tuple[_Job, Conversation]]]:
-    part: list[tuple[_Job, Conversation]] = []
+def _embedded_ahead(
+    parts: Iterable[_Part], encoder: Encoder
+) -> Iterator[tuple[_Part, Future[list[Dialogue]]]]:
+    """The next part is embedded while this one is scored, which alone would keep only one core busy."""
+    with ThreadPoolExecutor(1, thread_name_prefix="embed") as worker:
+        started = ((part, worker.submit(embed, [c for _, c in part], encoder)) for part in parts)
+        current = next(started, None)
+        while current is not None:
+            following = next(started, None)
+            yield current
+            current = following
+
+
+def _in_parts(group: _Part) -> Iterator[_Part]:
+    part: _Part = []
     turns = 0
     for job, conversation in group:
         if part and turns + len(conversation.turns) > PART_TURNS:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from offscript.encoding.encoder import Encoder
-from offscript.encoding.loading import load_encoder
+from offscript.encoding.loading import EXACT_ENCODER, exact, load_encoder
 from offscript.flow import published
 from offscript.references.embedding import ConversationLike, checked, embed, masked
 from offscript_consumers.errors import OffscriptError
@@ -23,12 +23,13 @@ def published_flowkl(
     *,
     encoder: Encoder | None = None,
 ) -> float:
-    """FlowKL with DialFork's settings, on unmasked text. It ranks sets, and has no threshold."""
+    """FlowKL with DialFork's settings, on unmasked text and at full precision. It has no threshold."""
     sets = [
         [c for c in checked(given) if c.turns] for given in (reference_conversations, other_conversations)
     ]
     if min(map(len, sets)) < 2:
         raise OffscriptError("The published FlowKL needs at least two conversations with turns in each set.")
-    reference, other = (embed(conversations, encoder or load_encoder()) for conversations in sets)
+    model = exact(encoder or load_encoder(EXACT_ENCODER))
+    reference, other = (embed(conversations, model) for conversations in sets)
     flow = published.PublishedFlow(reference)
     return flow.flowkl([flow.likelihood(dialogue) for dialogue in other])

@@ -9,7 +9,7 @@ import numpy as np
 
 from offscript.drift.sample import Sample
 from offscript.encoding.encoder import Encoder, fingerprint, has_fingerprint
-from offscript.encoding.loading import load_encoder
+from offscript.encoding.loading import in_precision_of, load_encoder
 from offscript.flow.dialogue import Dialogue
 from offscript.flow.model import FlowModel
 from offscript.flow.requests import Requests
@@ -87,8 +87,8 @@ def restore(archive: Archive, offered: Encoder | None) -> Reference:
 
 def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:
     expected = archive.arrays["fingerprint"]
-    if offered is not None and has_fingerprint(offered, expected):
-        return offered
+    if offered is not None and has_fingerprint(own := in_precision_of(archive.encoder, offered), expected):
+        return own
     built = f"The reference {archive.name!r} was built with {archive.encoder}"
     try:
         encoder = load_encoder(archive.encoder)

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from offscript.store import continuations
+from offscript.store.bulk import insert_rows
 from offscript.store.database import in_chunks
 from offscript.store.schema import aliases, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, Split
@@ -39,7 +40,7 @@ class Filed:
     late: int = 0
 
 
-@dataclass(slots=True)
+@dataclass
 class _State:
     status: str = "open"
     revision: int = 0
@@ -82,12 +83,10 @@ def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: P
     created = {alias.conversation for alias in directory.added} - states.keys()
     states |= {number: _State() for number in created}
     if created:
-        connection.execute(
-            insert(conversations), [{"id": number, **asdict(_State()), "due_at": 0} for number in created]
-        )
+        blank = {**asdict(_State()), "due_at": 0}
+        insert_rows(connection, conversations, [{"id": number, **blank} for number in created])
         connection.execute(update(installation).values(next_conversation=max(created) + 1))
-    if directory.added:
-        connection.execute(insert(aliases), [alias._asdict() for alias in directory.added])
+    insert_rows(connection, aliases, [alias._asdict() for alias in directory.added])
     for split in directory.splits:
         _split(connection, split, states)
     survivors = _merge(connection, directory.merges, states)
@@ -110,7 +109,7 @@ def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: P
                 "body": event.as_json(),
             }
         )
-    connection.execute(insert(events), rows)
+    insert_rows(connection, events, rows)
     _save(connection, states, patience)
     continuations.add(connection, {mark for arrival in fresh for mark in continued_by(arrival.event)})
     late = sum(row["late"] is True and a.event.has_turns for row, a in zip(rows, fresh, strict=True))
@@ -187,7 +186,7 @@ def _merge(connection: Connection, merges: dict[int, int], states: dict[int, _St
 
 def _save(connection: Connection, states: dict[int, _State], patience: Patience) -> None:
     rows = [
-        {"number": number, **asdict(state), "due_at": state.due_at(patience)}
+        {"number": number, **vars(state), "due_at": state.due_at(patience)}
         for number, state in states.items()
     ]
     if rows:

@@ -67,7 +67,7 @@ def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[
     """Each conversation's events in order of arrival, without the late ones."""
     query = select(events.c.conversation, events.c.body).where(events.c.conversation.in_(list(numbers)))
     found = defaultdict(list)
-    for number, body in connection.execute(query.where(~events.c.late).order_by(events.c.id)):
+    for number, body in connection.execute(query.where(~events.c.late).order_by(events.c.id)).all():
         found[number].append(Event.from_json(body))
     return found
 

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, insert, select, update
 
 from offscript.flow.dialogue import Floats
 from offscript.flow.score import Score
+from offscript.store.bulk import insert_rows
 from offscript.store.database import now
 from offscript.store.schema import scores, segments
 
@@ -39,9 +40,7 @@ def add(connection: Connection, results: Sequence[Scored], *, max_agent_versions
         segment = _segment(connection, reference, version, time, max_agent_versions)
         counted = update(segments).values(scored=segments.c.scored + len(group), last_scored_at=time)
         connection.execute(counted.where(segments.c.id == segment))
-        connection.execute(
-            insert(scores), [{"segment": segment, "scored_at": time, **_row(r)} for r in group]
-        )
+        insert_rows(connection, scores, [{"segment": segment, "scored_at": time, **_row(r)} for r in group])
 
 
 def score_from_json(data: dict[str, Any]) -> Score:
