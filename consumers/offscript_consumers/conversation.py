@@ -1,7 +1,7 @@
 """What everything is read into."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Role = Literal["user", "agent", "tool_call"]
 
@@ -35,3 +35,8 @@ class Conversation:
             **({} if self.finished else {"finished": False}),
             "turns": [turn.as_json() for turn in self.turns],
         }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        """The inverse of `as_json`. It checks nothing."""
+        return cls(**{**data, "turns": tuple(Turn(**turn) for turn in data["turns"])})

@@ -11,6 +11,10 @@ class Unavailable(OffscriptError):
     """A broker or database is away: try again later."""
 
 
+class NotFound(OffscriptError):
+    """No reference, version or conversation has this name."""
+
+
 class Reason(StrEnum):
     """Why a record was rejected. These are metric labels, so the set stays small."""
 

@@ -1,6 +1,7 @@
 """The running service: the pipeline and the HTTP server, started and stopped together."""
 
 import gc
+import ipaddress
 import os
 import signal
 import socket
@@ -43,9 +44,15 @@ class Service:
 
 @contextmanager
 def run_service(settings: Settings) -> Iterator[Service]:
+    if not (settings.tokens or settings.allow_unauthenticated or _is_loopback(settings.host)):
+        raise OffscriptError(
+            f"Listening on {settings.host} would show conversations to the network: set a token such as "
+            "OFFSCRIPT_ADMIN_TOKEN, or pass --allow-unauthenticated."
+        )
     with Pipeline(settings) as pipeline, _listen(settings.host, settings.port) as listener:
+        port = listener.getsockname()[1]
         config = uvicorn.Config(
-            create_app(pipeline),
+            create_app(pipeline, port),
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
@@ -59,11 +66,18 @@ def run_service(settings: Settings) -> Iterator[Service]:
         thread.start()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         try:
-            yield Service(pipeline, f"http://{host}:{listener.getsockname()[1]}")
+            yield Service(pipeline, f"http://{host}:{port}")
         finally:
             server.should_exit = True
             pipeline.stopping.set()
             thread.join(2 * SHUTDOWN_SECONDS)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -6,9 +6,18 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote
 
 import yaml
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from offscript.drift.alert import AlertRule
@@ -33,6 +42,17 @@ Paths = Annotated[list[Path], NoDecode, BeforeValidator(_split_commas)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
+Days = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def _public_address(url: str) -> str:
+    # It is exported as a label, so it must hold no password.
+    if not re.fullmatch(r"https?://[^\s@?#]+", url):
+        raise ValueError("it must be written http://HOST or https://HOST/PATH, with no password")
+    return url.rstrip("/")
+
+
+Url = Annotated[str, AfterValidator(_public_address)]
 
 
 class Settings(BaseSettings):
@@ -44,6 +64,19 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     database: SecretStr = SecretStr("sqlite:///offscript.db")
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], Upper] = "INFO"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    public_url: Url | None = None
+    grafana_url: Url | None = None
+
+    ingest_token: SecretStr | None = None
+    read_token: SecretStr | None = None
+    admin_token: SecretStr | None = None
+    allow_unauthenticated: bool = False
+
+    mask_stored_text: bool = True
+    keep_text: bool = True
+    retention_days: Days = 30
+    deletion_memory_days: Days = 365
 
     reference: Paths = []
     default_workflow: str | None = None
@@ -112,6 +145,31 @@ class Settings(BaseSettings):
         if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_security_protocol.endswith("SSL"):
             raise ValueError("TLS files need a kafka_security_protocol of SSL or SASL_SSL")
         return self
+
+    @field_validator("ingest_token", "read_token", "admin_token")
+    @classmethod
+    def _tokens(cls, tokens: SecretStr | None) -> SecretStr | None:
+        # A blank one would otherwise leave the server open without a word.
+        if tokens is not None and not _split_commas(tokens.get_secret_value()):
+            raise ValueError("it is blank")
+        return tokens
+
+    @property
+    def tokens(self) -> dict[str, list[str]]:
+        """By scope. Each may have several, so that one can be replaced without a gap."""
+        given = {"ingest": self.ingest_token, "read": self.read_token, "admin": self.admin_token}
+        return {
+            scope: [part.strip() for part in tokens.get_secret_value().split(",") if part.strip()]
+            for scope, tokens in given.items()
+            if tokens is not None
+        }
+
+    @property
+    def secrets(self) -> list[str]:
+        passwords = [_reveal(self.kafka_password), _reveal(self.kafka_key_password)]
+        in_url = re.findall(r"://[^:/@]*:([^@]+)@|password=([^&]+)", self.database_url)
+        passwords += [form for found in in_url for form in ("".join(found), unquote("".join(found)))]
+        return [*filter(None, passwords), *(token for tokens in self.tokens.values() for token in tokens)]
 
     @property
     def database_url(self) -> str:

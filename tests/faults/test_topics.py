@@ -41,7 +41,7 @@ def test_aborts_resets_retention_and_a_recreated_topic(script, broker, postgres,
         server.start()
         wait_for_records(server, len(second))
         assert server.metric("records_lost_total") == len(never_read)
-        assert f"ERROR Kafka deleted {len(never_read)} records" in server.output()
+        assert f'"ERROR", "message": "Kafka deleted {len(never_read)} records' in server.output()
 
         with broker.admin() as admin:
             admin.delete_topics([topic])

@@ -25,7 +25,7 @@ def turn(text, name="c", role="agent", **fields):
 def file(rig, *events):
     with rig.pipeline.database.write(CONVERSATIONS) as connection:
         arrivals = [Arrival(event.key(""), event, "database", 0) for event in events]
-        return inbox.file_events(connection, arrivals, Patience(0, 0))
+        return inbox.file_events(connection, arrivals, Patience(0, 0), keep_text=True)
 
 
 def said(text, timestamp, name="c", **fields):

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import update
 
 import offscript
-from offscript.pipeline import score as score_stage
+from offscript.pipeline import batch
 from offscript.store import schema
 from offscript.store.database import CONVERSATIONS
 from tests.support.traffic import renamed, turn_events
@@ -18,9 +18,9 @@ def while_embedding(monkeypatch):
         def embed(*arguments):
             monkeypatch.undo()
             action()
-            return score_stage.embed(*arguments)
+            return batch.embed(*arguments)
 
-        monkeypatch.setattr(score_stage, "embed", embed)
+        monkeypatch.setattr(batch, "embed", embed)
 
     return arrange
 
@@ -63,9 +63,9 @@ def test_a_lease_excludes_others_until_it_expires_and_then_only_one_score_counts
 
 
 def test_a_conversation_that_makes_scoring_raise_is_set_aside(rig, clinic, monkeypatch):
-    real = score_stage.embed
+    real = batch.embed
     monkeypatch.setattr(
-        score_stage,
+        batch,
         "embed",
         lambda cs, e: 1 / 0 if any(c.conversation_id == "c-1" for c in cs) else real(cs, e),
     )

@@ -18,7 +18,7 @@ PARTITIONS = [Partition("logs", "topic-id", number) for number in range(2)]
 class Rig:
     def __init__(self, **settings):
         self.pipeline = Pipeline(Settings(**{"grace_seconds": 0, "window": 20, **settings}))
-        self.http = TestClient(create_app(self.pipeline))
+        self.http = TestClient(create_app(self.pipeline, 8000))
 
     def post(self, records, **headers):
         return self.http.post("/v1/events", content=json_lines(records), headers=headers)

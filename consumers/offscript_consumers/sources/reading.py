@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import NamedTuple
 
 from offscript_consumers.assembly import unnamed
 from offscript_consumers.assembly.directory import Directory
@@ -43,9 +44,21 @@ class Account:
             self.first_rejects.append(description)
 
 
+class Timed(NamedTuple):
+    """With the times of its first and last events: the broker's, else its own, else 0."""
+
+    conversation: Conversation
+    first: float
+    last: float
+
+
 def read_conversations(
     records: Iterable[Record], dialect: Dialect, account: Account
 ) -> Iterator[Conversation]:
+    return (timed.conversation for timed in read_timed(records, dialect, account))
+
+
+def read_timed(records: Iterable[Record], dialect: Dialect, account: Account) -> Iterator[Timed]:
     """Whole conversations come out as they are read, and the others once the input has ended."""
     # With no name, SQLite works in memory and spills to a temporary file, so a log may exceed the memory.
     with closing(sqlite3.connect("")) as database:
@@ -59,14 +72,11 @@ def read_conversations(
                     yield from _assembled([event], spool, account)
         uses: Counter[str] = Counter()
         for events in spool.conversations():
-            for conversation in _assembled(events, spool, account):
+            for conversation, first, last in _assembled(events, spool, account):
                 # An id that is used again is numbered, so that the output can be sent on.
                 uses[name := conversation.conversation_id] += 1
-                yield (
-                    replace(conversation, conversation_id=f"{name}#{uses[name]}")
-                    if uses[name] > 1
-                    else conversation
-                )
+                name += f"#{uses[name]}" if uses[name] > 1 else ""
+                yield Timed(replace(conversation, conversation_id=name), first, last)
 
 
 class _Spool:
@@ -110,7 +120,7 @@ def _event(body: str) -> Event:
     return Event.from_json(json.loads(body))
 
 
-def _assembled(events: list[Event], spool: _Spool, account: Account) -> Iterator[Conversation]:
+def _assembled(events: list[Event], spool: _Spool, account: Account) -> Iterator[Timed]:
     try:
         conversation = assemble(events)
     except Unreadable as error:
@@ -119,4 +129,5 @@ def _assembled(events: list[Event], spool: _Spool, account: Account) -> Iterator
     if not conversation.turns:
         account.skipped["conversations without turns"] += 1
     elif not spool.is_continued(unnamed.mark_of(events, conversation.turns)):
-        yield conversation
+        times = [time for event in events if (time := event.received_at or event.timestamp)]
+        yield Timed(conversation, min(times, default=0), max(times, default=0))

@@ -1,6 +1,5 @@
 """The terminal. Results go to standard output, and everything else to standard error."""
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,12 +45,3 @@ def progress_bar(label: str) -> Iterator[encoder.Progress]:
     finally:
         if progress.live.is_started:
             progress.stop()
-
-
-def configure_logging(level: str) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level="WARNING")
-    for ours in ("offscript", "offscript_consumers"):
-        logging.getLogger(ours).setLevel(level)
-    # These log every retry of a failure that we report in one sentence.
-    for noisy in ("kafka", "huggingface_hub"):
-        logging.getLogger(noisy).setLevel("INFO" if level == "DEBUG" else "CRITICAL")

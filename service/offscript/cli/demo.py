@@ -14,9 +14,10 @@ from pydantic import SecretStr
 from typer import Option
 
 from offscript.cli import options
-from offscript.cli.console import configure_logging, progress_bar, say
+from offscript.cli.console import progress_bar, say
 from offscript.cli.explanation import STYLES, say_explanation
 from offscript.encoding.loading import load_encoder
+from offscript.logs import configure_logging
 from offscript.references.building import build_reference
 from offscript.references.files import save_reference
 from offscript.settings import Settings, load_settings

@@ -66,3 +66,11 @@ def report(account: Account, where: str, *, anything_read: bool) -> None:
             f"{plural(account.duplicates, 'duplicate')}, {account.skipped.total():,} skipped"
             + (f" ({skipped})." if skipped else ".")
         )
+
+
+def check_output(out: Path, inputs: Sequence[Path]) -> None:
+    """Before the work, so that a slip costs neither the wait nor an input."""
+    if out.is_dir() or not out.resolve().parent.is_dir():
+        raise OffscriptError(f"Cannot write {out}: name a file in a folder that exists.")
+    if out.resolve() in (file.resolve() for file in inputs):
+        raise OffscriptError(f"Writing {out} would replace your dialogues: choose another file.")

@@ -4,10 +4,9 @@ import json
 import textwrap
 from collections.abc import Iterable
 from itertools import islice
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from offscript.cli import options
 from offscript.cli.console import ERROR, plural, say
@@ -25,7 +24,7 @@ TURNS_SHOWN = 30
 
 
 def inspect(
-    files: Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)] = None,
+    files: options.OptionalFiles = None,
     kafka: options.Kafka = None,
     topic: options.Topic = None,
     limit: Annotated[int, Option(min=1, help="Records to sample: a file's first, a topic's last.")] = 1_000,

@@ -24,3 +24,10 @@ AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Database = Annotated[
     str | None, Option(metavar="URL", help="SQLite or PostgreSQL.", show_default="sqlite:///offscript.db")
 ]
+AgentVersion = Annotated[str | None, Option(metavar="VERSION", help="Take only this version of the agent.")]
+Since = Annotated[
+    str | None, Option(metavar="TIME", help="From this date and time (UTC), or age such as 7d.")
+]
+Until = Annotated[str | None, Option(metavar="TIME", help="Up to this date and time, or age.")]
+OptionalFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]

@@ -1,42 +1,65 @@
-"""`reference build`."""
+"""`reference build`, and the group of `reference` commands."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option, Typer
 
 from offscript.cli import options
+from offscript.cli import reference_versions as versions
 from offscript.cli.console import note, progress_bar, say
-from offscript.cli.inputs import conversations_in, of_one_workflow
+from offscript.cli.inputs import check_output, conversations_in, of_one_workflow, report
 from offscript.cli.reference_report import say_quality
+from offscript.cli.stored import curator_of
+from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.references.building import build_reference
+from offscript.references.building import build_reference, check_name
 from offscript.references.files import save_reference
 from offscript.references.quality import assess
-from offscript.settings import load_settings
+from offscript.settings import Settings, load_settings
+from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.sources.reading import Account
 
 reference_commands = Typer(no_args_is_help=True, help="Make and manage references.")
 
 
 @reference_commands.command()
 def build(
-    files: options.Files,
     name: Annotated[str, Option(help="The workflow that the reference will judge.")],
     out: Annotated[Path, Option(help="Where to write the reference.")],
+    files: options.OptionalFiles = None,
     workflow: options.Workflow = None,
+    stored: Annotated[bool, Option("--stored", help="Learn from conversations in the database.")] = False,
+    kafka: options.Kafka = None,
+    topic: options.Topic = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    agent_version: options.AgentVersion = None,
+    database: options.Database = None,
     encoder: options.EncoderName = None,
     config: options.Config = None,
 ) -> None:
-    """Learn a procedure from correct dialogues."""
-    settings = load_settings(config, encoder=encoder)
-    if out.is_dir() or not out.resolve().parent.is_dir():
-        raise OffscriptError(f"Cannot write {out}: --out must name a file in a folder that exists.")
-    if out.resolve() in (file.resolve() for file in files):
-        raise OffscriptError(f"Writing {out} would replace your dialogues: choose another --out.")
-    conversations = of_one_workflow(conversations_in(files, settings.mapping), workflow)
+    """Learn a procedure from correct dialogues: in files, in the database, or on a topic."""
+    settings = load_settings(config, encoder=encoder, database=database, kafka=kafka, topic=topic)
+    check_output(out, files or [])
+    check_name(name)
+    if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.kafka):
+        raise OffscriptError("Give one source of dialogues: files, --stored, or --kafka and --topic.")
+    model = None
+    if files:
+        if since or until:
+            raise OffscriptError("--since and --until go with --stored or a topic, not with files.")
+        found = (
+            c for c in conversations_in(files, settings.mapping) if agent_version in (None, c.agent_version)
+        )
+        conversations = of_one_workflow(found, workflow)
+    else:
+        conversations, model = _gathered(settings, stored, workflow or name, since, until, agent_version)
     with progress_bar("Embedding turns") as progress:
-        model = None if settings.encoder is None else load_encoder(settings.encoder)
+        if encoder is not None or model is None:
+            model = None if settings.encoder is None else load_encoder(settings.encoder)
         reference = build_reference(conversations, encoder=model, name=name, progress=progress)
     save_reference(reference, out)
     used = len(reference._conversations)
@@ -46,3 +69,34 @@ def build(
         note(f"Left out {len(conversations) - used:,} that are unfinished or have no agent turn.")
     if (named := conversations[0].workflow) not in (None, name):
         note(f"Traffic with the workflow {named!r} needs a reference with --name {named}.", style="yellow")
+
+
+def _gathered(
+    settings: Settings, stored: bool, workflow: str, since: str | None, until: str | None, version: str | None
+) -> tuple[list[Conversation], Encoder | None]:
+    """The conversations, and the encoder of the version that the new one would follow."""
+    from offscript.pipeline import gathering
+
+    wanted, account = gathering.selection(workflow, since, until, version), Account()
+    with ExitStack() as stack:
+        database = model = None
+        if stored or "database" in settings.model_fields_set:
+            database, curator = stack.enter_context(curator_of(settings))
+            model = curator.encoder_for(workflow)
+        if stored and database is not None:
+            return gathering.stored(database, settings, wanted), model
+        found = gathering.on_topic(settings, wanted, account, database)
+    report(account, "the topic", anything_read=True)
+    return found, model
+
+
+for command in (
+    versions.add,
+    versions.show,
+    versions.activate,
+    versions.rollback,
+    versions.shadow,
+    versions.accept,
+):
+    reference_commands.command()(command)
+reference_commands.command("list")(versions.list_versions)

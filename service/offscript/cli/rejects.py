@@ -7,6 +7,7 @@ from typer import Option, Typer
 
 from offscript.cli import options
 from offscript.cli.console import plural, say
+from offscript.cli.stored import database_of
 from offscript.settings import load_settings
 
 reject_commands = Typer(no_args_is_help=True, help="Records that the service could not read.")
@@ -21,10 +22,9 @@ def list_rejects(
 ) -> None:
     """Show the latest rejects, with their reason and position."""
     from offscript.store import rejects
-    from offscript.store.database import existing_database
 
     with (
-        existing_database(load_settings(config, database=database).database_url) as store,
+        database_of(load_settings(config, database=database)) as store,
         store.read() as connection,
     ):
         found = rejects.latest(connection, limit=limit)

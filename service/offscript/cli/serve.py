@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from offscript.cli import options
-from offscript.cli.console import configure_logging
+from offscript.logs import configure_logging
 from offscript.settings import load_settings
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,9 @@ def serve(
     window: Annotated[int | None, Option(help="Conversations in a window.", show_default="100")] = None,
     threshold: options.Threshold = None,
     encoder: options.EncoderName = None,
+    allow_unauthenticated: Annotated[
+        bool, Option("--allow-unauthenticated", help="Listen beyond loopback without any token.")
+    ] = False,
     config: options.Config = None,
 ) -> None:
     """Score conversations from Kafka and HTTP, and serve drift metrics."""
@@ -39,11 +42,13 @@ def serve(
         window=window,
         threshold=threshold,
         encoder=encoder,
+        allow_unauthenticated=allow_unauthenticated or None,
     )
-    configure_logging(settings.log_level)
+    configure_logging(settings.log_level, settings.log_format, settings.secrets)
     # Slow to import, and most commands do without it.
     from offscript.service import run_service
 
     with run_service(settings) as service:
-        log.info("Serving at %s with the database %s.", service.url, service.pipeline.database)
+        fields = {"url": service.url, "database": service.pipeline.database}
+        log.info("Serving at %(url)s with the database %(database)s.", fields)
         service.wait()

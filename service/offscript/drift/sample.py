@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from offscript.drift.traits import TraitTable
 from offscript.flow.dialogue import Floats, Ints
 from offscript.flow.score import Score
 
@@ -33,6 +35,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.surprises)
+
+    @cached_property
+    def traits(self) -> TraitTable:
+        return TraitTable(self.paths)
 
     @property
     def paths(self) -> list[list[int]]:

@@ -59,12 +59,12 @@ class _Estimate(NamedTuple):
 
 class ShareTest:
     def __init__(self, reference: Sample, families: Ints) -> None:
-        self.traits, self._families = TraitTable(reference.paths), families
+        self.traits, self._families = reference.traits, families
         self._models = StepModels(reference, self.traits, families)
 
     def shifts(self, live: Sample, false_alarm_rate: float, doubt: float) -> list[Shift]:
         """Traits that have hardly moved are left out."""
-        own, seen = self.traits, TraitTable(live.paths)
+        own, seen = self.traits, live.traits
         both, sampling = own.size + seen.size, 1 / own.size + 1 / seen.size
         # Chosen on the pooled share alone, which says nothing of the difference.
         pooled = {

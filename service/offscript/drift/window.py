@@ -10,7 +10,7 @@ from offscript.drift.flowkl import SurpriseTest
 from offscript.drift.sample import Sample
 from offscript.drift.shares import ShareTest
 from offscript.drift.traffic import Traffic, compare_traffic
-from offscript.drift.traits import Trait, TraitKind, TraitTable
+from offscript.drift.traits import Trait, TraitKind
 from offscript.drift.verdict import FEWEST_CONVERSATIONS, Change, ChangeKind, Status, Verdict
 from offscript.flow.dialogue import Bools, Ints
 from offscript.flow.score import Score
@@ -114,7 +114,7 @@ def _shows(change: Change, live: Sample) -> Bools:
         return np.ones(len(live), bool)
     kinds: dict[ChangeKind, TraitKind] = {"repeats": "repeat", "repeats_less": "repeat", "new_step": "step"}
     kind = kinds.get(change.kind, "step" if change.after is None else "transition")
-    has = TraitTable(live.paths).has(Trait(kind, change.step, change.after if kind == "transition" else None))
+    has = live.traits.has(Trait(kind, change.step, change.after if kind == "transition" else None))
     return np.asarray(has == (change.live_share > change.reference_share))
 
 

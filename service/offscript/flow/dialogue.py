@@ -14,6 +14,9 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
+# The first user turn is often only a greeting.
+OPENING_TURNS = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Dialogue:
@@ -61,6 +64,13 @@ class Dialogue:
     def heard(self) -> Floats:
         """The user turn just before each move, or zeros."""
         return self.rows(self.places - 1, np.append(False, self.is_user)[self.places])
+
+    @cached_property
+    def opening(self) -> Floats:
+        """What the user came for. Longer turns weigh more, so that the request outweighs a "Hello"."""
+        turns = np.flatnonzero(self.is_user)[:OPENING_TURNS]
+        lengths = np.array([len(self.turns[turn].text) for turn in turns], np.float32)
+        return unit(lengths @ self.vectors[turns])
 
     def rows(self, turns: Ints, wanted: Bools) -> Floats:
         rows = np.zeros((len(turns), self.vectors.shape[1]), np.float32)

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offscript.flow.dialogue import Dialogue, Floats, unit
+from offscript.flow.dialogue import Dialogue, Floats
 
-# The first user turn is often only a greeting.
-OPENING_TURNS = 2
 COORDINATES = 8
 SMALLEST_SPREAD = 0.05
 
@@ -20,19 +18,12 @@ class Requests:
     axes: Floats
 
     def locate(self, dialogue: Dialogue) -> Floats:
-        return np.asarray(self.axes @ (_opening(dialogue) - self.centre))
+        return np.asarray(self.axes @ (dialogue.opening - self.centre))
 
 
 def learn_requests(dialogues: Sequence[Dialogue]) -> Requests:
-    openings = np.array([_opening(dialogue) for dialogue in dialogues])
+    openings = np.array([dialogue.opening for dialogue in dialogues])
     centre = openings.mean(axis=0)
     _, sizes, directions = np.linalg.svd(openings - centre, full_matrices=False)
     spreads = np.maximum(sizes[:COORDINATES] / np.sqrt(len(openings)), SMALLEST_SPREAD)
     return Requests(centre, (directions[:COORDINATES] / spreads[:, None]).astype(np.float32))
-
-
-def _opening(dialogue: Dialogue) -> Floats:
-    """Longer turns weigh more, so that the request outweighs a "Hello" or a name."""
-    turns = np.flatnonzero(dialogue.is_user)[:OPENING_TURNS]
-    lengths = np.array([len(dialogue.turns[turn].text) for turn in turns], np.float32)
-    return unit(lengths @ dialogue.vectors[turns])

@@ -10,7 +10,8 @@ LONGEST_TEXT = 10_000
 # Thai to Khmer, kana and Han are written without spaces, so each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
-_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+|\d+|[?\uff1f\u061f]")
+_QUESTION_MARKS = "?\uff1f\u061f"
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+|\d+|[{_QUESTION_MARKS}]")
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?:\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 
 
@@ -20,6 +21,10 @@ class Wording:
     terms: tuple[str, ...] = ()
     # For each sentence, its length and the pairs in it that hold no name.
     sentences: tuple[tuple[int, tuple[str, ...]], ...] = ()
+
+    @property
+    def asks(self) -> bool:
+        return any(mark in self.terms for mark in _QUESTION_MARKS)
 
 
 def wording(move: Turn) -> Wording:

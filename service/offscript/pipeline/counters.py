@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from prometheus_client import CollectorRegistry, Counter
+from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from offscript_consumers.errors import Reason
 from offscript_consumers.records import Reject
@@ -19,9 +19,16 @@ class Counters:
         )
         self.duplicates = counter("events_duplicate", "Events that had been stored before.")
         self.late = counter("events_late", "Events that came after their conversation was judged.")
+        self.deleted = counter("events_deleted", "Events dropped because their conversation was deleted.")
         self.scored = counter("conversations_scored", "Conversations scored against a reference.")
         self.unmatched = counter("conversations_unmatched", "Conversations that matched no reference.")
         self._rejected = counter("records_rejected", "Records that could not be read or scored.", "reason")
+        self.delay = Histogram(
+            "offscript_scoring_delay_seconds",
+            "From the moment a conversation counts as finished to its stored score.",
+            buckets=(0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200),
+            registry=registry,
+        )
         # A series that starts at zero lets rate() see the first reject.
         for reason in Reason:
             self._rejected.labels(reason.value)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
-from offscript.store import inbox, leases, positions, rejects
+from offscript.store import deletions, inbox, leases, positions, rejects
 from offscript.store.database import CONVERSATIONS, Database, now
 from offscript.store.inbox import Arrival, Clock, Filed, Patience
 from offscript_consumers.events import Event
@@ -49,10 +49,14 @@ class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
         self._database, self._counters = database, counters
         self._patience = Patience(settings.idle_seconds, settings.grace_seconds)
-        self._dialect = settings.mapping
+        self._dialect, self._masks, self._keep_text = (
+            settings.mapping,
+            settings.mask_stored_text,
+            settings.keep_text,
+        )
         self._max_backlog = settings.max_backlog_conversations
         with database.read() as connection:
-            self._secret = inbox.hash_secret(connection)
+            self._secret = deletions.hash_secret(connection)
 
     def is_backed_up(self) -> bool:
         """Open conversations do not count: pausing for them would keep them from ever finishing."""
@@ -101,14 +105,18 @@ class Ingest:
             losses = positions.advance(connection, stored, batch.progress)
         for partition, count in losses.items():
             log.error(
-                "Kafka deleted %d records of %s, partition %d, before they were read: raise its retention.",
-                *(count, partition.topic, partition.number),
+                "Kafka deleted %(records)d records of %(topic)s, partition %(partition)d, before they were "
+                "read: raise its retention.",
+                {"records": count, "topic": partition.topic, "partition": partition.number},
             )
         return self._counted(receipt)
 
     def _prepare(self, record: Record) -> _Prepared:
         decoded = decode(record, self._dialect)
-        events = [(key, event.masked()) for key, event in decoded.keyed_events(self._secret)]
+        events = [
+            (key, event.masked() if self._masks else event)
+            for key, event in decoded.keyed_events(self._secret)
+        ]
         return _Prepared(record, events, decoded.rejects, decoded.skipped.total())
 
     def _store(
@@ -119,9 +127,9 @@ class Ingest:
         return Receipt(
             records=len(items),
             skipped=sum(item.skipped for item, _ in items),
-            filed=inbox.file_events(connection, arrivals, self._patience),
+            filed=inbox.file_events(connection, arrivals, self._patience, keep_text=self._keep_text),
             rejects=found,
-            new_rejects=rejects.keep(connection, found, now(connection)),
+            new_rejects=rejects.keep(connection, found, now(connection), keep_text=self._keep_text),
         )
 
     def _counted(self, receipt: Receipt) -> Receipt:
@@ -129,12 +137,17 @@ class Ingest:
         self._counters.skipped.inc(receipt.skipped)
         self._counters.duplicates.inc(receipt.filed.duplicates)
         self._counters.late.inc(receipt.filed.late)
+        self._counters.deleted.inc(receipt.filed.deleted)
         self._counters.count_rejects(receipt.new_rejects)
         if receipt.new_rejects:
             example = receipt.new_rejects[0]
             log.warning(
-                "Rejected %d record(s), the first as %s at %s; see /v1/rejects.",
-                *(len(receipt.new_rejects), example.reason, example.record.position),
+                "Rejected %(records)d record(s), the first as %(reason)s at %(position)s; see /v1/rejects.",
+                {
+                    "records": len(receipt.new_rejects),
+                    "reason": example.reason,
+                    "position": example.record.position,
+                },
             )
         return receipt
 

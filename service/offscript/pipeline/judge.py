@@ -25,7 +25,7 @@ class Judge:
 
     def _is_due(self, segment: Segment, size: int, age_seconds: float) -> bool:
         full, old = size >= self._settings.window, age_seconds >= self._settings.window_max_age_seconds
-        return full or old or not segment.reference_is_active
+        return full or old or not segment.reference_is_in_use
 
     def _close_window(self, segment: Segment) -> None:
         settings, reference = self._settings, self._library.get(segment.reference)
@@ -51,10 +51,15 @@ class Judge:
                 before=before,
                 after=after,
             )
-        where = f"{segment.workflow!r} version {segment.agent_version!r}"
+        if members[-1].shadow:
+            return
+        where = "%(workflow)r version %(agent_version)r"
+        fields = {"workflow": segment.workflow, "agent_version": segment.agent_version, "window": window}
+        result = {"status": verdict.status, "flowkl": verdict.flowkl, "threshold": verdict.threshold}
         log.info(
-            "Window %d of %s: %s, FlowKL %.3f against %.3f.",
-            *(window, where, verdict.status, verdict.flowkl, verdict.threshold),
+            f"Window %(window)d of {where}: %(status)s, FlowKL %(flowkl).3f against %(threshold).3f.",
+            fields | result,
         )
         if after.firing != before.firing:
-            log.warning("The drift alert for %s %s.", where, "is firing" if after.firing else "has resolved")
+            state = "firing" if after.firing else "resolved"
+            log.warning(f"The drift alert for {where} is %(alert)s.", fields | {"alert": state})

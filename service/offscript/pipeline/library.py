@@ -1,58 +1,75 @@
 """The references in the database, loaded when they are first needed."""
 
-import logging
 import threading
+from collections import OrderedDict
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property
 
 from offscript.encoding.encoder import Encoder
+from offscript.encoding.loading import load_encoder
 from offscript.references.archive import unpack
 from offscript.references.files import restore
 from offscript.references.reference import Reference
+from offscript.settings import Settings
 from offscript.store import references
-from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.database import Database
 from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import NotFound
 
-log = logging.getLogger(__name__)
-
-LOADED_VERSIONS = 256
+# Loaded beside those in use, for the page's older windows.
+SPARE_VERSIONS = 3
 
 
 class Library:
-    def __init__(self, database: Database, encoder: Encoder | None, default_workflow: str | None) -> None:
-        self._database, self._encoder, self._default = database, encoder, default_workflow
-        self._loaded = lru_cache(LOADED_VERSIONS)(self._load)
-        self._loading = threading.Lock()
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database, self._settings = database, settings
+        self._loaded: OrderedDict[int, Reference] = OrderedDict()
+        self._loading = threading.RLock()
 
-    def offer(self, file: bytes, label: str) -> None:
-        """Activate a file that the database has not seen. A restart therefore never undoes a rollback."""
-        archive, sha256 = unpack(file, label)
-        restore(archive, self._encoder)
-        with self._database.write(CONVERSATIONS) as connection:
-            added = references.add(connection, archive, sha256, file)
-            if added is not None:
-                references.activate(connection, archive.name, added)
-                log.info("%s is now the reference for %r.", label, archive.name)
+    @cached_property
+    def encoder(self) -> Encoder | None:
+        """The one that the settings offer. A reference takes it only if it is the model that built it."""
+        return None if self._settings.encoder is None else load_encoder(self._settings.encoder)
 
-    def active(self) -> dict[str, int]:
+    def active(self) -> Mapping[str, int]:
         with self._database.read() as connection:
-            return references.active(connection)
+            return references.in_use(connection).active
 
-    def get(self, reference: int) -> Reference:
+    def get(self, number: int) -> Reference:
+        # Without the lock, so that loading one version never holds up the guard.
+        if (loaded := self._loaded.get(number)) is not None:
+            return loaded
         with self._loading:
-            return self._loaded(reference)
+            return self._loaded.get(number) or self.keep(number, self._load(number))
 
-    def route(self, conversation: Conversation, active: Mapping[str, int]) -> int | None:
-        """Never by content, which would misroute exactly the traffic that has drifted most."""
-        if conversation.workflow is not None:
-            return active.get(conversation.workflow)
-        if conversation.agent is not None and conversation.agent in active:
-            return active[conversation.agent]
-        if self._default is not None:
-            return active.get(self._default)
-        return next(iter(active.values())) if len(active) == 1 else None
-
-    def _load(self, reference: int) -> Reference:
+    def keep(self, number: int, reference: Reference) -> Reference:
         with self._database.read() as connection:
-            file = references.file_of(connection, reference)
-        return restore(unpack(file, "A reference in the database")[0], self._encoder)
+            in_use = references.in_use(connection)
+        with self._loading:
+            self._loaded[number] = reference
+            needed = {*in_use.active.values(), *in_use.shadow.values()}
+            for spare in [n for n in self._loaded if n not in needed][:-SPARE_VERSIONS]:
+                del self._loaded[spare]
+        return reference
+
+    def route(self, conversation: Conversation, active: Mapping[str, int]) -> str | None:
+        """The workflow that judges it. Never by content, which would misroute the worst traffic."""
+        if conversation.workflow is not None:
+            name: str | None = conversation.workflow
+        elif conversation.agent in active:
+            name = conversation.agent
+        else:
+            name = self._settings.default_workflow or (next(iter(active)) if len(active) == 1 else None)
+        return name if name in active else None
+
+    def number_for(self, conversation: Conversation) -> int:
+        active = self.active()
+        if (workflow := self.route(conversation, active)) is None:
+            raise NotFound(f"Set workflow to the name of a reference: {sorted(active)}.")
+        return active[workflow]
+
+    def _load(self, number: int) -> Reference:
+        with self._database.read() as connection:
+            file = references.file_of(connection, number)
+        label = "A reference in the database"
+        return restore(unpack(file, label)[0], self.encoder, label)

@@ -8,13 +8,14 @@ from typing import Self
 from prometheus_client import CollectorRegistry
 from threadpoolctl import threadpool_limits
 
-from offscript.encoding.loading import load_encoder
 from offscript.pipeline.counters import Counters
+from offscript.pipeline.curator import Curator
 from offscript.pipeline.ingest import Ingest, KafkaIngest
 from offscript.pipeline.judge import Judge
 from offscript.pipeline.library import Library
 from offscript.pipeline.score import Scorer
 from offscript.pipeline.stage import Stage
+from offscript.pipeline.sweep import Sweeper
 from offscript.references.files import read_bytes
 from offscript.settings import Settings
 from offscript.store import leases
@@ -39,12 +40,15 @@ class Pipeline:
             self.database = Database(settings.database_url)
             resources.callback(self.database.close)
             self.database.migrate()
-            self.library = self._open_library(files)
+            self.library = Library(self.database, settings)
+            self.curator = Curator(self.database, self.library)
+            self._load_references(files)
             counters = Counters(self.registry)
             self.ingest = Ingest(self.database, settings, counters)
             self.scorer = Scorer(self.database, self.library, settings, counters)
             self.judge = Judge(self.database, self.library, settings)
-            steps = {"score": self.scorer.step, "judge": self.judge.step}
+            self.sweeper = Sweeper(self.database, settings)
+            steps = {"score": self.scorer.step, "judge": self.judge.step, "sweep": self.sweeper.step}
             if settings.kafka:
                 source = KafkaSource(
                     settings.cluster,
@@ -77,17 +81,15 @@ class Pipeline:
         for stage in self.stages:
             stage.start()
 
-    def _open_library(self, files: dict[str, bytes]) -> Library:
-        settings = self.settings
-        encoder = None if settings.encoder is None else load_encoder(settings.encoder)
-        library = Library(self.database, encoder, settings.default_workflow)
+    def _load_references(self, files: dict[str, bytes]) -> None:
         for label, file in files.items():
-            library.offer(file, label)
-        active = library.active()
+            self.curator.offer(file, label)
+        active = self.library.active()
         for reference in active.values():
-            library.get(reference)
+            self.library.get(reference)
         if not active:
-            log.warning("There is no reference yet, so conversations wait unscored: pass --reference FILE.")
-        elif settings.default_workflow not in (None, *active):
+            log.warning(
+                "There is no reference yet, so conversations wait unscored: see `offscript reference`."
+            )
+        elif self.settings.default_workflow not in (None, *active):
             raise OffscriptError(f"The default_workflow must name a reference: {', '.join(sorted(active))}.")
-        return library

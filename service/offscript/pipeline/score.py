@@ -5,182 +5,168 @@ import math
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 
-from offscript.encoding.encoder import Encoder
 from offscript.flow.dialogue import Dialogue
+from offscript.flow.signature import Signatures
+from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead
 from offscript.pipeline.counters import Counters
 from offscript.pipeline.library import Library
-from offscript.references.embedding import embed, masked
-from offscript.references.reference import Reference
 from offscript.settings import Settings
-from offscript.store import continuations, leases, references, rejects, scores
+from offscript.store import continuations, leases, references, rejects, scores, signatures, texts
 from offscript.store.database import CONVERSATIONS, Database, now
-from offscript.store.leases import Closed, Lease
+from offscript.store.leases import Lease
+from offscript.store.references import InUse
 from offscript.store.scores import Scored
-from offscript_consumers.assembly.merging import assemble
-from offscript_consumers.assembly.unnamed import mark_of
-from offscript_consumers.conversation import Conversation
-from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event
-from offscript_consumers.records import Position, Record, Reject
+from offscript_consumers.errors import OffscriptError, Reason, Unavailable
 
 log = logging.getLogger(__name__)
 
 BATCH_CONVERSATIONS = 256
-# Bounds the vectors held at once, and the time between two renewals of a lease.
-PART_TURNS = 768
-
-
-@dataclass(slots=True)
-class _Job:
-    lease: Lease
-    name: str
-    status: Closed = "empty"
-    conversation: Conversation | None = None
-    mark: str | None = None
-    scored: Scored | None = None
-    reject: Reject | None = None
-
-    def fail(self, reason: Reason, detail: str) -> None:
-        position = Position(f"conversation {self.name}", 0)
-        self.status = "failed"
-        self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
-
-
-_Part = list[tuple[_Job, Conversation]]
 
 
 class Scorer:
     def __init__(self, database: Database, library: Library, settings: Settings, counters: Counters) -> None:
         self._database, self._library = database, library
         self._settings, self._counters = settings, counters
+        self._unusable_candidates: set[int] = set()
 
     def step(self) -> bool:
         with self._database.read() as connection:
             if not leases.available(connection, 1):
                 return False
-        token = uuid.uuid4().hex
+        token, settings = uuid.uuid4().hex, self._settings
         with self._database.write(CONVERSATIONS) as connection:
-            taken = leases.take(
-                connection, token, limit=BATCH_CONVERSATIONS, seconds=self._settings.lease_seconds
-            )
+            taken = leases.take(connection, token, limit=BATCH_CONVERSATIONS, seconds=settings.lease_seconds)
         with self._database.read() as connection:
             events = leases.events_of(connection, (lease.number for lease in taken))
-            active = references.active(connection)
-        jobs = [_assembled(lease, events[lease.number]) for lease in taken]
-        with self._database.read() as connection:
-            continued = continuations.among(connection, [job.mark for job in jobs if job.mark])
+            in_use = references.in_use(connection)
+        jobs = [assembled(lease, events[lease.number], masks=settings.mask_stored_text) for lease in taken]
+
+        renew = self._renewer(token, taken)
+        for workflow, own in self._routed(jobs, in_use).items():
+            self._score_all(own, in_use.active[workflow], renew, shadow=False)
+            candidate, scored = in_use.shadow.get(workflow), [job for job in own if job.scores]
+            if scored and candidate is not None and self._is_usable(candidate):
+                self._score_all(scored, candidate, renew, shadow=True)
+        self._commit(token, jobs, in_use)
+        return bool(jobs)
+
+    def _routed(self, jobs: Sequence[Job], in_use: InUse) -> dict[str, list[Job]]:
+        continued = set()
+        if marks := [job.mark for job in jobs if job.mark]:
+            with self._database.read() as connection:
+                continued = continuations.among(connection, marks)
         routed = defaultdict(list)
         for job in jobs:
             if job.mark in continued:
                 job.status, job.conversation = "continued", None
             elif job.conversation is not None and job.conversation.turns:
-                job.status = "unmatched"
-                if (number := self._library.route(job.conversation, active)) is not None:
-                    routed[number].append((job, job.conversation))
-        renewed_at = time.monotonic()
-        for number, group in routed.items():
-            reference = self._library.get(number)
-            for part, embedding in _embedded_ahead(_in_parts(group), reference.encoder):
-                # Without this, two copies could take a slow batch from each other for ever.
-                if time.monotonic() > renewed_at + self._settings.lease_seconds / 4:
-                    with self._database.write(CONVERSATIONS) as connection:
-                        leases.renew(connection, token, taken, seconds=self._settings.lease_seconds)
-                    renewed_at = time.monotonic()
-                try:
-                    self._score(number, reference, part, embedding.result())
-                except Exception:
-                    for member in part:
-                        self._score_or_set_aside(number, reference, member)
-        self._commit(token, jobs, active)
-        return bool(jobs)
+                job.status, job.workflow = "unmatched", self._library.route(job.conversation, in_use.active)
+                if job.workflow is not None:
+                    routed[job.workflow].append(job)
+        return routed
 
-    def _score_or_set_aside(
-        self, number: int, reference: Reference, member: tuple[_Job, Conversation]
+    def _renewer(self, token: str, taken: Sequence[Lease]) -> Callable[[], None]:
+        """Without renewals, two copies could take a slow batch from each other for ever."""
+        seconds, renewed_at = self._settings.lease_seconds, time.monotonic()
+
+        def renew() -> None:
+            nonlocal renewed_at
+            if time.monotonic() > renewed_at + seconds / 4:
+                with self._database.write(CONVERSATIONS) as connection:
+                    leases.renew(connection, token, taken, seconds=seconds)
+                renewed_at = time.monotonic()
+
+        return renew
+
+    def _is_usable(self, candidate: int) -> bool:
+        """A candidate that this copy cannot load must not hold up the version that alerts."""
+        if candidate not in self._unusable_candidates:
+            try:
+                self._library.get(candidate)
+            except Unavailable:
+                raise
+            except OffscriptError as error:
+                log.error("The candidate reference is left out until a restart. %s", error)
+                self._unusable_candidates.add(candidate)
+        return candidate not in self._unusable_candidates
+
+    def _score_all(
+        self, jobs: Sequence[Job], number: int, renew: Callable[[], None], *, shadow: bool
     ) -> None:
-        job, conversation = member
-        try:
-            self._score(number, reference, [member], embed([conversation], reference.encoder))
-        except Exception as error:
-            log.exception("Scoring a conversation failed, so it is set aside; see /v1/rejects.")
-            job.fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
+        encoder = self._library.get(number).encoder
+        for part, embedding in embedded_ahead(jobs, encoder):
+            renew()
+            together = None if embedding.exception() else embedding.result()
+            for index, job in enumerate(part):
+                try:
+                    dialogue = together[index] if together else dialogues_of([job], encoder)[0]
+                    self._score(job, dialogue, number, shadow=shadow)
+                except Unavailable:
+                    raise
+                except Exception as error:
+                    log.exception("Scoring a conversation failed, so it is set aside; see /v1/rejects.")
+                    if not shadow:
+                        job.fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
 
-    def _score(self, number: int, reference: Reference, group: _Part, dialogues: Sequence[Dialogue]) -> None:
-        for (job, conversation), dialogue in zip(group, dialogues, strict=True):
-            score = reference._fit.score(dialogue, self._settings.conversation_false_alarm_rate)
-            if not math.isfinite(score.surprise):
-                raise FloatingPointError("the surprise is not a number")
-            job.status = "scored"
-            job.scored = Scored(
+    def _score(self, job: Job, dialogue: Dialogue, number: int, *, shadow: bool) -> None:
+        fit = self._library.get(number)._fit
+        score = fit.score(dialogue, self._settings.conversation_false_alarm_rate)
+        if not math.isfinite(score.surprise):
+            raise FloatingPointError("the surprise is not a number")
+        job.scores.append(
+            Scored(
                 conversation=job.lease.number,
                 reference=number,
-                agent_version=conversation.agent_version,
+                agent_version=job.conversation.agent_version if job.conversation else None,
                 finished_at=job.lease.finished_at,
                 score=score,
-                published_likelihood=reference._fit.published.likelihood(dialogue),
-                vector=dialogue.vectors.mean(axis=0),
+                published_likelihood=fit.published.likelihood(dialogue),
+                shadow=shadow,
             )
+        )
+        if not shadow:
+            job.status, job.signature = "scored", Signatures.of(dialogue).packed()
 
-    def _commit(self, token: str, jobs: Sequence[_Job], active: Mapping[str, int]) -> None:
+    def _commit(self, token: str, jobs: Sequence[Job], in_use: InUse) -> None:
         """Results count only if the lease, the events and the references are as they were."""
+        settings = self._settings
+        # One that waits for a reference, or for its first turn, still needs its events.
+        blank = (
+            [] if settings.keep_text else [job for job in jobs if job.status not in ("unmatched", "empty")]
+        )
+        for job in blank:
+            job.conversation = job.conversation and texts.without_text(job.conversation)
         with self._database.write(CONVERSATIONS) as connection:
             unchanged = leases.release(connection, token, [job.lease for job in jobs])
-            if references.active(connection) != active:
+            if references.in_use(connection) != in_use:
                 return
             done = [job for job in jobs if job.lease.number in unchanged]
-            leases.close(connection, ((job.lease.number, job.status, job.conversation) for job in done))
-            results = [job.scored for job in done if job.scored and job.status == "scored"]
-            scores.add(connection, results, max_agent_versions=self._settings.max_agent_versions)
-            failed = rejects.keep(connection, [job.reject for job in done if job.reject], now(connection))
-        self._counters.scored.inc(len(results))
+            scored, time = [job for job in done if job.status == "scored"], now(connection)
+            leases.close(connection, ((j.lease.number, j.status, j.conversation, j.workflow) for j in done))
+            results = [score for job in scored for score in job.scores]
+            scores.add(connection, results, max_agent_versions=settings.max_agent_versions)
+            signatures.add(connection, {j.lease.number: (j.scores[0].reference, j.signature) for j in scored})
+            failures = [job.reject for job in done if job.reject]
+            failed = rejects.keep(connection, failures, time, keep_text=settings.keep_text)
+            if blank:
+                texts.drop_from_events(
+                    connection, [j.lease.number for j in blank if j.lease.number in unchanged]
+                )
+        self._counters.scored.inc(len(scored))
         self._counters.count_rejects(failed)
+        for job in scored:
+            self._counters.delay.observe(max(0, time - job.lease.finished_at))
         unmatched = [job.conversation for job in done if job.conversation and job.status == "unmatched"]
         self._counters.unmatched.inc(len(unmatched))
         if unmatched:
             log.warning(
-                "%d conversation(s) match no reference; the first has workflow %r, not one of %r.",
-                *(len(unmatched), unmatched[0].workflow, sorted(active)),
+                "%(conversations)d conversation(s) match no reference; the first has workflow %(workflow)r, "
+                "not one of %(references)r.",
+                {
+                    "conversations": len(unmatched),
+                    "workflow": unmatched[0].workflow,
+                    "references": sorted(in_use.active),
+                },
             )
-
-
-def _embedded_ahead(
-    parts: Iterable[_Part], encoder: Encoder
-) -> Iterator[tuple[_Part, Future[list[Dialogue]]]]:
-    """The next part is embedded while this one is scored, which alone would keep only one core busy."""
-    with ThreadPoolExecutor(1, thread_name_prefix="embed") as worker:
-        started = ((part, worker.submit(embed, [c for _, c in part], encoder)) for part in parts)
-        current = next(started, None)
-        while current is not None:
-            following = next(started, None)
-            yield current
-            current = following
-
-
-def _in_parts(group: _Part) -> Iterator[_Part]:
-    part: _Part = []
-    turns = 0
-    for job, conversation in group:
-        if part and turns + len(conversation.turns) > PART_TURNS:
-            yield part
-            part, turns = [], 0
-        part.append((job, conversation))
-        turns += len(conversation.turns)
-    yield part
-
-
-def _assembled(lease: Lease, events: Sequence[Event]) -> _Job:
-    job = _Job(lease, events[0].names[0] if events else "")
-    try:
-        # One that fell idle is over, whatever its last snapshot said.
-        job.conversation = replace(assemble(events), finished=True) if events else None
-        if job.conversation is not None:
-            job.mark = mark_of(events, job.conversation.turns)
-        # A streamed reply was masked in fragments, which can split an address.
-        if job.conversation is not None and any(event.part_of is not None for event in events):
-            (job.conversation,) = masked([job.conversation])
-    except Unreadable as error:
-        job.fail(error.reason, str(error))
-    return job

@@ -64,7 +64,16 @@ def unpack(data: bytes, label: str) -> tuple[Archive, str]:
         return Archive(
             manifest["name"], manifest["encoder"], manifest["exemplars"], dialogues, arrays
         ), sha256
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, TypeError, ValueError):
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        LookupError,
+        MemoryError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ):
         raise OffscriptError(
             f"{label} is damaged or is not a reference file: make one with `offscript reference build`."
         ) from None

@@ -33,22 +33,37 @@ def build_reference(
     `name` is the workflow that the reference judges. `progress` is called with the number of texts
     embedded and their total.
     """
-    if not _NAME.fullmatch(name) or name != name.strip():
-        raise OffscriptError(
-            "A reference's name must be 1 to 100 printable characters, with no outer spaces."
-        )
+    return build(conversations, encoder, name, progress)
+
+
+def build(
+    conversations: Iterable[ConversationLike],
+    encoder: Encoder | None,
+    name: str,
+    progress: Progress | None = None,
+    *,
+    fewest: int = FEWEST_DIALOGUES,
+) -> Reference:
+    check_name(name)
     given = checked(conversations)
     usable = masked(c for c in given if c.finished and any(turn.role != "user" for turn in c.turns))
-    if len(usable) < FEWEST_DIALOGUES:
+    if len(usable) < fewest:
         unusable = f" ({len(given) - len(usable)} more are unfinished or have no agent turn)"
         raise OffscriptError(
-            f"A reference needs at least {FEWEST_DIALOGUES} dialogues, and 100 or more work best; "
+            f"A reference needs at least {fewest} dialogues, and 100 or more work best; "
             f"got {len(usable)}{unusable if len(given) > len(usable) else ''}."
         )
     encoder = encoder or load_encoder()
     shuffled = [usable[i] for i in np.random.default_rng(0).permutation(len(usable))]
     dialogues = embed(shuffled[:CALIBRATION_DIALOGUES], encoder, progress)
     return Reference(name, encoder, shuffled, fit(dialogues, _exemplar_count(dialogues)))
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name) or name != name.strip():
+        raise OffscriptError(
+            "A reference's name must be 1 to 100 printable characters, with no outer spaces."
+        )
 
 
 def _exemplar_count(dialogues: Sequence[Dialogue]) -> int:

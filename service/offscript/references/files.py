@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from offscript.drift.sample import Sample
+from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.encoding.encoder import Encoder, fingerprint, has_fingerprint
 from offscript.encoding.loading import in_precision_of, load_encoder
 from offscript.flow.dialogue import Dialogue
@@ -16,6 +17,7 @@ from offscript.flow.requests import Requests
 from offscript.flow.steps import Steps
 from offscript.flow.surprise import Guard, Scales
 from offscript.references.archive import MOST_BYTES, Archive, pack, unpack
+from offscript.references.building import check_name
 from offscript.references.embedding import checked
 from offscript.references.fit import Fit
 from offscript.references.reference import Reference
@@ -33,10 +35,13 @@ _PARTS: dict[str, Any] = {
 
 def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
     """A reader sees the old file or the new one, never half of one."""
-    target = Path(path)
+    write_bytes(Path(path), to_bytes(reference))
+
+
+def write_bytes(target: Path, data: bytes) -> None:
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(to_bytes(reference))
+        partial.write_bytes(data)
         partial.replace(target)
     except OSError as error:
         raise OffscriptError(f"Cannot write {target}: {error.strerror}.") from None
@@ -46,7 +51,7 @@ def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
 
 def load_reference(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Reference:
     """`encoder` is used if it is the model that built the reference; otherwise that model is loaded."""
-    return restore(unpack(read_bytes(Path(path)), str(path))[0], encoder)
+    return restore(unpack(read_bytes(Path(path)), str(path))[0], encoder, str(path))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -71,7 +76,18 @@ def to_bytes(reference: Reference) -> bytes:
     return pack(Archive(reference.name, reference.encoder.name, len(fit.exemplars), dialogues, arrays))
 
 
-def restore(archive: Archive, offered: Encoder | None) -> Reference:
+def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
+    """The hash shows only that a file is as it was written, so this also tries it out."""
+    try:
+        check_name(archive.name)
+        reference = _restored(archive, offered)
+        reference.compare([reference._fit.score(reference._fit.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        raise OffscriptError(f"{label} has parts that do not fit together: rebuild it.") from None
+    return reference
+
+
+def _restored(archive: Archive, offered: Encoder | None) -> Reference:
     encoder = _encoder_of(archive, offered)
     conversations = checked(archive.dialogues)
     turns = [conversation.turns for conversation in conversations[: archive.exemplars]]

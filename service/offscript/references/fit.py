@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from offscript.drift.sample import Sample
+from offscript.drift.traits import Trait
 from offscript.drift.window import WindowTest
 from offscript.flow import surprise
 from offscript.flow.dialogue import Dialogue, Floats, Ints
@@ -46,6 +47,11 @@ class Fit:
     @cached_property
     def published(self) -> PublishedFlow:
         return PublishedFlow(self.exemplars[:PUBLISHED_DIALOGUES])
+
+    @property
+    def step_shares(self) -> list[float]:
+        """The share of dialogues that have each step."""
+        return [self.baseline.traits.share(Trait("step", step)) for step in range(len(self.steps.names))]
 
     def score(self, dialogue: Dialogue, false_alarm_rate: float, *, without: int | None = None) -> Score:
         trace = self.model.trace(dialogue, without=without)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from offscript.drift.departure import departure
-from offscript.drift.traits import Trait
 from offscript.drift.window import Strictness
 from offscript.flow.dialogue import Dialogue
 from offscript.flow.score import Score
@@ -57,8 +56,7 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
         return float(SHARES[index]) if index < len(SHARES) else None
 
     steps = []
-    for step, name in enumerate(reference.steps):
-        share = fit.window_test.shares.traits.share(Trait("step", step))
+    for step, (name, share) in enumerate(zip(reference.steps, fit.step_shares, strict=True)):
         lacking = [replace(s, steps=tuple(own for own in s.steps if own != step)) for s in healthy]
         steps.append(StepReport(name, bool(fit.steps.is_tool[step]), share, detected_from(lacking)))
     disordered = [

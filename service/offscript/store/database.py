@@ -66,6 +66,12 @@ class Database:
             except (exc.ProgrammingError, exc.DataError) as error:
                 raise OffscriptError(f"Cannot set up the database {self}: {_cause(error)}.") from None
 
+    def scrub(self) -> None:
+        """Empty SQLite's write-ahead log, which still holds what was deleted."""
+        if self.is_sqlite:
+            with self._writer, self._connected() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -84,10 +90,10 @@ class Database:
 
 
 @contextmanager
-def existing_database(url: str) -> Iterator[Database]:
+def existing_database(url: str, *, may_create: bool = False) -> Iterator[Database]:
     """For commands, where a new and empty SQLite file could only be a mistake."""
     parsed = _parse(url)
-    if parsed.get_backend_name() == "sqlite" and not Path(parsed.database or "").is_file():
+    if parsed.get_backend_name() == "sqlite" and not (may_create or Path(parsed.database or "").is_file()):
         raise OffscriptError(f"There is no database at {parsed.database}: pass the service's --database URL.")
     with closing(Database(url)) as database:
         database.migrate()
@@ -121,6 +127,9 @@ def _parse(url: str) -> URL:
     except (exc.ArgumentError, ValueError):
         parsed = None
     if parsed is not None and parsed.get_backend_name() in ("postgres", "postgresql"):
+        # The rest of the password would be taken for the host, and shown in errors.
+        if "@" in f"{parsed.host}{parsed.database}":
+            raise OffscriptError("An @ or / in the database's password must be written %40 or %2F.")
         return parsed.set(drivername="postgresql+psycopg")
     if parsed is not None and parsed.get_backend_name() == "sqlite":
         if parsed.database in (None, "", ":memory:"):
@@ -136,7 +145,7 @@ def _sqlite(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         # FULL, because a request is acknowledged on commit and its sender then forgets it.
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

@@ -23,6 +23,8 @@ class WindowState:
 class SegmentState:
     workflow: str
     agent_version: str
+    # It describes the candidate reference, whose alert pages nobody.
+    shadow: bool
     scored: int
     last_scored_at: float
     alerting: bool
@@ -43,10 +45,10 @@ class SegmentState:
 def segment_states(
     connection: Connection, *, alert_hold_seconds: float, retire_after_seconds: float
 ) -> list[SegmentState]:
-    """One for each workflow and agent version."""
+    """One for each workflow and agent version, and another where a candidate runs."""
     query = (
         select(
-            *reference_versions.c["workflow", "active"],
+            *reference_versions.c["workflow", "active", "shadow"],
             *segments.c["agent_version", "scored", "last_scored_at"],
             *alerts.c["firing", "fired_at", "last_window", "last_judged_window", "last_drifted_window"],
         )
@@ -55,32 +57,36 @@ def segment_states(
     )
     time, rows = now(connection), connection.execute(query).all()
     newest: dict[str, float] = defaultdict(float)
+    last_seen: dict[tuple[str, str], float] = defaultdict(float)
     for row in rows:
+        labels = row.workflow, row.agent_version
         newest[row.workflow] = max(newest[row.workflow], row.last_scored_at)
+        last_seen[labels] = max(last_seen[labels], row.last_scored_at)
 
-    wanted = {window for row in rows if row.active for window in row[-3:] if window is not None}
+    wanted = {w for row in rows if row.active or row.shadow for w in row[-3:] if w is not None}
     columns = windows.c["id", "ended_at", "flowkl_published", "verdict"]
     loaded = {
         row.id: WindowState(*row)
         for ids in in_chunks(list(wanted))
-        for row in connection.execute(select(*columns).where(windows.c.id.in_(ids)))
+        for row in connection.execute(select(*columns).where(windows.c.id.in_(ids))).all()
     }
 
     # The active reference's segment comes last and wins. Until it has one, the labels report no data.
     states = {}
     for row in rows:
-        silence = newest[row.workflow] - row.last_scored_at
+        silence = newest[row.workflow] - last_seen[row.workflow, row.agent_version]
         if silence > retire_after_seconds + REMEMBERED_SECONDS:
             continue
         retired = silence > retire_after_seconds
         held = row.fired_at is not None and time < row.fired_at + alert_hold_seconds
-        shown = loaded if row.active and not retired else {}
+        shown = loaded if (row.active or row.shadow) and not retired else {}
         alerting = bool(shown and (row.firing or held))
-        states[row.workflow, row.agent_version] = SegmentState(
+        states[row.workflow, row.agent_version, row.shadow] = SegmentState(
             workflow=row.workflow,
             agent_version=row.agent_version,
-            scored=row.scored if row.active else 0,
-            last_scored_at=row.last_scored_at,
+            shadow=row.shadow,
+            scored=row.scored if row.active or row.shadow else 0,
+            last_scored_at=last_seen[row.workflow, row.agent_version],
             alerting=alerting,
             retired=retired,
             last_window=shown.get(row.last_window),

@@ -1,14 +1,14 @@
 """File events under their conversations. Call these under the CONVERSATIONS lock."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from offscript.store import continuations
+from offscript.store import continuations, deletions, texts
 from offscript.store.bulk import insert_rows
-from offscript.store.database import in_chunks
+from offscript.store.database import in_chunks, now
 from offscript.store.schema import aliases, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, Split
 from offscript_consumers.assembly.unnamed import continued_by
@@ -38,6 +38,8 @@ class Filed:
     accepted: int = 0
     duplicates: int = 0
     late: int = 0
+    # Of conversations that were deleted by id.
+    deleted: int = 0
 
 
 @dataclass
@@ -66,14 +68,14 @@ class _State:
         return self.last_event_at + wait
 
 
-def hash_secret(connection: Connection) -> bytes:
-    return bytes(connection.execute(select(installation.c.hash_secret)).scalar_one())
-
-
-def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: Patience) -> Filed:
-    fresh = _unseen(connection, arrivals)
+def file_events(
+    connection: Connection, arrivals: Sequence[Arrival], patience: Patience, *, keep_text: bool
+) -> Filed:
+    wanted = _not_deleted(connection, arrivals)
+    fresh = _unseen(connection, wanted)
+    dropped = Filed(duplicates=len(wanted) - len(fresh), deleted=len(arrivals) - len(wanted))
     if not fresh:
-        return Filed(duplicates=len(arrivals))
+        return dropped
     first_free = connection.execute(select(installation.c.next_conversation)).scalar_one()
     known = _aliases(connection, {name for arrival in fresh for name in arrival.event.names})
     states = _states(connection, {alias.conversation for alias in known})
@@ -83,7 +85,7 @@ def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: P
     created = {alias.conversation for alias in directory.added} - states.keys()
     states |= {number: _State() for number in created}
     if created:
-        blank = {**asdict(_State()), "due_at": 0}
+        blank = {**asdict(_State()), "due_at": 0, "created_at": now(connection), "has_text": True}
         insert_rows(connection, conversations, [{"id": number, **blank} for number in created])
         connection.execute(update(installation).values(next_conversation=max(created) + 1))
     insert_rows(connection, aliases, [alias._asdict() for alias in directory.added])
@@ -106,14 +108,27 @@ def file_events(connection: Connection, arrivals: Sequence[Arrival], patience: P
                 "conversation": number,
                 "timestamp": event.timestamp,
                 "late": not state.is_open,
-                "body": event.as_json(),
+                "body": event.as_json() if keep_text or state.is_open else None,
             }
         )
     insert_rows(connection, events, rows)
     _save(connection, states, patience)
+    if not keep_text and survivors:
+        # A merge can move events that have text under a conversation that is already judged.
+        texts.drop_from_events(connection, [n for n in survivors.values() if not states[n].is_open])
     continuations.add(connection, {mark for arrival in fresh for mark in continued_by(arrival.event)})
     late = sum(row["late"] is True and a.event.has_turns for row, a in zip(rows, fresh, strict=True))
-    return Filed(accepted=len(fresh) - late, duplicates=len(arrivals) - len(fresh), late=late)
+    return replace(dropped, accepted=len(fresh) - late, late=late)
+
+
+def _not_deleted(connection: Connection, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
+    """An event's own id decides, because a trace can be shared with another conversation."""
+    gone = deletions.deleted_among(connection, {name for a in arrivals for name in a.event.names})
+    return [
+        arrival
+        for arrival in arrivals
+        if gone.isdisjoint(arrival.event.names[: 1 if arrival.event.conversation_id else None])
+    ]
 
 
 def _unseen(connection: Connection, arrivals: Sequence[Arrival]) -> list[Arrival]:
@@ -147,6 +162,7 @@ def _split(connection: Connection, split: Split, states: dict[int, _State]) -> N
     """The start of a new conversation under an old id may arrive after its first turns."""
     old, new = states[split.old], states[split.new]
     misfiled = (events.c.conversation == split.old) & (events.c.timestamp >= split.since)
+    misfiled &= events.c.body.is_not(None)
     moving = misfiled if old.is_open else misfiled & events.c.late
     bodies = connection.scalars(select(events.c.body).where(moving)).all()
     if bodies:

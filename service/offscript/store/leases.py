@@ -66,8 +66,9 @@ def renew(connection: Connection, token: str, leases: Sequence[Lease], *, second
 def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Event]]:
     """Each conversation's events in order of arrival, without the late ones."""
     query = select(events.c.conversation, events.c.body).where(events.c.conversation.in_(list(numbers)))
+    query = query.where(~events.c.late, events.c.body.is_not(None)).order_by(events.c.id)
     found = defaultdict(list)
-    for number, body in connection.execute(query.where(~events.c.late).order_by(events.c.id)).all():
+    for number, body in connection.execute(query).all():
         found[number].append(Event.from_json(body))
     return found
 
@@ -85,19 +86,28 @@ def release_all(connection: Connection) -> None:
     connection.execute(update(conversations).where(leased).values(lease=None, leased_until=None))
 
 
-def close(connection: Connection, results: Iterable[tuple[int, Closed, Conversation | None]]) -> None:
+def close(
+    connection: Connection, results: Iterable[tuple[int, Closed, Conversation | None, str | None]]
+) -> None:
+    """Each result ends with the name of the reference that the conversation took, if it took one."""
     rows = [
-        {"number": number, "status": status, "assembled": assembled and assembled.as_json()}
-        for number, status, assembled in results
+        {
+            "number": number,
+            "status": status,
+            "assembled": assembled and assembled.as_json(),
+            "workflow": reference or (assembled and assembled.workflow),
+            "agent_version": assembled and assembled.agent_version,
+        }
+        for number, status, assembled, reference in results
     ]
     if rows:
         connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)
 
 
-def reopen_unmatched(connection: Connection) -> None:
-    connection.execute(
-        update(conversations).where(conversations.c.status == "unmatched").values(status="open")
-    )
+def reopen_unmatched(connection: Connection, workflow: str) -> None:
+    may_match = (conversations.c.workflow == workflow) | conversations.c.workflow.is_(None)
+    unmatched = update(conversations).where(conversations.c.status == "unmatched", may_match)
+    connection.execute(unmatched.values(status="open"))
 
 
 def _among(leases: Sequence[Lease]) -> ColumnElement[bool]:

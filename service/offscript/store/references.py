@@ -1,19 +1,38 @@
-"""Every version of every reference, so that all copies use the same one."""
+"""Every version of every reference, so that all copies agree. Write under the CONVERSATIONS lock."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from offscript.references.archive import Archive
 from offscript.store import leases
 from offscript.store.database import now
+from offscript.store.schema import alerts, segments
 from offscript.store.schema import reference_versions as versions
+from offscript_consumers.errors import NotFound
+
+_DESCRIBED = versions.c[
+    "workflow", "version", "active", "shadow", "sha256", "encoder", "dialogues", "steps", "origin",
+    "added_at", "activated_at",
+]  # fmt: skip
 
 
-def add(connection: Connection, archive: Archive, sha256: str, file: bytes) -> int | None:
-    """Store a new version, inactive. None if the database already has this file."""
-    if connection.scalar(select(versions.c.id).where(versions.c.sha256 == sha256)) is not None:
-        return None
+@dataclass(frozen=True, slots=True)
+class InUse:
+    """For each workflow, the id of the version that alerts, and of the candidate beside it."""
+
+    active: Mapping[str, int]
+    shadow: Mapping[str, int]
+
+
+def add(connection: Connection, archive: Archive, sha256: str, file: bytes, origin: str) -> Row[Any]:
+    """Store a version, unused. A file that the database has seen keeps its number."""
+    content = {"file": file, "steps": archive.arrays["steps.names"].tolist()}
+    if (known := by_hash(connection, sha256)) is not None:
+        connection.execute(update(versions).where(versions.c.id == known.id).values(content))
+        return known
     latest = connection.scalar(
         select(func.max(versions.c.version)).where(versions.c.workflow == archive.name)
     )
@@ -23,34 +42,86 @@ def add(connection: Connection, archive: Archive, sha256: str, file: bytes) -> i
         sha256=sha256,
         encoder=archive.encoder,
         dialogues=len(archive.dialogues),
-        steps=archive.arrays["steps.names"].tolist(),
+        origin=origin,
         added_at=now(connection),
         active=False,
-        file=file,
+        shadow=False,
+        **content,
     )
-    return int(connection.execute(created.returning(versions.c.id)).scalar_one())
+    return connection.execute(created.returning(versions.c.id, *_DESCRIBED)).one()
 
 
-def activate(connection: Connection, workflow: str, reference: int) -> None:
-    """Call it under the CONVERSATIONS lock."""
+def by_hash(connection: Connection, sha256: str) -> Row[Any] | None:
+    return connection.execute(select(versions.c.id, *_DESCRIBED).where(versions.c.sha256 == sha256)).first()
+
+
+def find(connection: Connection, workflow: str, version: int | None = None) -> Row[Any]:
+    """Without a version, the active one."""
+    query = select(*versions.c["id", "replaced"], *_DESCRIBED).order_by(versions.c.version)
+    own = connection.execute(query.where(versions.c.workflow == workflow)).all()
+    if not own:
+        names = sorted(connection.scalars(select(versions.c.workflow).distinct()))
+        raise NotFound(f"No reference is named {workflow!r}; the database has {names or 'none'}.")
+    found = next((row for row in own if (row.active if version is None else row.version == version)), None)
+    if found is None:
+        wanted = "active version" if version is None else f"version {version}"
+        raise NotFound(f"The reference {workflow!r} has no {wanted}; its latest is {own[-1].version}.")
+    return found
+
+
+def activate(connection: Connection, workflow: str, reference: int, *, is_rollback: bool = False) -> None:
+    before = in_use(connection)
+    if before.active.get(workflow) == reference:
+        return
+    # A candidate's alert is up to date, and an earlier version's is not.
+    if before.shadow.get(workflow) != reference:
+        _forget_alerts(connection, reference)
+    values: dict[str, Any] = {"active": True, "shadow": False, "activated_at": now(connection)}
+    # A rollback leaves the trail alone, so that the next one goes further back.
+    if not is_rollback:
+        values["replaced"] = before.active.get(workflow)
+    connection.execute(update(versions).where(versions.c.workflow == workflow).values(active=False))
+    connection.execute(update(versions).where(versions.c.id == reference).values(values))
+    leases.reopen_unmatched(connection, workflow)
+
+
+def shadow(connection: Connection, workflow: str, reference: int | None) -> None:
+    if reference is not None and in_use(connection).shadow.get(workflow) != reference:
+        _forget_alerts(connection, reference)
     own = update(versions).where(versions.c.workflow == workflow)
-    connection.execute(own.values(active=versions.c.id == reference))
-    leases.reopen_unmatched(connection)
+    connection.execute(own.values(shadow=versions.c.id == (reference or 0)))
 
 
-def active(connection: Connection) -> dict[str, int]:
-    """Each workflow's active version."""
-    query = select(versions.c.workflow, versions.c.id).where(versions.c.active)
-    return {row.workflow: row.id for row in connection.execute(query)}
+def in_use(connection: Connection) -> InUse:
+    query = select(*versions.c["workflow", "id", "active"]).where(versions.c.active | versions.c.shadow)
+    rows = connection.execute(query).all()
+    return InUse(*({row.workflow: row.id for row in rows if row.active == role} for role in (True, False)))
 
 
 def file_of(connection: Connection, reference: int) -> bytes:
-    return bytes(connection.execute(select(versions.c.file).where(versions.c.id == reference)).scalar_one())
+    row = connection.execute(select(*versions.c["file", "version"]).where(versions.c.id == reference)).one()
+    if row.file is None:
+        raise NotFound(f"Retention has removed the file of version {row.version}: add it again.")
+    return bytes(row.file)
 
 
-def describe(connection: Connection) -> list[dict[str, Any]]:
-    columns = versions.c[
-        "workflow", "version", "active", "sha256", "encoder", "dialogues", "steps", "added_at"
-    ]
-    query = select(*columns).order_by(versions.c.workflow, versions.c.version)
+def with_files(connection: Connection) -> list[Row[Any]]:
+    query = select(*versions.c["id", "workflow", "version"]).where(versions.c.file.is_not(None))
+    return list(connection.execute(query.order_by(versions.c.id)))
+
+
+def describe(connection: Connection, reference: int | None = None) -> list[dict[str, Any]]:
+    query = select(*_DESCRIBED).order_by(versions.c.workflow, versions.c.version)
+    if reference is not None:
+        query = query.where(versions.c.id == reference)
     return [row._asdict() for row in connection.execute(query)]
+
+
+def activations(connection: Connection) -> list[Row[Any]]:
+    query = select(*versions.c["workflow", "version", "activated_at"]).where(versions.c.active)
+    return list(connection.execute(query))
+
+
+def _forget_alerts(connection: Connection, reference: int) -> None:
+    own = select(segments.c.id).where(segments.c.reference == reference)
+    connection.execute(delete(alerts).where(alerts.c.segment.in_(own)))

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, delete, insert, select
 
 from offscript.store.database import in_chunks
 from offscript.store.schema import rejects
+from offscript.store.texts import NOT_KEPT
 from offscript_consumers.events import digest
 from offscript_consumers.formats.fields import storable
 from offscript_consumers.masking import mask
@@ -15,15 +16,16 @@ from offscript_consumers.records import Position, Record, Reject
 EXCERPT_CHARACTERS = 2_000
 
 
-def keep(connection: Connection, found: Sequence[Reject], now: float) -> list[Reject]:
+def keep(connection: Connection, found: Sequence[Reject], now: float, *, keep_text: bool) -> list[Reject]:
     """Returns those that were not there before. Call it under the CONVERSATIONS lock."""
     new = {digest([reject.record.origin, reject.detail]): reject for reject in found}
     for keys in in_chunks(list(new)):
         for key in connection.scalars(select(rejects.c.key).where(rejects.c.key.in_(keys))):
             del new[key]
     if new:
+        blank = {} if keep_text else {"excerpt": NOT_KEPT}
         connection.execute(
-            insert(rejects), [{"key": k, "rejected_at": now, **_row(r)} for k, r in new.items()]
+            insert(rejects), [{"key": k, "rejected_at": now, **_row(r), **blank} for k, r in new.items()]
         )
     return list(new.values())
 

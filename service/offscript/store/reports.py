@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from offscript.drift.departure import departure
+from offscript.flow.steps import step_name
 from offscript.store import leases
 from offscript.store.database import in_chunks
 from offscript.store.schema import (
@@ -20,7 +21,7 @@ from offscript.store.schema import (
 from offscript.store.scores import score_from_json
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.conversation import Turn
-from offscript_consumers.errors import Unreadable
+from offscript_consumers.errors import NotFound, Unreadable
 
 _REFERENCE_VERSION = reference_versions.c.version.label("reference_version")
 
@@ -32,44 +33,68 @@ def latest_windows(
     before: int | None = None,
     workflow: str | None = None,
     agent_version: str | None = None,
+    shadow: bool = False,
+    with_worst: bool = True,
 ) -> list[dict[str, Any]]:
     """Newest first."""
-    query = select(
-        windows.c.id,
-        reference_versions.c.workflow,
-        segments.c.agent_version,
-        _REFERENCE_VERSION,
-        *windows.c["started_at", "ended_at", "alerting", "flowkl_published", "verdict"],
-    ).select_from(windows.join(segments).join(reference_versions))
+    where = [windows.c.shadow == shadow]
     if before is not None:
-        query = query.where(windows.c.id < before)
+        where.append(windows.c.id < before)
     if workflow is not None:
-        query = query.where(reference_versions.c.workflow == workflow)
+        where.append(reference_versions.c.workflow == workflow)
     if agent_version is not None:
-        query = query.where(segments.c.agent_version == agent_version)
-    found = [row._asdict() for row in connection.execute(query.order_by(windows.c.id.desc()).limit(limit))]
-    worst = _departures(connection, [score for window in found for score in window["verdict"]["worst"]])
-    for window in found:
-        window.update(window.pop("verdict"))
-        window["worst"] = [worst[score] for score in window["worst"] if score in worst]
-    return found
+        where.append(segments.c.agent_version == agent_version)
+    found = _windows(connection, where, limit)
+    return _with_worst(connection, found) if with_worst else found
 
 
-def conversation(connection: Connection, name: str) -> dict[str, Any] | None:
-    """The latest conversation with this id."""
-    query = select(conversations).join(aliases).where(aliases.c.name == name).order_by(aliases.c.since.desc())
-    row = connection.execute(query.limit(1)).first()
+def window(connection: Connection, number: int) -> dict[str, Any]:
+    found = _windows(connection, [windows.c.id == number], 1)
+    if not found:
+        raise NotFound("No window has this id; retention may have removed it.")
+    return _with_worst(connection, found)[0]
+
+
+def paths_in(connection: Connection, window: int) -> list[list[int]]:
+    """The steps of each conversation that the window still has."""
+    stored = connection.scalars(select(scores.c.score).where(scores.c.window == window))
+    return [[step for step in score["steps"] if step is not None] for score in stored]
+
+
+def number_of(connection: Connection, name: str) -> int:
+    """Of the latest conversation with this id."""
+    query = select(aliases.c.conversation).where(aliases.c.name == name).order_by(aliases.c.since.desc())
+    if (number := connection.scalar(query.limit(1))) is None:
+        raise NotFound("No conversation has this id.")
+    return int(number)
+
+
+def conversation(connection: Connection, name: str) -> dict[str, Any]:
+    return {"conversation_id": name, **conversation_at(connection, number_of(connection, name))}
+
+
+def conversation_at(connection: Connection, number: int, window: int | None = None) -> dict[str, Any]:
+    """With the score that it has in `window`, or else the one from the reference that was active."""
+    row = connection.execute(select(conversations).where(conversations.c.id == number)).first()
     if row is None:
-        return None
+        raise NotFound("The conversation has been deleted.")
     late = select(func.count()).where(events.c.conversation == row.id, events.c.late)
     return {
-        "conversation_id": name,
         "turns": [],
         **(_so_far(connection, row.id) if row.status == "open" else row.assembled or {}),
         "status": row.status,
+        "text_kept": row.has_text,
         "late_events": connection.scalar(late),
-        **_score(connection, row.id),
+        **_score(connection, row.id, window),
     }
+
+
+def worst_in(connection: Connection, window: int) -> list[dict[str, Any]]:
+    """Whole conversations, in the order of the window's `worst`."""
+    worst = connection.execute(select(windows.c.verdict).where(windows.c.id == window)).scalar_one()["worst"]
+    query = select(*scores.c["id", "conversation"]).where(scores.c.id.in_(worst))
+    numbers = {row.id: row.conversation for row in connection.execute(query)}
+    return [conversation_at(connection, numbers[score], window) for score in worst if score in numbers]
 
 
 def count_conversations(connection: Connection, status: str) -> int:
@@ -77,18 +102,35 @@ def count_conversations(connection: Connection, status: str) -> int:
     return connection.execute(query).scalar_one()
 
 
-def _departures(connection: Connection, score_ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+def _windows(
+    connection: Connection, where: Sequence[ColumnElement[bool]], limit: int
+) -> list[dict[str, Any]]:
+    query = select(
+        windows.c.id,
+        reference_versions.c.workflow,
+        segments.c.agent_version,
+        _REFERENCE_VERSION,
+        *windows.c["started_at", "ended_at", "alerting", "shadow", "flowkl_published", "verdict"],
+    ).select_from(windows.join(segments).join(reference_versions))
+    rows = connection.execute(query.where(*where).order_by(windows.c.id.desc()).limit(limit))
+    found = [row._asdict() for row in rows]
+    for window in found:
+        window.update(window.pop("verdict"))
+    return found
+
+
+def _with_worst(connection: Connection, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
     query = select(
         scores.c.id, scores.c.score, conversations.c.assembled, reference_versions.c.steps
     ).select_from(scores.join(conversations).join(segments).join(reference_versions))
-    found = {}
-    for ids in in_chunks(score_ids):
+    worst = {}
+    for ids in in_chunks([score for window in found for score in window["worst"]]):
         for row in connection.execute(query.where(scores.c.id.in_(ids))):
             turns = [Turn(**turn) for turn in row.assembled["turns"]]
-            found[row.id] = departure(
+            worst[row.id] = departure(
                 row.assembled["conversation_id"], turns, score_from_json(row.score), row.steps
             )
-    return found
+    return [w | {"worst": [worst[score] for score in w["worst"] if score in worst]} for w in found]
 
 
 def _so_far(connection: Connection, number: int) -> dict[str, Any]:
@@ -99,15 +141,27 @@ def _so_far(connection: Connection, number: int) -> dict[str, Any]:
         return {}
 
 
-def _score(connection: Connection, number: int) -> dict[str, Any]:
+def _score(connection: Connection, number: int, window: int | None) -> dict[str, Any]:
     query = (
-        select(reference_versions.c.workflow, _REFERENCE_VERSION, *scores.c["window", "finished_at", "score"])
+        select(
+            *reference_versions.c["workflow", "steps"],
+            _REFERENCE_VERSION,
+            *scores.c["window", "finished_at", "score"],
+        )
         .select_from(scores.join(segments).join(reference_versions))
-        .where(scores.c.conversation == number)
+        .where(
+            scores.c.conversation == number, ~scores.c.shadow if window is None else scores.c.window == window
+        )
     )
-    row = connection.execute(query.order_by(scores.c.id).limit(1)).first()
-    if row is None:
+    if (row := connection.execute(query).first()) is None:
         return {}
     found = row._asdict()
-    score = found.pop("score")
-    return found | {name: value for name, value in score.items() if name not in ("request", "due")}
+    names, score = found.pop("steps"), found.pop("score")
+    return found | {
+        **{
+            name: score[name]
+            for name in ("surprise", "off_track_turn", "turn_surprise", "steps", "worst_turn")
+        },
+        "step_names": [None if step is None else step_name(step, names) for step in score["steps"]],
+        "expected": [step_name(step, names) for step in score["expected_steps"]],
+    }

@@ -47,9 +47,17 @@ reference_versions = Table(
     Column("encoder", Text, nullable=False),
     Column("dialogues", Integer, nullable=False),
     Column("steps", JSON, nullable=False),
+    # Where its dialogues came from, in words.
+    Column("origin", Text, nullable=False),
     Column("added_at", Double, nullable=False),
     Column("active", Boolean, nullable=False),
-    Column("file", LargeBinary, nullable=False),
+    # A candidate, which is scored and judged beside the active version and never alerts.
+    Column("shadow", Boolean, nullable=False),
+    Column("activated_at", Double),
+    # The id of the version that a rollback returns to.
+    Column("replaced", BigInteger),
+    # Null once retention has removed it.
+    Column("file", LargeBinary),
     UniqueConstraint("workflow", "version"),
 )
 
@@ -85,8 +93,14 @@ conversations = Table(
     Column("due_at", Double, nullable=False),
     Column("lease", Text),
     Column("leased_until", Double),
+    # On the database's clock, so that a backlog of old records is kept as long as any other.
+    Column("created_at", Double, nullable=False),
     # Its id, labels and masked turns, once its events have been merged.
     Column("assembled", JSON(none_as_null=True)),
+    Column("has_text", Boolean, nullable=False),
+    # The reference that it took, or else the workflow that it named.
+    Column("workflow", Text),
+    Column("agent_version", Text),
     Index(None, "status", "clock", "due_at"),
 )
 
@@ -106,7 +120,16 @@ events = Table(
     Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False, index=True),
     Column("timestamp", Double),
     Column("late", Boolean, nullable=False),
-    Column("body", JSON, nullable=False),
+    # Null where text is not kept.
+    Column("body", JSON(none_as_null=True)),
+)
+
+# Keyed hashes of the ids of deleted conversations.
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("mark", Text, primary_key=True),
+    Column("deleted_at", Double, nullable=False, index=True),
 )
 
 # Conversations without an id that a later call has carried on.
@@ -152,10 +175,13 @@ windows = Table(
     Column("ended_at", Double, nullable=False),
     Column("closed_at", Double, nullable=False),
     Column("alerting", Boolean, nullable=False),
+    Column("shadow", Boolean, nullable=False),
     Column("flowkl_published", Double),
     # Its `worst` holds ids of scores. It has no live text, which may be deleted.
     Column("verdict", JSON, nullable=False),
     Index(None, "segment", "id"),
+    # Links and verdicts hold these ids, and SQLite would otherwise use a deleted row's again.
+    sqlite_autoincrement=True,
 )
 
 # Apart from `segments`, so that the judge and the scorer never write the same row.
@@ -184,8 +210,22 @@ scores = Table(
     Column("scored_at", Double, nullable=False),
     Column("published_likelihood", Double, nullable=False),
     Column("score", JSON, nullable=False),
-    # The mean of its turns' vectors, as little-endian float16.
-    Column("vector", LargeBinary, nullable=False),
+    Column("shadow", Boolean, nullable=False),
     UniqueConstraint("conversation", "segment"),
     Index(None, "window", "segment", "finished_at"),
+    sqlite_autoincrement=True,
+)
+
+signatures = Table(
+    "signatures",
+    metadata,
+    Column(
+        "conversation",
+        ForeignKey("conversations.id", ondelete="CASCADE"),
+        primary_key=True,
+        autoincrement=False,
+    ),
+    # Its encoder made the signature.
+    Column("reference", ForeignKey("reference_versions.id"), nullable=False),
+    Column("signature", LargeBinary, nullable=False),
 )

@@ -7,7 +7,6 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from offscript.flow.dialogue import Floats
 from offscript.flow.score import Score
 from offscript.store.bulk import insert_rows
 from offscript.store.database import now
@@ -28,7 +27,7 @@ class Scored:
     finished_at: float
     score: Score
     published_likelihood: float
-    vector: Floats
+    shadow: bool
 
 
 def add(connection: Connection, results: Sequence[Scored], *, max_agent_versions: int) -> None:
@@ -54,7 +53,7 @@ def _row(result: Scored) -> dict[str, Any]:
         "finished_at": result.finished_at,
         "published_likelihood": result.published_likelihood,
         "score": {field.name: getattr(result.score, field.name) for field in fields(Score)},
-        "vector": result.vector.astype("<f2").tobytes(),
+        "shadow": result.shadow,
     }
 
 

@@ -19,7 +19,7 @@ class Segment:
     reference: int
     workflow: str
     agent_version: str
-    reference_is_active: bool
+    reference_is_in_use: bool
 
     @property
     def lock(self) -> str:
@@ -32,6 +32,7 @@ class Pending:
     finished_at: float
     scored_at: float
     published_likelihood: float
+    shadow: bool
     score: Score
 
 
@@ -47,7 +48,7 @@ def waiting(connection: Connection) -> list[tuple[Segment, int, float]]:
         *segments.c["id", "reference"],
         reference_versions.c.workflow,
         segments.c.agent_version,
-        reference_versions.c.active,
+        reference_versions.c.active | reference_versions.c.shadow,
         *pending.c["size", "since"],
     ).select_from(pending.join(segments, segments.c.id == pending.c.segment).join(reference_versions))
     return [(Segment(*segment), size, since) for *segment, size, since in connection.execute(query)]
@@ -56,14 +57,14 @@ def waiting(connection: Connection) -> list[tuple[Segment, int, float]]:
 def pending(connection: Connection, segment: Segment, limit: int) -> list[Pending]:
     """In order of finishing. A cursor over ids would skip scores that commit late."""
     query = (
-        select(*scores.c["id", "finished_at", "scored_at", "published_likelihood", "score"])
+        select(*scores.c["id", "finished_at", "scored_at", "published_likelihood", "shadow", "score"])
         .where(scores.c.window.is_(None), scores.c.segment == segment.id)
         .order_by(scores.c.finished_at, scores.c.conversation)
         .limit(limit)
     )
     return [
-        Pending(row.id, row.finished_at, row.scored_at, row.published_likelihood, score_from_json(row.score))
-        for row in connection.execute(query)
+        Pending(number, finished_at, scored_at, likelihood, shadow, score_from_json(score))
+        for number, finished_at, scored_at, likelihood, shadow, score in connection.execute(query)
     ]
 
 
@@ -92,6 +93,7 @@ def close(
         ended_at=members[-1].finished_at,
         closed_at=time,
         alerting=after.firing,
+        shadow=all(member.shadow for member in members),
         flowkl_published=flowkl_published,
         verdict=verdict.as_json() | {"worst": [members[index].id for index in verdict.worst]},
     )

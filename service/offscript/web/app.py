@@ -7,30 +7,36 @@ from fastapi.responses import JSONResponse
 from prometheus_client import ProcessCollector
 
 from offscript.pipeline.pipeline import Pipeline
+from offscript.web.access import Access
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
 from offscript.web.metrics import PipelineCollector
 from offscript.web.page import page_routes
 from offscript.web.queries import query_routes
-from offscript_consumers.errors import OffscriptError, Unavailable
+from offscript.web.references import reference_routes
+from offscript.web.timing import Timing, request_durations
+from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
 
-def create_app(pipeline: Pipeline) -> FastAPI:
-    pipeline.registry.register(PipelineCollector(pipeline))
+def create_app(pipeline: Pipeline, port: int) -> FastAPI:
+    pipeline.registry.register(PipelineCollector(pipeline, port))
     ProcessCollector(registry=pipeline.registry)
     # The interactive docs load their scripts from the internet; /openapi.json needs none.
     app = FastAPI(title="Offscript", version=version("offscript"), docs_url=None, redoc_url=None)
     app.include_router(intake_routes(pipeline))
     app.include_router(guard_routes(pipeline))
     app.include_router(query_routes(pipeline.database))
+    app.include_router(reference_routes(pipeline))
     app.include_router(health_routes(pipeline))
-    app.include_router(page_routes(pipeline.database))
+    app.include_router(page_routes(pipeline))
+    app.add_middleware(Timing, durations=request_durations(pipeline.registry))
+    app.add_middleware(Access, tokens=pipeline.settings.tokens)
 
     @app.exception_handler(OffscriptError)
     def explain(_: Request, error: OffscriptError) -> JSONResponse:
         if isinstance(error, Unavailable):
             return JSONResponse({"detail": str(error)}, 503, {"Retry-After": str(RETRY_AFTER_SECONDS)})
-        return JSONResponse({"detail": str(error)}, 400)
+        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 400)
 
     return app

@@ -24,11 +24,7 @@ def guard_routes(pipeline: Pipeline) -> APIRouter:
             raise HTTPException(400, f"Cannot read the conversation: {account.first_rejects[0]}.")
         if len(conversations) != 1:
             raise HTTPException(400, f"Send one conversation with turns, not {len(conversations)}.")
-        active = pipeline.library.active()
-        number = pipeline.library.route(conversations[0], active)
-        if number is None:
-            raise HTTPException(404, f"Set workflow to the name of a reference: {sorted(active)}.")
-        reference = pipeline.library.get(number)
+        reference = pipeline.library.get(pipeline.library.number_for(conversations[0]))
         rate = false_alarm_rate or pipeline.settings.conversation_false_alarm_rate
         (score,) = reference.score([replace(conversations[0], finished=False)], false_alarm_rate=rate)
         return {

@@ -1,6 +1,6 @@
 """Routes for Prometheus and for probes."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
@@ -16,23 +16,28 @@ def health_routes(pipeline: Pipeline) -> APIRouter:
         return Response(generate_latest(pipeline.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @router.get("/healthz")
-    async def get_health() -> JSONResponse:
+    async def get_health(request: Request) -> JSONResponse:
         """503 if a stage is dead or stuck, so that a restart would help."""
-        return _answer({stage.name: stage.failure for stage in pipeline.stages})
+        return _answer({stage.name: stage.failure for stage in pipeline.stages}, request)
 
     @router.get("/readyz")
-    def get_readiness() -> JSONResponse:
+    def get_readiness(request: Request) -> JSONResponse:
         """503 also while the database or the broker is away."""
         problems = {stage.name: stage.problem for stage in pipeline.stages}
         try:
             pipeline.library.active()
         except Unavailable as error:
             problems["database"] = str(error)
-        return _answer(problems)
+        return _answer(problems, request)
 
     return router
 
 
-def _answer(checks: dict[str, str | None]) -> JSONResponse:
-    problems = {name: problem for name, problem in checks.items() if problem is not None}
+def _answer(checks: dict[str, str | None], request: Request) -> JSONResponse:
+    """Probes need no token, and a problem's words name hosts."""
+    problems = {
+        name: problem if request.state.may_read else "See the log."
+        for name, problem in checks.items()
+        if problem is not None
+    }
     return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)

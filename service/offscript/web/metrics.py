@@ -1,14 +1,15 @@
 """Gauges read from the database at each scrape, so that copies agree and a restart loses nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
 from offscript.pipeline.pipeline import Pipeline
 from offscript.settings import Settings
-from offscript.store import drift, leases, positions, reports
+from offscript.store import drift, leases, positions, references, reports
 from offscript.store.drift import SegmentState, WindowState
 from offscript_consumers.errors import Unavailable
 
@@ -52,10 +53,18 @@ _WINDOW_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = {
 
 
 class PipelineCollector(Collector):
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, pipeline: Pipeline, port: int) -> None:
+        self._pipeline, settings = pipeline, pipeline.settings
+        self._info = {
+            "version": version("offscript"),
+            "public_url": settings.public_url or f"http://localhost:{port}",
+            "grafana_url": settings.grafana_url or "",
+        }
 
     def collect(self) -> Iterator[Metric]:
+        yield InfoMetricFamily("offscript", "Alerts and dashboards take their links from here.", self._info)
+        age = self._pipeline.settings.window_max_age_seconds
+        yield _single("window_max_age_seconds", "The setting: a window closes at this age.", age)
         stages = _gauge(
             "stage_up", "1 if the stage is working, 0 if it waits, is stuck or has died.", "stage"
         )
@@ -65,7 +74,9 @@ class PipelineCollector(Collector):
         try:
             with self._pipeline.database.read() as connection:
                 states = segment_states(connection, self._pipeline.settings)
-                stored = [*_segments(states), *_changes(states), *_queues(connection)]
+                active = [state for state in states if not state.shadow]
+                stored = [*_segments(active), *_changes(active), *_candidates(states)]
+                stored += [*_references(connection), *_queues(connection)]
         except Unavailable:
             stored = []
         yield _single("database_up", "0 if the database is away; its gauges are then absent.", bool(stored))
@@ -83,10 +94,16 @@ def segment_states(connection: Connection, settings: Settings) -> list[SegmentSt
 def _segments(states: Sequence[SegmentState]) -> Iterator[Metric]:
     alerting = _gauge("drift_alerting", "1 while the drift alert is firing.", *SEGMENT)
     status = _gauge("segment_status", "1 for the segment's present status.", *SEGMENT, "status")
+    scored = CounterMetricFamily(
+        "offscript_segment_conversations",
+        "Scored by the active reference. The same on every copy.",
+        labels=SEGMENT,
+    )
     for state in states:
         alerting.add_metric(_labels(state), state.alerting)
         status.add_metric([*_labels(state), state.status], 1)
-    yield from (alerting, status)
+        scored.add_metric(_labels(state), state.scored)
+    yield from (alerting, status, scored)
     for gauges, windows in (
         (_VERDICT_GAUGES, [state.last_judged_window for state in states]),
         (_WINDOW_GAUGES, [state.last_window for state in states]),
@@ -114,6 +131,28 @@ def _changes(states: Sequence[SegmentState]) -> Iterator[Metric]:
         for test in verdict.get("reasons", ()):
             reason.add_metric([*_labels(state), test], 1)
     yield from (live, before, reason)
+
+
+def _candidates(states: Sequence[SegmentState]) -> Iterator[Metric]:
+    """Under names of their own, so that no alert or query takes them for the active reference's."""
+    alerting = _gauge("shadow_drift_alerting", "1 while the candidate reference would alert.", *SEGMENT)
+    flowkl = _gauge("shadow_flowkl", "FlowKL against the candidate reference.", *SEGMENT)
+    threshold = _gauge("shadow_flowkl_threshold", "The candidate's threshold.", *SEGMENT)
+    for state in states:
+        if state.shadow and (window := state.last_judged_window) is not None:
+            alerting.add_metric(_labels(state), state.alerting)
+            flowkl.add_metric(_labels(state), window.verdict["flowkl"])
+            threshold.add_metric(_labels(state), window.verdict["threshold"])
+    yield from (alerting, flowkl, threshold)
+
+
+def _references(connection: Connection) -> Iterator[Metric]:
+    number = _gauge("reference_version", "The active version of the reference.", "workflow")
+    since = _gauge("reference_activated_timestamp_seconds", "When it became active.", "workflow")
+    for row in references.activations(connection):
+        number.add_metric([row.workflow], row.version)
+        since.add_metric([row.workflow], row.activated_at)
+    yield from (number, since)
 
 
 def _queues(connection: Connection) -> Iterator[Metric]:

@@ -5,13 +5,14 @@ from html import escape
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
+from offscript.pipeline.pipeline import Pipeline
 from offscript.store import reports
-from offscript.store.database import Database
 
 COLUMNS = ("id", "workflow", "agent_version", "conversations", "flowkl", "threshold", "status", "alerting")
 
 
-def page_routes(database: Database) -> APIRouter:
+def page_routes(pipeline: Pipeline) -> APIRouter:
+    database = pipeline.database
     router = APIRouter(include_in_schema=False)
 
     @router.get("/")

@@ -1,15 +1,13 @@
-"""Routes that read what is stored."""
+"""Routes for windows, conversations and rejects."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter
 
-from offscript.store import references, rejects, reports
+from offscript.pipeline.erasure import erase
+from offscript.store import rejects, reports
 from offscript.store.database import Database
-from offscript_consumers.formats.fields import storable
-
-Limit = Annotated[int, Query(ge=1, le=10_000)]
-Before = Annotated[int | None, Query(ge=0, lt=2**63, description="Only ids below this one: the next page.")]
+from offscript.web.parameters import Before, Limit, Name, Number
 
 
 def query_routes(database: Database) -> APIRouter:
@@ -17,36 +15,40 @@ def query_routes(database: Database) -> APIRouter:
 
     @router.get("/windows")
     def get_windows(
-        workflow: str | None = None,
-        agent_version: str | None = None,
+        workflow: Name | None = None,
+        agent_version: Name | None = None,
+        shadow: bool = False,
         limit: Limit = 100,
         before: Before = None,
     ) -> dict[str, Any]:
-        """Closed windows, newest first."""
+        """Closed windows, newest first. With `shadow`, those of candidate references."""
         with database.read() as connection:
             found = reports.latest_windows(
                 connection,
                 limit=limit,
                 before=before,
-                workflow=workflow and storable(workflow),
-                agent_version=agent_version and storable(agent_version),
+                workflow=workflow,
+                agent_version=agent_version,
+                shadow=shadow,
             )
         return {"windows": found}
 
+    @router.get("/windows/{window}")
+    def get_window(window: Number) -> dict[str, Any]:
+        """One window."""
+        with database.read() as connection:
+            return reports.window(connection, window)
+
     @router.get("/conversations/{conversation_id:path}")
-    def get_conversation(conversation_id: str) -> dict[str, Any]:
+    def get_conversation(conversation_id: Name) -> dict[str, Any]:
         """A conversation's masked turns, and its score once it has one."""
         with database.read() as connection:
-            found = reports.conversation(connection, storable(conversation_id))
-        if found is None:
-            raise HTTPException(404, "No conversation has this id.")
-        return found
+            return reports.conversation(connection, conversation_id)
 
-    @router.get("/references")
-    def get_references() -> dict[str, Any]:
-        """Every version of every reference."""
-        with database.read() as connection:
-            return {"references": references.describe(connection)}
+    @router.delete("/conversations/{conversation_id:path}")
+    def delete_conversation(conversation_id: Name) -> dict[str, Any]:
+        """Delete every conversation with this id, and drop what is sent under it from now on."""
+        return erase(database, conversation_id)
 
     @router.get("/rejects")
     def get_rejects(limit: Limit = 100, before: Before = None) -> dict[str, Any]:

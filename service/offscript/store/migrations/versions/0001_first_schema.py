@@ -31,12 +31,23 @@ def upgrade() -> None:
         sa.Column("due_at", sa.Double(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("leased_until", sa.Double(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("assembled", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("has_text", sa.Boolean(), nullable=False),
+        sa.Column("workflow", sa.Text(), nullable=True),
+        sa.Column("agent_version", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_conversations"),
     )
     op.create_index(
         "ix_conversations_status_clock_due_at", "conversations", ["status", "clock", "due_at"], unique=False
     )
+    op.create_table(
+        "deletions",
+        sa.Column("mark", sa.Text(), nullable=False),
+        sa.Column("deleted_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("mark", name="pk_deletions"),
+    )
+    op.create_index("ix_deletions_deleted_at", "deletions", ["deleted_at"], unique=False)
     installation = op.create_table(
         "installation",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
@@ -65,9 +76,13 @@ def upgrade() -> None:
         sa.Column("encoder", sa.Text(), nullable=False),
         sa.Column("dialogues", sa.Integer(), nullable=False),
         sa.Column("steps", sa.JSON(), nullable=False),
+        sa.Column("origin", sa.Text(), nullable=False),
         sa.Column("added_at", sa.Double(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
-        sa.Column("file", sa.LargeBinary(), nullable=False),
+        sa.Column("shadow", sa.Boolean(), nullable=False),
+        sa.Column("activated_at", sa.Double(), nullable=True),
+        sa.Column("replaced", sa.BigInteger(), nullable=True),
+        sa.Column("file", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_reference_versions"),
         sa.UniqueConstraint("sha256", name="uq_reference_versions_sha256"),
         sa.UniqueConstraint("workflow", "version", name="uq_reference_versions_workflow_version"),
@@ -107,7 +122,7 @@ def upgrade() -> None:
         sa.Column("conversation", ID, nullable=False),
         sa.Column("timestamp", sa.Double(), nullable=True),
         sa.Column("late", sa.Boolean(), nullable=False),
-        sa.Column("body", sa.JSON(), nullable=False),
+        sa.Column("body", sa.JSON(none_as_null=True), nullable=True),
         sa.ForeignKeyConstraint(
             ["conversation"], ["conversations.id"], name="fk_events_conversation", ondelete="CASCADE"
         ),
@@ -127,6 +142,17 @@ def upgrade() -> None:
         sa.UniqueConstraint("reference", "agent_version", name="uq_segments_reference_agent_version"),
     )
     op.create_table(
+        "signatures",
+        sa.Column("conversation", ID, autoincrement=False, nullable=False),
+        sa.Column("reference", ID, nullable=False),
+        sa.Column("signature", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["conversation"], ["conversations.id"], name="fk_signatures_conversation", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["reference"], ["reference_versions.id"], name="fk_signatures_reference"),
+        sa.PrimaryKeyConstraint("conversation", name="pk_signatures"),
+    )
+    op.create_table(
         "windows",
         sa.Column("id", ID, nullable=False),
         sa.Column("segment", ID, nullable=False),
@@ -134,10 +160,12 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.Double(), nullable=False),
         sa.Column("closed_at", sa.Double(), nullable=False),
         sa.Column("alerting", sa.Boolean(), nullable=False),
+        sa.Column("shadow", sa.Boolean(), nullable=False),
         sa.Column("flowkl_published", sa.Double(), nullable=True),
         sa.Column("verdict", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["segment"], ["segments.id"], name="fk_windows_segment"),
         sa.PrimaryKeyConstraint("id", name="pk_windows"),
+        sqlite_autoincrement=True,
     )
     op.create_index("ix_windows_segment_id", "windows", ["segment", "id"], unique=False)
     op.create_table(
@@ -167,7 +195,7 @@ def upgrade() -> None:
         sa.Column("scored_at", sa.Double(), nullable=False),
         sa.Column("published_likelihood", sa.Double(), nullable=False),
         sa.Column("score", sa.JSON(), nullable=False),
-        sa.Column("vector", sa.LargeBinary(), nullable=False),
+        sa.Column("shadow", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["conversation"], ["conversations.id"], name="fk_scores_conversation", ondelete="CASCADE"
         ),
@@ -175,6 +203,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["window"], ["windows.id"], name="fk_scores_window"),
         sa.PrimaryKeyConstraint("id", name="pk_scores"),
         sa.UniqueConstraint("conversation", "segment", name="uq_scores_conversation_segment"),
+        sqlite_autoincrement=True,
     )
     op.create_index(
         "ix_scores_window_segment_finished_at", "scores", ["window", "segment", "finished_at"], unique=False

@@ -1,0 +1,30 @@
+"""`delete`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from offscript.cli import options
+from offscript.cli.console import note, plural, say
+from offscript.cli.stored import database_of
+from offscript.settings import load_settings
+from offscript_consumers.formats.fields import storable
+
+
+def delete(
+    ids: Annotated[list[str], Argument(metavar="CONVERSATION_ID...", show_default=False)],
+    database: options.Database = None,
+    config: options.Config = None,
+) -> None:
+    """Delete conversations, and drop whatever is sent under their ids from now on."""
+    from offscript.pipeline.erasure import erase
+
+    with database_of(load_settings(config, database=database)) as store:
+        for name in ids:
+            result = erase(store, storable(name))
+            say(f"{name}: deleted {plural(result['deleted'], 'stored conversation')}; the id is now refused.")
+            for holder in result["in_references"]:
+                note(
+                    "Version {version} of the reference {workflow} still holds it.".format_map(holder),
+                    style="yellow",
+                )

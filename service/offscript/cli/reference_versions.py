@@ -1,0 +1,165 @@
+"""The `reference` commands that work on the service's database. A running service follows them at once."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from offscript.cli import options
+from offscript.cli.console import note, plural, progress_bar, say
+from offscript.cli.stored import curator_of, database_of
+from offscript.periods import written
+from offscript.references.files import read_bytes, write_bytes
+from offscript.settings import load_settings
+from offscript_consumers.errors import OffscriptError
+
+Workflow = Annotated[str, Argument(help="The reference's name.", show_default=False)]
+SMALL_DIALOGUES = 100
+
+
+def add(
+    file: Annotated[Path, Argument(help="A file from `reference build`.", show_default=False)],
+    activate: Annotated[bool, Option("--activate", help="Make it the version that alerts.")] = False,
+    shadow: Annotated[bool, Option("--shadow", help="Run it beside the active one, without alerts.")] = False,
+    database: options.Database = None,
+    encoder: options.EncoderName = None,
+    config: options.Config = None,
+) -> None:
+    """Store a new version. A workflow's first becomes active."""
+    if activate and shadow:
+        raise OffscriptError("Choose either --activate or --shadow.")
+    data = read_bytes(file)
+    with curator_of(load_settings(config, database=database, encoder=encoder), may_create=True) as (
+        _,
+        curator,
+    ):
+        added = curator.add(
+            data,
+            str(file),
+            "active" if activate else "shadow" if shadow else None,
+            origin=f"the file {file.name}",
+        )
+    _say_use(added)
+
+
+def list_versions(
+    database: options.Database = None, as_json: options.AsJson = False, config: options.Config = None
+) -> None:
+    """Show every version of every reference."""
+    from offscript.pipeline.curator import use_of
+    from offscript.store import references
+
+    with database_of(load_settings(config, database=database)) as store, store.read() as connection:
+        found = references.describe(connection)
+    if as_json:
+        print(json.dumps({"references": found}))
+        return
+    width = max((len(version["workflow"]) for version in found), default=0) + 2
+    say(
+        f"{'name':{width}}version  use     dialogues  added (UTC)       from"
+        if found
+        else "There is no reference.",
+        style="bold",
+    )
+    for v in found:
+        columns = f"{v['version']:7}  {use_of(v):8}{v['dialogues']:9,}  {written(v['added_at'])}"
+        say(f"{v['workflow']:{width}}{columns}  {v['origin']}")
+
+
+def show(
+    workflow: Workflow,
+    version: Annotated[int | None, Argument(show_default="the active one")] = None,
+    out: Annotated[Path | None, Option(help="Also save its file here.")] = None,
+    database: options.Database = None,
+    as_json: options.AsJson = False,
+    config: options.Config = None,
+) -> None:
+    """Show a version's steps."""
+    from offscript.store import references
+
+    with curator_of(load_settings(config, database=database)) as (store, curator):
+        shown = curator.show(workflow, version)
+        if out is not None:
+            with store.read() as connection:
+                write_bytes(
+                    out, references.file_of(connection, references.find(connection, workflow, version).id)
+                )
+    if as_json:
+        print(json.dumps(shown))
+        return
+    _say_use(shown)
+    say(f"{plural(shown['dialogues'], 'dialogue')} from {shown['origin']}, read by {shown['encoder']}.")
+    say("  dialogues  step", style="bold")
+    for name, share in zip(shown["steps"], shown["step_shares"], strict=True):
+        say(f"  {share:9.0%}  {name}")
+
+
+def activate(
+    workflow: Workflow, version: int, database: options.Database = None, config: options.Config = None
+) -> None:
+    """Make a version the one that alerts."""
+    with curator_of(load_settings(config, database=database)) as (_, curator):
+        _say_use(curator.use(workflow, version, "active"))
+
+
+def rollback(workflow: Workflow, database: options.Database = None, config: options.Config = None) -> None:
+    """Return to the version that was active before."""
+    with curator_of(load_settings(config, database=database)) as (_, curator):
+        _say_use(curator.roll_back(workflow))
+
+
+def shadow(
+    workflow: Workflow,
+    version: Annotated[int | None, Argument(show_default=False)] = None,
+    off: Annotated[bool, Option("--off", help="Stop running the candidate.")] = False,
+    database: options.Database = None,
+    config: options.Config = None,
+) -> None:
+    """Run a version beside the active one, without alerts."""
+    if off == (version is not None):
+        raise OffscriptError("Give either a version or --off.")
+    with curator_of(load_settings(config, database=database)) as (_, curator):
+        _say_use(
+            curator.end_shadow(workflow) if version is None else curator.use(workflow, version, "shadow")
+        )
+
+
+def accept(
+    workflow: Workflow,
+    agent_version: options.AgentVersion = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="When the change came.", show_default="the drift's start")
+    ] = None,
+    database: options.Database = None,
+    config: options.Config = None,
+) -> None:
+    """After an intended change, make the agent's new behaviour the active reference."""
+    from offscript.pipeline import gathering
+
+    settings = load_settings(config, database=database)
+    wanted = gathering.selection(workflow, since, None, agent_version)
+    with curator_of(settings) as (store, curator), progress_bar("Embedding turns") as progress:
+        found = gathering.new_behaviour(store, settings, wanted)
+        added = curator.learn(workflow, found, "active", gathering.origin("accepted", wanted), progress)
+    say(f"Learned {plural(len(added['steps']), 'step')} from {plural(added['dialogues'], 'conversation')}.")
+    _say_use(added)
+    say(f"To undo this: offscript reference rollback {shlex.quote(workflow)}", style="dim")
+    if added["dialogues"] < SMALL_DIALOGUES:
+        note(
+            f"It will see more with {SMALL_DIALOGUES} conversations: accept again later, with --since.",
+            style="yellow",
+        )
+
+
+def _say_use(described: Mapping[str, Any]) -> None:
+    use = (
+        "active"
+        if described["active"]
+        else "running in shadow"
+        if described["shadow"]
+        else "stored and not in use"
+    )
+    say(f"Version {described['version']} of {described['workflow']} is {use}.", style="bold")

@@ -1,0 +1,88 @@
+"""The conversations that a scorer has leased, and what becomes of each."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from offscript.encoding.encoder import Encoder
+from offscript.flow.dialogue import Dialogue
+from offscript.references.embedding import embed, masked
+from offscript.store.leases import Closed, Lease
+from offscript.store.scores import Scored
+from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.assembly.unnamed import mark_of
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Event
+from offscript_consumers.records import Position, Record, Reject
+
+# Bounds the vectors held at once, and the time between two renewals of a lease.
+PART_TURNS = 768
+
+
+@dataclass(slots=True)
+class Job:
+    lease: Lease
+    name: str
+    status: Closed = "empty"
+    conversation: Conversation | None = None
+    mark: str | None = None
+    # The name of the reference that it takes.
+    workflow: str | None = None
+    # By the active version, and then by the candidate.
+    scores: list[Scored] = field(default_factory=list)
+    signature: bytes = b""
+    reject: Reject | None = None
+
+    def fail(self, reason: Reason, detail: str) -> None:
+        position = Position(f"conversation {self.name}", 0)
+        self.status, self.scores = "failed", []
+        self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
+
+
+def assembled(lease: Lease, events: Sequence[Event], *, masks: bool) -> Job:
+    job = Job(lease, events[0].names[0] if events else "")
+    if not events:
+        return job
+    try:
+        # One that fell idle is over, whatever its last snapshot said.
+        job.conversation = replace(assemble(events), finished=True)
+    except Unreadable as error:
+        job.fail(error.reason, str(error))
+        return job
+    job.mark = mark_of(events, job.conversation.turns)
+    # A streamed reply was masked in fragments, which can split an address.
+    if masks and any(event.part_of is not None for event in events):
+        (job.conversation,) = masked([job.conversation])
+    return job
+
+
+def dialogues_of(jobs: Sequence[Job], encoder: Encoder) -> list[Dialogue]:
+    """Masked whatever was stored, as the reference's dialogues are."""
+    return embed(masked(job.conversation for job in jobs if job.conversation), encoder)
+
+
+def embedded_ahead(
+    jobs: Sequence[Job], encoder: Encoder
+) -> Iterator[tuple[list[Job], Future[list[Dialogue]]]]:
+    """In parts. The next is embedded while this one is scored, which alone would keep only one core busy."""
+    with ThreadPoolExecutor(1, thread_name_prefix="embed") as worker:
+        started = ((part, worker.submit(dialogues_of, part, encoder)) for part in _in_parts(jobs))
+        current = next(started, None)
+        while current is not None:
+            following = next(started, None)
+            yield current
+            current = following
+
+
+def _in_parts(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    part: list[Job] = []
+    turns = 0
+    for job in jobs:
+        own = len(job.conversation.turns) if job.conversation else 0
+        if part and turns + own > PART_TURNS:
+            yield part
+            part, turns = [], 0
+        part.append(job)
+        turns += own
+    yield part

@@ -1,0 +1,122 @@
+"""Change which references are in use. Every copy follows at its next batch, without a restart."""
+
+import logging
+from pathlib import PurePath
+from typing import Any, Literal
+
+from sqlalchemy import Connection
+
+from offscript.encoding.encoder import Encoder, Progress
+from offscript.pipeline.library import Library
+from offscript.references.archive import unpack
+from offscript.references.building import build_reference
+from offscript.references.files import restore, to_bytes
+from offscript.store import references
+from offscript.store.database import CONVERSATIONS, Database
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import OffscriptError
+
+log = logging.getLogger(__name__)
+
+Use = Literal["stored", "shadow", "active"]
+Described = dict[str, Any]
+
+
+class Curator:
+    """Each change first loads the version, so one that cannot be used is refused and changes nothing."""
+
+    def __init__(self, database: Database, library: Library) -> None:
+        self._database, self._library = database, library
+
+    def offer(self, file: bytes, label: str) -> None:
+        """Activate a file that the database has not seen. A restart therefore never undoes a rollback."""
+        with self._database.read() as connection:
+            known = references.by_hash(connection, unpack(file, label)[1])
+        if known is None:
+            self.add(file, label, "active", origin=f"the file {PurePath(label).name}")
+
+    def add(self, file: bytes, label: str, use: Use | None, *, origin: str) -> Described:
+        """Without a `use`, a workflow's first version becomes active and a later one is only stored."""
+        archive, sha256 = unpack(file, label)
+        reference = restore(archive, self._library.encoder, label)
+        with self._database.write(CONVERSATIONS) as connection:
+            number = references.add(connection, archive, sha256, file, origin).id
+            is_first = archive.name not in references.in_use(connection).active
+            described = _put_to_use(
+                connection, archive.name, number, use or ("active" if is_first else "stored")
+            )
+        self._library.keep(number, reference)
+        return _logged(described)
+
+    def learn(
+        self,
+        workflow: str,
+        found: list[Conversation],
+        use: Use | None,
+        origin: str,
+        progress: Progress | None = None,
+    ) -> Described:
+        reference = build_reference(
+            found, encoder=self.encoder_for(workflow), name=workflow, progress=progress
+        )
+        return self.add(to_bytes(reference), "The new reference", use, origin=origin)
+
+    def encoder_for(self, workflow: str) -> Encoder | None:
+        """A new version stays with its workflow's encoder, which may have been chosen for the language."""
+        number = self._library.active().get(workflow)
+        return self._library.encoder if number is None else self._library.get(number).encoder
+
+    def show(self, workflow: str, version: int | None) -> Described:
+        with self._database.read() as connection:
+            number = references.find(connection, workflow, version).id
+            (described,) = references.describe(connection, number)
+        return described | {"step_shares": self._library.get(number)._fit.step_shares}
+
+    def use(self, workflow: str, version: int, use: Use) -> Described:
+        with self._database.read() as connection:
+            number = references.find(connection, workflow, version).id
+        self._library.get(number)
+        with self._database.write(CONVERSATIONS) as connection:
+            described = _put_to_use(connection, workflow, number, use)
+        return _logged(described)
+
+    def end_shadow(self, workflow: str) -> Described:
+        with self._database.write(CONVERSATIONS) as connection:
+            active = references.find(connection, workflow)
+            references.shadow(connection, workflow, None)
+            return references.describe(connection, active.id)[0]
+
+    def roll_back(self, workflow: str) -> Described:
+        with self._database.read() as connection:
+            active = references.find(connection, workflow)
+        if active.replaced is None:
+            raise OffscriptError(f"No version of {workflow!r} was active before version {active.version}.")
+        self._library.get(active.replaced)
+        with self._database.write(CONVERSATIONS) as connection:
+            references.activate(connection, workflow, active.replaced, is_rollback=True)
+            described = references.describe(connection, active.replaced)[0]
+        return _logged(described)
+
+
+def _put_to_use(connection: Connection, workflow: str, number: int, use: Use) -> Described:
+    if use == "active":
+        references.activate(connection, workflow, number)
+    elif use == "shadow":
+        if references.in_use(connection).active.get(workflow) in (None, number):
+            raise OffscriptError(f"A candidate runs beside another, active version of {workflow!r}.")
+        references.shadow(connection, workflow, number)
+    return references.describe(connection, number)[0]
+
+
+def use_of(described: Described) -> Use:
+    return "active" if described["active"] else "shadow" if described["shadow"] else "stored"
+
+
+def _logged(described: Described) -> Described:
+    fields = {
+        "workflow": described["workflow"],
+        "reference_version": described["version"],
+        "use": use_of(described),
+    }
+    log.info("Version %(reference_version)d of the reference %(workflow)r is %(use)s.", fields)
+    return described

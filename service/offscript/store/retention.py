@@ -1,0 +1,67 @@
+"""Delete what is past its time, a little in each call. Call it under the CONVERSATIONS lock."""
+
+from sqlalchemy import ColumnElement, Connection, Delete, Table, delete, exists, func, select, update
+
+from offscript.store.schema import (
+    alerts,
+    continuations,
+    conversations,
+    deletions,
+    reference_versions,
+    rejects,
+    scores,
+    segments,
+    windows,
+)
+
+# Small enough that ingest never waits long for the lock.
+ROWS_PER_CALL = 500
+# Of each workflow, this many versions keep their file at any age.
+REFERENCE_FILES_KEPT = 20
+
+
+def expire(connection: Connection, *, before: float, deletions_before: float) -> bool:
+    """Whether more may be left. Nothing goes that is yet to be scored or judged."""
+    unjudged = exists().where(scores.c.conversation == conversations.c.id, scores.c.window.is_(None))
+    idle = select(segments.c.id).where(
+        segments.c.last_scored_at < before, ~exists().where(scores.c.segment == segments.c.id)
+    )
+    shown = exists().where(
+        alerts.c.segment == windows.c.segment,
+        windows.c.id.in_(alerts.c["last_window", "last_judged_window", "last_drifted_window"]),
+    )
+    has_scores = exists().where(scores.c.window == windows.c.id)
+    statements = [
+        _oldest(conversations, "id", "created_at", before, (conversations.c.status != "open") & ~unjudged),
+        delete(alerts).where(alerts.c.segment.in_(idle)),
+        _oldest(windows, "id", "closed_at", before, ~shown & ~has_scores),
+        delete(segments).where(segments.c.id.in_(idle), ~exists().where(windows.c.segment == segments.c.id)),
+        _oldest(rejects, "rejected_at", "rejected_at", before),
+        _oldest(continuations, "seen_at", "seen_at", before),
+        _oldest(deletions, "deleted_at", "deleted_at", deletions_before),
+    ]
+    counts = [connection.execute(statement).rowcount for statement in statements]
+    _expire_reference_files(connection, before)
+    return max(counts) >= ROWS_PER_CALL
+
+
+def _oldest(table: Table, order: str, time: str, before: float, *where: ColumnElement[bool]) -> Delete:
+    """Rows age in `order`, which has an index, so a call with nothing to do reads only the first few."""
+    (key,) = table.primary_key
+    first = select(key, table.c[time]).where(*where).order_by(table.c[order]).limit(ROWS_PER_CALL).subquery()
+    return delete(table).where(key.in_(select(first.c[key.name]).where(first.c[time] < before)))
+
+
+def _expire_reference_files(connection: Connection, before: float) -> None:
+    """The row stays with its hash, so that a file passed at start-up is never taken for a new one."""
+    own, other = reference_versions, reference_versions.alias()
+    latest = select(func.max(other.c.version)).where(other.c.workflow == own.c.workflow).scalar_subquery()
+    stale = update(own).where(
+        own.c.file.is_not(None),
+        ~own.c.active & ~own.c.shadow,
+        own.c.added_at < before,
+        own.c.version <= latest - REFERENCE_FILES_KEPT,
+        ~exists().where(other.c.active, other.c.replaced == own.c.id),
+        ~exists().where(segments.c.reference == own.c.id),
+    )
+    connection.execute(stale.values(file=None, steps=[]))

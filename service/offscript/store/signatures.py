@@ -1,0 +1,32 @@
+"""One signature for each scored conversation. They have their own table, so that a search reads little."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from sqlalchemy import Connection, select
+
+from offscript.store.bulk import insert_rows
+from offscript.store.schema import signatures
+
+ROWS_PER_READ = 20_000
+
+
+def add(connection: Connection, found: Mapping[int, tuple[int, bytes]]) -> None:
+    """Each conversation's reference and packed signature."""
+    rows = [{"conversation": c, "reference": r, "signature": s} for c, (r, s) in found.items()]
+    insert_rows(connection, signatures, rows)
+
+
+def of(connection: Connection, conversation: int) -> tuple[int, bytes] | None:
+    query = select(*signatures.c["reference", "signature"]).where(signatures.c.conversation == conversation)
+    row = connection.execute(query).first()
+    return None if row is None else (row.reference, row.signature)
+
+
+def latest(connection: Connection, references: Sequence[int]) -> Iterator[tuple[list[int], bytes]]:
+    """Conversations and their signatures joined end to end, in parts, from the newest back."""
+    query = select(*signatures.c["conversation", "signature"]).where(signatures.c.reference.in_(references))
+    query = query.order_by(signatures.c.conversation.desc()).limit(ROWS_PER_READ)
+    rows = connection.execute(query).all()
+    while rows:
+        yield [row[0] for row in rows], b"".join([row[1] for row in rows])
+        rows = connection.execute(query.where(signatures.c.conversation < rows[-1][0])).all()

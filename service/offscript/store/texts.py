@@ -1,0 +1,43 @@
+"""Drop the text of conversations that need it no longer. Call these under the CONVERSATIONS lock."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select, update
+
+from offscript.store.schema import conversations, events, rejects
+from offscript_consumers.conversation import Conversation, Turn
+
+NOT_KEPT = "[not kept]"
+
+
+def without_text(conversation: Conversation) -> Conversation:
+    return replace(conversation, turns=tuple(Turn(turn.role, NOT_KEPT) for turn in conversation.turns))
+
+
+def drop_from_events(connection: Connection, numbers: Sequence[int]) -> None:
+    """The keys stay, so that a replay still adds nothing."""
+    connection.execute(update(events).where(events.c.conversation.in_(numbers)).values(body=None))
+    connection.execute(update(conversations).where(conversations.c.id.in_(numbers)).values(has_text=False))
+
+
+def drop_earlier(connection: Connection, after: int, limit: int) -> int | None:
+    """Of conversations that were closed while text was still kept. Returns where to go on, if anywhere."""
+    query = select(*conversations.c["id", "assembled"]).where(
+        conversations.c.id > after,
+        conversations.c.has_text,
+        conversations.c.status.not_in(("open", "unmatched", "empty")),
+    )
+    rows = connection.execute(query.order_by(conversations.c.id).limit(limit)).all()
+    if not rows:
+        connection.execute(update(rejects).where(rejects.c.excerpt != NOT_KEPT).values(excerpt=NOT_KEPT))
+        return None
+    blanked = [{"number": row.id, "assembled": _blank(row.assembled)} for row in rows]
+    connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), blanked)
+    drop_from_events(connection, [row.id for row in rows])
+    return int(rows[-1].id)
+
+
+def _blank(assembled: dict[str, Any] | None) -> dict[str, Any] | None:
+    return assembled and without_text(Conversation.from_json(assembled)).as_json()
