@@ -22,7 +22,8 @@ OPEN_CONVERSATIONS, ROUNDS, TURNS_PER_ROUND = 100_000, 5, 160_000
 MULTIPLY = """
 INSERT INTO segments
     SELECT n, reference, 'v' || n, 5000, last_scored_at FROM segments, generate_series(2, 200) n;
-INSERT INTO windows (id, segment, started_at, ended_at, closed_at, alerting, shadow, flowkl_published, verdict)
+INSERT INTO windows
+    (id, segment, started_at, ended_at, closed_at, alerting, shadow, flowkl_published, verdict)
     SELECT n, 1 + (n - 1) % 200, started_at, ended_at, closed_at, alerting, shadow, flowkl_published, verdict
     FROM windows, generate_series(2, 10000) n;
 INSERT INTO alerts (segment, firing, streak, last_window, last_judged_window, last_drifted_window)

@@ -8,6 +8,7 @@ from offscript.starters import starter_set
 from tests.support.broker import Broker
 from tests.support.postgres import Postgres
 from tests.support.rig import Rig
+from tests.support.traffic import without_exchange
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -41,6 +42,13 @@ def returns_file(encoder, tmp_path_factory):
     dialogues = starter_set("order_return").reference
     offscript.save_reference(offscript.build_reference(dialogues, encoder=encoder, name="order_return"), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def changed(clinic):
+    """Dialogues of an agent that no longer asks for the date of birth."""
+    without = [without_exchange(conversation, "birth") for conversation in clinic.healthy + clinic.reference]
+    return [c for c, whole in zip(without, clinic.healthy + clinic.reference, strict=True) if c != whole]
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 Role = Literal["user", "agent", "tool_call"]
+# What stands for the agent's version where the log has none.
+NO_VERSION = "unknown"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,14 @@
 """The real pipeline and API in this process, stepped by hand so that tests decide the order of things."""
 
+import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
+from offscript.pipeline.curator import use_of
 from offscript.pipeline.pipeline import Pipeline
+from offscript.references.archive import unpack
 from offscript.settings import Settings
+from offscript.store.schema import metadata
 from offscript.web.app import create_app
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.kafka.progress import Partition, Progress
@@ -12,6 +16,8 @@ from offscript_consumers.sources.kafka.source import Batch
 from tests.support.offscript import metric
 from tests.support.traffic import encoded, json_lines
 
+# For a test whose subject does not depend on the kind of database.
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 PARTITIONS = [Partition("logs", "topic-id", number) for number in range(2)]
 
 
@@ -55,6 +61,20 @@ class Rig:
 
     def texts(self, name):
         return [turn["text"] for turn in self.conversation(name)["turns"]]
+
+    def sweep(self):
+        while self.pipeline.sweeper.sweep():
+            pass
+
+    def dump(self):
+        """Everything in the database as text, with the reference files unpacked."""
+        rows = [row for table in metadata.sorted_tables for row in self.rows(table)]
+        files = [unpack(row.file, "")[0].dialogues for row in rows if getattr(row, "file", None)]
+        return "".join(str(value) for row in [*rows, files] for value in row if not isinstance(value, bytes))
+
+    def versions(self):
+        listed = self.http.get("/v1/references").json()["references"]
+        return {version["version"]: use_of(version) for version in listed}
 
     def rows(self, table):
         with self.pipeline.database.read() as connection:

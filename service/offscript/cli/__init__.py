@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from offscript.cli.backtest import backtest
 from offscript.cli.check import check
 from offscript.cli.console import ERROR, note
 from offscript.cli.delete import delete
@@ -17,11 +18,12 @@ from offscript.cli.logs import convert, send
 from offscript.cli.reference import reference_commands
 from offscript.cli.rejects import reject_commands
 from offscript.cli.serve import serve
+from offscript.cli.similar import similar
 from offscript.logs import configure_logging
 from offscript_consumers.errors import OffscriptError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, inspect, serve, check, convert, send, delete):
+for command in (demo, inspect, serve, check, backtest, similar, convert, send, delete):
     app.command()(command)
 app.add_typer(reference_commands, name="reference")
 app.add_typer(reject_commands, name="rejects")

@@ -1,19 +1,14 @@
 """`check`."""
 
 import json
-from pathlib import Path
-from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit
 
 from offscript.cli import console, options
 from offscript.cli.explanation import say_verdict
-from offscript.cli.inputs import conversations_in, of_one_workflow
+from offscript.cli.inputs import conversations_in, of_one_workflow, one_reference
 from offscript.drift.departure import departure
-from offscript.encoding.loading import load_encoder
-from offscript.references.files import load_reference
 from offscript.settings import load_settings
-from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import mask_turns
 
 _EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
@@ -21,7 +16,7 @@ _EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DA
 
 def check(
     files: options.Files,
-    reference: Annotated[Path | None, Option(help="The reference file.")] = None,
+    reference: options.ReferenceFile = None,
     as_json: options.AsJson = False,
     workflow: options.Workflow = None,
     threshold: options.Threshold = None,
@@ -32,10 +27,7 @@ def check(
     settings = load_settings(
         config, reference=reference and [reference], threshold=threshold, encoder=encoder
     )
-    if len(settings.reference) != 1:
-        raise OffscriptError("Say which reference to check against with --reference FILE.")
-    model = None if settings.encoder is None else load_encoder(settings.encoder)
-    loaded = load_reference(settings.reference[0], encoder=model)
+    loaded = one_reference(settings)
     conversations = of_one_workflow(conversations_in(files, settings.mapping), workflow)
     scores = loaded.score(conversations, false_alarm_rate=settings.conversation_false_alarm_rate)
     verdict = loaded._fit.window_test.compare(scores, settings.strictness)

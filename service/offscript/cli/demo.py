@@ -1,11 +1,14 @@
 """`demo`: healthy, forked and again healthy traffic through the real service."""
 
 import json
+import os
 import random
 import socket
+import sys
 import tempfile
 import time
 import urllib.request
+import webbrowser
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -71,7 +74,11 @@ def demo(
             replay.act("3. The fault is fixed.", dialogues.healthy)
             if not exit_after:
                 say()
-                say(f"Open {service.url} or {service.url}/metrics. Ctrl-C ends the demo.", style="bold")
+                page = f"{service.url}/?window={replay.last_drifted}"
+                say(f"See what changed at {page}, and the metrics at {service.url}/metrics.", style="bold")
+                say("Ctrl-C ends the demo.")
+                if _has_a_desktop():
+                    webbrowser.open(page)
                 service.wait()
 
 
@@ -81,6 +88,7 @@ class _Replay:
         self._random = random.Random(0)
         self._windows = 0
         self._alerting = False
+        self.last_drifted = 1
 
     def act(self, title: str, conversations: Sequence[Conversation]) -> None:
         say()
@@ -112,6 +120,8 @@ class _Replay:
         return dict(windows[0])
 
     def _show(self, window: dict[str, Any]) -> None:
+        if window["drifted"]:
+            self.last_drifted = window["id"]
         # The threshold sits a third of the way along.
         filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * window["flowkl"] / window["threshold"]))
         bar = ("#" * filled).ljust(BAR_WIDTH, ".")
@@ -136,6 +146,12 @@ class _Replay:
         # A proxy in the environment cannot reach our loopback address.
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return json.load(response)
+
+
+def _has_a_desktop() -> bool:
+    """Without one, `webbrowser` would start a text browser over the demo's output."""
+    has_display = sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
+    return has_display and sys.stdout.isatty()
 
 
 def _is_free(port: int) -> bool:

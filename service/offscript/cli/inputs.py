@@ -4,6 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from offscript.cli.console import note, plural
+from offscript.encoding.loading import load_encoder
+from offscript.references.files import load_reference
+from offscript.references.reference import Reference
+from offscript.settings import Settings
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.dialect import Dialect
@@ -74,3 +78,10 @@ def check_output(out: Path, inputs: Sequence[Path]) -> None:
         raise OffscriptError(f"Cannot write {out}: name a file in a folder that exists.")
     if out.resolve() in (file.resolve() for file in inputs):
         raise OffscriptError(f"Writing {out} would replace your dialogues: choose another file.")
+
+
+def one_reference(settings: Settings) -> Reference:
+    if len(settings.reference) != 1:
+        raise OffscriptError("Say which reference to check against with --reference FILE.")
+    model = None if settings.encoder is None else load_encoder(settings.encoder)
+    return load_reference(settings.reference[0], encoder=model)

@@ -31,3 +31,5 @@ Since = Annotated[
 Until = Annotated[str | None, Option(metavar="TIME", help="Up to this date and time, or age.")]
 OptionalFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
+ReferenceFile = Annotated[Path | None, Option(help="The reference file.")]
+Window = Annotated[int | None, Option(help="Conversations in a window.", show_default="100")]

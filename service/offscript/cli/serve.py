@@ -22,7 +22,7 @@ def serve(
     database: options.Database = None,
     host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: options.Port = None,
-    window: Annotated[int | None, Option(help="Conversations in a window.", show_default="100")] = None,
+    window: options.Window = None,
     threshold: options.Threshold = None,
     encoder: options.EncoderName = None,
     allow_unauthenticated: Annotated[

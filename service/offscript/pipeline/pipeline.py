@@ -14,6 +14,7 @@ from offscript.pipeline.ingest import Ingest, KafkaIngest
 from offscript.pipeline.judge import Judge
 from offscript.pipeline.library import Library
 from offscript.pipeline.score import Scorer
+from offscript.pipeline.search import Search
 from offscript.pipeline.stage import Stage
 from offscript.pipeline.sweep import Sweeper
 from offscript.references.files import read_bytes
@@ -42,6 +43,7 @@ class Pipeline:
             self.database.migrate()
             self.library = Library(self.database, settings)
             self.curator = Curator(self.database, self.library)
+            self.search = Search(self.database, self.library)
             self._load_references(files)
             counters = Counters(self.registry)
             self.ingest = Ingest(self.database, settings, counters)

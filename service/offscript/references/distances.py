@@ -1,20 +1,35 @@
 """Distances between dialogues, and between sets of them."""
 
 from collections.abc import Iterable
+from typing import Literal, get_args
 
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import EXACT_ENCODER, exact, load_encoder
 from offscript.flow import published
+from offscript.flow.signature import Signatures
 from offscript.references.embedding import ConversationLike, checked, embed, masked
 from offscript_consumers.errors import OffscriptError
 
+Method = Literal["procedural", "published"]
 
-def flow_score(a: ConversationLike, b: ConversationLike, *, encoder: Encoder | None = None) -> float:
-    """The distance between two dialogues: 0 when they are the same, and at most 1."""
+
+def flow_score(
+    a: ConversationLike, b: ConversationLike, *, encoder: Encoder | None = None, method: Method = "procedural"
+) -> float:
+    """The distance between two dialogues: 0 when they unfold alike, and at most 1.
+
+    "procedural" compares what the agent did, in which order and in what manner. "published" is DialFork's
+    FlowScore, at full precision.
+    """
+    if method not in get_args(Method):
+        raise OffscriptError(f"The method must be procedural or published, not {method!r}.")
     pair = masked(checked([a, b]))
     if not all(conversation.turns for conversation in pair):
         raise OffscriptError("A conversation without turns has no distance to another.")
-    return published.flow_score(*embed(pair, encoder or load_encoder()))
+    if method == "published":
+        return published.flow_score(*embed(pair, exact(encoder or load_encoder(EXACT_ENCODER))))
+    first, second = map(Signatures.of, embed(pair, encoder or load_encoder()))
+    return float(first.distances(second)[0])
 
 
 def published_flowkl(

@@ -13,6 +13,8 @@ from offscript_consumers.errors import OffscriptError, Unreadable
 from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.plain import read_conversation
 from offscript_consumers.masking import mask_turns
+from offscript_consumers.records import Record
+from offscript_consumers.sources.reading import Account, read_conversations
 
 ConversationLike = Conversation | Mapping[str, Any]
 
@@ -33,6 +35,16 @@ def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
         name = event.conversation_id or str(index)
         result.append(Conversation(name, event.turns, event.workflow, finished=event.extent == "whole"))
     return result
+
+
+def one_conversation(records: Iterable[Record], dialect: Dialect) -> Conversation:
+    account = Account()
+    conversations = list(read_conversations(records, dialect, account))
+    if account.first_rejects:
+        raise OffscriptError(f"Cannot read the conversation: {account.first_rejects[0]}.")
+    if len(conversations) != 1:
+        raise OffscriptError(f"Give one conversation with turns, not {len(conversations)}.")
+    return conversations[0]
 
 
 def masked(conversations: Iterable[Conversation]) -> list[Conversation]:

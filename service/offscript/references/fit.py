@@ -18,6 +18,7 @@ from offscript.flow.model import FlowModel, Trace
 from offscript.flow.published import PublishedFlow
 from offscript.flow.requests import Requests, learn_requests
 from offscript.flow.score import Score
+from offscript.flow.signature import Signatures
 from offscript.flow.steps import Steps, learn_steps
 from offscript.flow.surprise import Guard, Scales
 
@@ -47,6 +48,10 @@ class Fit:
     @cached_property
     def published(self) -> PublishedFlow:
         return PublishedFlow(self.exemplars[:PUBLISHED_DIALOGUES])
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        return Signatures.unpacked(b"".join(Signatures.of(exemplar).packed() for exemplar in self.exemplars))
 
     @property
     def step_shares(self) -> list[float]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
+from offscript.encoding.encoder import INT8
 from offscript.references.archive import Archive
 from offscript.store import leases
 from offscript.store.database import now
@@ -115,6 +116,13 @@ def describe(connection: Connection, reference: int | None = None) -> list[dict[
     if reference is not None:
         query = query.where(versions.c.id == reference)
     return [row._asdict() for row in connection.execute(query)]
+
+
+def comparable(connection: Connection, reference: int) -> list[int]:
+    """The versions of its workflow that use its model, in either precision."""
+    rows = connection.execute(select(*versions.c["id", "workflow", "encoder"])).all()
+    kinds = {row.id: (row.workflow, row.encoder.removesuffix(INT8)) for row in rows}
+    return [number for number, kind in kinds.items() if kind == kinds[reference]]
 
 
 def activations(connection: Connection) -> list[Row[Any]]:

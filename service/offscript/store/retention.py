@@ -28,7 +28,7 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
     )
     shown = exists().where(
         alerts.c.segment == windows.c.segment,
-        windows.c.id.in_(alerts.c["last_window", "last_judged_window", "last_drifted_window"]),
+        windows.c.id.in_(list(alerts.c["last_window", "last_judged_window", "last_drifted_window"])),
     )
     has_scores = exists().where(scores.c.window == windows.c.id)
     statements = [

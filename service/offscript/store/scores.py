@@ -11,8 +11,8 @@ from offscript.flow.score import Score
 from offscript.store.bulk import insert_rows
 from offscript.store.database import now
 from offscript.store.schema import scores, segments
+from offscript_consumers.conversation import NO_VERSION
 
-NO_VERSION = "unknown"
 OVERFLOW_VERSION = "other"
 LABEL_CHARACTERS = 100
 # For this long after its last conversation, a version is exported and counts against the limit.

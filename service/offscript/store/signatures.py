@@ -1,11 +1,12 @@
 """One signature for each scored conversation. They have their own table, so that a search reads little."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from offscript.store.bulk import insert_rows
-from offscript.store.schema import signatures
+from offscript.store.schema import conversations, scores, signatures
 
 ROWS_PER_READ = 20_000
 
@@ -30,3 +31,9 @@ def latest(connection: Connection, references: Sequence[int]) -> Iterator[tuple[
     while rows:
         yield [row[0] for row in rows], b"".join([row[1] for row in rows])
         rows = connection.execute(query.where(signatures.c.conversation < rows[-1][0])).all()
+
+
+def neighbours(connection: Connection, numbers: Sequence[int]) -> list[Row[Any]]:
+    columns = conversations.c["id", "assembled", "has_text", "agent_version"]
+    query = select(*columns, *scores.c["finished_at", "score"]).select_from(conversations.join(scores))
+    return list(connection.execute(query.where(conversations.c.id.in_(numbers), ~scores.c.shadow)))

@@ -15,6 +15,7 @@ from offscript.web.metrics import PipelineCollector
 from offscript.web.page import page_routes
 from offscript.web.queries import query_routes
 from offscript.web.references import reference_routes
+from offscript.web.similar import similar_routes
 from offscript.web.timing import Timing, request_durations
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
@@ -28,6 +29,7 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(guard_routes(pipeline))
     app.include_router(query_routes(pipeline.database))
     app.include_router(reference_routes(pipeline))
+    app.include_router(similar_routes(pipeline))
     app.include_router(health_routes(pipeline))
     app.include_router(page_routes(pipeline))
     app.add_middleware(Timing, durations=request_durations(pipeline.registry))

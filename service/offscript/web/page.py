@@ -1,34 +1,67 @@
-"""The page at /: the latest windows."""
+"""The page. Every view is at / with a query, so that its links also work behind a path prefix."""
 
-from html import escape
+from importlib.metadata import version as installed_version
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, HTTPException, Query
+from fastapi.responses import FileResponse, HTMLResponse
 
+from offscript.display.rendering import render, static_files
 from offscript.pipeline.pipeline import Pipeline
-from offscript.store import reports
+from offscript.web.parameters import Name
+from offscript.web.views import Views
+from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
-COLUMNS = ("id", "workflow", "agent_version", "conversations", "flowkl", "threshold", "status", "alerting")
+Id = Annotated[int | None, Query(ge=0, lt=2**63)]
+# Even if a transcript's markup got through, it could neither run nor call out.
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
 
 
 def page_routes(pipeline: Pipeline) -> APIRouter:
-    database = pipeline.database
-    router = APIRouter(include_in_schema=False)
+    router, views, files = APIRouter(include_in_schema=False), Views(pipeline), static_files()
+    shared = {"grafana_url": pipeline.settings.grafana_url, "plotly_version": installed_version("plotly")}
 
     @router.get("/")
-    def get_page() -> HTMLResponse:
-        with database.read() as connection:
-            windows = reports.latest_windows(connection, limit=50)
-        rows = [COLUMNS, *([window[column] for column in COLUMNS] for window in windows)]
-        table = "".join("<tr>" + "".join(map(_cell, row)) for row in rows)
-        return HTMLResponse(
-            '<!doctype html><meta charset="utf-8"><meta http-equiv="refresh" content="5">'
-            "<title>Offscript</title>"
-            f'<body style="font-family:system-ui"><h1>Offscript</h1><table cellpadding="6">{table}</table>'
-        )
+    def get_page(
+        view: Literal["drift", "references", "rejects", "similar"] = "drift",
+        workflow: Name | None = None,
+        agent_version: Name | None = None,
+        conversation: Name | None = None,
+        window: Id = None,
+        version: Id = None,
+        before: Id = None,
+    ) -> HTMLResponse:
+        def chosen() -> tuple[str, dict[str, Any]]:
+            if conversation is not None and view == "similar":
+                return "similar", views.similar(conversation)
+            if conversation is not None:
+                return "conversation", views.conversation(conversation.strip())
+            if view == "references":
+                return view, views.references(workflow, version)
+            if view == "rejects":
+                return view, views.rejects(before)
+            return "drift", views.drift(workflow, agent_version, window)
+
+        try:
+            (template, values), status = chosen(), 200
+        except OffscriptError as error:
+            template, values = "problem", {"problem": str(error)}
+            status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, Unavailable) else 400
+        return HTMLResponse(render(f"{template}.html", view=template, **shared, **values), status, _HEADERS)
+
+    @router.get("/static/{name}")
+    def get_static(name: str) -> FileResponse:
+        if name not in files:
+            raise HTTPException(404)
+        # Plotly's address carries its version.
+        lifetime = "private, max-age=31536000" if name == "plotly.min.js" else "no-cache"
+        return FileResponse(files[name], headers={"Cache-Control": lifetime})
 
     return router
-
-
-def _cell(value: object) -> str:
-    return "<td>" + escape(f"{value:.3f}" if isinstance(value, float) else str(value))

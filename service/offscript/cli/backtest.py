@@ -1,0 +1,129 @@
+"""`backtest`."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from typer import Exit
+
+from offscript.cli import options
+from offscript.cli.console import TOO_LITTLE_DATA, note, plural, say
+from offscript.cli.explanation import STYLES
+from offscript.cli.inputs import check_output, describe_paths, one_reference, records_in, report
+from offscript.periods import period, written
+from offscript.references.backtest import backtest as run_backtest
+from offscript.references.files import write_bytes
+from offscript.settings import Settings, load_settings
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.sources.reading import Account, Timed, read_timed
+
+
+def backtest(
+    files: options.OptionalFiles = None,
+    reference: options.ReferenceFile = None,
+    html: options.Html = None,
+    as_json: options.AsJson = False,
+    kafka: options.Kafka = None,
+    topic: options.Topic = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    workflow: options.Workflow = None,
+    window: options.Window = None,
+    threshold: options.Threshold = None,
+    encoder: options.EncoderName = None,
+    config: options.Config = None,
+) -> None:
+    """Run past logs through the alert rule, and show when it would have fired."""
+    flags = {"kafka": kafka, "topic": topic, "window": window, "threshold": threshold, "encoder": encoder}
+    settings = load_settings(config, reference=reference and [reference], **flags)
+    if not (files or settings.kafka):
+        raise OffscriptError("Say which logs to replay: files, or --kafka HOST:PORT --topic NAME.")
+    if html is not None:
+        check_output(html, [*(files or []), *settings.reference])
+    times, loaded = period(since, until), one_reference(settings)
+    result = run_backtest(loaded, _past(files, settings, workflow or loaded.name, *times), settings)
+    if html is not None:
+        write_bytes(html, _as_html(result).encode())
+    if as_json:
+        print(json.dumps(result))
+    else:
+        _say(result)
+    raise Exit(0 if _judged(result) else TOO_LITTLE_DATA)
+
+
+def _past(
+    files: list[Path] | None, settings: Settings, workflow: str, since: float | None, until: float | None
+) -> Iterator[Timed]:
+    from offscript.pipeline.gathering import lies_in, topic_records
+
+    records = records_in(files, settings.mapping) if files else topic_records(settings, since, until)
+    account, others, read = Account(), Counter[str](), 0
+    for conversation, first, last in read_timed(records, settings.mapping, account):
+        read += 1
+        if conversation.workflow not in (None, workflow):
+            others[str(conversation.workflow)] += 1
+        elif not last and (since or until):
+            raise OffscriptError("These logs have no timestamps, so leave out --since and --until.")
+        elif lies_in(first, last, since, until):
+            yield Timed(replace(conversation, finished=True), first, last)
+    report(account, describe_paths(files) if files else "the topic", anything_read=read > 0)
+    if others:
+        names = sorted(others)[:10]
+        if others.total() == read:
+            raise OffscriptError(
+                f"No conversation has the workflow {workflow!r}: pass --workflow, one of {names}."
+            )
+        note(f"Left out {plural(others.total(), 'conversation')} of other workflows: {names}.")
+
+
+def _judged(result: Mapping[str, Any]) -> bool:
+    return any(window["status"] != "too_little_data" for window in result["windows"])
+
+
+def _summary(result: Mapping[str, Any]) -> str:
+    count, size = len(result["alerts"]), plural(result["conversations"], "conversation")
+    if not _judged(result):
+        return f"Too little data: no window of these {size} could be judged. Try a smaller --window."
+    outcome = f"have fired {plural(count, 'time')}" if count else "not have fired"
+    rest = f" The last {result['in_open_windows']:,} fill no window." if result["in_open_windows"] else ""
+    return f"The alert would {outcome} in {plural(len(result['windows']), 'window')} of {size}.{rest}"
+
+
+def _by_version(result: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    versions = defaultdict(list)
+    for window in result["windows"]:
+        versions[window["agent_version"]].append(window)
+    return versions
+
+
+def _say(result: Mapping[str, Any]) -> None:
+    for version, windows in _by_version(result).items():
+        say(f"Version {version}", style="bold")
+        say("  window  ended (UTC)       size  FlowKL  threshold  step shift  status           alert")
+        firing = False
+        for w in windows:
+            alert = {(False, True): "FIRES", (True, True): "firing", (True, False): "resolves"}.get(
+                (firing, w["alerting"]), ""
+            )
+            lead = f": {w['changes'][0]['description']}" if alert == "FIRES" else ""
+            firing, ended = w["alerting"], written(w["ended_at"]) if w["ended_at"] else "-"
+            figures = (
+                f"{w['conversations']:5}  {w['flowkl']:6.2f}  {w['threshold']:9.2f}  {w['step_shift']:10.2f}"
+            )
+            say(
+                f"  {w['id']:6}  {ended:17}{figures}  {w['status']:17}{alert}{lead}".rstrip(),
+                style=STYLES[w["status"]],
+            )
+        say()
+    say(_summary(result), style="bold")
+
+
+def _as_html(result: Mapping[str, Any]) -> str:
+    from offscript.display import charts
+    from offscript.display.rendering import render
+
+    timelines = {version: (own, charts.timeline(own)) for version, own in _by_version(result).items()}
+    return render("backtest.html", result=result, summary=_summary(result), timelines=timelines)

@@ -1,0 +1,58 @@
+"""Templates, which escape every value, and the files that they need."""
+
+from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from offscript.periods import written
+
+_HERE = Path(__file__).parent
+STATUS_WORDS = {
+    "ok": "No drift",
+    "drift": "Drift",
+    "traffic_change": "Traffic changed",
+    "too_little_data": "Too little data",
+    "no_data": "No window yet",
+    "retired": "Retired",
+}
+
+
+def static_files() -> dict[str, Path]:
+    """Plotly's package carries its script, so neither a network nor a Node build is needed."""
+    plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
+    return {plotly.name: plotly, **{path.name: path for path in (_HERE / "static").iterdir()}}
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.0%}"
+
+
+def _fixed(value: float | None, digits: int = 2) -> str:
+    return "n/a" if value is None else f"{value:,.{digits}f}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": percent,
+        "fixed": _fixed,
+        "utc": lambda seconds: written(seconds, "%Y-%m-%d %H:%M:%S UTC") if seconds else "no time",
+        "status": STATUS_WORDS.__getitem__,
+    }
+    environment.globals["inlined"] = lambda name: Markup(static_files()[name].read_text(encoding="utf-8"))
+    return environment

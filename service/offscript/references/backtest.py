@@ -1,0 +1,89 @@
+"""What the service would have made of past conversations."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import Any
+
+from offscript.drift.departure import departure
+from offscript.drift.replay import cut, replay
+from offscript.flow.score import Score
+from offscript.references.reference import SCORED_TOGETHER, Reference
+from offscript.settings import Settings
+from offscript_consumers.conversation import NO_VERSION
+from offscript_consumers.masking import mask_turns
+from offscript_consumers.sources.reading import Timed
+
+
+@dataclass(frozen=True, slots=True)
+class _Past:
+    """All that is kept of a conversation, so that a long log fits in memory."""
+
+    finished_at: float
+    score: Score
+    departure: dict[str, Any]
+
+
+def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) -> dict[str, Any]:
+    """Windows are numbered from 1 within each agent version."""
+    versions, remaining = defaultdict(list), iter(past)
+    while part := list(islice(remaining, SCORED_TOGETHER)):
+        for (conversation, _, last), score in zip(
+            part, reference.score(t.conversation for t in part), strict=True
+        ):
+            found = departure(
+                conversation.conversation_id, mask_turns(conversation.turns), score, reference.steps
+            )
+            versions[conversation.agent_version or NO_VERSION].append(_Past(last, score, found))
+    windows = {
+        version: list(_windows(reference, own, version, settings)) for version, own in versions.items()
+    }
+    every = [window for own in windows.values() for window in own]
+    total = sum(map(len, versions.values()))
+    return {
+        "workflow": reference.name,
+        "conversations": total,
+        "in_open_windows": total - sum(window["conversations"] for window in every),
+        "alerts": [alert for own in windows.values() for alert in _alerts(own)],
+        "windows": every,
+    }
+
+
+def _windows(
+    reference: Reference, past: list[_Past], version: str, settings: Settings
+) -> Iterator[dict[str, Any]]:
+    # Where some have no time, only the log's own order can be trusted.
+    is_timed = all(one.finished_at for one in past)
+    past = sorted(past, key=lambda one: one.finished_at) if is_timed else past
+    times = [one.finished_at if is_timed else 0.0 for one in past]
+    cuts = cut(times, settings.window, settings.window_max_age_seconds if is_timed else float("inf"))
+    scores, test = [one.score for one in past], reference._fit.window_test
+    for number, window in enumerate(replay(scores, cuts, test, settings.strictness, settings.alert_rule), 1):
+        yield {
+            "id": number,
+            "agent_version": version,
+            "started_at": times[window.members[0]],
+            "ended_at": times[window.members[-1]],
+            "alerting": window.alerting,
+            **window.verdict.as_json(),
+            "worst": [past[window.members[index]].departure for index in window.verdict.worst],
+        }
+
+
+def _alerts(windows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    alerts: list[dict[str, Any]] = []
+    for before, window in pairwise([{"alerting": False}, *windows]):
+        if window["alerting"] and not before["alerting"]:
+            fired = {"fired_window": window["id"], "fired_at": window["ended_at"]}
+            alerts.append(
+                {
+                    "agent_version": window["agent_version"],
+                    **fired,
+                    "resolved_window": None,
+                    "resolved_at": None,
+                }
+            )
+        elif before["alerting"] and not window["alerting"]:
+            alerts[-1] |= {"resolved_window": window["id"], "resolved_at": window["ended_at"]}
+    return alerts

@@ -1,0 +1,130 @@
+"""What each view of the page shows."""
+
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from offscript.display import charts
+from offscript.display.graph import draw
+from offscript.drift.flow_graph import flow_graph
+from offscript.drift.traits import TraitTable
+from offscript.pipeline.curator import use_of
+from offscript.pipeline.pipeline import Pipeline
+from offscript.store import references, rejects, reports
+from offscript.store.drift import SegmentState
+from offscript.web.metrics import segment_states
+from offscript_consumers.conversation import NO_VERSION
+
+Values = dict[str, Any]
+
+TIMELINE_WINDOWS, REJECTS_SHOWN, SIMILAR_SHOWN = 200, 50, 10
+
+
+class Views:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._read = pipeline, pipeline.database.read
+
+    def drift(self, workflow: str | None, agent_version: str | None, number: int | None) -> Values:
+        """Without a choice, the segment that most needs a look, and the window that explains it."""
+        with self._read() as connection:
+            segments = [s for s in segment_states(connection, self._pipeline.settings) if not s.shadow]
+            window = None if number is None else reports.window(connection, number)
+            latest = reports.latest_windows(connection, limit=1, with_worst=False)
+            unmatched = reports.count_conversations(connection, "unmatched")
+        segments.sort(key=lambda s: (not s.alerting, s.status != "drift", s.retired))
+        if window is not None:
+            workflow, agent_version = window["workflow"], window["agent_version"]
+        state = next(
+            (
+                s
+                for s in segments
+                if workflow in (None, s.workflow) and agent_version in (None, s.agent_version)
+            ),
+            None,
+        )
+        if state is not None:
+            workflow, agent_version = state.workflow, state.agent_version
+        values = {
+            "segments": segments,
+            "state": state,
+            "workflow": workflow,
+            "agent_version": agent_version or NO_VERSION,
+            "unmatched": unmatched,
+            "window": None,
+            "window_size": self._pipeline.settings.window,
+            "latest_window": None if window else latest[0]["id"] if latest else 0,
+        }
+        return values if workflow is None else values | self._history(workflow, agent_version, state, window)
+
+    def _history(
+        self, workflow: str, version: str | None, state: SegmentState | None, window: Values | None
+    ) -> Values:
+        with self._read() as connection:
+            listed = partial(
+                reports.latest_windows,
+                connection,
+                workflow=workflow,
+                agent_version=version,
+                limit=TIMELINE_WINDOWS,
+                with_worst=False,
+            )
+            history, candidates = listed()[::-1], listed(shadow=True)[::-1]
+            if not history:
+                return {}
+            if window is None:
+                explaining = state.explaining_window if state and state.alerting else None
+                window = reports.window(connection, explaining.id if explaining else history[-1]["id"])
+            newer = next((w["id"] for w in history if w["id"] > window["id"]), None)
+            if window["id"] <= history[0]["id"] and len(history) == TIMELINE_WINDOWS:
+                history = listed(before=window["id"] + 1)[::-1] or history
+            worst, paths = (
+                reports.worst_in(connection, window["id"]),
+                reports.paths_in(connection, window["id"]),
+            )
+            reference = references.find(connection, workflow, window["reference_version"]).id
+        numbers = [w["id"] for w in history]
+        return {
+            "window": window,
+            "timeline": charts.timeline(history, window["id"], candidates),
+            "older": max((n for n in numbers if n < window["id"]), default=None),
+            "newer": newer,
+            "last_drifted": max((w["id"] for w in history if w["drifted"]), default=None),
+            "worst": worst,
+            "accept_command": shlex.join(["offscript", "reference", "accept", workflow]),
+            **self._drawing(reference, paths, window),
+        }
+
+    def _drawing(self, reference: int, paths: Sequence[Sequence[int]], window: Values) -> Values:
+        if len(paths) < window["conversations"] / 2:
+            return {
+                "drawing": None,
+                "why_no_drawing": "Most of this window's conversations have been deleted.",
+            }
+        fit = self._pipeline.library.get(reference)._fit
+        return {
+            "drawing": draw(flow_graph(fit.baseline.traits, TraitTable(paths), window["changes"]), fit.steps)
+        }
+
+    def conversation(self, name: str) -> Values:
+        with self._read() as connection:
+            return {"conversation": reports.conversation(connection, name)}
+
+    def similar(self, name: str) -> Values:
+        return {"name": name, "found": self._pipeline.search.like_stored(name, SIMILAR_SHOWN, "procedural")}
+
+    def references(self, workflow: str | None, version: int | None) -> Values:
+        with self._read() as connection:
+            described = references.describe(connection)
+            workflow = workflow or next((v["workflow"] for v in described if v["active"]), None)
+            shown = None if workflow is None else references.find(connection, workflow, version)
+        values = {"versions": [(v, use_of(v)) for v in described], "shown": shown}
+        if shown is None:
+            return values
+        fit = self._pipeline.library.get(shown.id)._fit
+        return values | {"drawing": draw(flow_graph(fit.baseline.traits, fit.baseline.traits, ()), fit.steps)}
+
+    def rejects(self, before: int | None) -> Values:
+        with self._read() as connection:
+            found = rejects.latest(connection, limit=REJECTS_SHOWN + 1, before=before)
+        return {"rejects": found[:REJECTS_SHOWN], "has_more": len(found) > REJECTS_SHOWN}

@@ -1,0 +1,163 @@
+"""Masking, keeping no text, retention and deletion, on both databases."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sqlalchemy import update
+
+import offscript
+from offscript import Turn
+from offscript.references.files import to_bytes
+from offscript.store import retention, schema
+from offscript.store.database import CONVERSATIONS
+from tests.support.rig import on_sqlite
+from tests.support.traffic import renamed, turn_events
+
+CLINIC = "/v1/references/clinic_appointment"
+PERSONAL = ("ann@example.org", "+44 20 7946 0958", "4111 1111 1111 1111")
+
+
+def saying(conversations, text):
+    return [replace(c, turns=(*c.turns, Turn("user", text))) for c in conversations]
+
+
+def age(rig, days):
+    """Move everything that retention goes by into the past."""
+    times = ("created_at", "closed_at", "rejected_at", "seen_at", "deleted_at", "last_scored_at", "added_at")
+    with rig.pipeline.database.write(CONVERSATIONS) as connection:
+        for table in schema.metadata.sorted_tables:
+            for column in (column for column in table.c if column.name in times):
+                connection.execute(update(table).values({column: column - days * 86_400}))
+
+
+def filled(rig):
+    return {table.name for table in schema.metadata.sorted_tables if rig.rows(table)}
+
+
+def in_sqlite_files(database_url, text):
+    return any(
+        text.encode() in file.read_bytes() for file in Path(database_url[10:]).parent.glob("offscript.db*")
+    )
+
+
+def test_personal_data_reaches_no_table_reject_or_reference(rig, clinic):
+    told = " or ".join(PERSONAL)
+    rig.run([*renamed(saying(clinic.healthy[:20], told), "c"), {"role": told, "text": told}])
+    assert rig.http.post(f"{CLINIC}/build").status_code == 201
+    stored = rig.dump()
+    assert "[email] or [phone] or [card]" in stored
+    assert [value for value in PERSONAL if value in stored] == []
+
+
+@on_sqlite
+def test_unmasked_storage_changes_no_score_and_no_reference(new_rig, clinic, reference):
+    rig, given = new_rig(mask_stored_text=False), renamed(saying(clinic.healthy[:20], PERSONAL[0]), "c")
+    rig.run(given)
+    assert rig.texts("c-0")[-1] == PERSONAL[0]
+    assert rig.conversation("c-0")["surprise"] == reference.score(given[:1])[0].surprise
+    rig.http.post(f"{CLINIC}/build")
+    assert PERSONAL[0] not in str(rig.pipeline.library.get(2)._conversations)
+
+
+def test_without_keep_text_none_stays_and_what_needs_it_says_so(new_rig, clinic, database_url):
+    new_rig().run([*renamed(saying(clinic.forked[:1], "Zanzibar"), "earlier"), {"odd": "Zanzibar"}])
+    rig, events = new_rig(keep_text=False), turn_events(renamed(saying(clinic.forked[:60], "Zanzibar"), "c"))
+    rig.run(events)
+    rig.post([{"conversation_id": "c-0", "role": "user", "text": "Zanzibar, late"}, {"odder": "Zanzibar"}])
+    rig.sweep()
+    assert "Zanzibar" not in rig.dump()
+    assert not (database_url.startswith("sqlite") and in_sqlite_files(database_url, "Zanzibar"))
+
+    assert rig.metric("drift_alerting") == 1
+    assert rig.post(events).json()["duplicates"] == len(events)
+    assert (rig.conversation("c-0")["text_kept"], set(rig.texts("c-0"))) == (False, {"[not kept]"})
+    for action in ("build", "accept"):
+        assert "keep_text is off" in rig.http.post(f"{CLINIC}/{action}").json()["detail"]
+    assert "Text is not kept" in rig.http.get("/").text
+    similar = rig.http.get("/v1/similar?conversation_id=c-0").json()
+    assert (similar["similar"][0]["conversation_id"], similar["nearest_reference"]["alignment"]) == (
+        "earlier-0",
+        None,
+    )
+    assert "needs text" in rig.http.get("/?view=similar&conversation=c-0").text
+
+
+def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig, clinic, monkeypatch):
+    monkeypatch.setattr(retention, "ROWS_PER_CALL", 7)
+    monkeypatch.setattr(retention, "REFERENCE_FILES_KEPT", 1)
+    rig = new_rig()
+    unnamed_call = {"messages": [{"role": role, "content": role} for role in ("user", "assistant", "user")]}
+    rig.run(
+        [
+            *renamed(clinic.healthy[:40], "c"),
+            {"odd": 1},
+            *renamed(clinic.healthy[:1], "lost", workflow="none"),
+        ]
+    )
+    rig.post(
+        [
+            {
+                "request": unnamed_call,
+                "response": {"choices": [{"message": {"role": "assistant", "content": "So"}}]},
+                "workflow": "none",
+            }
+        ]
+    )
+    rig.settle()
+    rig.deliver(0, [], read_until=1)
+    rig.http.delete("/v1/conversations/c-0")
+    for size in (20, 21):
+        file = to_bytes(offscript.build_reference(clinic.reference[:size], name="clinic_appointment"))
+        rig.http.post("/v1/references", content=file)
+    assert filled(rig) == set(schema.metadata.tables)
+
+    age(rig, 29)
+    before = rig.dump()
+    rig.sweep()
+    assert rig.dump() == before
+    age(rig, 2)
+    rig.sweep()
+    rig.sweep()
+    assert filled(rig) - {"conversations", "aliases", "events"} == {
+        "installation",
+        "reference_versions",
+        "positions",
+        "deletions",
+    }
+    assert {row.status for row in rig.rows(schema.conversations)} <= {"open"}
+    assert {row.version: row.file is not None for row in rig.rows(schema.reference_versions)} == {
+        1: True,
+        2: False,
+        3: True,
+    }
+    assert "Retention has removed" in new_rig().http.post(f"{CLINIC}/versions/2/activate").json()["detail"]
+
+    rig.run(renamed(clinic.healthy[:3], "unjudged"))
+    age(rig, 365)
+    rig.sweep()
+    assert (len(rig.rows(schema.scores)), rig.rows(schema.deletions)) == (3, [])
+
+
+def test_a_deleted_conversation_is_gone_and_no_replay_brings_it_back(rig, clinic, database_url):
+    (secret,) = saying(renamed(clinic.forked[:1], "ann/100%"), "Zanzibar")
+    name, events = secret.conversation_id, turn_events([secret])
+    rig.run([*events, {"conversation_id": name, "role": "narrator", "text": "Zanzibar"}, {"odd": 1}])
+    rig.run(renamed(clinic.healthy[:19], "c"))
+    assert rig.windows()[0]["worst"][0]["conversation_id"] == name
+
+    address = "/v1/conversations/ann%2F100%25-0"
+    assert rig.http.delete(address).json() == {"deleted": 1, "in_references": []}
+    assert not (database_url.startswith("sqlite") and in_sqlite_files(database_url, "Zanzibar"))
+    assert rig.post([*events, secret]).json()["deleted"] == len(events) + 1
+    rig.deliver(0, events, read_until=1)
+    rig.settle()
+    assert rig.http.get(address).status_code == 404
+    assert [word for word in ("Zanzibar", "ann/100") if word in rig.dump()] == []
+    assert (len(rig.rows(schema.scores)), len(rig.rows(schema.rejects))) == (19, 1)
+    assert rig.http.get("/").status_code == 200
+
+
+@on_sqlite
+def test_a_deletion_names_the_references_that_still_hold_the_conversation(rig, clinic):
+    answer = rig.http.delete(f"/v1/conversations/{clinic.reference[0].conversation_id}").json()
+    assert answer == {"deleted": 0, "in_references": [{"workflow": "clinic_appointment", "version": 1}]}
