@@ -2,19 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 KAFKA := .cache/kafka
 
-.PHONY: demo test chaos bench lint format extra kafka
+.PHONY: demo test slow chaos bench dashboards lint format extra kafka
 
 demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it afterwards.
 	$(BIN)/offscript demo $(ARGS)
 
 test: lint kafka  ## Everything that CI checks. ARGS go to pytest.
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+slow: extra  ## The Dockerfile's install steps, and forking through a real model server.
+	$(BIN)/pip install --quiet -c constraints.txt 'transformers[serving]'
+	$(BIN)/pytest -m slow $(ARGS)
 
 chaos: .venv/.dev kafka  ## The fault tests at full length.
 	OFFSCRIPT_TEST_CHAOS=long $(BIN)/pytest tests/faults $(ARGS)
 
 bench: extra kafka  ## Speed and memory against baselines. ARGS name the parts; see benchmarks/speed.py.
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+dashboards: .venv/.dev  ## Write deploy/grafana/dashboards from its source.
+	$(BIN)/python -m deploy.grafana.build
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

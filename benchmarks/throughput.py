@@ -1,8 +1,11 @@
 """Turns per second."""
 
+import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from threading import Barrier
 
 import offscript
 from benchmarks.workbench import Workbench, distinct, turns_in
@@ -44,9 +47,29 @@ def against_sentence_transformers(bench: Workbench) -> None:
 
 
 def two_copies(bench: Workbench) -> None:
-    one = bench.turns_per_second("star", distinct(bench.traffic("star", 10_000)), [0])
-    two = bench.turns_per_second("star", distinct(bench.traffic("star", 20_000)), [0, 1])
-    print(f"one core each: one copy {one:.0f}; two copies {two:.0f} ({two / one:.2f}x)", flush=True)
+    one = bench.turns_per_second("star", distinct(bench.traffic("star", 30_000)), [0])
+    two = bench.turns_per_second("star", distinct(bench.traffic("star", 60_000)), [0, 1])
+    ceiling = _encoders_alone(bench, [0, 1]) / _encoders_alone(bench, [0])
+    print(
+        f"one core each: one copy {one:.0f}; two copies {two:.0f} ({two / one:.2f}x);",
+        f"two encoders that share nothing reach {ceiling:.2f}x of one on this machine",
+        flush=True,
+    )
+
+
+def _encoders_alone(bench: Workbench, cores: list[int]) -> float:
+    """Virtual cores may be two threads of one real core, which no program can double its speed on."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, context.Pool(len(cores)) as pool:
+        traffic, together = distinct(bench.traffic("star", 6_000)), manager.Barrier(len(cores))
+        return sum(pool.starmap(_encode_on, [(core, bench.encoder, traffic, together) for core in cores], 1))
+
+
+def _encode_on(core: int, model: str | None, traffic: list[Conversation], together: Barrier) -> float:
+    os.sched_setaffinity(0, {core})
+    encoder = offscript.load_encoder(model)
+    together.wait()
+    return texts_per_second(encoder.encode, traffic)
 
 
 def without_embedding(bench: Workbench) -> None:

@@ -76,7 +76,12 @@ class Workbench:
     ) -> float:
         """From turn events on Kafka to scores in PostgreSQL, with one copy for each entry of `cores`."""
         topic = self.broker.new_topic(6)
-        self.broker.produce(topic, encoded(turn_events(conversations)))
+        # A backlog, as it builds up from a hundred turns a second.
+        events = turn_events(conversations, start=time.time() - turns_in(conversations) / 100 - 60)
+        with self.broker.producer() as producer:
+            for number, (event, value) in enumerate(zip(events, encoded(events), strict=True)):
+                producer.send(topic, value, partition=number % 6, timestamp_ms=int(1000 * event["timestamp"]))
+            producer.flush()
         database = self.postgres.new_database()
         settings = self.broker.flags(topic) | {"database": database, "grace_seconds": 0.5}
         servers = [self.server(corpus, **settings) for _ in cores]

@@ -24,3 +24,93 @@ groups:
             {{- with printf "max(offscript_flowkl_threshold{%s})" $segment | query }} (threshold {{ . | first | value | printf "%.2f" }}){{ end }}
             {{- with printf "max(offscript_step_shift{%s})" $segment | query }} and the step shift {{ . | first | value | printf "%.2f" }}{{ end }}
             {{- with printf "max(offscript_step_shift_threshold{%s})" $segment | query }} (threshold {{ . | first | value }}).{{ end }}
+          page_url: >-
+            {{ with query "offscript_info" }}{{ . | first | label "public_url" -}}
+            /?workflow={{ $labels.workflow | urlquery }}&agent_version={{ $labels.agent_version | urlquery }}{{ end }}
+          dashboard_url: >-
+            {{ with query "offscript_info{grafana_url!=''}" }}{{ . | first | label "grafana_url" -}}
+            /d/offscript-drift?var-workflow={{ $labels.workflow | urlquery }}{{ end }}
+          runbook_url: docs/runbook.md#proceduredrift
+
+      # With any traffic at all, a window closes by age. A new reference starts the clock again.
+      - alert: NoRecentWindow
+        expr: |
+          time() - max by (workflow) (
+            offscript_window_end_timestamp_seconds or offscript_reference_activated_timestamp_seconds
+          ) > scalar(2 * max(offscript_window_max_age_seconds))
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.workflow }} is not being watched"
+          description: "No window of {{ $labels.workflow }} has closed for {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#norecentwindow
+
+      # One copy can do all the work, so losing some of several is no page.
+      - alert: OffscriptDown
+        expr: (sum(offscript_database_up) or vector(0)) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Offscript is down, so no drift would be noticed
+          description: >-
+            {{ $value }} copies reach the database, of
+            {{ query "count(offscript_database_up) or vector(0)" | first | value }} that Prometheus can scrape.
+          runbook_url: docs/runbook.md#offscriptdown
+
+      # While the database is away every stage waits, and OffscriptDown says so.
+      - alert: OffscriptStageDown
+        expr: sum by (stage) (offscript_stage_up) == 0 and on () max(offscript_database_up) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Offscript's {{ $labels.stage }} stage is not working"
+          description: "The {{ $labels.stage }} stage works on {{ $value }} copies; /readyz says why."
+          runbook_url: docs/runbook.md#offscriptstagedown
+
+      # A backlog that is shrinking needs nobody.
+      - alert: ConsumerLagGrowing
+        expr: max(offscript_consumer_lag_records) > 1000 and max(deriv(offscript_consumer_lag_records[10m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Offscript is falling behind its topic
+          description: "{{ $value | humanize }} records are unread, and their number has grown for 15 minutes."
+          runbook_url: docs/runbook.md#consumerlaggrowing
+
+      - alert: RecordsLost
+        expr: max(offscript_records_lost_total) - max(offscript_records_lost_total offset 1h) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Kafka deleted records before Offscript read them
+          description: "{{ $value | humanize }} records were lost to the topic's retention in the last hour."
+          runbook_url: docs/runbook.md#recordslost
+
+      - alert: ManyRejects
+        expr: |
+          sum(rate(offscript_records_rejected_total[10m])) / sum(rate(offscript_records_read_total[10m])) > 0.05
+          and sum(increase(offscript_records_rejected_total[10m])) >= 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Offscript cannot read part of the logs
+          description: >-
+            {{ $value | humanizePercentage }} of records are rejected
+            {{- with query "topk(1, sum by (reason) (rate(offscript_records_rejected_total[10m])))" -}}
+            , mostly as {{ . | first | label "reason" }}{{ end }}.
+          runbook_url: docs/runbook.md#manyrejects
+
+      - alert: TrafficWithoutReference
+        expr: sum(increase(offscript_conversations_unmatched_total[1h])) >= 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Some conversations are not watched
+          description: '{{ $value | printf "%.0f" }} conversations in the last hour matched no reference.'
+          runbook_url: docs/runbook.md#trafficwithoutreference

@@ -40,6 +40,9 @@ def test_forked_traffic_pages_and_healthy_traffic_resolves(broker, reference_fil
         assert re.fullmatch(
             r"Leading change: .+ in the reference\)\. FlowKL is .+", page["annotations"]["description"]
         )
+        address = page["annotations"]["page_url"]
+        assert address == f"http://localhost:{server.port}/?workflow=clinic_appointment&agent_version=2.1"
+        assert "Worst conversations" in server.http.get(address.partition(str(server.port))[2]).text
         server.wait_for_windows(5)
         assert pages("resolved") == []
 

@@ -11,6 +11,7 @@ import pytest
 import offscript
 from offscript.references import archive
 from offscript.references.files import to_bytes
+from offscript.starters import starter_set
 from offscript.web import references as routes
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed
@@ -24,7 +25,7 @@ def newer(changed):
     return to_bytes(offscript.build_reference(changed[60:], name="clinic_appointment"))
 
 
-def test_every_copy_follows_an_activation_and_rollbacks_go_further_back(new_rig, newer, clinic):
+def test_every_copy_follows_an_activation_and_rollbacks_go_further_back(new_rig, newer, clinic, reference):
     rig, other = new_rig(), new_rig()
     third = to_bytes(offscript.build_reference(clinic.reference[:20], name="clinic_appointment"))
 
@@ -46,18 +47,16 @@ def test_every_copy_follows_an_activation_and_rollbacks_go_further_back(new_rig,
     assert rig.http.post("/v1/references", content=newer).json()["version"] == 2
     assert rig.http.get(f"{CLINIC}/versions/2/file").content == newer
     shown = rig.http.get(f"{CLINIC}/versions/1").json()
-    assert (
-        max(
-            share for name, share in zip(shown["steps"], shown["step_shares"], strict=True) if "birth" in name
-        )
-        > 0.9
-    )
+    paths = [set(score.steps) for score in reference.score(clinic.reference)]
+    shares = [np.mean([step in path for path in paths]) for step in range(len(reference.steps))]
+    assert (shown["steps"], shown["step_shares"]) == (list(reference.steps), pytest.approx(shares, abs=0.1))
     assert rig.http.post(f"{CLINIC}/versions/9/activate").status_code == 404
 
 
-def test_a_candidate_is_judged_beside_the_active_version_and_never_alerts(new_rig, newer, clinic):
+def test_a_candidate_is_judged_beside_the_active_version_and_never_alerts(new_rig, clinic):
     rig = new_rig(window=30, alert_hold_seconds=0)
-    rig.http.post("/v1/references?use=shadow", content=newer)
+    wrong = offscript.build_reference(starter_set("order_return").reference, name="clinic_appointment")
+    rig.http.post("/v1/references?use=shadow", content=to_bytes(wrong))
     rig.run(renamed(clinic.healthy, "c"))
     assert (rig.metric("drift_alerting"), rig.metric("shadow_drift_alerting")) == (0, 1)
     assert rig.metric("shadow_flowkl") > rig.metric("shadow_flowkl_threshold")

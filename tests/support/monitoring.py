@@ -44,11 +44,15 @@ class Prometheus(_Monitor):
 
 
 class Alertmanager(_Monitor):
-    def __init__(self, folder, webhook_url):
-        config = {
-            "route": {"receiver": "hook", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"},
-            "receivers": [{"name": "hook", "webhook_configs": [{"url": webhook_url, "send_resolved": True}]}],
-        }
+    """With one of the examples in deploy/, pointed at `url` and made less patient."""
+
+    def __init__(self, folder, url, example="webhook"):
+        (folder / "slack-webhook-url").write_text(url)
+        text = (ROOT / f"deploy/alertmanager/{example}.yml").read_text(encoding="utf-8")
+        config = yaml.safe_load(
+            text.replace("https://hooks.example.com/offscript", url).replace("/etc/alertmanager", str(folder))
+        )
+        config["route"] |= {"group_wait": "0s", "group_interval": "1s"}
         (folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
         port = free_port()
         command = [
@@ -63,14 +67,16 @@ class Alertmanager(_Monitor):
 
 @contextmanager
 def webhook():
-    """Its URL, and the list of alerts that it has been sent."""
+    """Its URL, and the list of alerts, or of Slack attachments, that it has been sent."""
     alerts = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            alerts.extend(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"])
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            alerts.extend(body.get("alerts") or body["attachments"])
             self.send_response(200)
             self.end_headers()
+            self.wfile.write(b"ok")
 
         def log_message(self, *_):
             pass

@@ -20,8 +20,9 @@ def missing(how_to_get_it):
 
 
 def program(*names, package):
-    found = next(filter(None, map(shutil.which, names)), None)
-    return found or missing(f"{names[0]} is not installed: apt-get install {package}")
+    path = f"{ROOT / '.cache/tools/bin'}{os.pathsep}{os.environ['PATH']}"
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    return found or missing(f"{names[0]} is not installed: it is in the package {package}")
 
 
 def free_port():

@@ -7,7 +7,7 @@ from typer import Exit
 from offscript.cli import console, options
 from offscript.cli.explanation import say_verdict
 from offscript.cli.inputs import conversations_in, of_one_workflow, one_reference
-from offscript.drift.departure import departure
+from offscript.drift.departure import departure, pointed_at
 from offscript.settings import load_settings
 from offscript_consumers.masking import mask_turns
 
@@ -31,13 +31,16 @@ def check(
     conversations = of_one_workflow(conversations_in(files, settings.mapping), workflow)
     scores = loaded.score(conversations, false_alarm_rate=settings.conversation_false_alarm_rate)
     verdict = loaded._fit.window_test.compare(scores, settings.strictness)
-    worst = [
+    result = {"workflow": loaded.name, **verdict.as_json()}
+    result["worst"] = [
         departure(
-            conversations[i].conversation_id, mask_turns(conversations[i].turns), scores[i], loaded.steps
+            conversations[i].conversation_id,
+            mask_turns(conversations[i].turns),
+            pointed_at(scores[i], result["changes"]),
+            loaded.steps,
         )
         for i in verdict.worst
     ]
-    result = {"workflow": loaded.name, **verdict.as_json(), "worst": worst}
     if as_json:
         print(json.dumps(result))
     else:

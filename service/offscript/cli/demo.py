@@ -82,6 +82,14 @@ def demo(
                 service.wait()
 
 
+def turn_events(conversation: Conversation, name: str, version: str) -> list[dict[str, Any]]:
+    labels = {"conversation_id": name, "workflow": WORKFLOW, "agent_version": version}
+    last = len(conversation.turns) - 1
+    return [
+        {**labels, **turn.as_json(), "end": index == last} for index, turn in enumerate(conversation.turns)
+    ]
+
+
 class _Replay:
     def __init__(self, service: "Service") -> None:
         self._service = service
@@ -95,20 +103,12 @@ class _Replay:
         say(title, style="bold")
         for _ in range(WINDOWS_PER_ACT):
             self._windows += 1
-            self._call("/v1/events", self._turn_events(self._random.sample(conversations, WINDOW)))
+            chosen = enumerate(self._random.sample(conversations, WINDOW), 1)
+            self._call(
+                "/v1/events",
+                [e for n, c in chosen for e in turn_events(c, f"demo-{self._windows}-{n}", "1.0")],
+            )
             self._show(self._next_window())
-
-    def _turn_events(self, conversations: Sequence[Conversation]) -> list[dict[str, Any]]:
-        return [
-            {
-                "conversation_id": f"demo-{self._windows}-{number}",
-                "agent_version": "1.0",
-                "end": index == len(conversation.turns) - 1,
-                **turn.as_json(),
-            }
-            for number, conversation in enumerate(conversations, 1)
-            for index, turn in enumerate(conversation.turns)
-        ]
 
     def _next_window(self) -> dict[str, Any]:
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -48,7 +48,7 @@ def timeline(
                 "line": {"color": BLUE, "width": 1.5},
                 "marker": {
                     "size": 9 if len(windows) < 80 else 5,
-                    "color": [_STATUS_COLOURS[w["status"]] for w in windows],
+                    "color": [_colour(w, value) for w in windows],
                 },
                 "text": [_described(w, label, value, limit) for w in windows],
                 "hoverinfo": "text",
@@ -69,8 +69,8 @@ def timeline(
             "range": [-0.5, len(places) - 0.5],
             "showgrid": False,
         },
-        yaxis={"domain": [0.42, 1], "title": {"text": "FlowKL"}},
-        yaxis2={"domain": [0, 0.32], "title": {"text": "Step shift"}},
+        yaxis={"domain": [0.54, 1], "title": {"text": "FlowKL"}},
+        yaxis2={"domain": [0, 0.4], "title": {"text": "Step shift"}},
     )
     return {"data": data, "layout": layout | {"shapes": _shapes(windows, selected)}}
 
@@ -99,6 +99,11 @@ def boxes(series: Mapping[str, Sequence[float]], up: str) -> Figure:
     ]
     layout = _layout(320, xaxis={}, yaxis={"title": {"text": up}})
     return {"data": data, "layout": layout | {"colorway": [GREY, *SERIES_COLOURS]}}
+
+
+def _colour(window: Window, test: str) -> str:
+    """Red only for the test that found the drift."""
+    return BLUE if window["drifted"] and test not in window["reasons"] else _STATUS_COLOURS[window["status"]]
 
 
 def _described(window: Window, label: str, value: str, limit: str) -> str:

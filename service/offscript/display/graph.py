@@ -2,17 +2,24 @@
 
 import math
 import threading
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 from rich.cells import cell_len
 
 from offscript.drift.flow_graph import FlowGraph, Part
 from offscript.flow.steps import END, NEW, START, Steps
 
+Point = tuple[float, float]
+
 # In pixels, which are Graphviz's points.
 BOX_WIDTH, LINE_HEIGHT, BOX_PADDING, MARGIN = 236, 16, 30, 6
 TERMINAL_SIZE = (64, 24)
-LINE_CELLS, MOST_LINES = 35, 3
+LINE_CELLS, MOST_LINES = 32, 3
+MOST_ABREAST = 3
+_ROOM_FOR_SHARES = '<<table border="0" fixedsize="true" width="88" height="14"><tr><td></td></tr></table>>'
 _NAMES = {START: "Start", END: "End", NEW: "A step that the reference lacks"}
 # The library keeps global state.
 _GRAPHVIZ = threading.Lock()
@@ -37,7 +44,8 @@ class Box:
 class Arrow:
     part: Part
     path: str
-    middle: tuple[float, float]
+    # Where a marked transition's shares go.
+    label: Point | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,50 +58,62 @@ class Drawing:
 
 
 def draw(graph: FlowGraph, steps: Steps) -> Drawing:
-    # Loading Graphviz costs memory that a copy whose page nobody opens can save.
-    from pygraphviz import AGraph
-
     names = {part.step: _NAMES.get(part.step) or steps.name(part.step) for part in graph.steps}
     sizes = {step: _size(step, name) for step, name in names.items()}
-    with _GRAPHVIZ:
-        dot = AGraph(directed=True, nodesep=0.3, ranksep=0.36)
-        for step, (width, height) in sizes.items():
-            dot.add_node(step, shape="box", label="", fixedsize=True, width=width / 72, height=height / 72)
-        for link in graph.transitions:
-            # The reference's main road runs straight down, and a way back does not move the steps.
-            weight = round(1 + 20 * link.reference_share)
-            dot.add_edge(link.after, link.step, weight=weight, constraint=_goes_on(link), arrowsize=0.1)
-        dot.layout("dot")
+    with _GRAPHVIZ, closing(_laid_out(graph, sizes)) as dot:
         left, bottom, right, top = map(float, dot.graph_attr["bb"].split(","))
-        centres = {step: str(dot.get_node(step).attr["pos"]) for step in sizes}
-        curves = [str(dot.get_edge(link.after, link.step).attr["pos"]) for link in graph.transitions]
-        dot.close()
 
-    def point(text: str) -> tuple[float, float]:
-        x, y = map(float, text.removeprefix("e,").split(","))
-        return round(x - left + MARGIN, 1), round(top - y + MARGIN, 1)
+        def point(text: str) -> Point:
+            x, y = map(float, text.split(","))
+            return round(x - left + MARGIN, 1), round(top - y + MARGIN, 1)
 
-    boxes = []
-    for part in graph.steps:
-        (x, y), (width, height) = point(centres[part.step]), sizes[part.step]
-        kind = (
-            "terminal"
-            if part.step in (START, END)
-            else "tool"
-            if part.step >= 0 and steps.is_tool[part.step]
-            else "said"
-        )
-        boxes.append(Box(part, names[part.step], kind, x - width / 2, y - height / 2, width, height))
-    arrows = []
-    for link, curve in zip(graph.transitions, curves, strict=True):
-        # The arrow's tip comes first, and then a chain of cubic curves.
-        _, start, *rest = map(point, curve.replace("\\\n", "").split())
-        path = "M{},{} C".format(*start) + " ".join(f"{x},{y}" for x, y in rest)
-        arrows.append(Arrow(link, path, _middle([start, *rest])))
+        boxes, arrows = [], []
+        for part in graph.steps:
+            (x, y), (width, height) = point(dot.get_node(part.step).attr["pos"]), sizes[part.step]
+            boxes.append(
+                Box(
+                    part,
+                    names[part.step],
+                    _kind(part.step, steps),
+                    x - width / 2,
+                    y - height / 2,
+                    width,
+                    height,
+                )
+            )
+        for key, link in enumerate(graph.transitions):
+            edge = dot.get_edge(*_downwards(link), key=str(key)).attr
+            curves = [point(text) for text in edge["pos"].replace("\\\n", "").split()]
+            start, *rest = curves if _downwards(link)[0] == link.after else curves[::-1]
+            path = "M{},{} C".format(*start) + " ".join(f"{x},{y}" for x, y in rest)
+            arrows.append(Arrow(link, path, point(edge["lp"]) if link.mark else None))
     return Drawing(right - left + 2 * MARGIN, top - bottom + 2 * MARGIN, boxes, arrows, graph.rare_steps)
 
 
-def _size(step: int, name: str) -> tuple[float, float]:
+def _laid_out(graph: FlowGraph, sizes: Mapping[int, Point]) -> Any:
+    # Loading Graphviz costs memory that a copy whose page nobody opens can save.
+    from pygraphviz import AGraph
+
+    dot = AGraph(directed=True, strict=False, nodesep=0.25, ranksep=0.33)
+    for step, (width, height) in sizes.items():
+        dot.add_node(step, shape="box", label="", fixedsize=True, width=width / 72, height=height / 72)
+    # Unseen edges keep the drawing narrow: a page scrolls down more readily than sideways.
+    ordered = [step for step in sizes if step >= 0]
+    for earlier, later in zip(ordered, ordered[MOST_ABREAST:], strict=False):
+        dot.add_edge(earlier, later, weight=0, style="invis")
+    for key, link in enumerate(graph.transitions):
+        # The weight makes the reference's main road run straight down.
+        weight, label = round(1 + 20 * link.reference_share), {"label": _ROOM_FOR_SHARES} if link.mark else {}
+        dot.add_edge(*_downwards(link), key=str(key), weight=weight, dir="none", **label)
+    dot.layout("dot")
+    return dot
+
+
+def _kind(step: int, steps: Steps) -> str:
+    return "terminal" if step in (START, END) else "tool" if step >= 0 and steps.is_tool[step] else "said"
+
+
+def _size(step: int, name: str) -> Point:
     if step in (START, END):
         return TERMINAL_SIZE
     return BOX_WIDTH, BOX_PADDING + LINE_HEIGHT * _lines(name)
@@ -103,12 +123,7 @@ def _lines(name: str) -> int:
     return min(math.ceil(cell_len(name) / LINE_CELLS), MOST_LINES)
 
 
-def _goes_on(link: Part) -> bool:
-    """Steps are numbered in their usual order."""
-    return link.after is None or link.after < 0 or link.step < 0 or link.after < link.step
-
-
-def _middle(points: list[tuple[float, float]]) -> tuple[float, float]:
-    first = 3 * ((len(points) - 1) // 3 // 2)
-    a, b, c, d = points[first : first + 4]
-    return (a[0] + 3 * b[0] + 3 * c[0] + d[0]) / 8, (a[1] + 3 * b[1] + 3 * c[1] + d[1]) / 8
+def _downwards(link: Part) -> tuple[int | None, int | None]:
+    """Steps are numbered in their usual order, and a way back is laid out as a way on."""
+    goes_back = link.after is not None and 0 <= link.step < link.after
+    return (link.step, link.after) if goes_back else (link.after, link.step)

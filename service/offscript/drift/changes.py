@@ -19,6 +19,8 @@ def describe_shifts(shifts: Sequence[Shift], steps: Steps) -> list[Change]:
     for shift in ranked:
         told = {change.step for change in changes if change.after is None}
         is_echo = shift.trait.kind == "transition" and bool(told & {shift.trait.step, shift.trait.after})
+        if shift.trait.kind == "repeat" and shift.live_share < shift.reference_share:
+            is_echo = shift.trait.step in told
         if not is_echo and (change := _change(shift, shifts, steps)) is not None:
             changes.append(change)
     return changes[:MOST_CHANGES]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from offscript.drift.shares import LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE
 from offscript.drift.traits import Trait, TraitTable
-from offscript.flow.steps import END, START
+from offscript.flow.steps import END, NEW, START
 
 Mark = Literal["appeared", "vanished", "repeats", ""]
 
@@ -55,7 +55,7 @@ def flow_graph(reference: TraitTable, live: TraitTable, changes: Sequence[Mappin
         if change["kind"] in _MARKS and (change["after"] is None or change["kind"] == "new_step")
     }
     every = [part(trait, marks.get(trait.step, "")) for trait in traits if trait.kind == "step"]
-    common = [step for step in every if step.mark or step.size >= RARE_STEP_SHARE]
+    common = [step for step in every if step.mark or (step.size >= RARE_STEP_SHARE and step.step != NEW)]
     steps = [Part(START, None, 1, 1), *common, Part(END, None, 1, 1)]
 
     shown = {step.step for step in steps}
@@ -71,7 +71,11 @@ def flow_graph(reference: TraitTable, live: TraitTable, changes: Sequence[Mappin
                 kept[main] = part(main)
     for trait in moved[:MOST_MARKED_TRANSITIONS]:
         kept[trait] = part(trait, "appeared" if live.share(trait) > reference.share(trait) else "vanished")
-    return FlowGraph(steps, [kept[trait] for trait in sorted(kept)], len(every) - len(common))
+    return FlowGraph(
+        steps,
+        [kept[trait] for trait in sorted(kept)],
+        sum(step.step >= 0 and step not in common for step in every),
+    )
 
 
 def _has_moved(part: Part) -> bool:

@@ -17,6 +17,7 @@ MAX_TOKENS = 256
 # Enough rows to fill the matrix kernels, and few enough to stay in the processor's cache.
 CALL_TOKENS = 512
 MOST_THREADS = 8
+UNQUEUED_TEXTS = 32
 
 
 class OnnxModel:
@@ -35,7 +36,9 @@ class OnnxModel:
     def __call__(self, texts: Sequence[str]) -> Floats:
         tokens = [encoding.ids for encoding in self._tokenizer.encode_batch(list(texts))]
         calls = _equal_lengths(tokens)
-        pooled = self._threads.map(lambda rows: self._pool([tokens[row] for row in rows]), calls)
+        # A few texts are someone waiting for the guard, who must not queue behind a scorer's batch.
+        each = map if len(texts) <= UNQUEUED_TEXTS else self._threads.map
+        pooled = each(lambda rows: self._pool([tokens[row] for row in rows]), calls)
         return np.concatenate(list(pooled))[np.argsort(np.concatenate(calls))]
 
     def _pool(self, tokens: list[list[int]]) -> Floats:

@@ -6,23 +6,25 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
-from offscript.drift.departure import departure
+from offscript.drift.departure import departure, pointed_at
 from offscript.drift.replay import cut, replay
 from offscript.flow.score import Score
 from offscript.references.reference import SCORED_TOGETHER, Reference
 from offscript.settings import Settings
-from offscript_consumers.conversation import NO_VERSION
+from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.masking import mask_turns
 from offscript_consumers.sources.reading import Timed
 
 
 @dataclass(frozen=True, slots=True)
 class _Past:
-    """All that is kept of a conversation, so that a long log fits in memory."""
-
     finished_at: float
     score: Score
-    departure: dict[str, Any]
+    conversation: Conversation
+
+    def example(self, changes: Sequence[dict[str, Any]], steps: Sequence[str]) -> dict[str, Any]:
+        turns = mask_turns(self.conversation.turns)
+        return departure(self.conversation.conversation_id, turns, pointed_at(self.score, changes), steps)
 
 
 def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) -> dict[str, Any]:
@@ -32,10 +34,7 @@ def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) ->
         for (conversation, _, last), score in zip(
             part, reference.score(t.conversation for t in part), strict=True
         ):
-            found = departure(
-                conversation.conversation_id, mask_turns(conversation.turns), score, reference.steps
-            )
-            versions[conversation.agent_version or NO_VERSION].append(_Past(last, score, found))
+            versions[conversation.agent_version or NO_VERSION].append(_Past(last, score, conversation))
     windows = {
         version: list(_windows(reference, own, version, settings)) for version, own in versions.items()
     }
@@ -60,14 +59,15 @@ def _windows(
     cuts = cut(times, settings.window, settings.window_max_age_seconds if is_timed else float("inf"))
     scores, test = [one.score for one in past], reference._fit.window_test
     for number, window in enumerate(replay(scores, cuts, test, settings.strictness, settings.alert_rule), 1):
+        verdict, worst = window.verdict.as_json(), (past[window.members[i]] for i in window.verdict.worst)
         yield {
             "id": number,
             "agent_version": version,
             "started_at": times[window.members[0]],
             "ended_at": times[window.members[-1]],
             "alerting": window.alerting,
-            **window.verdict.as_json(),
-            "worst": [past[window.members[index]].departure for index in window.verdict.worst],
+            **verdict,
+            "worst": [one.example(verdict["changes"], reference.steps) for one in worst],
         }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from offscript.drift.departure import departure
+from offscript.drift.departure import departure, pointed_at
 from offscript.flow.steps import step_name
 from offscript.store import leases
 from offscript.store.database import in_chunks
@@ -123,12 +123,15 @@ def _with_worst(connection: Connection, found: list[dict[str, Any]]) -> list[dic
     query = select(
         scores.c.id, scores.c.score, conversations.c.assembled, reference_versions.c.steps
     ).select_from(scores.join(conversations).join(segments).join(reference_versions))
-    worst = {}
-    for ids in in_chunks([score for window in found for score in window["worst"]]):
+    worst, changes = {}, {score: window["changes"] for window in found for score in window["worst"]}
+    for ids in in_chunks(list(changes)):
         for row in connection.execute(query.where(scores.c.id.in_(ids))):
             turns = [Turn(**turn) for turn in row.assembled["turns"]]
             worst[row.id] = departure(
-                row.assembled["conversation_id"], turns, score_from_json(row.score), row.steps
+                row.assembled["conversation_id"],
+                turns,
+                pointed_at(score_from_json(row.score), changes[row.id]),
+                row.steps,
             )
     return [w | {"worst": [worst[score] for score in w["worst"] if score in worst]} for w in found]
 
@@ -142,26 +145,26 @@ def _so_far(connection: Connection, number: int) -> dict[str, Any]:
 
 
 def _score(connection: Connection, number: int, window: int | None) -> dict[str, Any]:
-    query = (
-        select(
-            *reference_versions.c["workflow", "steps"],
-            _REFERENCE_VERSION,
-            *scores.c["window", "finished_at", "score"],
-        )
-        .select_from(scores.join(segments).join(reference_versions))
-        .where(
-            scores.c.conversation == number, ~scores.c.shadow if window is None else scores.c.window == window
-        )
+    query = select(
+        *reference_versions.c["workflow", "steps"],
+        _REFERENCE_VERSION,
+        *scores.c["id", "window", "finished_at", "score"],
+        windows.c.verdict,
+    ).select_from(
+        scores.join(segments).join(reference_versions).outerjoin(windows, scores.c.window == windows.c.id)
     )
-    if (row := connection.execute(query).first()) is None:
+    wanted = ~scores.c.shadow if window is None else scores.c.window == window
+    if (row := connection.execute(query.where(scores.c.conversation == number, wanted)).first()) is None:
         return {}
     found = row._asdict()
-    names, score = found.pop("steps"), found.pop("score")
+    names, verdict, score = found.pop("steps"), found.pop("verdict"), score_from_json(found.pop("score"))
+    if found.pop("id") in (verdict["worst"] if verdict and verdict["drifted"] else ()):
+        score = pointed_at(score, verdict["changes"])
     return found | {
         **{
-            name: score[name]
+            name: getattr(score, name)
             for name in ("surprise", "off_track_turn", "turn_surprise", "steps", "worst_turn")
         },
-        "step_names": [None if step is None else step_name(step, names) for step in score["steps"]],
-        "expected": [step_name(step, names) for step in score["expected_steps"]],
+        "step_names": [None if step is None else step_name(step, names) for step in score.steps],
+        "expected": [step_name(step, names) for step in score.expected_steps],
     }

@@ -87,6 +87,8 @@ class KafkaSource:
                 # New topics and partitions hold the watermark until they have an owner.
                 metadata_max_age_ms=5_000,
                 fetch_max_bytes=16 * 1024 * 1024,
+                # Small shares keep the partitions abreast, and the slowest one holds the watermark.
+                max_partition_fetch_bytes=128 * 1024,
                 metrics_enabled=False,
             )
 

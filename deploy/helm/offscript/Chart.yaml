@@ -1,0 +1,6 @@
+apiVersion: v2
+name: offscript
+description: Notices when a conversational agent stops following its procedure.
+type: application
+version: 0.1.0
+appVersion: 0.1.0

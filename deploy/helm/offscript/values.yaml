@@ -1,0 +1,66 @@
+image:
+  # Build it from the Dockerfile and push it to your registry. There is no default.
+  repository: ""
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Left to KEDA when autoscaling is enabled.
+replicas: 2
+
+# Any key of docs/settings.md but the secrets, such as kafka, topic, public_url and grafana_url.
+settings: {}
+
+# A Secret of your own, with OFFSCRIPT_DATABASE and OFFSCRIPT_{INGEST,READ,ADMIN}_TOKEN as its keys.
+existingSecret: ""
+# Or have the chart make one. The database must be PostgreSQL.
+secrets:
+  database: ""
+  ingestToken: ""
+  readToken: ""
+  adminToken: ""
+  kafkaPassword: ""
+
+service:
+  type: ClusterIP
+  port: 8000
+
+resources:
+  requests: {cpu: "1", memory: 600Mi}
+  limits: {memory: 1536Mi}
+
+# These two need the Prometheus Operator. Its Prometheus may select them by label.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your team can read docs/runbook.md.
+  runbookUrl: docs/runbook.md
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboards:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# Needs KEDA. Copies beyond the topic's partitions still help to score.
+autoscaling:
+  enabled: false
+  prometheusUrl: ""
+  minReplicas: 2
+  maxReplicas: 8
+  # Keep maxReplicas times this below max_backlog_conversations (5000), where the backlog stops growing.
+  backlogPerCopy: 500
+
+# For Kafka's TLS files or a model folder.
+extraVolumes: []
+extraVolumeMounts: []
+extraEnv: []
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

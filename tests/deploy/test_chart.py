@@ -1,0 +1,91 @@
+"""The Helm chart, rendered. No cluster runs it."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from offscript.settings import load_settings
+from tests.support.monitoring import RULES
+from tests.support.processes import ROOT, program
+
+CHART = ROOT / "deploy/helm/offscript"
+EVERYTHING = {
+    "image": {"repository": "registry.example/offscript"},
+    "settings": {
+        "kafka": "broker:9092",
+        "topic": "agent-logs",
+        "window": 50,
+        "max_backlog_conversations": 2_000_000,
+    },
+    "secrets": {"database": "postgresql://u:p@db/offscript", "readToken": "r: #1", "adminToken": "a"},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+    "prometheusRule": {"enabled": True},
+    "dashboards": {"enabled": True},
+    "autoscaling": {"enabled": True, "prometheusUrl": "http://prometheus:9090"},
+}
+
+
+def helm(*arguments, values):
+    command = [program("helm", package="kubernetes-helm, on conda-forge"), *arguments, CHART, "--values", "-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def rendered(values):
+    result = helm("template", "offscript", values=values)
+    assert result.returncode == 0, result.stderr
+    return {(found["kind"], found["metadata"]["name"]): found for found in yaml.safe_load_all(result.stdout)}
+
+
+def test_the_chart_passes_lint_and_its_parts_fit_together(tmp_path, monkeypatch):
+    assert helm("lint", "--strict", values=EVERYTHING).returncode == 0
+    objects = rendered(EVERYTHING)
+    deployment, service = objects["Deployment", "offscript"]["spec"], objects["Service", "offscript"]
+    (container,) = deployment["template"]["spec"]["containers"]
+    assert [
+        container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
+    ] == ["/healthz", "/healthz", "/readyz"]
+    assert service["spec"]["selector"].items() <= deployment["template"]["metadata"]["labels"].items()
+    assert (
+        objects["ServiceMonitor", "offscript"]["spec"]["selector"]["matchLabels"].items()
+        <= service["metadata"]["labels"].items()
+    )
+    assert "replicas" not in deployment
+    assert (
+        "offscript_scoring_backlog_conversations"
+        in objects["ScaledObject", "offscript"]["spec"]["triggers"][0]["metadata"]["query"]
+    )
+
+    assert objects["PrometheusRule", "offscript"]["spec"] == yaml.safe_load(RULES.read_text())
+    assert objects["ConfigMap", "offscript-dashboards"]["data"] == {
+        f"offscript-{path.name}": path.read_text() for path in (ROOT / "deploy/grafana/dashboards").iterdir()
+    }
+
+    (config := tmp_path / "offscript.yaml").write_text(
+        objects["ConfigMap", "offscript"]["data"]["offscript.yaml"]
+    )
+    for name, value in objects["Secret", "offscript"]["stringData"].items():
+        monkeypatch.setenv(name, value)
+    settings = load_settings(config)
+    assert (settings.window, settings.max_backlog_conversations) == (50, 2_000_000)
+    assert (settings.database_url, settings.tokens) == (
+        "postgresql://u:p@db/offscript",
+        {"read": ["r: #1"], "admin": ["a"]},
+    )
+
+
+def test_an_existing_secret_is_used_and_the_extras_are_off_by_default():
+    objects = rendered({"image": EVERYTHING["image"], "existingSecret": "ours"})
+    assert {kind for kind, _ in objects} == {"ConfigMap", "Deployment", "Service"}
+    (container,) = objects["Deployment", "offscript"]["spec"]["template"]["spec"]["containers"]
+    assert container["envFrom"] == [{"secretRef": {"name": "ours"}}]
+
+
+@pytest.mark.parametrize(
+    ("secrets", "words"),
+    [({"database": "postgresql://db"}, "allow_unauthenticated"), ({"readToken": "r"}, "secrets.database")],
+)
+def test_a_release_that_could_not_start_is_refused(secrets, words):
+    result = helm("template", values={"image": EVERYTHING["image"], "secrets": secrets})
+    assert (result.returncode, words in result.stderr) == (1, True)
