@@ -6,6 +6,7 @@ The names in `__all__` are the public interface. Everything in the submodules ma
 from offscript.drift.verdict import Verdict
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
+from offscript.flow.guidance import Guidance, NextStep
 from offscript.flow.score import Score
 from offscript.references.building import build_reference
 from offscript.references.distances import flow_score, published_flowkl
@@ -17,6 +18,8 @@ from offscript_consumers.errors import OffscriptError
 __all__ = [
     "Conversation",
     "Encoder",
+    "Guidance",
+    "NextStep",
     "OffscriptError",
     "Reference",
     "Score",

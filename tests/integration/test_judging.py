@@ -107,10 +107,3 @@ def test_a_database_that_is_away_does_not_look_like_no_drift(postgres, reference
         finally:
             postgres.start()
         assert (rig.metric("database_up"), rig.metric("drift_alerting")) == (1, 1)
-
-
-def test_the_guard_answers_as_the_library_does(rig, reference, clinic):
-    (expected,) = reference.score(clinic.forked[:1])
-    answer = rig.http.post("/v1/guard", json=clinic.forked[0].as_json()).json()
-    assert (answer["off_track"], answer["off_track_turn"]) == (True, expected.off_track_turn)
-    assert rig.rows(schema.events) == []

@@ -8,6 +8,7 @@ import pytest
 
 import offscript
 from offscript import OffscriptError, Turn
+from offscript.references import archive
 from offscript.references.files import to_bytes
 
 
@@ -103,3 +104,12 @@ def test_flow_score_is_a_symmetric_distance(clinic, encoder):
     assert offscript.flow_score(a, a, encoder=encoder) == pytest.approx(0, abs=1e-5)
     assert offscript.flow_score(a, b) == pytest.approx(offscript.flow_score(b, a), abs=1e-5)
     assert 0 < offscript.flow_score(a, b) < offscript.flow_score(a, fork) <= 1
+
+
+def test_a_file_of_the_first_format_is_fitted_again_from_its_dialogues(reference, clinic, tmp_path):
+    unpacked = archive.unpack(to_bytes(reference), "")[0]
+    earlier = replace(unpacked, format=1, arrays={"fingerprint": unpacked.arrays["fingerprint"]})
+    (tmp_path / "earlier").write_bytes(archive.pack(earlier))
+    assert offscript.load_reference(tmp_path / "earlier").score(clinic.forked[:5]) == reference.score(
+        clinic.forked[:5]
+    )

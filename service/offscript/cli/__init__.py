@@ -14,6 +14,8 @@ from offscript.cli.console import ERROR, note
 from offscript.cli.delete import delete
 from offscript.cli.demo import demo
 from offscript.cli.demo_traffic import demo_traffic
+from offscript.cli.evaluate import evaluate
+from offscript.cli.fork import fork
 from offscript.cli.inspect import inspect
 from offscript.cli.logs import convert, send
 from offscript.cli.reference import reference_commands
@@ -24,7 +26,20 @@ from offscript.logs import configure_logging
 from offscript_consumers.errors import OffscriptError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, inspect, serve, check, backtest, similar, convert, send, delete, demo_traffic):
+for command in (
+    demo,
+    inspect,
+    serve,
+    check,
+    backtest,
+    similar,
+    fork,
+    evaluate,
+    convert,
+    send,
+    delete,
+    demo_traffic,
+):
     app.command()(command)
 app.add_typer(reference_commands, name="reference")
 app.add_typer(reject_commands, name="rejects")

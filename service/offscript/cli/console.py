@@ -31,7 +31,7 @@ def plural(count: int, noun: str) -> str:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[encoder.Progress]:
-    columns = (TextColumn(label), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     progress = Progress(*columns, console=_err)
     task = progress.add_task(label, total=None)
 

@@ -33,3 +33,7 @@ OptionalFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
 ReferenceFile = Annotated[Path | None, Option(help="The reference file.")]
 Window = Annotated[int | None, Option(help="Conversations in a window.", show_default="100")]
+Donors = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Dialogues of another workflow, to splice in.")
+]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]

@@ -9,12 +9,14 @@ from typer import Option, Typer
 from offscript.cli import options
 from offscript.cli import reference_versions as versions
 from offscript.cli.console import note, progress_bar, say
-from offscript.cli.inputs import check_output, conversations_in, of_one_workflow, report
+from offscript.cli.inputs import check_output, of_one_workflow, report
 from offscript.cli.reference_report import say_quality
 from offscript.cli.stored import curator_of
+from offscript.cli.tasks import examples_in
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.references.building import build_reference, check_name
+from offscript.references import building
+from offscript.references.building import FEWEST_DIALOGUES, FEWEST_POSSIBLE, check_name
 from offscript.references.files import save_reference
 from offscript.references.quality import assess
 from offscript.settings import Settings, load_settings
@@ -47,20 +49,17 @@ def build(
     check_name(name)
     if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.kafka):
         raise OffscriptError("Give one source of dialogues: files, --stored, or --kafka and --topic.")
-    model = None
+    model, fewest = None, FEWEST_DIALOGUES
     if files:
         if since or until:
             raise OffscriptError("--since and --until go with --stored or a topic, not with files.")
-        found = (
-            c for c in conversations_in(files, settings.mapping) if agent_version in (None, c.agent_version)
-        )
-        conversations = of_one_workflow(found, workflow)
+        conversations, fewest = _in_files(files, settings, name, workflow, agent_version)
     else:
         conversations, model = _gathered(settings, stored, workflow or name, since, until, agent_version)
     with progress_bar("Embedding turns") as progress:
         if encoder is not None or model is None:
             model = None if settings.encoder is None else load_encoder(settings.encoder)
-        reference = build_reference(conversations, encoder=model, name=name, progress=progress)
+        reference = building.build(conversations, model, name, progress, fewest=fewest)
     save_reference(reference, out)
     used = len(reference._conversations)
     say(f"Wrote {out}: the reference {name!r}, from {used:,} dialogues.")
@@ -69,6 +68,24 @@ def build(
         note(f"Left out {len(conversations) - used:,} that are unfinished or have no agent turn.")
     if (named := conversations[0].workflow) not in (None, name):
         note(f"Traffic with the workflow {named!r} needs a reference with --name {named}.", style="yellow")
+
+
+def _in_files(
+    files: list[Path], settings: Settings, name: str, workflow: str | None, version: str | None
+) -> tuple[list[Conversation], int]:
+    """The dialogues, and how many are needed."""
+    examples = [
+        e for e in examples_in(files, settings.mapping) if version in (None, e.conversation.agent_version)
+    ]
+    if not any(example.in_dialfork for example in examples):
+        return of_one_workflow((example.conversation for example in examples), workflow), FEWEST_DIALOGUES
+    allowed = [e.conversation for e in examples if e.label is None and e.split != "test"]
+    is_one_task = len({conversation.workflow for conversation in allowed}) == 1
+    chosen = of_one_workflow(allowed, workflow or (None if is_one_task else name))
+    note("This is DialFork, so forks and the test split are left out.")
+    if len(chosen) < FEWEST_DIALOGUES:
+        note(f"With only {len(chosen)} dialogues, the reference will detect little.", style="yellow")
+    return chosen, FEWEST_POSSIBLE
 
 
 def _gathered(

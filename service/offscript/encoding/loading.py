@@ -1,6 +1,7 @@
 """Find a model by name or folder."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -63,8 +64,13 @@ def _model(name: str) -> Model:
     weights, tokenizer = _weights_in(folder), folder / "tokenizer.json"
     if source == EXACT_ENCODER:
         weights, tokenizer = map(_download, _DEFAULT_FILES)
+    if weights is not None and name == source:
+        return OnnxModel(weights, tokenizer)
     if weights is not None:
-        return OnnxModel(weights if name == source else quantised(weights), tokenizer)
+        # Through a file, because a session that is given bytes keeps them.
+        with tempfile.TemporaryDirectory(prefix="offscript-") as scratch:
+            (small := Path(scratch, "model.onnx")).write_bytes(quantised(weights))
+            return OnnxModel(small, tokenizer)
     if name != source:
         raise OffscriptError(f"Only the default model and ONNX folders run in 8 bits: leave out {INT8}.")
     if find_spec("sentence_transformers") is None:

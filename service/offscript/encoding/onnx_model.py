@@ -21,7 +21,7 @@ UNQUEUED_TEXTS = 32
 
 
 class OnnxModel:
-    def __init__(self, weights: Path | bytes, tokenizer: Path) -> None:
+    def __init__(self, weights: Path, tokenizer: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)

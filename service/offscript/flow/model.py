@@ -36,7 +36,11 @@ class Trace:
     # Weights over states: which ones the move resembles, and which ones its context predicted.
     resembles: Floats
     predicted: Floats
+    # Its match with the nearest state, and with the predicted ones.
     best_match: Floats
+    predicted_match: Floats
+    # How far through their dialogues the states lie that it resembles, from 0 to 1.
+    progress: Floats
     # How close the user comes to one in the reference.
     familiarity: float
 
@@ -69,7 +73,16 @@ class FlowModel:
         signals[:, ORDER] = -np.log((resembles * predicted).sum(axis=1) * visible.sum(axis=1))
         usual_echo = np.maximum(resembles @ self._echoes, REPEAT_COSINE)
         signals[:, REPETITION] = np.maximum(self._echo(dialogue) - usual_echo, 0)
-        return Trace(signals, resembles, predicted, (match * visible).max(axis=1), float(kinship[-1].max()))
+        nearness = (predicted * np.exp(SHARPNESS / 2 * match)).sum(axis=1)
+        return Trace(
+            signals,
+            resembles,
+            predicted,
+            best_match=(match * visible).max(axis=1),
+            predicted_match=np.log(nearness) / (SHARPNESS / 2),
+            progress=resembles @ self.states.progress,
+            familiarity=float(kinship[-1].max()),
+        )
 
     def _context(self, dialogue: Dialogue, match: Floats) -> Floats:
         """Moves by states: how alike their pasts are."""

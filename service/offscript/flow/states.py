@@ -22,6 +22,9 @@ class States:
         self.symbols = np.concatenate([self.symbols_of(d) for d in exemplars])
         self.owners = np.repeat(np.arange(len(exemplars)), [len(d.places) for d in exemplars])
         self.depths = np.concatenate([np.arange(len(d.places)) for d in exemplars])
+        self.progress = np.concatenate(
+            [np.linspace(0, 1, len(d.places), dtype=np.float32) for d in exemplars]
+        )
         self.said = np.concatenate([d.said for d in exemplars])
         self._heard = np.concatenate([d.heard for d in exemplars])
         self._unprompted = ~self._heard.any(axis=1)

@@ -41,6 +41,10 @@ class Steps:
         least = np.where(trace.signals[:-1, NOVELTY] >= NEW_WORDING, DOUBTFUL_BELOW_MATCH, NEW_BELOW_MATCH)
         return np.where((trace.best_match[:-1] < least) | (voted == END), NEW, voted)
 
+    def chances(self, trace: Trace) -> Floats:
+        """Moves by steps: how likely each move is to be that step."""
+        return np.asarray(trace.resembles @ self._members[:, -END:])
+
     def due(self, trace: Trace) -> Floats:
         """For each step, the highest chance that the reference gave it at any point."""
         return np.asarray((trace.predicted @ self._members[:, -END:]).max(axis=0))
@@ -75,14 +79,13 @@ def learn_steps(exemplars: Sequence[Dialogue], states: States) -> Steps:
     groups[speech] = jobs
 
     texts = [text for d in exemplars for text in (*(move.text for move in d.moves), "")]
-    progress = np.concatenate([np.linspace(0, 1, len(d.places)) for d in exemplars])
     is_move = states.symbols != END_SYMBOL
     members = [np.flatnonzero(is_move & (groups == group)) for group in np.unique(groups[is_move])]
     members.sort(key=lambda own: -len(set(states.owners[own])))
     fewest = max(FEWEST_DIALOGUES, SMALLEST_SHARE * len(exemplars))
     # A tool is a step however rare, because its name needs no guessing.
     kept = [own for own in members if states.symbols[own[0]] >= 0 or len(set(states.owners[own])) >= fewest]
-    kept = sorted(kept[:MOST_STEPS], key=lambda own: float(progress[own].mean()))
+    kept = sorted(kept[:MOST_STEPS], key=lambda own: float(states.progress[own].mean()))
 
     of_state, names = np.where(is_move, MINOR, END), []
     for step, own in enumerate(kept):

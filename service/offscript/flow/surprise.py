@@ -31,6 +31,8 @@ class Scales:
     usual_novelty: Floats
     moves: Floats
     features: Floats
+    # The surprise that a move may have without counting towards a departure.
+    allowance: Floats
 
     def move_surprise(self, signals: Floats) -> Floats:
         """One for each move and one for the end."""
@@ -41,33 +43,14 @@ class Scales:
         standard = np.nan_to_num(_standard(_features(signals, finished=finished), self.features))
         return float(_combine(standard, FEATURE_WEIGHTS))
 
-
-@dataclass(frozen=True, eq=False)
-class Guard:
-    """A one-sided CUSUM (Page, 1954) over the moves, with a limit from the held-out peaks."""
-
-    allowance: Floats
-    peaks: Floats
-
-    def first_off_track(self, move_surprise: Floats, false_alarm_rate: float) -> int | None:
-        # The conformal rank: a new healthy conversation exceeds it at no more than this rate.
-        rank = int(np.ceil((len(self.peaks) + 1) * (1 - false_alarm_rate)))
-        limit = self.peaks[min(rank, len(self.peaks)) - 1]
-        if rank > len(self.peaks):
-            # Rarer than the reference can show, so follow an exponential tail past its worst dialogue.
-            tail = self.peaks[-len(self.peaks) // 5 :]
-            limit += (tail.mean() - tail[0]) * np.log(1 / (false_alarm_rate * (len(self.peaks) + 1)))
-        above = np.flatnonzero(_evidence(move_surprise - self.allowance) > max(limit, 1.0))
-        return int(above[0]) if len(above) else None
-
     def departure(self, move_surprise: Floats) -> int:
         """With hindsight: the first large surprise in the run that builds the most evidence."""
         excess = move_surprise - self.allowance
-        evidence = _evidence(excess)
-        last = int(evidence.argmax())
-        if evidence[last] == 0:
+        gathered = evidence(excess)
+        last = int(gathered.argmax())
+        if gathered[last] == 0:
             return int(excess.argmax())
-        first = int(np.flatnonzero(np.append(0, evidence[:last]) == 0)[-1])
+        first = int(np.flatnonzero(np.append(0, gathered[:last]) == 0)[-1])
         run = excess[first : last + 1]
         return first + int((run >= DEPARTURE_SHARE * run.max()).argmax())
 
@@ -87,13 +70,10 @@ def adjusted_signals(dialogue: Dialogue, trace: Trace, usual: Floats) -> Floats:
 def learn_scales(usual: Floats, held_out: Sequence[Floats]) -> Scales:
     moves = np.concatenate([signals[:-1] for signals in held_out])
     features = np.array([_features(signals, finished=True) for signals in held_out])
-    return Scales(usual, _moments(moves, MOVE_LEAST_SPREADS), _moments(features, FEATURE_LEAST_SPREADS))
-
-
-def learn_guard(move_surprises: Sequence[Floats]) -> Guard:
-    pooled = np.concatenate(move_surprises)
-    allowance = pooled.mean() + ALLOWANCE_SPREADS * pooled.std()
-    return Guard(np.array(allowance), np.sort([_evidence(own - allowance).max() for own in move_surprises]))
+    moments = _moments(moves, MOVE_LEAST_SPREADS)
+    pooled = _combine(_standard(moves, moments), MOVE_WEIGHTS)
+    allowance = np.array(pooled.mean() + ALLOWANCE_SPREADS * pooled.std())
+    return Scales(usual, moments, _moments(features, FEATURE_LEAST_SPREADS), allowance)
 
 
 def _features(signals: Floats, *, finished: bool) -> Floats:
@@ -116,6 +96,7 @@ def _combine(standard: Floats, weights: Floats) -> Floats:
     return np.asarray(np.logaddexp(0, standard - 1) @ weights)
 
 
-def _evidence(excess: Floats) -> Floats:
-    total = np.cumsum(excess)
-    return np.asarray(total - np.minimum(np.minimum.accumulate(total), 0))
+def evidence(excess: Floats) -> Floats:
+    """A one-sided CUSUM along the last axis."""
+    total = np.cumsum(excess, axis=-1)
+    return np.asarray(total - np.minimum(np.minimum.accumulate(total, axis=-1), 0))

@@ -27,11 +27,15 @@ class Wording:
         return any(mark in self.terms for mark in _QUESTION_MARKS)
 
 
+def sentences(text: str) -> list[str]:
+    return _SENTENCE_BREAK.split(text[:LONGEST_TEXT])
+
+
 def wording(move: Turn) -> Wording:
     if move.role != "agent":
         return Wording()
-    terms, sentences = [], []
-    for sentence in _SENTENCE_BREAK.split(move.text[:LONGEST_TEXT]):
+    terms, found = [], []
+    for sentence in sentences(move.text):
         written = _WORD.findall(sentence)
         plain = ["0" if word[0].isdigit() else word.lower() for word in written]
         pairs = [f"{first} {second}" for first, second in pairwise(plain)]
@@ -39,5 +43,5 @@ def wording(move: Turn) -> Wording:
         named = [index > 0 and len(word) > 1 and word[0].isupper() for index, word in enumerate(written)]
         general = (pair for pair, names in zip(pairs, pairwise(named), strict=True) if not any(names))
         terms += plain + pairs
-        sentences.append((len(plain), tuple(general)))
-    return Wording(tuple(dict.fromkeys(terms)), tuple(sentences))
+        found.append((len(plain), tuple(general)))
+    return Wording(tuple(dict.fromkeys(terms)), tuple(found))

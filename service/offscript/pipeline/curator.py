@@ -40,7 +40,7 @@ class Curator:
         archive, sha256 = unpack(file, label)
         reference = restore(archive, self._library.encoder, label)
         with self._database.write(CONVERSATIONS) as connection:
-            number = references.add(connection, archive, sha256, file, origin).id
+            number = references.add(connection, reference, sha256, file, origin).id
             is_first = archive.name not in references.in_use(connection).active
             described = _put_to_use(
                 connection, archive.name, number, use or ("active" if is_first else "stored")

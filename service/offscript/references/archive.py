@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from offscript_consumers.errors import OffscriptError
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 512 * 1024 * 1024
 _MANIFEST, _DIALOGUES, _ARRAYS = "manifest.json", "dialogues.jsonl", "arrays/"
 
@@ -26,6 +26,7 @@ class Archive:
     exemplars: int
     dialogues: list[dict[str, Any]]
     arrays: Mapping[str, NDArray[Any]]
+    format: int = FORMAT
 
 
 def pack(archive: Archive) -> bytes:
@@ -34,7 +35,7 @@ def pack(archive: Archive) -> bytes:
     for name, array in archive.arrays.items():
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         members[f"{_ARRAYS}{name}.npy"] = buffer.getvalue()
-    manifest = {"format": FORMAT, "name": archive.name, "encoder": archive.encoder}
+    manifest = {"format": archive.format, "name": archive.name, "encoder": archive.encoder}
     manifest["exemplars"] = archive.exemplars
     members[_MANIFEST] = json.dumps({**manifest, "sha256": _hash(manifest, members)}, indent=1).encode()
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as zipped:
@@ -61,9 +62,8 @@ def unpack(data: bytes, label: str) -> tuple[Archive, str]:
             name.removeprefix(_ARRAYS).removesuffix(".npy"): np.load(io.BytesIO(array), allow_pickle=False)
             for name, array in members.items()
         }
-        return Archive(
-            manifest["name"], manifest["encoder"], manifest["exemplars"], dialogues, arrays
-        ), sha256
+        name, encoder, exemplars = manifest["name"], manifest["encoder"], manifest["exemplars"]
+        return Archive(name, encoder, exemplars, dialogues, arrays, manifest["format"]), sha256
     except (
         zipfile.BadZipFile,
         zlib.error,

@@ -11,9 +11,12 @@ from offscript.flow.dialogue import Dialogue
 from offscript.references.embedding import ConversationLike, checked, embed, masked
 from offscript.references.fit import fit
 from offscript.references.reference import Reference
+from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 
 FEWEST_DIALOGUES = 20
+# The size of the train split of DialFork's smallest task. It makes a reference, though a nearly blind one.
+FEWEST_POSSIBLE = 4
 # Scoring costs time in proportion to the model's states, so their number is capped.
 MOST_STATES = 2_000
 # More dialogues than this no longer sharpen the thresholds.
@@ -53,8 +56,13 @@ def build(
             f"A reference needs at least {fewest} dialogues, and 100 or more work best; "
             f"got {len(usable)}{unusable if len(given) > len(usable) else ''}."
         )
-    encoder = encoder or load_encoder()
     shuffled = [usable[i] for i in np.random.default_rng(0).permutation(len(usable))]
+    return learn(name, encoder or load_encoder(), shuffled, progress)
+
+
+def learn(
+    name: str, encoder: Encoder, shuffled: Sequence[Conversation], progress: Progress | None = None
+) -> Reference:
     dialogues = embed(shuffled[:CALIBRATION_DIALOGUES], encoder, progress)
     return Reference(name, encoder, shuffled, fit(dialogues, _exemplar_count(dialogues)))
 

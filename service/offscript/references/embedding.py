@@ -1,5 +1,7 @@
 """From what callers pass to what the flow model reads."""
 
+import io
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,12 +10,13 @@ import numpy as np
 
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.flow.dialogue import Dialogue
-from offscript_consumers.conversation import Conversation
+from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
 from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.plain import read_conversation
 from offscript_consumers.masking import mask_turns
 from offscript_consumers.records import Record
+from offscript_consumers.sources.files.opening import read_stream
 from offscript_consumers.sources.reading import Account, read_conversations
 
 ConversationLike = Conversation | Mapping[str, Any]
@@ -35,6 +38,26 @@ def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
         name = event.conversation_id or str(index)
         result.append(Conversation(name, event.turns, event.workflow, finished=event.extent == "whole"))
     return result
+
+
+def in_any_format(given: object) -> Conversation:
+    if isinstance(given, Conversation):
+        return checked([given])[0]
+    try:
+        text = given if isinstance(given, str | bytes) else json.dumps(given, default=_as_data)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise OffscriptError(f"Cannot read the conversation: {error}.") from None
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    return one_conversation(read_stream(io.BytesIO(data), "the input", Dialect(), origin=""), Dialect())
+
+
+def _as_data(value: Any) -> object:
+    """Our own turns, and the messages of SDKs that are built on Pydantic."""
+    if isinstance(value, Turn):
+        return value.as_json()
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_none=True)
+    raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
 def one_conversation(records: Iterable[Record], dialect: Dialect) -> Conversation:

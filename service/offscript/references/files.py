@@ -12,12 +12,13 @@ from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.encoding.encoder import Encoder, fingerprint, has_fingerprint
 from offscript.encoding.loading import in_precision_of, load_encoder
 from offscript.flow.dialogue import Dialogue
+from offscript.flow.guard import Guard
 from offscript.flow.model import FlowModel
 from offscript.flow.requests import Requests
 from offscript.flow.steps import Steps
-from offscript.flow.surprise import Guard, Scales
-from offscript.references.archive import MOST_BYTES, Archive, pack, unpack
-from offscript.references.building import check_name
+from offscript.flow.surprise import Scales
+from offscript.references.archive import FORMAT, MOST_BYTES, Archive, pack, unpack
+from offscript.references.building import check_name, learn
 from offscript.references.embedding import checked
 from offscript.references.fit import Fit
 from offscript.references.reference import Reference
@@ -90,6 +91,9 @@ def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
 def _restored(archive: Archive, offered: Encoder | None) -> Reference:
     encoder = _encoder_of(archive, offered)
     conversations = checked(archive.dialogues)
+    # An earlier release learned other things, and its dialogues are kept for this.
+    if archive.format < FORMAT:
+        return learn(archive.name, encoder, conversations)
     turns = [conversation.turns for conversation in conversations[: archive.exemplars]]
     vectors = np.split(archive.arrays["vectors"], np.cumsum([len(own) for own in turns])[:-1])
     parts = {

@@ -11,8 +11,10 @@ import numpy as np
 from offscript.drift.sample import Sample
 from offscript.drift.traits import Trait
 from offscript.drift.window import WindowTest
-from offscript.flow import surprise
+from offscript.flow import guard, surprise
 from offscript.flow.dialogue import Dialogue, Floats, Ints
+from offscript.flow.guard import Guard
+from offscript.flow.guidance import Guidance, NextStep
 from offscript.flow.kin import families
 from offscript.flow.model import FlowModel, Trace
 from offscript.flow.published import PublishedFlow
@@ -20,7 +22,7 @@ from offscript.flow.requests import Requests, learn_requests
 from offscript.flow.score import Score
 from offscript.flow.signature import Signatures
 from offscript.flow.steps import Steps, learn_steps
-from offscript.flow.surprise import Guard, Scales
+from offscript.flow.surprise import Scales
 
 T = TypeVar("T")
 
@@ -62,9 +64,8 @@ class Fit:
         trace = self.model.trace(dialogue, without=without)
         signals = surprise.adjusted_signals(dialogue, trace, self.scales.usual_novelty)
         by_move = self.scales.move_surprise(signals)
-        off_track = self.guard.first_off_track(by_move[:-1], false_alarm_rate)
-        candidates = by_move if dialogue.finished or len(by_move) == 1 else by_move[:-1]
-        worst = self.guard.departure(candidates)
+        off_track = self._first_off_track(dialogue, trace, false_alarm_rate)
+        worst = self.scales.departure(by_move if dialogue.finished or len(by_move) == 1 else by_move[:-1])
         return replace(
             _outline(dialogue, trace, self.steps, self.requests),
             surprise=self.scales.surprise(signals, finished=dialogue.finished),
@@ -74,6 +75,34 @@ class Fit:
             expected_steps=tuple(step for step, _ in self.steps.expected(trace, worst)),
         )
 
+    def guide(self, dialogue: Dialogue, false_alarm_rate: float, workflow: str) -> Guidance:
+        trace = self.model.trace(dialogue)
+        signals = surprise.adjusted_signals(dialogue, trace, self.scales.usual_novelty)
+        off_track = left = self._first_off_track(dialogue, trace, false_alarm_rate)
+        if off_track is not None:
+            left = self.scales.departure(self.scales.move_surprise(signals)[: off_track + 1])
+        return Guidance(
+            workflow=workflow,
+            turns=len(dialogue.turns),
+            off_track=off_track is not None,
+            off_track_turn=None if off_track is None else int(dialogue.places[off_track]),
+            departure_turn=None if left is None else int(dialogue.places[left]),
+            expected_steps=() if left is None else self._steps_at(trace, left),
+            next_steps=self._steps_at(trace, len(dialogue.moves)),
+            surprise=self.scales.surprise(signals, finished=False),
+        )
+
+    def _first_off_track(self, dialogue: Dialogue, trace: Trace, false_alarm_rate: float) -> int | None:
+        return self.guard.first_off_track(guard.measure(dialogue, trace, self.steps), trace, false_alarm_rate)
+
+    def _steps_at(self, trace: Trace, move: int) -> tuple[NextStep, ...]:
+        return tuple(
+            NextStep(
+                self.steps.name(step), step >= 0 and bool(self.steps.is_tool[step]), round(chance, DIGITS)
+            )
+            for step, chance in self.steps.expected(trace, move)
+        )
+
 
 def fit(dialogues: Sequence[Dialogue], exemplar_count: int) -> Fit:
     """The first dialogues become the model. All of them, each held out, calibrate it."""
@@ -81,19 +110,24 @@ def fit(dialogues: Sequence[Dialogue], exemplar_count: int) -> Fit:
     model, requests = FlowModel(exemplars), learn_requests(dialogues)
     steps = learn_steps(exemplars, model.states)
     own_traces = [model.trace(dialogue, without=number) for number, dialogue in enumerate(exemplars)]
-    usual = surprise.usual_novelty(own_traces)
+    usual_novelty = surprise.usual_novelty(own_traces)
+    measured = (
+        guard.measure(dialogue, trace, steps) for dialogue, trace in zip(exemplars, own_traces, strict=True)
+    )
+    usual_signs = np.concatenate(list(measured), dtype=np.float32)
 
-    signals, outlines = [], []
+    signals, signs, outlines = [], [], []
     traces = chain(own_traces, map(model.trace, dialogues[exemplar_count:]))
     for dialogue, trace in zip(dialogues, traces, strict=True):
-        signals.append(surprise.adjusted_signals(dialogue, trace, usual))
+        signals.append(surprise.adjusted_signals(dialogue, trace, usual_novelty))
+        signs.append(guard.unusual(guard.measure(dialogue, trace, steps), trace, usual_signs))
         outlines.append(_outline(dialogue, trace, steps, requests))
 
-    scales = surprise.learn_scales(usual, signals)
-    guard = surprise.learn_guard([scales.move_surprise(own)[:-1] for own in signals])
+    scales = surprise.learn_scales(usual_novelty, signals)
     surprises = np.array([scales.surprise(own, finished=True) for own in signals])
     baseline = replace(Sample.of(outlines), surprises=surprises)
-    return Fit(exemplars, model, steps, requests, scales, guard, baseline, families(dialogues))
+    learned = guard.learn_guard(usual_signs, signs)
+    return Fit(exemplars, model, steps, requests, scales, learned, baseline, families(dialogues))
 
 
 def _outline(dialogue: Dialogue, trace: Trace, steps: Steps, requests: Requests) -> Score:

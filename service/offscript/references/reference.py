@@ -6,8 +6,9 @@ from dataclasses import replace
 from offscript.drift.verdict import Verdict
 from offscript.drift.window import Strictness
 from offscript.encoding.encoder import Encoder
+from offscript.flow.guidance import Guidance
 from offscript.flow.score import Score
-from offscript.references.embedding import ConversationLike, checked, embed, masked
+from offscript.references.embedding import ConversationLike, checked, embed, in_any_format, masked
 from offscript.references.fit import Fit
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -48,6 +49,18 @@ class Reference:
             for start in range(0, len(given), SCORED_TOGETHER)
             for dialogue in embed(given[start : start + SCORED_TOGETHER], self.encoder)
         ]
+
+    def guard(
+        self, conversation: object, *, false_alarm_rate: float = CONVERSATION_FALSE_ALARM_RATE
+    ) -> Guidance:
+        """Judge one conversation so far, whose last turn may be a reply that is not yet sent.
+
+        It may be in any log format: as objects, such as a list of messages, or as their JSON. Of correct
+        conversations, about `false_alarm_rate` are ever called off track, however often this is asked.
+        """
+        _check_rate(false_alarm_rate)
+        (dialogue,) = embed(masked([in_any_format(conversation)]), self.encoder)
+        return self._fit.guide(dialogue, false_alarm_rate, self.name)
 
     def compare(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from offscript.encoding.encoder import INT8
-from offscript.references.archive import Archive
+from offscript.references.reference import Reference
 from offscript.store import leases
 from offscript.store.database import now
 from offscript.store.schema import alerts, segments
@@ -28,21 +28,21 @@ class InUse:
     shadow: Mapping[str, int]
 
 
-def add(connection: Connection, archive: Archive, sha256: str, file: bytes, origin: str) -> Row[Any]:
+def add(connection: Connection, reference: Reference, sha256: str, file: bytes, origin: str) -> Row[Any]:
     """Store a version, unused. A file that the database has seen keeps its number."""
-    content = {"file": file, "steps": archive.arrays["steps.names"].tolist()}
+    content = {"file": file, "steps": list(reference.steps)}
     if (known := by_hash(connection, sha256)) is not None:
         connection.execute(update(versions).where(versions.c.id == known.id).values(content))
         return known
     latest = connection.scalar(
-        select(func.max(versions.c.version)).where(versions.c.workflow == archive.name)
+        select(func.max(versions.c.version)).where(versions.c.workflow == reference.name)
     )
     created = insert(versions).values(
-        workflow=archive.name,
+        workflow=reference.name,
         version=(latest or 0) + 1,
         sha256=sha256,
-        encoder=archive.encoder,
-        dialogues=len(archive.dialogues),
+        encoder=reference.encoder.name,
+        dialogues=len(reference._conversations),
         origin=origin,
         added_at=now(connection),
         active=False,

@@ -1,0 +1,1 @@
+"""Forks of correct dialogues, and what a reference catches of them."""

@@ -1,0 +1,173 @@
+"""Read labelled dialogues: any log, the output of `offscript fork`, or DialFork in any of its forms."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from offscript.evaluation.examples import FORK_TYPES, POSITIONS, Example, Label, fork_id
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import OffscriptError, Unreadable
+from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.fields import first, quoted, read_name
+from offscript_consumers.formats.payloads import parse_bytes
+from offscript_consumers.formats.plain import read_conversation
+from offscript_consumers.records import Record
+from offscript_consumers.sources.reading import Account, read_conversations
+
+HUB_NAME = "DialFork/dialfork"
+SPLITS_FILE = "task3_splits.csv"
+# Raised by a value of the wrong shape.
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+
+
+def read_examples(
+    sources: Sequence[Path], read: Callable[[Path], Iterable[Record]], dialect: Dialect, account: Account
+) -> list[Example]:
+    examples: list[Example] = []
+
+    def unlabelled() -> Iterator[Record]:
+        for source in sources:
+            if tasks := _task_folders(source):
+                examples.extend(example for task in tasks for example in _in_tree(task))
+                continue
+            for path in _from_hub() if source.as_posix() == HUB_NAME and not source.exists() else [source]:
+                for record in read(path):
+                    if (row := _labelled_row(record)) is None:
+                        yield record
+                    else:
+                        examples.append(_example(row, str(record.position), dialect))
+
+    plain = [Example(conversation) for conversation in read_conversations(unlabelled(), dialect, account)]
+    return plain + examples
+
+
+def _from_hub() -> list[Path]:
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = snapshot_download(HUB_NAME, repo_type="dataset", allow_patterns="*.parquet")
+    # The hub raises its own kinds, and those of its HTTP client.
+    except Exception as error:
+        raise OffscriptError(
+            f"Cannot download {HUB_NAME} ({type(error).__name__}): fetch its Parquet files, and pass those."
+        ) from error
+    return sorted(Path(folder).rglob("*.parquet"))
+
+
+def _labelled_row(record: Record) -> dict[str, Any] | None:
+    if b'"fork_turn_index"' not in record.value and b'"task3_split"' not in record.value:
+        return None
+    try:
+        row = parse_bytes(record.value)
+    except Unreadable:
+        return None
+    is_labelled = isinstance(row, dict) and first(row, "fork_turn_index", "task3_split") is not None
+    return row if isinstance(row, dict) and is_labelled else None
+
+
+def _example(row: Mapping[str, Any], where: str, dialect: Dialect) -> Example:
+    try:
+        # Labels count turns, so an empty one must keep its place.
+        turns = [
+            {**turn, "text": "..."} if not str(turn.get("text", "x") or "").strip() else turn
+            for turn in row["turns"]
+        ]
+        event = read_conversation({**row, "turns": turns}, dialect)
+        name = event.conversation_id or where
+        conversation = Conversation(name, event.turns, event.workflow or event.agent, event.agent_version)
+        is_fork = row.get("kind") == "fork" or first(row, "fork_turn_index") is not None
+        return Example(
+            conversation, _label(row, len(event.turns)) if is_fork else None, row.get("task3_split")
+        )
+    except Unreadable as error:
+        raise OffscriptError(f"Cannot read {where}: {error}.") from None
+    except _MISSHAPEN:
+        raise OffscriptError(
+            f"Cannot read {where}: a fork needs turns, a source, a type, a position from 1 to 4, and a "
+            "fork_turn_index among its turns."
+        ) from None
+
+
+def _label(row: Mapping[str, Any], turns: int) -> Label:
+    given = str(first(row, "hallucination_type_short", "hallucination_type", "type"))
+    # The long names, such as goal_replacement, shorten to their initials.
+    kind = ("".join(word[0] for word in given.split("_")) if "_" in given else given).upper()
+    if kind not in FORK_TYPES:
+        raise OffscriptError(f"A fork has the type {quoted(given)}, not one of {', '.join(FORK_TYPES)}.")
+    position, turn = int(first(row, "fork_position", "k")), int(row["fork_turn_index"])
+    if position not in POSITIONS or not 0 <= turn <= turns:
+        raise ValueError(position, turn)
+    source = (
+        read_name(row.get("source"), "source") or f"{read_name(row['dialog_id'], 'dialog_id')}-conformant"
+    )
+    return Label(source, kind, position, turn, str(first(row, "variant", "variant_id") or ""))
+
+
+def _task_folders(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return []
+    return [
+        folder for folder in (path, *sorted(path.iterdir())) if any(folder.glob("originals/dialog_*.json"))
+    ]
+
+
+def _in_tree(task: Path) -> Iterator[Example]:
+    """<task>/originals/ and <task>/<type>/n_hallucinations_4/fork_at_segment_<k>/, in sdialog's format."""
+    task, originals = task.resolve(), {}
+    splits = _splits(task.parent / SPLITS_FILE, task.name)
+    for file in sorted(task.glob("originals/dialog_*.json")):
+        number = file.stem.removeprefix("dialog_")
+        originals[number] = turns = _dialog(file).get("turns")
+        row = {
+            "id": f"{number}-conformant",
+            "task": task.name,
+            "turns": turns,
+            "task3_split": splits.get(number),
+        }
+        yield _example(row, str(file), Dialect())
+    for file in sorted(task.glob("*/n_hallucinations_4/fork_at_segment_*/dialog_*.json")):
+        number, dialog = file.stem.removeprefix("dialog_"), _dialog(file)
+        notes = dialog.get("annotations") or {}
+        row = {
+            "kind": "fork",
+            "task": task.name,
+            "dialog_id": number,
+            "turns": dialog.get("turns"),
+            "task3_split": splits.get(number),
+            "hallucination_type": file.parents[2].name,
+            "fork_position": re.sub(r"\D", "", file.parent.name),
+            "fork_turn_index": notes.get(
+                "fork_turn_index", _first_difference(dialog.get("turns"), originals.get(number))
+            ),
+            "variant_id": notes.get("variant_id"),
+        }
+        example = _example(row, str(file), Dialect())
+        if (label := example.label) is not None:
+            name = fork_id(label.source, label.type, label.position)
+            yield replace(example, conversation=replace(example.conversation, conversation_id=name))
+
+
+def _first_difference(turns: Any, original: Any) -> int | None:
+    pairs = enumerate(zip(turns or (), original or (), strict=False))
+    return next((index for index, (one, other) in pairs if one != other), None)
+
+
+def _dialog(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, *_MISSHAPEN):
+        raise OffscriptError(f"Cannot read {file}: it is not a dialogue in JSON.") from None
+
+
+def _splits(file: Path, task: str) -> dict[str, str]:
+    if not file.is_file():
+        return {}
+    try:
+        with file.open(encoding="utf-8-sig", newline="") as lines:
+            return {row["dialog_id"]: row["split"] for row in csv.DictReader(lines) if row["task"] == task}
+    except (OSError, csv.Error, *_MISSHAPEN):
+        raise OffscriptError(f"Cannot read {file}: it needs the columns task, dialog_id and split.") from None

@@ -1,0 +1,95 @@
+import json
+from dataclasses import asdict, replace
+
+import pytest
+
+import offscript
+from offscript.store import schema
+from tests.support.rig import on_sqlite
+
+OPENING = [
+    {"role": "assistant", "content": "Hello, welcome to Fernhollow Clinic. How can I help you?"},
+    {"role": "user", "content": "I'd like to book an appointment."},
+    {"role": "assistant", "content": "Certainly. May I have your name?"},
+    {"role": "user", "content": "Kwame"},
+]
+SALES = {
+    "role": "assistant",
+    "content": "Did you know that our loyalty club offers ten percent off vitamins?",
+}
+
+
+def test_it_names_the_next_step_and_holds_back_a_reply_that_departs(reference):
+    so_far = reference.guard(OPENING)
+    assert (so_far.off_track, so_far.off_track_turn, so_far.expected_steps) == (False, None, ())
+    assert "date of birth" in so_far.next_steps[0].name
+    assert not reference.guard(
+        [*OPENING, {"role": "assistant", "content": "And your date of birth?"}]
+    ).off_track
+
+    forked = reference.guard([*OPENING, SALES])
+    assert (forked.turns, forked.off_track_turn, forked.departure_turn) == (5, 4, 4)
+    assert forked.expected_steps == so_far.next_steps
+
+
+def test_every_format_gives_the_same_answer(reference):
+    messages = [*OPENING, SALES]
+    turns = [{"role": m["role"].replace("assistant", "agent"), "text": m["content"]} for m in messages]
+    events = "\n".join(json.dumps({"conversation_id": "c", **turn}) for turn in turns)
+    shapes = [
+        {"turns": turns, "finished": False},
+        offscript.Conversation("c", tuple(offscript.Turn(**turn) for turn in turns)),
+        {
+            "request": {"messages": [{"role": "system", "content": "Be kind."}, *OPENING]},
+            "response": {"choices": [{"message": SALES}]},
+        },
+        events,
+        events.encode("utf-16"),
+    ]
+    assert [reference.guard(shape) for shape in shapes] == [reference.guard(messages)] * len(shapes)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ([], "one conversation"),
+        ({"odd": 1}, "no format"),
+        (object(), "not JSON"),
+        ([{"turns": OPENING}, {"turns": OPENING[:1]}], "not 2"),
+    ],
+)
+def test_what_is_not_one_conversation_is_explained(given, words, reference):
+    with pytest.raises(offscript.OffscriptError, match=words):
+        reference.guard(given)
+
+
+def test_it_never_looks_ahead(reference, clinic):
+    for whole in clinic.forked[::8] + clinic.healthy[:5]:
+        (score,) = reference.score([whole])
+        for length in range(1, len(whole.turns) + 1):
+            expected = score.off_track_turn if (score.off_track_turn or 0) < length else None
+            assert reference.guard(replace(whole, turns=whole.turns[:length])).off_track_turn == expected
+
+
+def test_the_caller_chooses_the_false_alarm_rate_for_whole_conversations(reference, clinic):
+    def flagged(conversations, rate):
+        return sum(reference.guard(c, false_alarm_rate=rate).off_track for c in conversations) / len(
+            conversations
+        )
+
+    for rate in (0.02, 0.1, 0.3):
+        # Three standard errors, of the reference's quantile and of the sample together.
+        assert flagged(clinic.healthy, rate) <= rate + 3 * (2 * rate * (1 - rate) / 60) ** 0.5
+    assert flagged(clinic.healthy, 0.3) > flagged(clinic.healthy, 0.02)
+    assert flagged(clinic.forked, 0.1) > 0.9
+
+
+@on_sqlite
+def test_the_route_answers_as_the_library_does_and_stores_nothing(
+    new_rig, reference, reference_file, returns_file
+):
+    rig, messages = new_rig(reference=[reference_file, returns_file]), [*OPENING, SALES]
+    assert rig.http.post("/v1/guard", json=messages).status_code == 404
+    answer = rig.http.post("/v1/guard?workflow=clinic_appointment&false_alarm_rate=0.2", json=messages).json()
+    assert answer == json.loads(json.dumps(asdict(reference.guard(messages, false_alarm_rate=0.2))))
+    assert rig.rows(schema.events) == []
