@@ -2,15 +2,15 @@
 
 python -m benchmarks.speed [--data DATA] [--encoder MODEL] [PART...]
 
-The parts are throughput, copies, database, memory, scrape and reference. With DATA, short turns come from
-its star corpus and long ones from tau; without it, from the starter dialogues.
+The parts are throughput, copies, database, memory, scrape, reference, guard and search. With DATA, short
+turns come from its star corpus and long ones from tau; without it, from the starter dialogues.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import footprint, throughput
+from benchmarks import footprint, latency, throughput
 from benchmarks.workbench import Workbench
 from tests.support.broker import Broker
 from tests.support.postgres import Postgres
@@ -22,6 +22,8 @@ PARTS = {
     "memory": footprint.memory,
     "scrape": footprint.scrape,
     "reference": footprint.large_reference,
+    "guard": latency.guard,
+    "search": latency.search,
 }
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ class Workbench:
                 )
                 running.callback(server.launch().stop)
             # The clock starts when a copy is given its partitions, before it has read anything.
-            eventually(lambda: self._group_is_stable(f"group-{topic}"), "the group")
+            eventually(lambda: self.group_is_stable(topic), "the group")
             started = time.perf_counter()
             # Asking /metrics this often would itself take a tenth of the processor.
             with psycopg.connect(database, autocommit=True) as connection:
@@ -101,6 +101,7 @@ class Workbench:
                 eventually(lambda: scored().fetchone()[0] == len(conversations), "every score", 1_800)
             return turns_in(conversations) / (time.perf_counter() - started)
 
-    def _group_is_stable(self, group: str) -> bool:
+    def group_is_stable(self, topic: str) -> bool:
+        group = self.broker.flags(topic)["kafka_group"]
         with self.broker.admin() as admin:
             return any(g["group_id"] == group and g["group_state"] == "Stable" for g in admin.list_groups())

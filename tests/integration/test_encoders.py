@@ -7,6 +7,7 @@ from huggingface_hub import hf_hub_download
 
 import offscript
 from offscript.encoding import encoder as encoder_module
+from offscript.encoding import quantised_files, quantising
 from offscript.encoding.loading import DEFAULT_ENCODER, EXACT_ENCODER
 from tests.support.offscript import offscript as run
 from tests.support.processes import missing
@@ -100,3 +101,13 @@ def test_a_sentence_transformers_reference_round_trips(transformer, clinic, tmp_
     built = offscript.build_reference(clinic.reference[:20], encoder=transformer)
     offscript.save_reference(built, tmp_path / "file")
     assert offscript.load_reference(tmp_path / "file").encoder is transformer
+
+
+def test_the_8_bit_copy_is_made_once_and_a_cache_that_cannot_be_written_is_no_obstacle(monkeypatch, tmp_path):
+    made, weights = [], tmp_path / "model.onnx"
+    weights.write_bytes(b"exact")
+    monkeypatch.setattr(quantising, "quantised", lambda _: made.append(1) or b"small")
+    for cache, count in ((tmp_path, 1), (tmp_path, 1), (tmp_path / "absent", 2)):
+        monkeypatch.setattr(quantised_files, "cached_assets_path", lambda *_, cache=cache: cache)
+        with quantised_files.quantised_file(weights) as file:
+            assert (file.read_bytes(), len(made)) == (b"small", count)

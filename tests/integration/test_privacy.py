@@ -118,13 +118,15 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig,
     age(rig, 2)
     rig.sweep()
     rig.sweep()
-    assert filled(rig) - {"conversations", "aliases", "events"} == {
+    assert {row.status for row in rig.rows(schema.conversations)} == {"open"}
+    rig.settle()
+    rig.sweep()
+    assert filled(rig) == {
         "installation",
         "reference_versions",
         "positions",
         "deletions",
     }
-    assert {row.status for row in rig.rows(schema.conversations)} <= {"open"}
     assert {row.version: row.file is not None for row in rig.rows(schema.reference_versions)} == {
         1: True,
         2: False,

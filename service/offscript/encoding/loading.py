@@ -1,7 +1,6 @@
 """Find a model by name or folder."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -58,7 +57,7 @@ def _load(name: str) -> Encoder:
 def _model(name: str) -> Model:
     # The runtimes are slow to import, and `convert` and `send` need neither.
     from offscript.encoding.onnx_model import OnnxModel
-    from offscript.encoding.quantising import quantised
+    from offscript.encoding.quantised_files import quantised_file
 
     folder = Path(source := name.removesuffix(INT8))
     weights, tokenizer = _weights_in(folder), folder / "tokenizer.json"
@@ -67,9 +66,7 @@ def _model(name: str) -> Model:
     if weights is not None and name == source:
         return OnnxModel(weights, tokenizer)
     if weights is not None:
-        # Through a file, because a session that is given bytes keeps them.
-        with tempfile.TemporaryDirectory(prefix="offscript-") as scratch:
-            (small := Path(scratch, "model.onnx")).write_bytes(quantised(weights))
+        with quantised_file(weights) as small:
             return OnnxModel(small, tokenizer)
     if name != source:
         raise OffscriptError(f"Only the default model and ONNX folders run in 8 bits: leave out {INT8}.")

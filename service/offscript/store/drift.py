@@ -1,6 +1,6 @@
 """The present state of each segment, as the metrics and the page show it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,10 +58,12 @@ def segment_states(
     time, rows = now(connection), connection.execute(query).all()
     newest: dict[str, float] = defaultdict(float)
     last_seen: dict[tuple[str, str], float] = defaultdict(float)
+    scored: Counter[tuple[str, str]] = Counter()
     for row in rows:
         labels = row.workflow, row.agent_version
         newest[row.workflow] = max(newest[row.workflow], row.last_scored_at)
         last_seen[labels] = max(last_seen[labels], row.last_scored_at)
+        scored[labels] += row.scored
 
     wanted = {w for row in rows if row.active or row.shadow for w in row[-3:] if w is not None}
     columns = windows.c["id", "ended_at", "flowkl_published", "verdict"]
@@ -85,7 +87,7 @@ def segment_states(
             workflow=row.workflow,
             agent_version=row.agent_version,
             shadow=row.shadow,
-            scored=row.scored if row.active or row.shadow else 0,
+            scored=scored[row.workflow, row.agent_version],
             last_scored_at=last_seen[row.workflow, row.agent_version],
             alerting=alerting,
             retired=retired,

@@ -41,6 +41,11 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         _oldest(deletions, "deleted_at", "deleted_at", deletions_before),
     ]
     counts = [connection.execute(statement).rowcount for statement in statements]
+    # An id that never falls idle would gather events for ever. This ends it, so that it is scored first.
+    endless = update(conversations).where(
+        conversations.c.status == "open", conversations.c.created_at < before
+    )
+    connection.execute(endless.where(conversations.c.clock != "none").values(clock="none"))
     _expire_reference_files(connection, before)
     return max(counts) >= ROWS_PER_CALL
 

@@ -161,6 +161,7 @@ segments = Table(
     Column("id", Id, primary_key=True),
     Column("reference", ForeignKey("reference_versions.id"), nullable=False),
     Column("agent_version", Text, nullable=False),
+    # While its reference was the active one.
     Column("scored", BigInteger, nullable=False),
     Column("last_scored_at", Double, nullable=False),
     UniqueConstraint("reference", "agent_version"),

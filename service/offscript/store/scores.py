@@ -37,7 +37,9 @@ def add(connection: Connection, results: Sequence[Scored], *, max_agent_versions
         groups[result.reference, (result.agent_version or NO_VERSION)[:LABEL_CHARACTERS]].append(result)
     for (reference, version), group in groups.items():
         segment = _segment(connection, reference, version, time, max_agent_versions)
-        counted = update(segments).values(scored=segments.c.scored + len(group), last_scored_at=time)
+        counted = update(segments).values(
+            scored=segments.c.scored + sum(not r.shadow for r in group), last_scored_at=time
+        )
         connection.execute(counted.where(segments.c.id == segment))
         insert_rows(connection, scores, [{"segment": segment, "scored_at": time, **_row(r)} for r in group])
 

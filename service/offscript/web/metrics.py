@@ -96,7 +96,7 @@ def _segments(states: Sequence[SegmentState]) -> Iterator[Metric]:
     status = _gauge("segment_status", "1 for the segment's present status.", *SEGMENT, "status")
     scored = CounterMetricFamily(
         "offscript_segment_conversations",
-        "Scored by the active reference. The same on every copy.",
+        "Conversations scored. The same on every copy.",
         labels=SEGMENT,
     )
     for state in states:

@@ -1,0 +1,158 @@
+"""How long the guard and the search take over HTTP."""
+
+import json
+import random
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+import offscript
+from benchmarks.workbench import Workbench, distinct
+from offscript import Conversation
+from offscript.flow.dialogue import Dialogue
+from offscript.flow.signature import Signatures
+from offscript.store import schema
+from offscript.store.bulk import insert_rows
+from offscript.store.database import CONVERSATIONS, Database
+from tests.support.offscript import Server
+from tests.support.processes import eventually
+from tests.support.traffic import encoded, turn_events
+
+GUARD_TURNS, GUARD_REQUESTS = 20, 500
+STORED, QUERIES, NEIGHBOURS = 100_000, 20, 10
+
+
+def guard(bench: Workbench) -> None:
+    for corpus in ("star", "tau") if bench.data else ("star",):
+        topic = bench.broker.new_topic(6)
+        long_enough = [c for c in bench.dialogues(corpus) if len(c.turns) >= GUARD_TURNS][:20]
+        settings = bench.broker.flags(topic) | {"database": bench.postgres.new_database()}
+        with bench.server(corpus, **settings) as server:
+            eventually(lambda topic=topic: bench.group_is_stable(topic), "the group")
+            idle = _guard_milliseconds(server, long_enough)
+            bench.broker.produce(topic, encoded(turn_events(distinct(bench.traffic(corpus, 40_000)))))
+            server.wait_for_scores(1, seconds=300)
+            loaded = _guard_milliseconds(server, long_enough)
+            assert server.metric("scoring_backlog_conversations"), "the load ended before the requests did"
+        print(f"guard, {corpus}: idle {idle}; under full load {loaded}", flush=True)
+
+
+def _guard_milliseconds(server: Server, conversations: list[Conversation]) -> str:
+    """Each request ends in a turn that the service has never seen."""
+
+    def request(conversation: Conversation) -> float:
+        (new,) = distinct([replace(conversation, turns=conversation.turns[GUARD_TURNS - 1 : GUARD_TURNS])])
+        body = json.dumps(
+            replace(conversation, turns=conversation.turns[: GUARD_TURNS - 1] + new.turns).as_json()
+        )
+        return server.http.post("/v1/guard", content=body).raise_for_status().elapsed.total_seconds() * 1000
+
+    for conversation in conversations:
+        request(conversation)
+    times = [request(conversations[number % len(conversations)]) for number in range(GUARD_REQUESTS)]
+    floor = np.median([server.http.get("/healthz").elapsed.total_seconds() * 1000 for _ in range(50)])
+    return (
+        f"median {np.median(times):.1f} ms, p99 {np.quantile(times, 0.99):.1f} ms (/healthz {floor:.1f} ms)"
+    )
+
+
+def search(bench: Workbench) -> None:
+    """The stored conversations are each pieced together from three real ones."""
+    dialogues, rng = bench.dialogues("star")[:400], random.Random(0)
+    turns = list(dict.fromkeys(turn for dialogue in dialogues for turn in dialogue.turns))
+    numbers = {turn: number for number, turn in enumerate(turns)}
+    vectors = offscript.load_encoder(bench.encoder).encode([turn.text for turn in turns])
+
+    def pieced() -> list[int]:
+        thirds = (np.array_split([numbers[t] for t in rng.choice(dialogues).turns], 3)[n] for n in range(3))
+        return np.concatenate(list(thirds)).tolist()
+
+    def conversation(name: int, path: list[int]) -> Conversation:
+        return Conversation(str(name), tuple(turns[number] for number in path))
+
+    stored, queries = [pieced() for _ in range(STORED)], [pieced() for _ in range(QUERIES)]
+    signed = [Signatures.of(Dialogue(conversation(0, p).turns, vectors[p])) for p in stored + queries]
+    exact = Signatures(
+        *(
+            np.concatenate([getattr(s, part) for s in signed[:STORED]])
+            for part in ("content", "order", "manner")
+        )
+    )
+    truths = {
+        "procedural": [exact.distances(query) for query in signed[STORED:]],
+        "published": [_published_distances(vectors[path] @ vectors.T, stored) for path in queries],
+    }
+    rows = [(n, conversation(n, path).as_json(), signed[n].packed()) for n, path in enumerate(stored)]
+    for url in (bench.postgres.new_database(), f"sqlite:///{bench.home}/search.db"):
+        with bench.server("star", database=url) as server:
+            _store(url, rows)
+            for method, distances in truths.items():
+                seconds, recalls = [], []
+                for path, truth in zip(queries, distances, strict=True):
+                    started = time.perf_counter()
+                    found = server.http.post(
+                        f"/v1/similar?method={method}", json=conversation(0, path).as_json()
+                    ).json()
+                    seconds.append(time.perf_counter() - started)
+                    assert found["searched"] == STORED
+                    tenth = np.sort(truth)[NEIGHBOURS - 1]
+                    recalls += [truth[int(other["conversation_id"])] <= tenth for other in found["similar"]]
+                print(
+                    f"search of {STORED:,}, {url.split(':')[0]}, {method}:",
+                    f"median {np.median(seconds):.2f} s, slowest {max(seconds):.2f} s;",
+                    f"recall of the nearest {NEIGHBOURS}: {np.mean(recalls):.1%}",
+                    flush=True,
+                )
+
+
+def _published_distances(similarity: np.ndarray, stored: list[list[int]]) -> np.ndarray:
+    """FlowScore from one query to every stored conversation, given its turns' cosines with all turns."""
+    joined, lengths = np.concatenate(stored), np.array([len(path) for path in stored])
+    starts = np.cumsum(lengths) - lengths
+    precision = np.add.reduceat(similarity.max(axis=0)[joined], starts) / lengths
+    recall = np.mean([np.maximum.reduceat(row[joined], starts) for row in similarity], axis=0)
+    return 1 - 2 * precision * recall / (precision + recall)
+
+
+def _store(url: str, rows: list[tuple[int, dict, bytes]]) -> None:
+    """Straight into the tables, because scoring them all would take an hour."""
+    now = time.time()
+    closed = {
+        "status": "scored",
+        "revision": 1,
+        "clock": "none",
+        "ended": True,
+        "named": True,
+        "has_text": True,
+    }
+    closed |= dict.fromkeys(("last_event_at", "due_at", "created_at"), now)
+    scored = {
+        "segment": 1,
+        "window": 1,
+        "finished_at": now,
+        "scored_at": now,
+        "published_likelihood": 0,
+        "shadow": False,
+    }
+    scored["score"] = {"surprise": 0, "off_track_turn": None}
+    window = dict.fromkeys(("started_at", "ended_at", "closed_at"), now) | {
+        "alerting": False,
+        "shadow": False,
+    }
+    tables = {
+        schema.segments: [
+            {"id": 1, "reference": 1, "agent_version": "1", "scored": 0, "last_scored_at": now}
+        ],
+        schema.windows: [{"id": 1, "segment": 1, "verdict": {}, **window}],
+        schema.conversations: [{"id": n, "assembled": assembled, **closed} for n, assembled, _ in rows],
+        schema.scores: [{"conversation": n, **scored} for n, _, _ in rows],
+        schema.signatures: [
+            {"conversation": n, "reference": 1, "signature": packed} for n, _, packed in rows
+        ],
+    }
+    with closing(Database(url)) as database, database.write(CONVERSATIONS) as connection:
+        for table, own in tables.items():
+            insert_rows(connection, table, own)
+        connection.exec_driver_sql("ANALYZE")
