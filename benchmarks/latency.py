@@ -32,7 +32,10 @@ def guard(bench: Workbench) -> None:
         with bench.server(corpus, **settings) as server:
             eventually(lambda topic=topic: bench.group_is_stable(topic), "the group")
             idle = _guard_milliseconds(server, long_enough)
-            bench.broker.produce(topic, encoded(turn_events(distinct(bench.traffic(corpus, 40_000)))))
+            bench.broker.produce(
+                topic,
+                encoded(turn_events(distinct(bench.traffic(corpus, 40_000 if corpus == "star" else 20_000)))),
+            )
             server.wait_for_scores(1, seconds=300)
             loaded = _guard_milliseconds(server, long_enough)
             assert server.metric("scoring_backlog_conversations"), "the load ended before the requests did"

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from offscript_consumers.errors import OffscriptError
 
 SHUTDOWN_SECONDS = 5
 COLLECT_AFTER_OBJECTS = 50_000
+SWITCH_SECONDS = 0.001
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def run_service(settings: Settings) -> Iterator[Service]:
         # A batch makes many short-lived objects, and each collection would walk everything loaded so far.
         gc.freeze()
         gc.set_threshold(COLLECT_AFTER_OBJECTS)
+        # A request waits this long for the interpreter each time it gives it up to a busy stage.
+        sys.setswitchinterval(SWITCH_SECONDS)
         pipeline.start()
         thread.start()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host

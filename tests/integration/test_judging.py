@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import update
 
 import offscript
+from offscript.pipeline import library
 from offscript.store import schema
 from offscript.store.database import CONVERSATIONS
 from tests.support.rig import Rig
@@ -95,15 +96,17 @@ def test_copies_that_judge_together_put_each_score_in_one_window(new_rig, clinic
     assert len(sizes) == 30
 
 
-def test_a_database_that_is_away_does_not_look_like_no_drift(postgres, reference_file, clinic):
+def test_a_database_that_is_away_does_not_look_like_no_drift(postgres, reference_file, clinic, monkeypatch):
     rig = Rig(database=postgres.new_database(), reference=[reference_file])
     with rig.pipeline:
         rig.run(renamed(clinic.forked[:60], "c"))
+        monkeypatch.setattr(library, "RECENT_SECONDS", 0)
         postgres.stop()
         try:
             assert (rig.metric("database_up"), rig.metric("drift_alerting")) == (0, None)
             assert [rig.http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
             assert rig.post(clinic.healthy[:1]).status_code == 503
+            assert rig.http.post("/v1/guard", json=clinic.forked[0].as_json()).json()["off_track"]
         finally:
             postgres.start()
         assert (rig.metric("database_up"), rig.metric("drift_alerting")) == (1, 1)

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from offscript_consumers.conversation import Turn
 
-LONGEST_TEXT = 10_000
+LONGEST_TEXT, LONGEST_REMEMBERED = 10_000, 2_000
 # Thai to Khmer, kana and Han are written without spaces, so each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
@@ -34,8 +35,12 @@ def sentences(text: str) -> list[str]:
 def wording(move: Turn) -> Wording:
     if move.role != "agent":
         return Wording()
+    return (_remembered if len(move.text) <= LONGEST_REMEMBERED else _read)(move.text)
+
+
+def _read(text: str) -> Wording:
     terms, found = [], []
-    for sentence in sentences(move.text):
+    for sentence in sentences(text):
         written = _WORD.findall(sentence)
         plain = ["0" if word[0].isdigit() else word.lower() for word in written]
         pairs = [f"{first} {second}" for first, second in pairwise(plain)]
@@ -45,3 +50,7 @@ def wording(move: Turn) -> Wording:
         terms += plain + pairs
         found.append((len(plain), tuple(general)))
     return Wording(tuple(dict.fromkeys(terms)), tuple(found))
+
+
+# The guard is asked about the same turns again with every new one.
+_remembered = lru_cache(512)(_read)

@@ -46,7 +46,7 @@ class Curator:
                 connection, archive.name, number, use or ("active" if is_first else "stored")
             )
         self._library.keep(number, reference)
-        return _logged(described)
+        return self._changed(described)
 
     def learn(
         self,
@@ -78,7 +78,7 @@ class Curator:
         self._library.get(number)
         with self._database.write(CONVERSATIONS) as connection:
             described = _put_to_use(connection, workflow, number, use)
-        return _logged(described)
+        return self._changed(described)
 
     def end_shadow(self, workflow: str) -> Described:
         with self._database.write(CONVERSATIONS) as connection:
@@ -95,7 +95,15 @@ class Curator:
         with self._database.write(CONVERSATIONS) as connection:
             references.activate(connection, workflow, active.replaced, is_rollback=True)
             described = references.describe(connection, active.replaced)[0]
-        return _logged(described)
+        return self._changed(described)
+
+    def _changed(self, described: Described) -> Described:
+        # This copy's guard then follows at once, and the others' within a second.
+        self._library.active()
+        fields = {"workflow": described["workflow"], "reference_version": described["version"]}
+        message = "Version %(reference_version)d of the reference %(workflow)r is %(use)s."
+        log.info(message, fields | {"use": use_of(described)})
+        return described
 
 
 def _put_to_use(connection: Connection, workflow: str, number: int, use: Use) -> Described:
@@ -110,13 +118,3 @@ def _put_to_use(connection: Connection, workflow: str, number: int, use: Use) ->
 
 def use_of(described: Described) -> Use:
     return "active" if described["active"] else "shadow" if described["shadow"] else "stored"
-
-
-def _logged(described: Described) -> Described:
-    fields = {
-        "workflow": described["workflow"],
-        "reference_version": described["version"],
-        "use": use_of(described),
-    }
-    log.info("Version %(reference_version)d of the reference %(workflow)r is %(use)s.", fields)
-    return described

@@ -1,8 +1,10 @@
 """The references in the database, loaded when they are first needed."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
 from offscript.encoding.encoder import Encoder
@@ -14,10 +16,11 @@ from offscript.settings import Settings
 from offscript.store import references
 from offscript.store.database import Database
 from offscript_consumers.conversation import Conversation
-from offscript_consumers.errors import NotFound
+from offscript_consumers.errors import NotFound, Unavailable
 
 # Loaded beside those in use, for the page's older windows.
 SPARE_VERSIONS = 3
+RECENT_SECONDS = 1.0
 
 
 class Library:
@@ -25,6 +28,8 @@ class Library:
         self._database, self._settings = database, settings
         self._loaded: OrderedDict[int, Reference] = OrderedDict()
         self._loading = threading.RLock()
+        self._active: Mapping[str, int] = {}
+        self._asked_at = 0.0
 
     @cached_property
     def encoder(self) -> Encoder | None:
@@ -32,8 +37,10 @@ class Library:
         return None if self._settings.encoder is None else load_encoder(self._settings.encoder)
 
     def active(self) -> Mapping[str, int]:
+        self._asked_at = time.monotonic()
         with self._database.read() as connection:
-            return references.in_use(connection).active
+            self._active = references.in_use(connection).active
+        return self._active
 
     def get(self, number: int) -> Reference:
         # Without the lock, so that loading one version never holds up the guard.
@@ -63,7 +70,12 @@ class Library:
         return name if name in active else None
 
     def number_for(self, conversation: Conversation) -> int:
-        active = self.active()
+        """For someone who is waiting: by a recent answer of the database, or its last if it is away."""
+        active = self._active
+        is_known = self.route(conversation, active) is not None
+        if not is_known or time.monotonic() > self._asked_at + RECENT_SECONDS:
+            with suppress(*([Unavailable] if is_known else [])):
+                active = self.active()
         if (workflow := self.route(conversation, active)) is None:
             raise NotFound(f"Set workflow to the name of a reference: {sorted(active)}.")
         return active[workflow]

@@ -22,7 +22,8 @@ from offscript_consumers.errors import OffscriptError, Reason, Unavailable
 
 log = logging.getLogger(__name__)
 
-BATCH_CONVERSATIONS = 256
+# A batch is a third of the backlog, within these bounds, so that copies finish it together.
+SMALLEST_BATCH, LARGEST_BATCH = 64, 256
 
 
 class Scorer:
@@ -33,11 +34,13 @@ class Scorer:
 
     def step(self) -> bool:
         with self._database.read() as connection:
-            if not leases.available(connection, 1):
+            if not (waiting := len(leases.available(connection, 3 * LARGEST_BATCH))):
                 return False
         token, settings = uuid.uuid4().hex, self._settings
         with self._database.write(CONVERSATIONS) as connection:
-            taken = leases.take(connection, token, limit=BATCH_CONVERSATIONS, seconds=settings.lease_seconds)
+            taken = leases.take(
+                connection, token, limit=max(SMALLEST_BATCH, waiting // 3), seconds=settings.lease_seconds
+            )
         with self._database.read() as connection:
             events = leases.events_of(connection, (lease.number for lease in taken))
             in_use = references.in_use(connection)
