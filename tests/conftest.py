@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import offscript
 from offscript.starters import starter_set
@@ -10,6 +11,7 @@ from tests.support.postgres import Postgres
 from tests.support.rig import Rig
 from tests.support.traffic import without_exchange
 
+threadpool_limits(1, "blas")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 

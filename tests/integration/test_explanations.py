@@ -118,3 +118,7 @@ def test_the_report_finds_a_wrong_dialogue_and_states_what_can_be_detected(clini
     assert birth.share == pytest.approx(0.88, abs=0.1)
     assert 0.2 <= birth.loss_detected_from <= 0.5
     assert report.disorder_detected_from <= 0.3
+
+
+def test_the_reference_s_own_tasks_run_again_are_no_change_in_traffic(reference, clinic):
+    assert reference.compare(reference.score(clinic.reference)).status == "ok"

@@ -7,6 +7,7 @@ from importlib.metadata import version as installed_version
 from typing import Annotated
 
 import typer
+from threadpoolctl import threadpool_limits
 
 from offscript.cli.backtest import backtest
 from offscript.cli.check import check
@@ -62,6 +63,8 @@ def options(
 
 def main() -> None:
     configure_logging("WARNING")
+    # The matrices are small, and on a busy machine NumPy's spinning threads slow them several times over.
+    threadpool_limits(1, "blas")
     try:
         app()
     except OffscriptError as error:

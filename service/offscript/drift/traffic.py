@@ -26,7 +26,10 @@ class Traffic:
 def compare_traffic(reference: Floats, families: Ints, live: Floats) -> Traffic:
     """A chi-squared test on the means of the request coordinates, which are all but uncorrelated."""
     variance = np.maximum((reference.var(axis=0) + live.var(axis=0)) / 2, LEAST_SPREAD**2)
-    squares = (live.mean(axis=0) - reference.mean(axis=0)) ** 2 / variance
+    moved = live.mean(axis=0) - reference.mean(axis=0)
+    # The last coordinate is familiarity. It rises when the reference's own tasks are run again.
+    moved[-1] = min(moved[-1], 0)
+    squares = moved**2 / variance
     noise = np.array([design_effect(own, families) for own in reference.T]) / len(reference) + 1 / len(live)
     distance = max(0.0, float((squares - noise).sum()))
     significant = (squares / noise).sum() > chdtri(len(squares), FALSE_ALARM_RATE)
