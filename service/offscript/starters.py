@@ -8,6 +8,8 @@ from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.sources.files.opening import read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
+STARTER_WORKFLOWS = ("clinic_appointment", "order_return")
+
 
 @dataclass(frozen=True)
 class StarterSet:

@@ -15,7 +15,6 @@ from tests.support import dialfork
 from tests.support.browser import browser_page
 from tests.support.offscript import environment
 from tests.support.offscript import offscript as run
-from tests.support.processes import ROOT
 from tests.support.traffic import write_lines
 
 ROWS = dialfork.rows()
@@ -97,9 +96,9 @@ def test_dialfork_s_split_is_respected_and_its_prediction_files_are_whole(tmp_pa
 
 def test_correct_dialogues_alone_give_a_table_and_a_report(clinic, tmp_path):
     correct = write_lines(tmp_path / "correct.jsonl", clinic.reference + clinic.healthy[:20])
-    donors = ROOT / "reference_sets/order_return/conformant.jsonl"
-    result = run("evaluate", correct, "--donors", donors, "--splits", 1, "--html", tmp_path / "report.html")
+    result = run("evaluate", correct, "--splits", 1, "--html", tmp_path / "report.html")
     assert result.returncode == 0, result.stderr
+    assert "borrow from the starter workflow order_return" in result.stderr
     lines = result.stdout.splitlines()
     assert lines[0] == "80 correct dialogues, 40 as the reference, and 320 forks."
     assert [line.split()[-1] for line in lines[4:8]] == ["100%"] * 4

@@ -77,6 +77,10 @@ def test_splicing_gives_every_type_and_position_in_the_dialogues_own_language(tm
     words = {word for c in correct.values() for turn in c["turns"] for word in turn["text"].split()}
     assert {word for fork in forks for turn in fork["turns"] for word in turn["text"].split()} <= words
 
+    donors = write_lines(tmp_path / "donors.jsonl", [SOURCE])
+    assert run("fork", SPANISH, "--sources", 1, "--donors", donors, "--out", tmp_path / "mixed").stderr == ""
+    assert all("Goodbye." in str(fork) for fork in read(tmp_path / "mixed") if fork["type"] == "WIC")
+
     before = out.read_bytes()
     assert "choose another --out" in run("fork", SPANISH, "--seed", 1, "--out", out).stderr
     assert out.read_bytes() == before

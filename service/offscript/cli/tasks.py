@@ -7,10 +7,15 @@ from offscript.cli.console import note
 from offscript.cli.inputs import describe_paths, records_in, report
 from offscript.evaluation.datasets import read_examples
 from offscript.evaluation.examples import Example, Task, tasks_of
+from offscript.evaluation.splicing import shared_words
+from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.sources.reading import Account
+
+# Unrelated workflows in one language share about half of their running words.
+SAME_LANGUAGE_SHARE = 0.3
 
 
 def examples_in(paths: Sequence[Path], dialect: Dialect) -> list[Example]:
@@ -37,14 +42,25 @@ def one_workflow(tasks: list[Task], workflow: str | None) -> list[Task]:
 def donors_for(
     tasks: Sequence[Task], every: Sequence[Task], files: Sequence[Path] | None, dialect: Dialect
 ) -> list[list[Conversation]]:
-    """For each task: the dialogues in `files`, or else those of the input's other workflows."""
+    """For each task: the dialogues in `files`, else the input's other workflows, else a starter set."""
     if files:
         return [[c for task in tasks_in(files, dialect) for c in task.correct]] * len(tasks)
-    donors = [[c for other in every if other is not task for c in other.correct] for task in tasks]
-    if not all(donors):
+    others = ([c for other in every if other is not task for c in other.correct] for task in tasks)
+    return [donors or _starter_donors(task) for task, donors in zip(tasks, others, strict=True)]
+
+
+def _starter_donors(task: Task) -> list[Conversation]:
+    """Only in the task's own language, since a switch of language is far easier to catch than a fork."""
+    starters = {name: starter_set(name).reference for name in STARTER_WORKFLOWS}
+    shared = {name: shared_words(task.correct, dialogues) for name, dialogues in starters.items()}
+    if shared[name := min(shared, key=shared.__getitem__)] >= SAME_LANGUAGE_SHARE:
         note(
-            "With one workflow, the WIC, GR and CSC forks are spliced from its own least usual turns, "
-            "and are subtler than real ones. --donors FILE adds another workflow in the same language.",
-            style="yellow",
+            f"The WIC, GR and CSC forks borrow from the starter workflow {name}; --donors FILE gives another."
         )
-    return donors
+        return starters[name]
+    note(
+        "With one workflow, the WIC, GR and CSC forks are spliced from its own least usual turns, "
+        "and are subtler than real ones. --donors FILE adds another workflow in the same language.",
+        style="yellow",
+    )
+    return []

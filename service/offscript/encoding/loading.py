@@ -76,7 +76,10 @@ def _model(name: str) -> Model:
             "run pip install '.[sentence-transformers]' in Offscript's folder."
         )
     from sentence_transformers import SentenceTransformer
+    from transformers.utils.logging import disable_progress_bar
 
+    # Its bar would land in the service's log.
+    disable_progress_bar()
     transformer = SentenceTransformer(name, local_files_only=folder.is_dir())
     return partial(transformer.encode, batch_size=64, show_progress_bar=False)
 

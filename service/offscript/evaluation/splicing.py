@@ -14,7 +14,7 @@ from offscript_consumers.conversation import Conversation, Turn
 Exchange = tuple[Turn, ...]
 Continuation = tuple[str, list[Exchange]]
 
-DONORS_COMPARED, DIGRESSIONS_KEPT = 8, 12
+DONORS_COMPARED, DIGRESSIONS_KEPT, DIALOGUES_SAMPLED = 8, 12, 100
 # Shorter ones are mostly names and figures.
 FEWEST_SENTENCE_TERMS = 7
 
@@ -81,6 +81,16 @@ class Splicer:
             return sum(self._uses[term] for term in terms) / max(len(terms), 1), move.text
 
         return sorted(moves, key=usualness)[:DIGRESSIONS_KEPT]
+
+
+def shared_words(own: Sequence[Conversation], others: Sequence[Conversation]) -> float:
+    """The share of the agent's words in `own` that it also says in `others`."""
+    said, known = (
+        [term for c in group for turn in c.turns for term in wording(turn).terms if term.isalpha()]
+        for group in (own[:DIALOGUES_SAMPLED], others[:DIALOGUES_SAMPLED])
+    )
+    vocabulary = set(known)
+    return sum(word in vocabulary for word in said) / max(len(said), 1)
 
 
 def _disordered(done: list[Exchange], left: list[Exchange], rng: Random) -> list[Continuation]:

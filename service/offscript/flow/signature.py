@@ -1,6 +1,6 @@
 """How a conversation unfolded, in a fixed number of values, and the procedural distance between two.
 
-A signature has three parts: what the agent did, in which order, and in what manner. The manner holds no
+A signature has three parts: what the agent did, the order of the turns, and the agent's manner. That holds no
 topic, so it finds two agents that loop, or stall, or tack a sentence on, whatever they talk about.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 from offscript.flow.dialogue import Dialogue, Floats, unit
 
 CONTENT_SIZE, ORDER_SIZE = 384, 128
-CONTENT_WEIGHT, ORDER_WEIGHT, MANNER_WEIGHT = 0.5, 0.25, 0.25
+CONTENT_WEIGHT, ORDER_WEIGHT, MANNER_WEIGHT = 0.5, 0.25, 0.1
 # How much each of `_manner`'s values varies within one workflow.
 MANNER_SPREADS = np.array([0.14, 0.2, 0.13, 0.16, 0.27, 0.35, 0.28, 0.22, 0.11, 0.08])
 # Repeats are looked for among this many moves, which keeps a long conversation's cost linear.
@@ -35,7 +35,8 @@ class Signatures:
         # Where the agent never moves, the user's turns are all that there is to compare.
         moves = dialogue.vectors[dialogue.places[:-1]] if dialogue.moves else dialogue.vectors
         # A product with the shifted predecessor stands for the pair, and differs when the two swap places.
-        pairs = moves[1:] * np.roll(moves[:-1], 1, axis=1) if len(moves) > 1 else moves
+        turns = dialogue.vectors
+        pairs = turns[1:] * np.roll(turns[:-1], 1, axis=1) if len(turns) > 1 else turns
         content, order = _folded(moves.sum(axis=0), CONTENT_SIZE), _folded(pairs.sum(axis=0), ORDER_SIZE)
         return cls(content[None], order[None], _manner(dialogue)[None] / MANNER_SPREADS)
 
@@ -56,7 +57,8 @@ class Signatures:
         total = (
             CONTENT_WEIGHT * (1 - _cosines(self.content, one.content[0]))
             + ORDER_WEIGHT * (1 - _cosines(self.order, one.order[0]))
-            + MANNER_WEIGHT * np.abs(self.manner - one.manner).mean(axis=1)
+            # Squared, as a cosine's shortfall is, or it would drown the other two between close dialogues.
+            + MANNER_WEIGHT * np.abs(self.manner - one.manner).mean(axis=1) ** 2
         )
         return np.asarray(-np.expm1(-total.round(6).clip(0)))
 
