@@ -38,7 +38,8 @@ def test_the_published_flow_score_is_the_paper_s_formula(clinic):
 def test_only_the_procedural_distance_sees_order(clinic):
     backwards = replace(one := clinic.healthy[0], turns=one.turns[::-1])
     assert offscript.flow_score(one, backwards, method="published") == pytest.approx(0, abs=1e-5)
-    assert offscript.flow_score(one, backwards) > 0.1
+    one_swap = replace(one, turns=one.turns[:2] + one.turns[4:6] + one.turns[2:4] + one.turns[6:])
+    assert offscript.flow_score(one, backwards) > offscript.flow_score(one, one_swap) > 1e-3
 
 
 def test_a_search_gives_the_exhaustive_answer(rig, clinic, monkeypatch):

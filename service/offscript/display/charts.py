@@ -179,6 +179,7 @@ def _layout(height: int, **axes: dict[str, Any]) -> dict[str, Any]:
         "fixedrange": True,
         "rangemode": "tozero",
         "automargin": True,
+        "ticklabelstandoff": 5,
     }
     return {
         "height": height,

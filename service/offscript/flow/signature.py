@@ -1,7 +1,7 @@
 """How a conversation unfolded, in a fixed number of values, and the procedural distance between two.
 
-A signature has three parts: what the agent did, the order of the turns, and the agent's manner. That holds no
-topic, so it finds two agents that loop, or stall, or tack a sentence on, whatever they talk about.
+A signature has three parts: what the agent did, the order of the turns, and the agent's manner. The last
+holds no topic, so it finds two agents that loop, or stall, or tack a sentence on, whatever they talk about.
 """
 
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ def flow_score(
 ) -> float:
     """The distance between two dialogues: 0 when they unfold alike, and at most 1.
 
-    "procedural" compares what the agent did, in which order and in what manner. "published" is DialFork's
+    "procedural" compares what the agent did, the order of the turns and its manner. "published" is DialFork's
     FlowScore, at full precision.
     """
     if method not in get_args(Method):
