@@ -50,8 +50,20 @@ def test_an_empty_turn_keeps_its_place_and_a_wrong_label_is_named(tmp_path):
     blank = {**fork, "turns": [{"speaker": "User", "text": " "}, *fork["turns"][1:]]}
     (example,) = examples_in([write_lines(tmp_path / "a.jsonl", [blank])], Dialect())
     assert len(example.conversation.turns) == fork["num_turns"]
-    with pytest.raises(offscript.OffscriptError, match=r"b\.jsonl, line 1: a fork needs"):
-        examples_in([write_lines(tmp_path / "b.jsonl", [{**fork, "fork_turn_index": 99}])], Dialect())
+    shouted = {
+        **fork,
+        "turns": [{**turn, "speaker": f"{turn['speaker'].upper()}."} for turn in fork["turns"]],
+    }
+    assert examples_in([write_lines(tmp_path / "a.jsonl", [shouted])], Dialect()) == examples_in(
+        [write_lines(tmp_path / "b.jsonl", [fork])], Dialect()
+    )
+    for change, words in (
+        ({"fork_turn_index": 99}, "a fork needs"),
+        ({"fork_position": float("inf")}, "a fork needs"),
+        ({"turns": [{"role": "system", "text": "Be kind."}, *fork["turns"]]}, "prompts or tool results"),
+    ):
+        with pytest.raises(offscript.OffscriptError, match=f"b.jsonl, line 1: {words}"):
+            examples_in([write_lines(tmp_path / "b.jsonl", [fork | change])], Dialect())
 
 
 def test_dialfork_s_split_is_respected_and_its_prediction_files_are_whole(tmp_path):

@@ -68,7 +68,7 @@ def respelled(data: Json) -> Json:
 def _turn(fields: Json, dialect: Dialect) -> list[Turn]:
     given = first(fields, *ROLE_FIELDS)
     # Where there are speakers and no roles, "System" is the agent and not a prompt.
-    if given is fields.get("speaker") and str(given).strip().lower() == "system":
+    if given is fields.get("speaker") and spelling(str(given)) == "system":
         given = "agent"
     role = dialect.read_role(given)
     text = next((fields[name] for name in TEXT_FIELDS if name in fields), ...)

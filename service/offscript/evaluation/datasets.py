@@ -21,7 +21,7 @@ from offscript_consumers.sources.reading import Account, read_conversations
 HUB_NAME = "DialFork/dialfork"
 SPLITS_FILE = "task3_splits.csv"
 # Raised by a value of the wrong shape.
-_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+_MISSHAPEN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def read_examples(
@@ -80,6 +80,10 @@ def _example(row: Mapping[str, Any], where: str, dialect: Dialect) -> Example:
         name = event.conversation_id or where
         conversation = Conversation(name, event.turns, event.workflow or event.agent, event.agent_version)
         is_fork = row.get("kind") == "fork" or first(row, "fork_turn_index") is not None
+        if is_fork and len(event.turns) != len(turns):
+            raise OffscriptError(
+                f"Cannot read {where}: prompts or tool results among its turns would shift its label."
+            )
         return Example(
             conversation, _label(row, len(event.turns)) if is_fork else None, row.get("task3_split")
         )
