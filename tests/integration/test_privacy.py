@@ -132,7 +132,7 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig,
         2: False,
         3: True,
     }
-    assert "Retention has removed" in new_rig().http.post(f"{CLINIC}/versions/2/activate").json()["detail"]
+    assert "Retention has removed" in rig.http.post(f"{CLINIC}/versions/2/activate").json()["detail"]
 
     rig.run(renamed(clinic.healthy[:3], "unjudged"))
     age(rig, 365)
@@ -143,19 +143,21 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig,
 def test_a_deleted_conversation_is_gone_and_no_replay_brings_it_back(rig, clinic, database_url):
     (secret,) = saying(renamed(clinic.forked[:1], "ann/100%"), "Zanzibar")
     name, events = secret.conversation_id, turn_events([secret])
-    rig.run([*events, {"conversation_id": name, "role": "narrator", "text": "Zanzibar"}, {"odd": 1}])
+    unreadable = {"conversation_id": name, "role": "narrator", "text": "Zanzibar"}
+    rig.run([*events, unreadable, {"odd": 1}])
     rig.run(renamed(clinic.healthy[:19], "c"))
     assert rig.windows()[0]["worst"][0]["conversation_id"] == name
 
     address = "/v1/conversations/ann%2F100%25-0"
     assert rig.http.delete(address).json() == {"deleted": 1, "in_references": []}
     assert not (database_url.startswith("sqlite") and in_sqlite_files(database_url, "Zanzibar"))
-    assert rig.post([*events, secret]).json()["deleted"] == len(events) + 1
+    assert rig.post([*events, secret, unreadable]).json()["deleted"] == len(events) + 1
     rig.deliver(0, events, read_until=1)
     rig.settle()
     assert rig.http.get(address).status_code == 404
     assert [word for word in ("Zanzibar", "ann/100") if word in rig.dump()] == []
-    assert (len(rig.rows(schema.scores)), len(rig.rows(schema.rejects))) == (19, 1)
+    assert len(rig.rows(schema.scores)) == 19
+    assert sorted(row.excerpt for row in rig.rows(schema.rejects)) == ["[not kept]", '{"odd": 1}']
     assert rig.http.get("/").status_code == 200
 
 

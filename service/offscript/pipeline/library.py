@@ -2,9 +2,7 @@
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property
 
 from offscript.encoding.encoder import Encoder
@@ -26,7 +24,7 @@ RECENT_SECONDS = 1.0
 class Library:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._settings = database, settings
-        self._loaded: OrderedDict[int, Reference] = OrderedDict()
+        self._loaded: dict[int, Reference] = {}
         self._loading = threading.RLock()
         self._active: Mapping[str, int] = {}
         self._asked_at = 0.0
@@ -74,8 +72,11 @@ class Library:
         active = self._active
         is_known = self.route(conversation, active) is not None
         if not is_known or time.monotonic() > self._asked_at + RECENT_SECONDS:
-            with suppress(*([Unavailable] if is_known else [])):
+            try:
                 active = self.active()
+            except Unavailable:
+                if not is_known:
+                    raise
         if (workflow := self.route(conversation, active)) is None:
             raise NotFound(f"Set workflow to the name of a reference: {sorted(active)}.")
         return active[workflow]

@@ -74,6 +74,8 @@ def activate(connection: Connection, workflow: str, reference: int, *, is_rollba
     before = in_use(connection)
     if before.active.get(workflow) == reference:
         return
+    # This copy may still have it loaded, but the others need its file.
+    file_of(connection, reference)
     # A candidate's alert is up to date, and an earlier version's is not.
     if before.shadow.get(workflow) != reference:
         _forget_alerts(connection, reference)
@@ -88,6 +90,7 @@ def activate(connection: Connection, workflow: str, reference: int, *, is_rollba
 
 def shadow(connection: Connection, workflow: str, reference: int | None) -> None:
     if reference is not None and in_use(connection).shadow.get(workflow) != reference:
+        file_of(connection, reference)
         _forget_alerts(connection, reference)
     own = update(versions).where(versions.c.workflow == workflow)
     connection.execute(own.values(shadow=versions.c.id == (reference or 0)))

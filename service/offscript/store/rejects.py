@@ -1,10 +1,12 @@
 """Records that could not be read, with their reason and position."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
+from offscript.store import deletions
 from offscript.store.database import in_chunks
 from offscript.store.schema import rejects
 from offscript.store.texts import NOT_KEPT
@@ -14,6 +16,7 @@ from offscript_consumers.masking import mask
 from offscript_consumers.records import Position, Record, Reject
 
 EXCERPT_CHARACTERS = 2_000
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 
 
 def keep(connection: Connection, found: Sequence[Reject], now: float, *, keep_text: bool) -> list[Reject]:
@@ -22,11 +25,15 @@ def keep(connection: Connection, found: Sequence[Reject], now: float, *, keep_te
     for keys in in_chunks(list(new)):
         for key in connection.scalars(select(rejects.c.key).where(rejects.c.key.in_(keys))):
             del new[key]
-    if new:
-        blank = {} if keep_text else {"excerpt": NOT_KEPT}
-        connection.execute(
-            insert(rejects), [{"key": k, "rejected_at": now, **_row(r), **blank} for k, r in new.items()]
-        )
+    rows = [{"key": key, "rejected_at": now, **_row(reject)} for key, reject in new.items()]
+    # A replay must not bring back a deleted conversation as an excerpt either.
+    quoted = [set(_QUOTED.findall(row["excerpt"])) for row in rows]
+    gone = deletions.deleted_among(connection, set().union(*quoted)) if rows else set()
+    for row, names in zip(rows, quoted, strict=True):
+        if not keep_text or names & gone:
+            row["excerpt"] = NOT_KEPT
+    if rows:
+        connection.execute(insert(rejects), rows)
     return list(new.values())
 
 

@@ -48,11 +48,7 @@ class Access:
         if held:
             return _refused(403, f"{needed}.")
         # Basic makes a browser ask for the token, and send it with every part of the page.
-        challenge = {
-            "WWW-Authenticate": 'Bearer, Basic realm="Offscript"'
-            if scope["path"].startswith("/v1/")
-            else 'Basic realm="Offscript"'
-        }
+        challenge = {"WWW-Authenticate": 'Basic realm="Offscript", Bearer realm="Offscript"'}
         return _refused(401, f"{needed}, as a bearer token or as the password.", challenge)
 
     def _scopes_of(self, given: bytes) -> set[str]:

@@ -35,14 +35,8 @@ class Views:
         segments.sort(key=lambda s: (not s.alerting, s.status != "drift", s.retired))
         if window is not None:
             workflow, agent_version = window["workflow"], window["agent_version"]
-        state = next(
-            (
-                s
-                for s in segments
-                if workflow in (None, s.workflow) and agent_version in (None, s.agent_version)
-            ),
-            None,
-        )
+        own = (s for s in segments if workflow in (None, s.workflow))
+        state = next((s for s in own if agent_version in (None, s.agent_version)), None)
         if state is not None:
             workflow, agent_version = state.workflow, state.agent_version
         values = {
@@ -78,10 +72,8 @@ class Views:
             newer = next((w["id"] for w in history if w["id"] > window["id"]), None)
             if window["id"] <= history[0]["id"] and len(history) == TIMELINE_WINDOWS:
                 history = listed(before=window["id"] + 1)[::-1] or history
-            worst, paths = (
-                reports.worst_in(connection, window["id"]),
-                reports.paths_in(connection, window["id"]),
-            )
+            worst = reports.worst_in(connection, window["id"])
+            paths = reports.paths_in(connection, window["id"])
             reference = references.find(connection, workflow, window["reference_version"]).id
         numbers = [w["id"] for w in history]
         return {
