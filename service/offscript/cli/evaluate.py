@@ -84,6 +84,11 @@ def evaluate(
             csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
             write_bytes(predictions_to / name, text.getvalue().encode())
         note(f"Wrote task1.csv, task2.csv and task3.csv to {predictions_to}.")
+        if not all(task.train for task in tasks):
+            note(
+                "The data has no train split, so task3.csv is for random halves and not for DialFork's test.",
+                style="yellow",
+            )
     if as_json:
         print(json.dumps(result))
     else:

@@ -84,9 +84,10 @@ def _example(row: Mapping[str, Any], where: str, dialect: Dialect) -> Example:
             raise OffscriptError(
                 f"Cannot read {where}: prompts or tool results among its turns would shift its label."
             )
-        return Example(
-            conversation, _label(row, len(event.turns)) if is_fork else None, row.get("task3_split")
-        )
+        split = str(row.get("task3_split") or "").strip().lower() or None
+        if split not in ("train", "test", None):
+            raise OffscriptError(f"Cannot read {where}: task3_split is {quoted(split)}, not train or test.")
+        return Example(conversation, _label(row, len(event.turns)) if is_fork else None, split)
     except Unreadable as error:
         raise OffscriptError(f"Cannot read {where}: {error}.") from None
     except _MISSHAPEN:
@@ -105,9 +106,7 @@ def _label(row: Mapping[str, Any], turns: int) -> Label:
     position, turn = int(first(row, "fork_position", "k")), int(row["fork_turn_index"])
     if position not in POSITIONS or not 0 <= turn <= turns:
         raise ValueError(position, turn)
-    source = (
-        read_name(row.get("source"), "source") or f"{read_name(row['dialog_id'], 'dialog_id')}-conformant"
-    )
+    source = read_name(row.get("source"), "source") or f"{int(row['dialog_id'])}-conformant"
     return Label(source, kind, position, turn, str(first(row, "variant", "variant_id") or ""))
 
 
