@@ -5,8 +5,9 @@ from sqlalchemy import update
 
 import offscript
 from offscript.pipeline import batch
-from offscript.store import schema
+from offscript.store import leases, schema
 from offscript.store.database import CONVERSATIONS
+from offscript_consumers.errors import Unavailable
 from tests.support.traffic import renamed, turn_events
 
 
@@ -23,6 +24,15 @@ def while_embedding(monkeypatch):
         monkeypatch.setattr(batch, "embed", embed)
 
     return arrange
+
+
+class Killed(BaseException):
+    """Nothing in the service catches this."""
+
+
+def expire_leases(rig):
+    with rig.pipeline.database.write(CONVERSATIONS) as connection:
+        connection.execute(update(schema.conversations).values(leased_until=0))
 
 
 def test_the_service_gives_the_library_s_scores(rig, reference, clinic):
@@ -52,8 +62,7 @@ def test_a_lease_excludes_others_until_it_expires_and_then_only_one_score_counts
 
     def take_over():
         assert not other.pipeline.scorer.step()
-        with other.pipeline.database.write(CONVERSATIONS) as connection:
-            connection.execute(update(schema.conversations).values(leased_until=0))
+        expire_leases(other)
         assert other.pipeline.scorer.step()
 
     while_embedding(take_over)
@@ -72,6 +81,45 @@ def test_a_conversation_that_makes_scoring_raise_is_set_aside(rig, clinic, monke
     rig.run(renamed(clinic.healthy[:3], "c"))
     assert [rig.conversation(f"c-{n}")["status"] for n in range(3)] == ["scored", "failed", "scored"]
     assert rig.metric("records_rejected_total", reason="scoring_failed") == 1
+
+
+def test_a_conversation_that_kills_the_process_is_set_aside_and_no_other(rig, clinic, monkeypatch):
+    def events_of(connection, numbers, real=leases.events_of):
+        found = real(connection, numbers)
+        if any(events[0].conversation_id == "c-1" for events in found.values()):
+            raise Killed
+        return found
+
+    rig.post(renamed(clinic.healthy[:4], "c"))
+    with monkeypatch.context() as patch:
+        patch.setattr(leases, "events_of", events_of)
+        for _ in range(5):
+            with pytest.raises(Killed):
+                rig.settle()
+            expire_leases(rig)
+        rig.settle()
+    statuses = [rig.conversation(f"c-{n}")["status"] for n in range(4)]
+    assert statuses == ["scored", "failed", "scored", "scored"]
+    (reject,) = rig.http.get("/v1/rejects").json()["rejects"]
+    assert (reject["reason"], reject["source"]) == ("scoring_failed", "conversation c-1")
+    assert reject["detail"] == "the process died 5 times while scoring it"
+    rig.http.delete("/v1/conversations/c-1")
+    assert not rig.rows(schema.rejects)
+
+
+def test_no_number_of_outages_sets_a_conversation_aside(rig, clinic, monkeypatch):
+    def away(*_):
+        raise Unavailable("The database is away.")
+
+    rig.post(renamed(clinic.healthy[:1], "c"))
+    with monkeypatch.context() as patch:
+        patch.setattr(leases, "release", away)
+        for _ in range(8):
+            with pytest.raises(Unavailable):
+                rig.settle()
+            expire_leases(rig)
+    rig.settle()
+    assert rig.conversation("c-0")["status"] == "scored"
 
 
 def test_conversations_find_their_reference_by_name_only(new_rig, clinic, reference_file, returns_file):

@@ -57,6 +57,12 @@ def assembled(lease: Lease, events: Sequence[Event], *, masks: bool) -> Job:
     return job
 
 
+def given_up(lease: Lease, name: str) -> Job:
+    job = Job(lease, name)
+    job.fail(Reason.SCORING_FAILED, f"the process died {lease.earlier_attempts} times while scoring it")
+    return job
+
+
 def dialogues_of(jobs: Sequence[Job], encoder: Encoder) -> list[Dialogue]:
     """Masked whatever was stored, as the reference's dialogues are."""
     return embed(masked(job.conversation for job in jobs if job.conversation), encoder)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from offscript.flow.dialogue import Dialogue
 from offscript.flow.signature import Signatures
-from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead
+from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead, given_up
 from offscript.pipeline.counters import Counters
 from offscript.pipeline.library import Library
 from offscript.settings import Settings
@@ -31,8 +31,13 @@ class Scorer:
         self._database, self._library = database, library
         self._settings, self._counters = settings, counters
         self._unusable_candidates: set[int] = set()
+        self._interrupted: list[Lease] = []
 
     def step(self) -> bool:
+        if self._interrupted:
+            with self._database.write(CONVERSATIONS) as connection:
+                leases.excuse(connection, self._interrupted)
+            self._interrupted = []
         with self._database.read() as connection:
             if not (waiting := len(leases.available(connection, 3 * LARGEST_BATCH))):
                 return False
@@ -41,10 +46,25 @@ class Scorer:
             taken = leases.take(
                 connection, token, limit=max(SMALLEST_BATCH, waiting // 3), seconds=settings.lease_seconds
             )
+        try:
+            self._work_off(token, taken)
+        except OffscriptError:
+            self._interrupted = taken
+            raise
+        return bool(taken)
+
+    def _work_off(self, token: str, taken: Sequence[Lease]) -> None:
+        # Merely reading a conversation's events may be what kills the process.
+        fatal = [lease for lease in taken if lease.is_given_up]
+        tried = [lease for lease in taken if not lease.is_given_up]
         with self._database.read() as connection:
-            events = leases.events_of(connection, (lease.number for lease in taken))
+            jobs = [given_up(lease, leases.name_of(connection, lease)) for lease in fatal]
+            events = leases.events_of(connection, (lease.number for lease in tried))
             in_use = references.in_use(connection)
-        jobs = [assembled(lease, events[lease.number], masks=settings.mask_stored_text) for lease in taken]
+        if fatal:
+            log.error("The process died on one conversation each time, so it is set aside; see /v1/rejects.")
+        masks = self._settings.mask_stored_text
+        jobs += [assembled(lease, events[lease.number], masks=masks) for lease in tried]
 
         renew = self._renewer(token, taken)
         for workflow, own in self._routed(jobs, in_use).items():
@@ -53,7 +73,6 @@ class Scorer:
             if scored and candidate is not None and self._is_usable(candidate):
                 self._score_all(scored, candidate, renew, shadow=True)
         self._commit(token, jobs, in_use)
-        return bool(jobs)
 
     def _routed(self, jobs: Sequence[Job], in_use: InUse) -> dict[str, list[Job]]:
         continued = set()

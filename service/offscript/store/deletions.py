@@ -24,7 +24,7 @@ def delete_conversation(connection: Connection, name: str) -> int:
         connection.execute(delete(deletions).where(deletions.c.mark.in_(marks)))
         connection.execute(insert(deletions), [{"mark": mark, "deleted_at": time} for mark in marks])
     connection.execute(delete(conversations).where(conversations.c.id.in_(numbers)))
-    connection.execute(delete(rejects).where(rejects.c.source == f"conversation {name}"))
+    connection.execute(delete(rejects).where(rejects.c.source.in_([f"conversation {n}" for n in names])))
     for quoted in {json.dumps(name), json.dumps(name, ensure_ascii=False)}:
         connection.execute(delete(rejects).where(rejects.c.excerpt.contains(quoted, autoescape=True)))
     return len(set(numbers))

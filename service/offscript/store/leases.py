@@ -10,11 +10,15 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select, updat
 
 from offscript.store import positions
 from offscript.store.database import now
-from offscript.store.schema import conversations, events
+from offscript.store.schema import aliases, conversations, events
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.events import Event
 
 Closed = Literal["scored", "unmatched", "empty", "continued", "failed"]
+
+# A conversation can kill the process that scores it, by exhausting its memory. After this many deaths
+# each member of the batch is leased alone, and after this many the one that is left is set aside.
+SUSPECT_ATTEMPTS, LAST_ATTEMPT = 2, 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +26,11 @@ class Lease:
     number: int
     revision: int
     finished_at: float
+    earlier_attempts: int
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.earlier_attempts >= LAST_ATTEMPT
 
 
 def _finished(connection: Connection) -> list[ColumnElement[bool]]:
@@ -44,7 +53,8 @@ def backlog(connection: Connection) -> int:
 def available(connection: Connection, limit: int) -> list[Lease]:
     """The finished conversations that nobody is scoring, oldest first."""
     free = conversations.c.leased_until.is_(None) | (conversations.c.leased_until < now(connection))
-    query = select(*conversations.c["id", "revision", "due_at"]).order_by(conversations.c.due_at).limit(limit)
+    columns = conversations.c["id", "revision", "due_at", "attempts"]
+    query = select(*columns).order_by(conversations.c.due_at).limit(limit)
     found = [
         Lease(*row) for due in _finished(connection) for row in connection.execute(query.where(due, free))
     ]
@@ -53,7 +63,9 @@ def available(connection: Connection, limit: int) -> list[Lease]:
 
 def take(connection: Connection, token: str, *, limit: int, seconds: float) -> list[Lease]:
     leases = available(connection, limit)
-    taken = update(conversations).where(_among(leases))
+    if suspects := [lease for lease in leases if lease.earlier_attempts >= SUSPECT_ATTEMPTS]:
+        leases = [min(suspects, key=lambda lease: lease.earlier_attempts)]
+    taken = update(conversations).where(_among(leases)).values(attempts=conversations.c.attempts + 1)
     connection.execute(taken.values(lease=token, leased_until=now(connection) + seconds))
     return leases
 
@@ -61,6 +73,17 @@ def take(connection: Connection, token: str, *, limit: int, seconds: float) -> l
 def renew(connection: Connection, token: str, leases: Sequence[Lease], *, seconds: float) -> None:
     held = update(conversations).where(_among(leases), conversations.c.lease == token)
     connection.execute(held.values(leased_until=now(connection) + seconds))
+
+
+def excuse(connection: Connection, leases: Sequence[Lease]) -> None:
+    """These were not ended because of an outage, which is no fault of the conversations."""
+    counted = update(conversations).where(_among(leases), conversations.c.attempts > 0)
+    connection.execute(counted.values(attempts=conversations.c.attempts - 1))
+
+
+def name_of(connection: Connection, lease: Lease) -> str:
+    names = select(func.min(aliases.c.name)).where(aliases.c.conversation == lease.number)
+    return connection.scalar(names) or ""
 
 
 def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Event]]:
@@ -76,7 +99,8 @@ def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[
 def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[int]:
     """End the leases. Returns the conversations that were still held, and have not changed."""
     held = update(conversations).where(_among(leases), conversations.c.lease == token)
-    returned = held.values(lease=None, leased_until=None).returning(*conversations.c["id", "revision"])
+    ended = held.values(lease=None, leased_until=None, attempts=0)
+    returned = ended.returning(*conversations.c["id", "revision"])
     revisions = {row.id: row.revision for row in connection.execute(returned)}
     return {lease.number for lease in leases if revisions.get(lease.number) == lease.revision}
 

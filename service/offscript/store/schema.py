@@ -93,6 +93,8 @@ conversations = Table(
     Column("due_at", Double, nullable=False),
     Column("lease", Text),
     Column("leased_until", Double),
+    # Leases that were taken and never ended, as when the process died.
+    Column("attempts", Integer, nullable=False, server_default="0"),
     # On the database's clock, so that a backlog of old records is kept as long as any other.
     Column("created_at", Double, nullable=False),
     # Its id, labels and masked turns, once its events have been merged.

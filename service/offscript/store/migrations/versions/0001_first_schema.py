@@ -31,6 +31,7 @@ def upgrade() -> None:
         sa.Column("due_at", sa.Double(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=True),
         sa.Column("leased_until", sa.Double(), nullable=True),
+        sa.Column("attempts", sa.Integer(), server_default="0", nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("assembled", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("has_text", sa.Boolean(), nullable=False),
