@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from statistics import harmonic_mean
 from threading import Barrier
 
 import offscript
@@ -12,8 +14,9 @@ from benchmarks.workbench import Workbench, distinct, turns_in
 from offscript import Conversation
 
 TURNS = {"star": 40_000, "tau": 15_000}
-# The encoders' rates are steady, so they are measured on part of the texts.
-ENCODED_SHARE = 8
+# The encoders read one conversation in this many before the pipeline's run, and as many after it,
+# because a shared machine's speed wanders.
+ENCODED_SHARE = 10
 
 
 def texts_per_second(encode: Callable, conversations: list[Conversation]) -> float:
@@ -28,13 +31,13 @@ def against_sentence_transformers(bench: Workbench) -> None:
     from sentence_transformers import SentenceTransformer
 
     baseline = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
-    encoder = offscript.load_encoder(bench.encoder)
+    encoders = partial(baseline.encode, batch_size=64), offscript.load_encoder(bench.encoder).encode
     for corpus, turns in TURNS.items() if bench.data else [("star", TURNS["star"])]:
         traffic = distinct(bench.traffic(corpus, turns))
-        sample = traffic[: len(traffic) // ENCODED_SHARE]
-        theirs = texts_per_second(lambda texts: baseline.encode(texts, batch_size=64), sample)
-        ours = texts_per_second(encoder.encode, sample)
+        before = [texts_per_second(encode, traffic[0::ENCODED_SHARE]) for encode in encoders]
         pipeline = bench.turns_per_second(corpus, traffic, [None])
+        after = [texts_per_second(encode, traffic[1::ENCODED_SHARE]) for encode in encoders]
+        theirs, ours = map(harmonic_mean, zip(before, after, strict=True))
         print(
             f"{corpus}, distinct texts: sentence-transformers {theirs:.0f}; our encoder {ours:.0f} "
             f"({ours / theirs:.2f}x); pipeline {pipeline:.0f} ({pipeline / theirs:.2f}x, "

@@ -34,7 +34,7 @@ class OnnxModel:
         self._threads = ThreadPoolExecutor(min(_cores(), MOST_THREADS), thread_name_prefix="encode")
 
     def __call__(self, texts: Sequence[str]) -> Floats:
-        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch(list(texts))]
+        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(list(texts))]
         calls = _equal_lengths(tokens)
         # A few texts are someone waiting for the guard, who must not queue behind a scorer's batch.
         each = map if len(texts) <= UNQUEUED_TEXTS else self._threads.map

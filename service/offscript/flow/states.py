@@ -25,8 +25,9 @@ class States:
         self.progress = np.concatenate(
             [np.linspace(0, 1, len(d.places), dtype=np.float32) for d in exemplars]
         )
-        self.said = np.concatenate([d.said for d in exemplars])
-        self._heard = np.concatenate([d.heard for d in exemplars])
+        # By columns, which more than halves the time of a product with one dialogue's few rows.
+        self.said = np.asfortranarray(np.concatenate([d.said for d in exemplars]))
+        self._heard = np.asfortranarray(np.concatenate([d.heard for d in exemplars]))
         self._unprompted = ~self._heard.any(axis=1)
         # Some encoders put unrelated sentences at a cosine of 0.7, others at 0.
         sample = np.concatenate([d.vectors for d in exemplars[:20]])[:300]
