@@ -4,14 +4,18 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from statistics import harmonic_mean
-from threading import Barrier
+from threading import Barrier, Event
+
+import psycopg
 
 import offscript
 from benchmarks.workbench import Workbench, distinct, turns_in
 from offscript import Conversation
+from offscript.store.database import CONVERSATIONS, lock_key
 
 TURNS = {"star": 40_000, "tau": 15_000}
 # The encoders read one conversation in this many before the pipeline's run, and as many after it,
@@ -79,10 +83,32 @@ def without_embedding(bench: Workbench) -> None:
     """Thirty dialogues over and over, so that every vector comes from the cache."""
     traffic = bench.traffic("star", 40_000)
     repeated = [replace(c, turns=traffic[number % 30].turns) for number, c in enumerate(traffic)]
-    before = bench.postgres.cpu_seconds()
-    rate = bench.turns_per_second("star", repeated, [None])
-    per_core = turns_in(repeated) / (bench.postgres.cpu_seconds() - before)
-    print(
-        f"without embedding: pipeline {rate:.0f}; PostgreSQL {per_core:.0f} turns for each CPU second",
-        flush=True,
-    )
+    turns, done = turns_in(repeated), Event()
+    with (
+        psycopg.connect(bench.postgres.new_database(), autocommit=True) as watcher,
+        ThreadPoolExecutor() as pool,
+    ):
+        sizes = partial(watcher.execute, "SELECT sum(pg_database_size(oid)) FROM pg_database")
+        cpu, size = bench.postgres.cpu_seconds(), sizes().fetchone()[0]
+        locked = pool.submit(_seconds_locked, watcher, done)
+        try:
+            rate = bench.turns_per_second("star", repeated, [None])
+        finally:
+            done.set()
+        print(
+            f"without embedding: pipeline {rate:.0f};",
+            f"PostgreSQL {turns / (bench.postgres.cpu_seconds() - cpu):.0f} turns for each CPU second,",
+            f"{turns / locked.result():.0f} for each second under the write lock,",
+            f"{(sizes().fetchone()[0] - size) / turns:.0f} bytes a turn",
+            flush=True,
+        )
+
+
+def _seconds_locked(connection: psycopg.Connection, done: Event) -> float:
+    """Copies take turns under this lock, so it bounds what any number of them can do."""
+    query = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = %s AND granted"
+    seconds, last = 0.0, time.perf_counter()
+    while not done.wait(0.02):
+        (held,), now = connection.execute(query, [lock_key(CONVERSATIONS)]).fetchone(), time.perf_counter()
+        seconds, last = seconds + held * (now - last), now
+    return seconds

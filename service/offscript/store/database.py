@@ -23,6 +23,10 @@ CONVERSATIONS = "conversations"
 KEYS_PER_QUERY = 5_000
 
 
+def lock_key(lock: str) -> int:
+    return zlib.crc32(f"offscript {lock}".encode())
+
+
 class Database:
     def __init__(self, url: str) -> None:
         self._url = _parse(url)
@@ -48,9 +52,7 @@ class Database:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                connection.execute(
-                    select(func.pg_advisory_xact_lock(zlib.crc32(f"offscript {lock}".encode())))
-                )
+                connection.execute(select(func.pg_advisory_xact_lock(lock_key(lock))))
             yield connection
             connection.commit()
 
