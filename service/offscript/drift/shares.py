@@ -21,7 +21,7 @@ from offscript.flow.dialogue import Floats, Ints
 from offscript.flow.steps import NEW
 
 # Smaller differences never count, however large the window.
-LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE = 0.15, 0.25
+LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE = 0.15, 0.3
 # The part of a share that the traffic explains is itself uncertain by this much.
 MODEL_ERROR = 0.2
 # A step in fewer dialogues than this is a branch, whose share is the noisiest of all.
