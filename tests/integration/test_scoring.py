@@ -35,6 +35,13 @@ def expire_leases(rig):
         connection.execute(update(schema.conversations).values(leased_until=0))
 
 
+def fail_to_score(rig, error, *, times):
+    for _ in range(times):
+        with pytest.raises(error):
+            rig.settle()
+        expire_leases(rig)
+
+
 def test_the_service_gives_the_library_s_scores(rig, reference, clinic):
     rig.run(turn_events(renamed(clinic.forked[:8], "c"))[::-1])
     for number, expected in enumerate(reference.score(clinic.forked[:8])):
@@ -93,10 +100,7 @@ def test_a_conversation_that_kills_the_process_is_set_aside_and_no_other(rig, cl
     rig.post(renamed(clinic.healthy[:4], "c"))
     with monkeypatch.context() as patch:
         patch.setattr(leases, "events_of", events_of)
-        for _ in range(5):
-            with pytest.raises(Killed):
-                rig.settle()
-            expire_leases(rig)
+        fail_to_score(rig, Killed, times=5)
         rig.settle()
     statuses = [rig.conversation(f"c-{n}")["status"] for n in range(4)]
     assert statuses == ["scored", "failed", "scored", "scored"]
@@ -114,10 +118,7 @@ def test_no_number_of_outages_sets_a_conversation_aside(rig, clinic, monkeypatch
     rig.post(renamed(clinic.healthy[:1], "c"))
     with monkeypatch.context() as patch:
         patch.setattr(leases, "release", away)
-        for _ in range(8):
-            with pytest.raises(Unavailable):
-                rig.settle()
-            expire_leases(rig)
+        fail_to_score(rig, Unavailable, times=8)
     rig.settle()
     assert rig.conversation("c-0")["status"] == "scored"
 
