@@ -1,0 +1,196 @@
+"""A release's database under today's code.
+
+A later detector refits each reference as a new version and scores again what has no window. So these tests
+pin history and behaviour, and neither the numbers of the versions in use nor the figures of new scores.
+"""
+
+import html
+
+import pytest
+import sqlalchemy
+
+from offscript import load_reference
+from tests.release.installation import (
+    FORKED,
+    HEALTHY,
+    WORKFLOW,
+    engine,
+    record_of,
+    restore_postgresql,
+    restore_sqlite,
+    upgraded,
+    wait_until_judged,
+)
+from tests.support.offscript import offscript
+from tests.support.processes import eventually
+from tests.support.traffic import json_lines
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def restore(release, kind, request, tmp_path_factory):
+    """Each call gives the URL of a fresh copy."""
+    if kind == "sqlite":
+        return lambda: restore_sqlite(release, tmp_path_factory.mktemp("released"))
+    postgres = request.getfixturevalue("postgres")
+    return lambda: restore_postgresql(release, postgres.new_database())
+
+
+@pytest.fixture(scope="module")
+def then(release, kind):
+    return record_of(release, kind)
+
+
+@pytest.fixture(scope="module")
+def url(restore):
+    return restore()
+
+
+@pytest.fixture(scope="module")
+def server(url, then, tmp_path_factory):
+    """It has worked off what was pending, so history is read after everything that could have changed it."""
+    with upgraded(tmp_path_factory.mktemp("upgraded"), url) as started:
+        started.first_alerts = alerts(started)
+        wait_until_judged(started, then["unjudged"] + then["unscored"])
+        yield started
+
+
+def alerts(server):
+    return {
+        (gauge, version): server.metric(gauge, workflow=WORKFLOW, agent_version=version) == 1
+        for gauge in ("drift_alerting", "shadow_drift_alerting")
+        for version in (HEALTHY, FORKED)
+    }
+
+
+def without_additions(now, then):
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: without_additions(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(without_additions, now, then))
+    return now
+
+
+def assert_kept(now, then):
+    assert without_additions(now, then) == then
+
+
+def page(server, **query):
+    return html.unescape(server.http.get("/", params=query).raise_for_status().text)
+
+
+def test_judged_conversations_keep_their_turns_and_scores(server, then):
+    for name in [*then["judged"], "unmatched-0"]:
+        assert_kept(server.conversation(name), then["conversations"][name])
+    shown = page(server, conversation="judged-0")
+    assert all(turn["text"] in shown for turn in then["conversations"]["judged-0"]["turns"])
+
+
+@pytest.mark.parametrize("listed", ["windows", "shadow_windows"])
+def test_windows_keep_their_figures(server, then, listed):
+    now = server.http.get("/v1/windows", params={"shadow": listed == "shadow_windows"}).json()["windows"]
+    assert_kept(now[-len(then[listed]) :], then[listed])
+    for window in then[listed]:
+        assert_kept(server.http.get(f"/v1/windows/{window['id']}").json(), window)
+        shown = page(server, window=window["id"])
+        assert f"<b>{window['flowkl']:.2f}</b>" in shown
+        assert f"threshold {window['threshold']:.2f}" in shown
+        assert all(change["description"] in shown for change in window["changes"][:1])
+        assert all(f">{worst['conversation_id']}<" in shown for worst in window["worst"])
+
+
+def test_rejects_are_kept(server, then):
+    assert_kept(server.http.get("/v1/rejects").json()["rejects"], then["rejects"])
+    assert all(reject["detail"] in page(server, view="rejects") for reject in then["rejects"])
+
+
+def test_versions_are_kept_and_the_same_dialogues_are_in_use(server, then, release):
+    now = server.http.get("/v1/references").json()["references"]
+    by_number = {version["version"]: version for version in now}
+    for version in then["references"]:
+        history = {key: value for key, value in version.items() if key not in ("active", "shadow")}
+        assert_kept(by_number[version["version"]], history)
+        assert version["origin"] in page(server, view="references", version=version["version"])
+    for use in ("active", "shadow"):
+        assert [v["dialogues"] for v in now if v[use]] == [
+            v["dialogues"] for v in then["references"] if v[use]
+        ]
+    file = server.http.get(f"/v1/references/{WORKFLOW}/versions/1/file")
+    assert file.content == (release / "clinic.reference").read_bytes()
+
+
+def test_an_upgrade_neither_fires_nor_resolves_an_alert(server):
+    firing = {("drift_alerting", FORKED), ("shadow_drift_alerting", FORKED)}
+    for seen in (server.first_alerts, alerts(server)):
+        assert {alert for alert, is_firing in seen.items() if is_firing} == firing
+
+
+def test_pending_conversations_are_scored_and_judged_once(server, then):
+    pending = then["unjudged"] + then["unscored"]
+    now = [server.conversation(name) for name in pending]
+    assert [c["turns"] for c in now] == [then["conversations"][name]["turns"] for name in pending]
+    windows = [window for window in server.windows() if window["id"] in {c["window"] for c in now}]
+    forks = [window for window in windows if window["agent_version"] == FORKED]
+    assert sum(w["conversations"] for w in forks) == sum(c["agent_version"] == FORKED for c in now)
+    assert "drift" in [window["status"] for window in forks]
+
+
+def test_every_score_ends_in_a_window(server, url):
+    def is_done():
+        with engine(url).connect() as connection:
+            return not connection.exec_driver_sql('SELECT id FROM scores WHERE "window" IS NULL').all()
+
+    eventually(is_done, "the last window")
+
+
+def test_open_conversations_go_on_where_they_were(server, then):
+    for name in then["open"]:
+        assert_kept(server.conversation(name), then["conversations"][name])
+    server.http.post("/v1/events", content=json_lines(then["not_yet_sent"])).raise_for_status()
+    wait_until_judged(server, then["open"])
+    for name in then["open"]:
+        rest = [event for event in then["not_yet_sent"] if event["conversation_id"] == name]
+        turns, begun = server.conversation(name)["turns"], then["conversations"][name]["turns"]
+        assert turns[: len(begun)] == begun
+        assert [turn["role"] for turn in turns[len(begun) :]] == [event["role"] for event in rest]
+
+
+def test_replayed_records_and_deleted_conversations_are_still_known(server, then):
+    answer = server.http.post("/v1/events", content=json_lines([*then["sent"], then["deleted"]])).json()
+    assert (answer["duplicates"], answer["deleted"]) == (len(then["sent"]), 1)
+    assert server.http.get("/v1/conversations/deleted-0").status_code == 404
+
+
+def contents(url):
+    with engine(url).connect() as connection:
+        inspector, found = sqlalchemy.inspect(connection), {}
+        for table in inspector.get_table_names():
+            rows = connection.exec_driver_sql(f'SELECT * FROM "{table}"')
+            found[table] = list(rows.keys()), sorted(repr(tuple(row)) for row in rows)
+            found[f"indexes of {table}"] = sorted(index["name"] for index in inspector.get_indexes(table))
+        return found
+
+
+def test_commands_that_only_read_leave_the_database_unchanged(restore, then, tmp_path):
+    url, out = restore(), tmp_path / "built.reference"
+    before = contents(url)
+    assert "offscript_schema_version" in before
+    build = ["reference", "build", "--stored", "--name", WORKFLOW, "--agent-version", HEALTHY, "--out", out]
+    for command, expected in [
+        (["reference", "list"], "clinic.reference"),
+        (["reference", "show", WORKFLOW], "20 dialogues"),
+        (["rejects", "list"], then["rejects"][0]["reason"]),
+        (["similar", "judged-0"], "judged-"),
+        (build, "23 dialogues"),
+    ]:
+        done = offscript(*command, database=url)
+        assert done.returncode == 0, done.stderr
+        assert expected in " ".join(done.stdout.split())
+        after = contents(url)
+        changed = [table for table in before | after if before.get(table) != after.get(table)]
+        assert changed == [], command
+    assert load_reference(out).name == WORKFLOW
