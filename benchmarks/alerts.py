@@ -20,7 +20,7 @@ import offscript
 from benchmarks.corpus import FORK_TYPES, Workflow, load_workflows, without_step
 from offscript import Reference, Score
 from offscript.drift.alert import Alert, AlertRule
-from offscript.drift.window import wilson_interval
+from offscript.drift.statistics import wilson_interval
 from offscript.settings import Settings
 
 WINDOW = Settings.model_fields["window"].default

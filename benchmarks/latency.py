@@ -11,8 +11,8 @@ import numpy as np
 import offscript
 from benchmarks.workbench import Workbench, distinct
 from offscript import Conversation
-from offscript.flow.dialogue import Dialogue
-from offscript.flow.signature import Signatures
+from offscript.detector import Dialogue
+from offscript.similarity.sketch import Sketches
 from offscript.store import schema
 from offscript.store.bulk import insert_rows
 from offscript.store.database import CONVERSATIONS, Database
@@ -76,8 +76,8 @@ def search(bench: Workbench) -> None:
         return Conversation(str(name), tuple(turns[number] for number in path))
 
     stored, queries = [pieced() for _ in range(STORED)], [pieced() for _ in range(QUERIES)]
-    signed = [Signatures.of(Dialogue(conversation(0, p).turns, vectors[p])) for p in stored + queries]
-    exact = Signatures(
+    signed = [Sketches.of(Dialogue(conversation(0, p).turns, vectors[p])) for p in stored + queries]
+    exact = Sketches(
         *(
             np.concatenate([getattr(s, part) for s in signed[:STORED]])
             for part in ("content", "order", "manner")
@@ -151,9 +151,7 @@ def _store(url: str, rows: list[tuple[int, dict, bytes]]) -> None:
         schema.windows: [{"id": 1, "segment": 1, "verdict": {}, **window}],
         schema.conversations: [{"id": n, "assembled": assembled, **closed} for n, assembled, _ in rows],
         schema.scores: [{"conversation": n, **scored} for n, _, _ in rows],
-        schema.signatures: [
-            {"conversation": n, "reference": 1, "signature": packed} for n, _, packed in rows
-        ],
+        schema.sketches: [{"conversation": n, "reference": 1, "signature": packed} for n, _, packed in rows],
     }
     with closing(Database(url)) as database, database.write(CONVERSATIONS) as connection:
         for table, own in tables.items():

@@ -79,7 +79,7 @@ def new_rig(database_url, reference_file):
 
         def create(**settings):
             rig = Rig(**{"database": database_url, "reference": [reference_file], **settings})
-            stack.enter_context(rig.pipeline)
+            stack.enter_context(rig)
             return rig
 
         yield create

@@ -3,11 +3,10 @@
 The names in `__all__` are the public interface. Everything in the submodules may change.
 """
 
+from offscript.detector import Guidance, NextStep, Score
 from offscript.drift.verdict import Verdict
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.flow.guidance import Guidance, NextStep
-from offscript.flow.score import Score
 from offscript.references.building import build_reference
 from offscript.references.distances import flow_score, published_flowkl
 from offscript.references.files import load_reference, save_reference

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import uvicorn
 
-from offscript.pipeline.pipeline import Pipeline
+from offscript.bootstrap import Pipeline, open_pipeline
 from offscript.settings import Settings
 from offscript.web.app import create_app
 from offscript_consumers.errors import OffscriptError
@@ -51,7 +51,7 @@ def run_service(settings: Settings) -> Iterator[Service]:
             f"Listening on {settings.host} would show conversations to the network: set a token such as "
             "OFFSCRIPT_ADMIN_TOKEN, or pass --allow-unauthenticated."
         )
-    with Pipeline(settings) as pipeline, _listen(settings.host, settings.port) as listener:
+    with open_pipeline(settings) as pipeline, _listen(settings.host, settings.port) as listener:
         port = listener.getsockname()[1]
         config = uvicorn.Config(
             create_app(pipeline, port),
@@ -66,7 +66,9 @@ def run_service(settings: Settings) -> Iterator[Service]:
         gc.set_threshold(COLLECT_AFTER_OBJECTS)
         # A request waits this long for the interpreter each time it gives it up to a busy stage.
         sys.setswitchinterval(SWITCH_SECONDS)
-        pipeline.start()
+        pipeline.parts.scorer.recover()
+        for stage in pipeline.stages:
+            stage.start()
         thread.start()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         try:

@@ -20,12 +20,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
+from offscript.detector import CONVERSATION_FALSE_ALARM_RATE
 from offscript.drift.alert import AlertRule
 from offscript.drift.verdict import FEWEST_CONVERSATIONS
-from offscript.drift.window import Strictness
-from offscript.references.reference import CONVERSATION_FALSE_ALARM_RATE
+from offscript.drift.window_test import Strictness
+from offscript.drift.windowing import Windowing
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.kafka.connection import Cluster
 
 
@@ -98,7 +99,7 @@ class Settings(BaseSettings):
     kafka_key_password: SecretStr | None = None
     kafka_check_hostname: bool = True
 
-    mapping: Dialect = Dialect()
+    mapping: LogMapping = LogMapping()
     idle_seconds: Seconds = 900
     grace_seconds: Seconds = 5
     max_backlog_conversations: Count = 5_000
@@ -178,6 +179,10 @@ class Settings(BaseSettings):
     @property
     def strictness(self) -> Strictness:
         return Strictness(self.false_alarm_rate, fixed_threshold=self.threshold)
+
+    @property
+    def windowing(self) -> Windowing:
+        return Windowing(self.window, self.window_max_age_seconds)
 
     @property
     def alert_rule(self) -> AlertRule:

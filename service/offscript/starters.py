@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offscript_consumers.conversation import Conversation
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.files.opening import read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
@@ -26,7 +26,7 @@ def starter_set(workflow: str) -> StarterSet:
         p for p in (package / "reference_sets", package.parents[1] / "reference_sets") if p.is_dir()
     )
     correct, forked = (
-        list(read_conversations(read_file(folder / workflow / name, Dialect()), Dialect(), Account()))
+        list(read_conversations(read_file(folder / workflow / name, LogMapping()), LogMapping(), Account()))
         for name in ("conformant.jsonl", "forks.jsonl")
     )
     # Wording shortens from first to last, so both halves are drawn from the whole range.

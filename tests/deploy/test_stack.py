@@ -125,4 +125,4 @@ def test_compose_s_service_and_traffic_give_every_query_data(services, broker, p
         rules = httpx.get(f"{prometheus.url}/api/v1/rules").json()["data"]["groups"][0]["rules"]
         assert {rule["health"] for rule in rules} == {"ok"}
     assert subprocess.run(health, env=environment(port=server.port), capture_output=True).returncode != 0
-    assert all(json.loads(line)["level"] in ("INFO", "WARNING") for line in server.output().splitlines())
+    assert {json.loads(line)["level"] for line in server.output().splitlines()} - {"WARNING"} == {"INFO"}

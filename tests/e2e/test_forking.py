@@ -79,7 +79,7 @@ def test_splicing_gives_every_type_and_position_in_the_dialogues_own_language(tm
 
     donors = write_lines(tmp_path / "donors.jsonl", [SOURCE])
     assert run("fork", SPANISH, "--sources", 1, "--donors", donors, "--out", tmp_path / "mixed").stderr == ""
-    assert all("Goodbye." in str(fork) for fork in read(tmp_path / "mixed") if fork["type"] == "WIC")
+    assert {"Goodbye." in str(fork) for fork in read(tmp_path / "mixed") if fork["type"] == "WIC"} == {True}
 
     before = out.read_bytes()
     assert "choose another --out" in run("fork", SPANISH, "--seed", 1, "--out", out).stderr

@@ -8,7 +8,7 @@ import pytest
 
 import offscript
 from offscript import Turn
-from offscript.drift.window import Strictness
+from offscript.drift.window_test import Strictness
 from offscript.references.quality import assess
 from tests.support.traffic import renamed, without_exchange
 

@@ -77,10 +77,10 @@ def test_the_caller_chooses_the_false_alarm_rate_for_whole_conversations(referen
             conversations
         )
 
-    for rate in (0.02, 0.1, 0.3):
-        # Three standard errors, of the reference's quantile and of the sample together.
-        assert flagged(clinic.healthy, rate) <= rate + 3 * (2 * rate * (1 - rate) / 60) ** 0.5
-    assert flagged(clinic.healthy, 0.3) > flagged(clinic.healthy, 0.02)
+    rates = {rate: flagged(clinic.healthy, rate) for rate in (0.02, 0.1, 0.3, 0.6)}
+    for rate, share in rates.items():
+        # Two standard errors, of the reference's quantile and of the sample together.
+        assert share == pytest.approx(rate, abs=2 * (2 * rate * (1 - rate) / 60) ** 0.5)
     assert flagged(clinic.forked, 0.1) > 0.9
 
 

@@ -23,7 +23,7 @@ def turn(text, name="c", role="agent", **fields):
 
 
 def file(rig, *events):
-    with rig.pipeline.database.write(CONVERSATIONS) as connection:
+    with rig.parts.database.write(CONVERSATIONS) as connection:
         arrivals = [Arrival(event.key(""), event, "database", 0) for event in events]
         return inbox.file_events(connection, arrivals, Patience(0, 0), keep_text=True)
 
@@ -33,7 +33,7 @@ def said(text, timestamp, name="c", **fields):
 
 
 def test_the_migrations_give_the_schema(rig):
-    with rig.pipeline.database.read() as connection:
+    with rig.parts.database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "offscript_schema_version"})
         assert compare_metadata(context, schema.metadata) == []
 

@@ -7,8 +7,7 @@ import pytest
 from sqlalchemy import update
 
 import offscript
-from offscript.pipeline import library
-from offscript.store import schema
+from offscript.store import reference_cache, schema
 from offscript.store.database import CONVERSATIONS
 from tests.support.rig import Rig
 from tests.support.traffic import renamed
@@ -44,7 +43,7 @@ def test_each_version_has_its_own_alert(new_rig, clinic):
 def test_too_little_data_looks_different_and_leaves_the_alert_alone(new_rig, clinic):
     rig = new_rig(alert_hold_seconds=0, window_max_age_seconds=0)
     rig.post(renamed(clinic.forked[:60], "bad"))
-    rig.pipeline.scorer.step()
+    rig.parts.scorer.step()
     assert (rig.metric("segment_status", status="no_data"), rig.metric("flowkl")) == (1, None)
     rig.settle()
     drifted = rig.metric("flowkl")
@@ -69,7 +68,7 @@ def test_an_alert_that_a_backlog_fires_and_resolves_at_once_is_still_exported(ne
 def test_silence_resolves_nothing_until_another_version_has_taken_over(new_rig, clinic):
     rig = new_rig(alert_hold_seconds=0)
     rig.run(renamed(clinic.forked[:60], "bad", agent_version="2"))
-    with rig.pipeline.database.write(CONVERSATIONS) as connection:
+    with rig.parts.database.write(CONVERSATIONS) as connection:
         connection.execute(
             update(schema.segments).values(last_scored_at=schema.segments.c.last_scored_at - 7200)
         )
@@ -98,9 +97,9 @@ def test_copies_that_judge_together_put_each_score_in_one_window(new_rig, clinic
 
 def test_a_database_that_is_away_does_not_look_like_no_drift(postgres, reference_file, clinic, monkeypatch):
     rig = Rig(database=postgres.new_database(), reference=[reference_file])
-    with rig.pipeline:
+    with rig:
         rig.run(renamed(clinic.forked[:60], "c"))
-        monkeypatch.setattr(library, "RECENT_SECONDS", 0)
+        monkeypatch.setattr(reference_cache, "RECENT_SECONDS", 0)
         postgres.stop()
         try:
             assert (rig.metric("database_up"), rig.metric("drift_alerting")) == (0, None)

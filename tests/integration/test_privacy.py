@@ -24,7 +24,7 @@ def saying(conversations, text):
 def age(rig, days):
     """Move everything that retention goes by into the past."""
     times = ("created_at", "closed_at", "rejected_at", "seen_at", "deleted_at", "last_scored_at", "added_at")
-    with rig.pipeline.database.write(CONVERSATIONS) as connection:
+    with rig.parts.database.write(CONVERSATIONS) as connection:
         for table in schema.metadata.sorted_tables:
             for column in (column for column in table.c if column.name in times):
                 connection.execute(update(table).values({column: column - days * 86_400}))
@@ -56,7 +56,7 @@ def test_unmasked_storage_changes_no_score_and_no_reference(new_rig, clinic, ref
     assert rig.texts("c-0")[-1] == PERSONAL[0]
     assert rig.conversation("c-0")["surprise"] == reference.score(given[:1])[0].surprise
     rig.http.post(f"{CLINIC}/build")
-    assert PERSONAL[0] not in str(rig.pipeline.library.get(2)._conversations)
+    assert PERSONAL[0] not in str(rig.parts.cache.get(2).conversations)
 
 
 def test_without_keep_text_none_stays_and_what_needs_it_says_so(new_rig, clinic, database_url):

@@ -31,7 +31,7 @@ class Killed(BaseException):
 
 
 def expire_leases(rig):
-    with rig.pipeline.database.write(CONVERSATIONS) as connection:
+    with rig.parts.database.write(CONVERSATIONS) as connection:
         connection.execute(update(schema.conversations).values(leased_until=0))
 
 
@@ -54,7 +54,7 @@ def test_a_turn_that_arrives_during_scoring_is_not_lost(rig, clinic, while_embed
     events = turn_events(renamed(clinic.healthy[:1], "c"))
     rig.post(events[1:])
     while_embedding(lambda: rig.post(events[:1]))
-    rig.pipeline.scorer.step()
+    rig.parts.scorer.step()
     assert "surprise" not in rig.conversation("c-0")
     rig.settle()
     assert rig.texts("c-0") == [event["text"] for event in events]
@@ -68,9 +68,9 @@ def test_a_lease_excludes_others_until_it_expires_and_then_only_one_score_counts
     slow.post(renamed(clinic.healthy[:3], "c"))
 
     def take_over():
-        assert not other.pipeline.scorer.step()
+        assert not other.parts.scorer.step()
         expire_leases(other)
-        assert other.pipeline.scorer.step()
+        assert other.parts.scorer.step()
 
     while_embedding(take_over)
     slow.settle()

@@ -1,11 +1,13 @@
 """The real pipeline and API in this process, stepped by hand so that tests decide the order of things."""
 
+from contextlib import ExitStack
+
 import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
-from offscript.pipeline.curator import use_of
-from offscript.pipeline.pipeline import Pipeline
+from offscript.bootstrap import open_pipeline
+from offscript.operations.versions import use_of
 from offscript.references.archive import unpack
 from offscript.settings import Settings
 from offscript.store.schema import metadata
@@ -21,10 +23,13 @@ on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 PARTITIONS = [Partition("logs", "topic-id", number) for number in range(2)]
 
 
-class Rig:
+class Rig(ExitStack):
     def __init__(self, **settings):
-        self.pipeline = Pipeline(Settings(**{"grace_seconds": 0, "window": 20, **settings}))
-        self.http = TestClient(create_app(self.pipeline, 8000))
+        super().__init__()
+        pipeline = self.enter_context(
+            open_pipeline(Settings(**{"grace_seconds": 0, "window": 20, **settings}))
+        )
+        self.parts, self.http = pipeline.parts, TestClient(create_app(pipeline, 8000))
 
     def post(self, records, **headers):
         return self.http.post("/v1/events", content=json_lines(records), headers=headers)
@@ -38,12 +43,12 @@ class Rig:
         ]
         end = first_offset + len(batch)
         progress = [Progress(partition, end, end, read_until)]
-        return self.pipeline.ingest.take_batch(Batch(PARTITIONS, {partition: batch}, progress))
+        return self.parts.ingest.take_batch(Batch(PARTITIONS, {partition: batch}, progress))
 
     def settle(self):
-        while self.pipeline.scorer.step():
+        while self.parts.score():
             pass
-        while self.pipeline.judge.step():
+        while self.parts.judge.step():
             pass
 
     def run(self, records):
@@ -63,7 +68,7 @@ class Rig:
         return [turn["text"] for turn in self.conversation(name)["turns"]]
 
     def sweep(self):
-        while self.pipeline.sweeper.sweep():
+        while self.parts.sweeper.sweep():
             pass
 
     def dump(self):
@@ -77,5 +82,5 @@ class Rig:
         return {version["version"]: use_of(version) for version in listed}
 
     def rows(self, table):
-        with self.pipeline.database.read() as connection:
+        with self.parts.database.read() as connection:
             return connection.execute(select(table)).all()

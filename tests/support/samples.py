@@ -4,7 +4,7 @@ import io
 import json
 from pathlib import Path
 
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.files.opening import read_stream
 from offscript_consumers.sources.reading import Account, read_conversations
 from tests.support.traffic import json_lines
@@ -23,8 +23,8 @@ def expected(sample="plain_turns.jsonl"):
     }
 
 
-def records_of(data, name="log", dialect=None):
-    return read_stream(io.BytesIO(data), name, dialect or Dialect(), origin=name)
+def records_of(data, name="log", mapping=None):
+    return read_stream(io.BytesIO(data), name, mapping or LogMapping(), origin=name)
 
 
 def values_of(sample):
@@ -33,9 +33,9 @@ def values_of(sample):
 
 def read(data, name="log", **mapping):
     """The conversations in some bytes or objects, and the account of the rest."""
-    dialect, account = Dialect(**mapping), Account()
+    mapping, account = LogMapping(**mapping), Account()
     data = data if isinstance(data, bytes) else json_lines(data)
-    return list(read_conversations(records_of(data, name, dialect), dialect, account)), account
+    return list(read_conversations(records_of(data, name, mapping), mapping, account)), account
 
 
 def turns_by_id(conversations):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript_consumers.assembly import alignment
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.reading import Account, read_conversations
 from tests.support.samples import SAMPLES, UNTIMED, expected, script, turns_by_id, values_of
@@ -108,7 +108,7 @@ def test_redelivery_and_order_of_arrival_change_no_sample(sample, rng):
     values += rng.choices(values, k=rng.randrange(6))
     rng.shuffle(values)
     records = [Record(value, Position("t", n, 0), str(n), n) for n, value in enumerate(values)]
-    assert turns_by_id(read_conversations(records, Dialect(), Account())) == expected(sample)
+    assert turns_by_id(read_conversations(records, LogMapping(), Account())) == expected(sample)
 
 
 @given(

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from offscript import OffscriptError
 from offscript_consumers import limits
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.files import text as text_module
 from offscript_consumers.sources.files.opening import read_stream
 from tests.support.samples import FOLDER, SAMPLES, expected, read, records_of, turns_by_id, values_of
@@ -138,7 +138,7 @@ def test_a_large_file_streams():
             return False
 
     stream = Pipe(json.dumps(ROWS * 3_000).encode())
-    next(read_stream(stream, "log", Dialect(), origin=""))
+    next(read_stream(stream, "log", LogMapping(), origin=""))
     assert stream.tell() < len(stream.getvalue()) / 4
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -12,7 +13,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from offscript import OffscriptError
 from offscript_consumers import limits
 from offscript_consumers.formats.decoding import decode
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.times import read_time
 from offscript_consumers.records import Position, Record
 from tests.support.samples import SAMPLES, read, script, values_of
@@ -21,9 +22,9 @@ HI = [{"role": "user", "content": "Hi"}]
 TURN = {"conversation_id": "c", "role": "user", "text": "Hi"}
 
 
-def decoded(value, dialect=None, **fields):
+def decoded(value, mapping=None, **fields):
     value = value if isinstance(value, bytes) else json.dumps(value).encode()
-    return decode(Record(value, Position("hotel", 0, 0), "origin", **fields), dialect or Dialect())
+    return decode(Record(value, Position("hotel", 0, 0), "origin", **fields), mapping or LogMapping())
 
 
 def chat(response, messages=HI, **wrapper):
@@ -281,7 +282,7 @@ def test_protobuf_logs_and_metrics_are_told_from_spans():
 
 
 def test_a_mapping_reads_an_in_house_shape_with_labels_from_kafka():
-    dialect = Dialect(
+    mapping = LogMapping(
         conversation_id="$key",
         workflow="$topic",
         agent_version="$header.X-Build",
@@ -291,10 +292,10 @@ def test_a_mapping_reads_an_in_house_shape_with_labels_from_kafka():
         roles={"Kunde": "user", "note": "skip"},
     )
     record = {"who": {"kind": "KUNDE"}, "body": {"parts": ["Hi"]}, "event.time": 1_770_000_000_000}
-    (event,) = decoded(record, dialect, key=b"k", headers=(("x-build", b"7"),)).events
+    (event,) = decoded(record, mapping, key=b"k", headers=(("x-build", b"7"),)).events
     assert (event.conversation_id, event.workflow, event.agent_version) == ("k", "hotel", "7")
     assert (event.turns[0].role, event.turns[0].text, event.timestamp) == ("user", "Hi", 1_770_000_000)
-    assert decoded({**record, "who": {"kind": "note"}}, dialect, key=b"k").skipped.total() == 1
+    assert decoded({**record, "who": {"kind": "note"}}, mapping, key=b"k").skipped.total() == 1
 
 
 REJECTS = {
@@ -358,10 +359,9 @@ def accounted_for(value):
     json.dumps(
         [event.masked().as_json() for event in result.events], allow_nan=False, ensure_ascii=False
     ).encode()
-    try:
+    # As a file it may be refused whole, but only with our own error.
+    with suppress(OffscriptError):
         read(value)
-    except OffscriptError:
-        return True
     return bool(result.events or result.rejects or result.skipped)
 
 

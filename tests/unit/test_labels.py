@@ -1,14 +1,14 @@
 import json
-from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript import OffscriptError
 from offscript.evaluation.datasets import read_examples
 from offscript.evaluation.examples import FORK_TYPES, POSITIONS
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.reading import Account
 
@@ -34,13 +34,38 @@ values = st.recursive(
 )
 
 
+def read(row, account):
+    record = Record(json.dumps(row).encode(), Position("rows", 1), "rows/1")
+    return read_examples([Path("rows")], lambda _: [record], LogMapping(), account)
+
+
+def test_a_sound_row_gives_its_label():
+    (example,) = read(ROW, Account())
+    label = example.label
+    assert (example.split, label.type, label.position, label.turn) == ("test", "GR", 2, 1)
+    assert label.source == "7-conformant"
+
+
+@pytest.mark.parametrize(
+    "changes", [{"fork_position": 5}, {"fork_turn_index": 3}, {"hallucination_type": "é"}]
+)
+def test_a_label_that_cannot_be_right_is_refused(changes):
+    with pytest.raises(OffscriptError):
+        read(ROW | changes, Account())
+
+
 @given(st.dictionaries(st.sampled_from([*ROW, "source", "k", "type"]), values, max_size=2))
 def test_a_spoiled_row_gives_a_sound_label_or_a_clear_error(changes):
-    record = Record(json.dumps(ROW | changes).encode(), Position("rows", 1), "rows/1")
-    with suppress(OffscriptError):
-        for example in read_examples([Path("rows")], lambda _: [record], Dialect(), Account()):
-            assert example.split in ("train", "test", None)
-            if (label := example.label) is not None:
-                assert (label.type in FORK_TYPES, label.position in POSITIONS) == (True, True)
-                assert 0 <= label.turn <= len(example.conversation.turns)
-                assert label.source != "None-conformant"
+    account = Account()
+    try:
+        examples = read(ROW | changes, account)
+    except OffscriptError:
+        assert changes
+        return
+    assert len(examples) + account.rejected + account.skipped.total() == 1
+    for example in examples:
+        assert example.split in ("train", "test", None)
+        if (label := example.label) is not None:
+            assert (label.type in FORK_TYPES, label.position in POSITIONS) == (True, True)
+            assert 0 <= label.turn <= len(example.conversation.turns)
+            assert label.source != "None-conformant"

@@ -1,5 +1,6 @@
 import time
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript import OffscriptError
-from offscript.drift.replay import cut
+from offscript.drift.windowing import Windowing
 from offscript.periods import period, written
 
 
@@ -25,18 +26,19 @@ def test_what_is_unclear_or_empty_is_refused(since, until):
         period(since, until)
 
 
-@given(st.text("0123456789.-:/ TZdhe+", max_size=25))
+@given(st.text("0123456789.-:/ TZdhe+", max_size=25) | st.datetimes().map(str) | st.integers().map(str))
 def test_any_text_gives_a_time_that_can_be_shown_or_a_clear_error(text):
     with suppress(OffscriptError):
-        assert written(period(text, None)[0])
+        moment = period(text, None)[0]
+        assert datetime.fromisoformat(written(moment) + "Z").timestamp() == pytest.approx(moment, abs=60)
 
 
 @given(st.lists(st.integers(0, 100)).map(sorted), st.integers(1, 5), st.integers(1, 30))
 def test_windows_are_full_or_old_and_leave_out_only_the_last_few(times, size, age):
-    windows = list(cut(times, size, age))
+    windows = list(Windowing(size, age).cut(times))
     used = list(chain(*windows))
     assert used == list(range(len(used)))
     assert len(times) - len(used) < size
     for window in windows:
-        assert times[window[-1]] - times[window[0]] < age
-        assert len(window) == size or times[window.stop] - times[window[0]] >= age
+        assert times[window[-1]] - times[window[0]] <= age
+        assert len(window) == size or times[window.stop] - times[window[0]] > age

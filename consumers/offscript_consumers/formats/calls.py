@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from offscript_consumers.events import Event, digest
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, first, read_name
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import conversation_turns, text_of
 
 # Prompts often go on with the date or the customer's details, so only the opening identifies one.
@@ -16,16 +16,16 @@ _ID_FIELDS = ("conversation_id", "conversationId", "session_id", "sessionId", "t
 
 
 def call_event(
-    history: Sequence[Json], reply: Sequence[Json], dialect: Dialect, *, instructions: object = None
+    history: Sequence[Json], reply: Sequence[Json], mapping: LogMapping, *, instructions: object = None
 ) -> Event:
     prompts = (first(m, "content", "parts") for m in history if m.get("role") in ("system", "developer"))
     prompt = text_of(instructions or next(prompts, None))[:300]
     return Event(
         conversation_id=None,
         extent="call",
-        history=conversation_turns(history, dialect),
+        history=conversation_turns(history, mapping),
         turns=conversation_turns(
-            ({"role": "assistant", **m} if "type" not in m else m for m in reply), dialect
+            ({"role": "assistant", **m} if "type" not in m else m for m in reply), mapping
         ),
         prompt=digest(re.sub(r"\d+", "", prompt)[:PROMPT_OPENING])[:8] if prompt else None,
         auxiliary=_AUXILIARY.search(prompt) is not None,

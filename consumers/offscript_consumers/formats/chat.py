@@ -7,9 +7,9 @@ from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name, storable
 from offscript_consumers.formats.interface import Found, Skipped
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json, tool_names
 
 NAME = "model API"
@@ -24,16 +24,16 @@ def recognises(data: Json) -> bool:
     )
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     request, responses = _halves(data)
     if "embedding" in str(request.get("model")) or any(r.get("object") == "list" for r in responses):
         yield Skipped("embedding calls")
         return
-    event = read_call(request, responses, dialect)
+    event = read_call(request, responses, mapping)
     response = responses[0] if responses else {}
     places = (data, data.get("metadata"), request.get("metadata"), response.get("metadata"), request)
     time = first({**response, **data}, "timestamp", "time", "ts", "@timestamp", "created", "created_at")
-    event = replace(labelled(event, *places), timestamp=dialect.read_time(time))
+    event = replace(labelled(event, *places), timestamp=mapping.read_time(time))
     is_chained = any(half.get("previous_response_id") for half in (request, response))
     if not (event.history or event.conversation_id or is_chained):
         raise Unreadable(Reason.MISSING_FIELD, "a call has neither messages nor a conversation id")
@@ -44,14 +44,14 @@ def read(data: Json, dialect: Dialect) -> Iterator[Found]:
     yield event
 
 
-def read_call(request: Json, responses: list[Json], dialect: Dialect) -> Event:
+def read_call(request: Json, responses: list[Json], mapping: LogMapping) -> Event:
     """`responses` has one reply, the chunks of a streamed one, or nothing if the call failed."""
     given = first(request, "messages", "input")
     history = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
     response = responses[0] if responses else {}
     is_streamed = response.get("object") == "chat.completion.chunk"
     instructions = first(request, "system", "instructions")
-    event = call_event(history, [] if is_streamed else _reply(response), dialect, instructions=instructions)
+    event = call_event(history, [] if is_streamed else _reply(response), mapping, instructions=instructions)
     reply_id = read_name(response.get("id"), "the response's id")
     if is_streamed:
         fragments = tuple(turn for chunk in responses for turn in _fragments(chunk))

@@ -9,10 +9,10 @@ from typing import Any
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats import chat, envelopes, langchain, litellm, plain, rasa, sdialog, sharegpt
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, guarded, quoted, read_name
 from offscript_consumers.formats.interface import LOG_LINE, Format, Found, Inner, Skipped
 from offscript_consumers.formats.mapped import as_plain
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.otel import otlp
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
@@ -42,9 +42,9 @@ class Decoded:
         return [(e.key(f"{self.record.origin}#{n}", secret), e) for n, e in enumerate(self.events)]
 
 
-def decode(record: Record, dialect: Dialect) -> Decoded:
+def decode(record: Record, mapping: LogMapping) -> Decoded:
     """Never raises: whatever cannot be read becomes a reject."""
-    reading = _Reading(Decoded(record), dialect)
+    reading = _Reading(Decoded(record), mapping)
     for found in guarded(reading.whole()):
         if isinstance(found, Event):
             reading.decoded.events.append(found)
@@ -65,7 +65,7 @@ def is_bare_message(item: object) -> bool:
 @dataclass(slots=True)
 class _Reading:
     decoded: Decoded
-    dialect: Dialect
+    mapping: LogMapping
 
     def whole(self) -> Iterator[Found]:
         if (problem := self.decoded.record.problem) is not None:
@@ -94,7 +94,7 @@ class _Reading:
 
     @property
     def _has_id(self) -> bool:
-        return self.dialect.conversation_id is not None
+        return self.mapping.conversation_id is not None
 
     def _text(self, inner: Inner, text: str, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         try:
@@ -115,8 +115,8 @@ class _Reading:
             raise Unreadable(Reason.MALFORMED, "the record is not JSON")
 
     def _object(self, inner: Inner, data: Json, labels: dict[str, Any], depth: int) -> Iterator[Found]:
-        labels = labels | self.dialect.labels(data, self.decoded.record)
-        mapped = as_plain(data, self.dialect)
+        labels = labels | self.mapping.labels(data, self.decoded.record)
+        mapped = as_plain(data, self.mapping)
         is_plain = mapped is not None or (
             "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS
         )
@@ -128,7 +128,7 @@ class _Reading:
             fields = ", ".join(map(quoted, list(data)[:6])) or "none"
             raise Unreadable(Reason.UNKNOWN_FORMAT, f"no format has these fields ({fields}): set a mapping")
         self.decoded.formats.add(known.NAME if mapped is None else "mapped")
-        for found in known.read(mapped or data, self.dialect):
+        for found in known.read(mapped or data, self.mapping):
             if isinstance(found, Inner):
                 timed = replace(found, timestamp=found.timestamp or inner.timestamp)
                 yield from guarded(self._payload(timed, labels, depth + 1))

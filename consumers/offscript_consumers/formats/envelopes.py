@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, first
 from offscript_consumers.formats.interface import LOG_LINE, Found, Inner
+from offscript_consumers.formats.mapping import LogMapping
 
 NAME = "envelope"
 _LINES = ("log_processed", "json", "log", "message", "msg")
@@ -30,9 +30,9 @@ def recognises(data: Json) -> bool:
     )
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     if (line := _line(data)) is not None:
-        yield Inner(line, dialect.read_time(first(data, "time", "@timestamp", "timestamp")), from_log=True)
+        yield Inner(line, mapping.read_time(first(data, "time", "@timestamp", "timestamp")), from_log=True)
     elif (listed := _listed(data)) is not None:
         yield Inner(listed)
     else:

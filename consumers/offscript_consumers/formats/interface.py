@@ -6,8 +6,8 @@ from typing import Protocol
 
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json
+from offscript_consumers.formats.mapping import LogMapping
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,4 +39,4 @@ class Format(Protocol):
 
     def recognises(self, data: Json) -> bool: ...
 
-    def read(self, data: Json, dialect: Dialect) -> Iterable[Found]: ...
+    def read(self, data: Json, mapping: LogMapping) -> Iterable[Found]: ...

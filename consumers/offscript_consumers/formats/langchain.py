@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from offscript_consumers.formats.calls import call_event, labelled
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name
 from offscript_consumers.formats.interface import Found, Skipped
+from offscript_consumers.formats.mapping import LogMapping
 
 NAME = "LangChain"
 _MODEL_RUNS = ("chat_model", "llm")
@@ -22,7 +22,7 @@ def recognises(data: Json) -> bool:
     return isinstance(opening, dict) and "type" in opening and opening.get("role") is None
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     reply: list[Any] = []
     if "run_type" in data:
         # Chain and tool runs repeat what the model runs inside them say.
@@ -35,7 +35,7 @@ def read(data: Json, dialect: Dialect) -> Iterator[Found]:
         reply = [at(generation, "message") or {"type": "ai", "content": at(generation, "text")}]
     else:
         history = at(data, "values", "messages") or data.get("messages")
-    event = call_event(_messages(history), _messages(reply), dialect)
+    event = call_event(_messages(history), _messages(reply), mapping)
     if not event.has_turns:
         yield Skipped("graph states without messages")
         return
@@ -44,7 +44,7 @@ def read(data: Json, dialect: Dialect) -> Iterator[Found]:
     places = (at(data, "config", "configurable"), at(data, "extra", "metadata"), data.get("metadata"), own)
     time = first(data, "end_time", "start_time", "created_at", "timestamp")
     event_id = read_name(at(data, "config", "configurable", "checkpoint_id") or data.get("id"), "id")
-    yield replace(labelled(event, *places), timestamp=dialect.read_time(time), event_id=event_id)
+    yield replace(labelled(event, *places), timestamp=mapping.read_time(time), event_id=event_id)
 
 
 def _messages(given: object) -> list[Json]:

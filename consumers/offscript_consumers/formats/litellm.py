@@ -7,9 +7,9 @@ from dataclasses import replace
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.calls import labelled
 from offscript_consumers.formats.chat import read_call
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name
 from offscript_consumers.formats.interface import Found, Skipped
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
 
 NAME = "LiteLLM"
@@ -21,7 +21,7 @@ def recognises(data: Json) -> bool:
     return "call_type" in data and "startTime" in data
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     if not _CHAT_CALL.search(str(data["call_type"])):
         yield Skipped("embedding calls and the like")
         return
@@ -32,7 +32,7 @@ def read(data: Json, dialect: Dialect) -> Iterator[Found]:
         response = {"content": response}
     replies = [] if data.get("status") == "failure" else objects([response])
     parameters = next(iter(objects([data.get("model_parameters")])), {})
-    event = read_call({**parameters, "messages": messages}, replies, dialect)
+    event = read_call({**parameters, "messages": messages}, replies, mapping)
 
     # A trace id that LiteLLM generated looks like a caller's UUID, and groups nothing. As a mere alias,
     # it lets the fallback for calls without an id apply.
@@ -49,4 +49,4 @@ def read(data: Json, dialect: Dialect) -> Iterator[Found]:
     metadata = data.get("metadata")
     alias = {"agent": at(metadata, "user_api_key_alias")}
     event = labelled(event, data, at(metadata, "requester_metadata"), tags, alias)
-    yield replace(event, timestamp=dialect.read_time(first(data, "endTime", "startTime")))
+    yield replace(event, timestamp=mapping.read_time(first(data, "endTime", "startTime")))

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, bounded, first, objects, spoken
+from offscript_consumers.formats.mapping import LogMapping
 
 _TEXT_PARTS = {"text", "input_text", "output_text", "refusal", None}
 _TOOL_PARTS = {
@@ -21,17 +21,17 @@ _TOOL_PARTS = {
 _REDACTED = "redacted-by-litellm"
 
 
-def conversation_turns(messages: Iterable[Json], dialect: Dialect) -> tuple[Turn, ...]:
-    return bounded(turn for message in messages for turn in message_turns(message, dialect))
+def conversation_turns(messages: Iterable[Json], mapping: LogMapping) -> tuple[Turn, ...]:
+    return bounded(turn for message in messages for turn in message_turns(message, mapping))
 
 
-def message_turns(message: Json, dialect: Dialect) -> list[Turn]:
+def message_turns(message: Json, mapping: LogMapping) -> list[Turn]:
     kind = message.get("type")
     if message.get("role") is None and isinstance(kind, str) and kind != "message":
         # A Responses item. Built-in tools have only a type.
         is_call = kind.endswith("_call")
         return spoken("tool_call", message.get("name") or kind.removesuffix("_call")) if is_call else []
-    role = dialect.read_role(message.get("role"))
+    role = mapping.read_role(message.get("role"))
     if role is None:
         return []
     turns = []

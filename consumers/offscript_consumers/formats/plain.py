@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, Extent
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, bounded, first, read_flag, read_name, spelling, spoken
 from offscript_consumers.formats.interface import Found, Skipped
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import message_turns
 from offscript_consumers.formats.times import is_coarse
 
@@ -29,33 +29,33 @@ def recognises(data: Json) -> bool:
     return "turns" in keys or (has_role and (has_text or has_id)) or (has_id and bool(keys & {"text", "end"}))
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     fields = respelled(data)
     if "turns" in fields:
-        yield read_conversation(fields, dialect)
+        yield read_conversation(fields, mapping)
         return
     ends = read_flag(fields.get("end"), "end", default=False)
     only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS) is None
-    turns = () if only_an_end else tuple(_turn(fields, dialect))
+    turns = () if only_an_end else tuple(_turn(fields, mapping))
     name = read_name(first(fields, *ID_FIELDS), "conversation_id")
     own_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
     if turns or ends:
-        yield _event(fields, dialect, name, turns, "new", own_id, ends=ends)
+        yield _event(fields, mapping, name, turns, "new", own_id, ends=ends)
     else:
         yield Skipped("prompts, tool results and empty turns")
 
 
-def read_conversation(data: Json, dialect: Dialect) -> Event:
+def read_conversation(data: Json, mapping: LogMapping) -> Event:
     items = data.get("turns")
     if not isinstance(items, list | tuple):
         raise Unreadable(Reason.INVALID_FIELD, "turns must be a list")
     if not all(isinstance(item, Mapping) for item in items):
         raise Unreadable(Reason.INVALID_FIELD, "each turn must be an object with a role and a text")
-    turns = bounded(turn for item in items for turn in _turn(respelled(item), dialect))
+    turns = bounded(turn for item in items for turn in _turn(respelled(item), mapping))
     # A DialFork row's `dialog_id` is shared with its forks, so it is never used.
     name = read_name(first(data, *ID_FIELDS, "id"), "conversation_id")
     extent: Extent = "whole" if read_flag(data.get("finished"), "finished", default=True) else "so_far"
-    return _event(data, dialect, name, turns, extent, read_name(data.get("event_id"), "event_id"))
+    return _event(data, mapping, name, turns, extent, read_name(data.get("event_id"), "event_id"))
 
 
 def respelled(data: Json) -> Json:
@@ -65,23 +65,23 @@ def respelled(data: Json) -> Json:
     return {spelling(key): value for key, value in data.items()} | dict(data)
 
 
-def _turn(fields: Json, dialect: Dialect) -> list[Turn]:
+def _turn(fields: Json, mapping: LogMapping) -> list[Turn]:
     given = first(fields, *ROLE_FIELDS)
     # Where there are speakers and no roles, "System" is the agent and not a prompt.
     if given is fields.get("speaker") and spelling(str(given)) == "system":
         given = "agent"
-    role = dialect.read_role(given)
+    role = mapping.read_role(given)
     text = next((fields[name] for name in TEXT_FIELDS if name in fields), ...)
     if role is not None and text is ... and "tool_calls" not in fields:
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
     if isinstance(text, list) or "tool_calls" in fields:
-        return message_turns({**fields, "role": given, "content": None if text is ... else text}, dialect)
+        return message_turns({**fields, "role": given, "content": None if text is ... else text}, mapping)
     return spoken(role, text)
 
 
 def _event(
     data: Json,
-    dialect: Dialect,
+    mapping: LogMapping,
     name: str | None,
     turns: tuple[Turn, ...],
     extent: Extent,
@@ -99,7 +99,7 @@ def _event(
         conversation_id=name,
         turns=turns,
         extent=extent,
-        timestamp=dialect.read_time(time),
+        timestamp=mapping.read_time(time),
         coarse_time=is_coarse(time),
         event_id=event_id,
         workflow=read_name(data.get("workflow"), "workflow"),

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, first, read_name, spoken
 from offscript_consumers.formats.interface import Found, Skipped
+from offscript_consumers.formats.mapping import LogMapping
 
 NAME = "Rasa"
 _BUILT_IN = frozenset(
@@ -34,7 +34,7 @@ def recognises(data: Json) -> bool:
     )
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     kind, payload = data.get("event"), data
     if kind is None:
         kind = next((name for name in _MANTLE_KINDS if name in data), None)
@@ -51,7 +51,7 @@ def read(data: Json, dialect: Dialect) -> Iterator[Found]:
     yield Event(
         conversation_id=read_name(first(data, "sender_id", "conversation_id"), "sender_id"),
         turns=tuple(turns),
-        timestamp=dialect.read_time(data.get("timestamp", payload.get("timestamp"))),
+        timestamp=mapping.read_time(data.get("timestamp", payload.get("timestamp"))),
         sequence=None if sequence is None else int(sequence) % 2**53,
         event_id=read_name(sequence, "sequence"),
         agent=read_name(at(data, "metadata", "assistant_id"), "assistant_id"),

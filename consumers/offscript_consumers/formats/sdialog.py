@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from offscript_consumers.formats import plain
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, objects
 from offscript_consumers.formats.interface import Found
+from offscript_consumers.formats.mapping import LogMapping
 
 NAME = "sdialog"
 
@@ -15,7 +15,7 @@ def recognises(data: Json) -> bool:
     return isinstance(data.get("turns"), list) and bool(data.keys() & {"personas", "parentId", "complete"})
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     spoken = iter(objects(data["turns"]))
     turns: list[Any] = []
     # `utter` events repeat the turns, and serve only to place the calls between them.
@@ -25,4 +25,4 @@ def read(data: Json, dialect: Dialect) -> Iterator[Found]:
         elif (event.get("action"), event.get("actionLabel")) == ("tool", "call"):
             turns.append({"role": "tool_call", "text": at(event, "content", "name")})
     # `version` is the library's.
-    yield plain.read_conversation({**data, "turns": [*turns, *spoken], "version": None}, dialect)
+    yield plain.read_conversation({**data, "turns": [*turns, *spoken], "version": None}, mapping)

@@ -6,9 +6,9 @@ from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import labelled
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, bounded, objects, read_name, spoken
 from offscript_consumers.formats.interface import Found
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
 
 NAME = "ShareGPT"
@@ -18,13 +18,13 @@ def recognises(data: Json) -> bool:
     return at(data, "conversations", 0, "from") is not None
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
-    turns = bounded(turn for item in objects(data["conversations"]) for turn in _turns(item, dialect))
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
+    turns = bounded(turn for item in objects(data["conversations"]) for turn in _turns(item, mapping))
     yield labelled(Event(read_name(data.get("id"), "id"), turns, "whole"), data)
 
 
-def _turns(item: Json, dialect: Dialect) -> list[Turn]:
-    role = dialect.read_role(item.get("from"))
+def _turns(item: Json, mapping: LogMapping) -> list[Turn]:
+    role = mapping.read_role(item.get("from"))
     if role != "tool_call":
         return spoken(role, item.get("value"))
     calls = maybe_json(item.get("value"))

@@ -16,7 +16,7 @@ from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import Decoded, decode
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.records import Record
 
 EXAMPLES_KEPT = 10
@@ -53,18 +53,18 @@ class Timed(NamedTuple):
 
 
 def read_conversations(
-    records: Iterable[Record], dialect: Dialect, account: Account
+    records: Iterable[Record], mapping: LogMapping, account: Account
 ) -> Iterator[Conversation]:
-    return (timed.conversation for timed in read_timed(records, dialect, account))
+    return (timed.conversation for timed in read_timed(records, mapping, account))
 
 
-def read_timed(records: Iterable[Record], dialect: Dialect, account: Account) -> Iterator[Timed]:
+def read_timed(records: Iterable[Record], mapping: LogMapping, account: Account) -> Iterator[Timed]:
     """Whole conversations come out as they are read, and the others once the input has ended."""
     # With no name, SQLite works in memory and spills to a temporary file, so a log may exceed the memory.
     with closing(sqlite3.connect("")) as database:
         spool = _Spool(database)
         for record in records:
-            account.count(decoded := decode(record, dialect))
+            account.count(decoded := decode(record, mapping))
             for key, event in decoded.keyed_events():
                 if not spool.add(key, event):
                     account.duplicates += 1

@@ -13,9 +13,10 @@ from offscript.cli import options
 from offscript.cli.console import TOO_LITTLE_DATA, note, plural, say
 from offscript.cli.explanation import STYLES
 from offscript.cli.inputs import check_output, describe_paths, one_reference, records_in, report
+from offscript.operations.backtest import backtest as run_backtest
 from offscript.periods import period, written
-from offscript.references.backtest import backtest as run_backtest
 from offscript.references.files import write_bytes
+from offscript.references.routing import taken_by
 from offscript.settings import Settings, load_settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.reading import Account, Timed, read_timed
@@ -44,7 +45,7 @@ def backtest(
     if html is not None:
         check_output(html, [*(files or []), *settings.reference])
     times, loaded = period(since, until), one_reference(settings)
-    result = run_backtest(loaded, _past(files, settings, workflow or loaded.name, *times), settings)
+    result = run_backtest(loaded, _past(files, settings, workflow, loaded.name, *times), settings)
     if html is not None:
         write_bytes(html, _as_html(result).encode())
     if as_json:
@@ -55,24 +56,32 @@ def backtest(
 
 
 def _past(
-    files: list[Path] | None, settings: Settings, workflow: str, since: float | None, until: float | None
+    files: list[Path] | None,
+    settings: Settings,
+    workflow: str | None,
+    name: str,
+    since: float | None,
+    until: float | None,
 ) -> Iterator[Timed]:
-    from offscript.pipeline.gathering import lies_in, topic_records
+    from offscript.operations.training_data import lies_in, topic_records
 
     records = records_in(files, settings.mapping) if files else topic_records(settings, since, until)
-    account, others, read = Account(), Counter[str](), 0
-    for conversation, first, last in read_timed(records, settings.mapping, account):
-        read += 1
-        if conversation.workflow not in (None, workflow):
-            others[str(conversation.workflow)] += 1
+    account, others = Account(), Counter[str]()
+    log = list(read_timed(records, settings.mapping, account))
+    report(account, describe_paths(files) if files else "the topic", anything_read=bool(log))
+    # A workflow that is asked for by name also takes what names none.
+    default, workflow = workflow or settings.default_workflow, workflow or name
+    taken = taken_by(workflow, [timed.conversation for timed in log], default)
+    for (conversation, first, last), is_taken in zip(log, taken, strict=True):
+        if not is_taken:
+            others[conversation.workflow or conversation.agent or settings.default_workflow or "none"] += 1
         elif not last and (since or until):
             raise OffscriptError("These logs have no timestamps, so leave out --since and --until.")
         elif lies_in(first, last, since, until):
             yield Timed(replace(conversation, finished=True), first, last)
-    report(account, describe_paths(files) if files else "the topic", anything_read=read > 0)
     if others:
         names = sorted(others)[:10]
-        if others.total() == read:
+        if others.total() == len(log):
             raise OffscriptError(
                 f"No conversation has the workflow {workflow!r}: pass --workflow, one of {names}."
             )

@@ -7,7 +7,7 @@ from typer import Exit
 from offscript.cli import console, options
 from offscript.cli.explanation import say_verdict
 from offscript.cli.inputs import conversations_in, of_one_workflow, one_reference
-from offscript.drift.departure import departure, pointed_at
+from offscript.drift.explanation import departure, pointed_at
 from offscript.settings import load_settings
 from offscript_consumers.masking import mask_turns
 
@@ -30,7 +30,7 @@ def check(
     loaded = one_reference(settings)
     conversations = of_one_workflow(conversations_in(files, settings.mapping), workflow)
     scores = loaded.score(conversations, false_alarm_rate=settings.conversation_false_alarm_rate)
-    verdict = loaded._fit.window_test.compare(scores, settings.strictness)
+    verdict = loaded.window_test.compare(scores, settings.strictness)
     result = {"workflow": loaded.name, **verdict.as_json()}
     result["worst"] = [
         departure(

@@ -6,7 +6,7 @@ from typer import Argument
 
 from offscript.cli import options
 from offscript.cli.console import note, plural, say
-from offscript.cli.stored import database_of
+from offscript.cli.stored import writing
 from offscript.settings import load_settings
 from offscript_consumers.formats.fields import storable
 
@@ -17,11 +17,11 @@ def delete(
     config: options.Config = None,
 ) -> None:
     """Delete conversations, and drop whatever is sent under their ids from now on."""
-    from offscript.pipeline.erasure import erase
+    from offscript.operations.deletion import delete_conversation
 
-    with database_of(load_settings(config, database=database)) as store:
+    with writing(load_settings(config, database=database)) as parts:
         for name in ids:
-            result = erase(store, storable(name))
+            result = delete_conversation(parts.database, storable(name))
             say(f"{name}: deleted {plural(result['deleted'], 'stored conversation')}; the id is now refused.")
             for holder in result["in_references"]:
                 note(

@@ -13,7 +13,7 @@ from typer import Option
 from offscript.cli import options
 from offscript.cli.console import say
 from offscript.cli.demo import WORKFLOW, turn_events
-from offscript.cli.stored import curator_of
+from offscript.cli.stored import writing
 from offscript.references.building import build_reference
 from offscript.references.files import to_bytes
 from offscript.settings import load_settings
@@ -38,8 +38,8 @@ def demo_traffic(
     if len(settings.topic) != 1:
         raise OffscriptError("Say where to send with --kafka HOST:PORT and one --topic NAME.")
     dialogues = starter_set(WORKFLOW)
-    with curator_of(settings) as (_, curator):
-        curator.offer(to_bytes(build_reference(dialogues.reference, name=WORKFLOW)), "demo.reference")
+    with writing(settings) as parts:
+        parts.versions.offer(to_bytes(build_reference(dialogues.reference, name=WORKFLOW)), "demo.reference")
     publish(settings.cluster, settings.topic[0], _messages(dialogues, settings.window, rate, windows))
 
 

@@ -45,9 +45,9 @@ def fork(
         raise OffscriptError(
             "--endpoint and --model go together; --prompt needs them, and --donors does not."
         )
-    dialect = load_settings(config).mapping
+    mapping = load_settings(config).mapping
     check_output(out, [*files, *(donors or [])])
-    every = tasks_in(files, dialect)
+    every = tasks_in(files, mapping)
     tasks = [task for task in one_workflow(every, workflow) if task.correct]
     if not tasks:
         raise OffscriptError("Found no finished, correct dialogue with an agent's turn to fork.")
@@ -55,7 +55,7 @@ def fork(
     file = ForkFile(out, f"{'splicing' if model is None else f'the model {model}'}, seed {seed}")
     before = len(file.done)
     if endpoint is None or model is None:
-        for task, own, others in zip(tasks, chosen, donors_for(tasks, every, donors, dialect), strict=True):
+        for task, own, others in zip(tasks, chosen, donors_for(tasks, every, donors, mapping), strict=True):
             splicer = Splicer(task.correct, others, seed)
             for made in (made for source in own for made in splicer.forks(source)):
                 if (made.conversation.workflow, made.conversation.conversation_id) not in file.done:

@@ -7,31 +7,32 @@ from offscript.cli.console import note, plural
 from offscript.encoding.loading import load_encoder
 from offscript.references.files import load_reference
 from offscript.references.reference import Reference
+from offscript.references.routing import route
 from offscript.settings import Settings
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.records import Record
 from offscript_consumers.sources.files.opening import files_under, read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
 
-def records_in(paths: Sequence[Path], dialect: Dialect) -> Iterator[Record]:
+def records_in(paths: Sequence[Path], mapping: LogMapping) -> Iterator[Record]:
     for path in paths:
         files, others = files_under(path)
         if others:
             note(f"Passed over {plural(others, 'file')} in {path} whose names are not those of logs.")
         for file in files:
-            yield from read_file(file, dialect)
+            yield from read_file(file, mapping)
 
 
-def conversations_in(paths: Sequence[Path], dialect: Dialect) -> Iterator[Conversation]:
-    return conversations_from(records_in(paths, dialect), dialect, describe_paths(paths))
+def conversations_in(paths: Sequence[Path], mapping: LogMapping) -> Iterator[Conversation]:
+    return conversations_from(records_in(paths, mapping), mapping, describe_paths(paths))
 
 
-def conversations_from(records: Iterable[Record], dialect: Dialect, where: str) -> Iterator[Conversation]:
+def conversations_from(records: Iterable[Record], mapping: LogMapping, where: str) -> Iterator[Conversation]:
     account, count = Account(), 0
-    for conversation in read_conversations(records, dialect, account):
+    for conversation in read_conversations(records, mapping, account):
         count += 1
         yield conversation
     report(account, where, anything_read=count > 0)
@@ -47,7 +48,7 @@ def of_one_workflow(found: Iterable[Conversation], workflow: str | None) -> list
                 style="yellow",
             )
         return conversations
-    chosen = [c for c in conversations if (c.workflow or c.agent) == workflow]
+    chosen = [c for c in conversations if route(c, [workflow], None)]
     if not chosen:
         raise OffscriptError(f"No conversation has the workflow {workflow!r}; found {named[:10]}.")
     return chosen

@@ -14,7 +14,7 @@ from offscript.cli.inputs import records_in
 from offscript.references.embedding import masked
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record
 from offscript_consumers.sources.kafka.reader import topic_reader
@@ -48,9 +48,9 @@ def inspect(
     raise Exit(0 if found["conversations"] else ERROR)
 
 
-def _sample(records: Iterable[Record], dialect: Dialect, show: int) -> dict[str, Any]:
+def _sample(records: Iterable[Record], mapping: LogMapping, show: int) -> dict[str, Any]:
     account = Account()
-    conversations = list(read_conversations(records, dialect, account))
+    conversations = list(read_conversations(records, mapping, account))
     return {
         **vars(account),
         "conversations": len(conversations),

@@ -11,7 +11,7 @@ from offscript.cli import reference_versions as versions
 from offscript.cli.console import note, progress_bar, say
 from offscript.cli.inputs import check_output, of_one_workflow, report
 from offscript.cli.reference_report import say_quality
-from offscript.cli.stored import curator_of
+from offscript.cli.stored import reading
 from offscript.cli.tasks import examples_in
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
@@ -61,7 +61,7 @@ def build(
             model = None if settings.encoder is None else load_encoder(settings.encoder)
         reference = building.build(conversations, model, name, progress, fewest=fewest)
     save_reference(reference, out)
-    used = len(reference._conversations)
+    used = len(reference.conversations)
     say(f"Wrote {out}: the reference {name!r}, from {used:,} dialogues.")
     say_quality(assess(reference, settings.strictness, settings.window), settings.window)
     if used < len(conversations):
@@ -92,17 +92,17 @@ def _gathered(
     settings: Settings, stored: bool, workflow: str, since: str | None, until: str | None, version: str | None
 ) -> tuple[list[Conversation], Encoder | None]:
     """The conversations, and the encoder of the version that the new one would follow."""
-    from offscript.pipeline import gathering
+    from offscript.operations import training_data
 
-    wanted, account = gathering.selection(workflow, since, until, version), Account()
+    wanted, account = training_data.selection(workflow, since, until, version), Account()
     with ExitStack() as stack:
         database = model = None
         if stored or "database" in settings.model_fields_set:
-            database, curator = stack.enter_context(curator_of(settings))
-            model = curator.encoder_for(workflow)
+            parts = stack.enter_context(reading(settings))
+            database, model = parts.database, parts.versions.encoder_for(workflow)
         if stored and database is not None:
-            return gathering.stored(database, settings, wanted), model
-        found = gathering.on_topic(settings, wanted, account, database)
+            return training_data.stored(database, settings, wanted), model
+        found = training_data.on_topic(settings, wanted, account, database)
     report(account, "the topic", anything_read=True)
     return found, model
 

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from offscript.cli import options
 from offscript.cli.console import note, plural, progress_bar, say
-from offscript.cli.stored import curator_of, database_of
+from offscript.cli.stored import reading, writing
 from offscript.periods import written
 from offscript.references.files import read_bytes, write_bytes
 from offscript.settings import load_settings
@@ -32,11 +32,8 @@ def add(
     if activate and shadow:
         raise OffscriptError("Choose either --activate or --shadow.")
     data = read_bytes(file)
-    with curator_of(load_settings(config, database=database, encoder=encoder), may_create=True) as (
-        _,
-        curator,
-    ):
-        added = curator.add(
+    with writing(load_settings(config, database=database, encoder=encoder), may_create=True) as parts:
+        added = parts.versions.add(
             data,
             str(file),
             "active" if activate else "shadow" if shadow else None,
@@ -49,11 +46,10 @@ def list_versions(
     database: options.Database = None, as_json: options.AsJson = False, config: options.Config = None
 ) -> None:
     """Show every version of every reference."""
-    from offscript.pipeline.curator import use_of
-    from offscript.store import references
+    from offscript.operations.versions import use_of
 
-    with database_of(load_settings(config, database=database)) as store, store.read() as connection:
-        found = references.describe(connection)
+    with reading(load_settings(config, database=database)) as parts:
+        found = parts.versions.listed()
     if as_json:
         print(json.dumps({"references": found}))
         return
@@ -78,15 +74,10 @@ def show(
     config: options.Config = None,
 ) -> None:
     """Show a version's steps."""
-    from offscript.store import references
-
-    with curator_of(load_settings(config, database=database)) as (store, curator):
-        shown = curator.show(workflow, version)
+    with reading(load_settings(config, database=database)) as parts:
+        shown = parts.versions.show(workflow, version)
         if out is not None:
-            with store.read() as connection:
-                write_bytes(
-                    out, references.file_of(connection, references.find(connection, workflow, version).id)
-                )
+            write_bytes(out, parts.versions.file(workflow, version))
     if as_json:
         print(json.dumps(shown))
         return
@@ -101,14 +92,14 @@ def activate(
     workflow: Workflow, version: int, database: options.Database = None, config: options.Config = None
 ) -> None:
     """Make a version the one that alerts."""
-    with curator_of(load_settings(config, database=database)) as (_, curator):
-        _say_use(curator.use(workflow, version, "active"))
+    with writing(load_settings(config, database=database)) as parts:
+        _say_use(parts.versions.use(workflow, version, "active"))
 
 
 def rollback(workflow: Workflow, database: options.Database = None, config: options.Config = None) -> None:
     """Return to the version that was active before."""
-    with curator_of(load_settings(config, database=database)) as (_, curator):
-        _say_use(curator.roll_back(workflow))
+    with writing(load_settings(config, database=database)) as parts:
+        _say_use(parts.versions.roll_back(workflow))
 
 
 def shadow(
@@ -121,9 +112,11 @@ def shadow(
     """Run a version beside the active one, without alerts."""
     if off == (version is not None):
         raise OffscriptError("Give either a version or --off.")
-    with curator_of(load_settings(config, database=database)) as (_, curator):
+    with writing(load_settings(config, database=database)) as parts:
         _say_use(
-            curator.end_shadow(workflow) if version is None else curator.use(workflow, version, "shadow")
+            parts.versions.end_shadow(workflow)
+            if version is None
+            else parts.versions.use(workflow, version, "shadow")
         )
 
 
@@ -137,13 +130,15 @@ def accept(
     config: options.Config = None,
 ) -> None:
     """After an intended change, make the agent's new behaviour the active reference."""
-    from offscript.pipeline import gathering
+    from offscript.operations import training_data
 
     settings = load_settings(config, database=database)
-    wanted = gathering.selection(workflow, since, None, agent_version)
-    with curator_of(settings) as (store, curator), progress_bar("Embedding turns") as progress:
-        found = gathering.new_behaviour(store, settings, wanted)
-        added = curator.learn(workflow, found, "active", gathering.origin("accepted", wanted), progress)
+    wanted = training_data.selection(workflow, since, None, agent_version)
+    with writing(settings) as parts, progress_bar("Embedding turns") as progress:
+        found = training_data.new_behaviour(parts.database, settings, wanted)
+        added = parts.versions.learn(
+            workflow, found, "active", training_data.origin("accepted", wanted), progress
+        )
     say(f"Learned {plural(len(added['steps']), 'step')} from {plural(added['dialogues'], 'conversation')}.")
     _say_use(added)
     say(f"To undo this: offscript reference rollback {shlex.quote(workflow)}", style="dim")

@@ -7,8 +7,9 @@ from typer import Option, Typer
 
 from offscript.cli import options
 from offscript.cli.console import plural, say
-from offscript.cli.stored import database_of
+from offscript.cli.stored import reading, writing
 from offscript.settings import load_settings
+from offscript_consumers.errors import OffscriptError
 
 reject_commands = Typer(no_args_is_help=True, help="Records that the service could not read.")
 
@@ -23,10 +24,7 @@ def list_rejects(
     """Show the latest rejects, with their reason and position."""
     from offscript.store import rejects
 
-    with (
-        database_of(load_settings(config, database=database)) as store,
-        store.read() as connection,
-    ):
+    with reading(load_settings(config, database=database)) as parts, parts.database.read() as connection:
         found = rejects.latest(connection, limit=limit)
     if as_json:
         print(json.dumps({"rejects": found}))
@@ -46,9 +44,13 @@ def retry(
     config: options.Config = None,
 ) -> None:
     """Read rejected records from Kafka again, with the mapping as it is now."""
-    from offscript.pipeline.retry import retry_rejects
+    from offscript.operations.retry import retry_rejects
 
-    result = retry_rejects(load_settings(config, database=database, kafka=kafka, topic=topic))
+    settings = load_settings(config, database=database, kafka=kafka, topic=topic)
+    if not settings.kafka:
+        raise OffscriptError("Say where the records are with --kafka HOST:PORT --topic NAME.")
+    with writing(settings) as parts:
+        result = retry_rejects(parts.database, parts.ingest, settings)
     say(f"{plural(result.mended, 'record')} could be read now, and {result.still_rejected:,} still cannot.")
     if result.late:
         say(f"{plural(result.late, 'event')} came too late for a conversation that is already judged.")

@@ -49,6 +49,6 @@ def serve(
     from offscript.service import run_service
 
     with run_service(settings) as service:
-        fields = {"url": service.url, "database": service.pipeline.database}
+        fields = {"url": service.url, "database": service.pipeline.parts.database}
         log.info("Serving at %(url)s with the database %(database)s.", fields)
         service.wait()

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from offscript.cli import options
 from offscript.cli.console import plural, say
 from offscript.cli.inputs import conversations_in
-from offscript.cli.stored import database_of
+from offscript.cli.stored import reading
 from offscript.references.distances import Method
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
@@ -34,21 +34,17 @@ def similar(
     config: options.Config = None,
 ) -> None:
     """Find the stored conversations, and the reference dialogue, that unfolded like a given one."""
-    from offscript.pipeline.library import Library
-    from offscript.pipeline.search import Search
-
     if (conversation_id is None) == (file is None):
         raise OffscriptError("Give either a stored conversation's id or --file FILE.")
     settings = load_settings(config, database=database)
-    with database_of(settings) as store:
-        search = Search(store, Library(store, settings))
+    with reading(settings) as parts:
         if file is None:
-            found = search.like_stored(storable(conversation_id or ""), limit, method)
+            found = parts.search.like_stored(storable(conversation_id or ""), limit, method)
         else:
             given, *more = islice(conversations_in([file], settings.mapping), 2)
             if more:
                 raise OffscriptError(f"{file} holds more than one conversation.")
-            found = search.like(given, limit, method)
+            found = parts.search.like(given, limit, method)
     if as_json:
         print(json.dumps(found))
     else:

@@ -1,30 +1,21 @@
 """Open the service's database for a command. The store is slow to import, so only such commands do."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from offscript.settings import Settings
 
 if TYPE_CHECKING:
-    from offscript.pipeline.curator import Curator
-    from offscript.store.database import Database
+    from offscript.bootstrap import Parts
 
 
-@contextmanager
-def database_of(settings: Settings, *, may_create: bool = False) -> Iterator["Database"]:
-    from offscript.store.database import existing_database
+def reading(settings: Settings) -> AbstractContextManager["Parts"]:
+    from offscript.bootstrap import open_for_command
 
-    # A database that nobody named and that is not there is a command run in the wrong folder.
-    is_named = "database" in settings.model_fields_set
-    with existing_database(settings.database_url, may_create=may_create and is_named) as database:
-        yield database
+    return open_for_command(settings, writes=False)
 
 
-@contextmanager
-def curator_of(settings: Settings, *, may_create: bool = False) -> Iterator[tuple["Database", "Curator"]]:
-    from offscript.pipeline.curator import Curator
-    from offscript.pipeline.library import Library
+def writing(settings: Settings, *, may_create: bool = False) -> AbstractContextManager["Parts"]:
+    from offscript.bootstrap import open_for_command
 
-    with database_of(settings, may_create=may_create) as database:
-        yield database, Curator(database, Library(database, settings))
+    return open_for_command(settings, writes=True, may_create=may_create)

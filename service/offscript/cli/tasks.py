@@ -11,22 +11,22 @@ from offscript.evaluation.splicing import shared_words
 from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.reading import Account
 
 # Unrelated workflows in one language share about half of their running words.
 SAME_LANGUAGE_SHARE = 0.3
 
 
-def examples_in(paths: Sequence[Path], dialect: Dialect) -> list[Example]:
+def examples_in(paths: Sequence[Path], mapping: LogMapping) -> list[Example]:
     account = Account()
-    examples = read_examples(paths, lambda path: records_in([path], dialect), dialect, account)
+    examples = read_examples(paths, lambda path: records_in([path], mapping), mapping, account)
     report(account, describe_paths(paths), anything_read=bool(examples))
     return examples
 
 
-def tasks_in(paths: Sequence[Path], dialect: Dialect) -> list[Task]:
-    return tasks_of(examples_in(paths, dialect))
+def tasks_in(paths: Sequence[Path], mapping: LogMapping) -> list[Task]:
+    return tasks_of(examples_in(paths, mapping))
 
 
 def one_workflow(tasks: list[Task], workflow: str | None) -> list[Task]:
@@ -40,11 +40,11 @@ def one_workflow(tasks: list[Task], workflow: str | None) -> list[Task]:
 
 
 def donors_for(
-    tasks: Sequence[Task], every: Sequence[Task], files: Sequence[Path] | None, dialect: Dialect
+    tasks: Sequence[Task], every: Sequence[Task], files: Sequence[Path] | None, mapping: LogMapping
 ) -> list[list[Conversation]]:
     """For each task: the dialogues in `files`, else the input's other workflows, else a starter set."""
     if files:
-        return [[c for task in tasks_in(files, dialect) for c in task.correct]] * len(tasks)
+        return [[c for task in tasks_in(files, mapping) for c in task.correct]] * len(tasks)
     others = ([c for other in every if other is not task for c in other.correct] for task in tasks)
     return [donors or _starter_donors(task) for task, donors in zip(tasks, others, strict=True)]
 

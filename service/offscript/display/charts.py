@@ -115,7 +115,7 @@ def _described(window: Window, label: str, value: str, limit: str) -> str:
 
 
 def _candidate(windows: Sequence[Window], candidates: Sequence[Window]) -> dict[str, Any]:
-    """Each of its windows stands at the active reference's window that ended nearest to it."""
+    """A candidate's windows are plotted at the active reference's windows that ended nearest in time."""
     shown = [c for c in candidates if c["ended_at"] >= windows[0]["started_at"]]
     places = [
         min(range(len(windows)), key=lambda i: abs(windows[i]["ended_at"] - c["ended_at"])) for c in shown

@@ -9,8 +9,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from offscript.detector import END, NEW, START, Steps
 from offscript.drift.flow_graph import FlowGraph, Part
-from offscript.flow.steps import END, NEW, START, Steps
 
 Point = tuple[float, float]
 
@@ -124,6 +124,6 @@ def _lines(name: str) -> int:
 
 
 def _downwards(link: Part) -> tuple[int | None, int | None]:
-    """Steps are numbered in their usual order, and a way back is laid out as a way on."""
+    """A link's ends from top to bottom. One that goes back to an earlier step is reversed for the layout."""
     goes_back = link.after is not None and 0 <= link.step < link.after
     return (link.step, link.after) if goes_back else (link.after, link.step)

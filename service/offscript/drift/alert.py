@@ -2,12 +2,8 @@
 
 from dataclasses import dataclass
 
+from offscript.detector import PARAMETERS
 from offscript.drift.verdict import Verdict
-
-# Hysteresis. A window is clearly healthy below these parts of its thresholds; FlowKL grows as a square.
-CLEAR_FLOWKL, CLEAR_STEP_SHIFT = 0.4, 0.7
-# One that is only just healthy counts this much towards resolving.
-MARGINAL_CREDIT = 0.125
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +23,13 @@ class AlertRule:
             return alert
         if verdict.drifted == alert.firing:
             return Alert(alert.firing)
-        streak = alert.streak + (1 if verdict.drifted or _is_clear(verdict) else MARGINAL_CREDIT)
+        streak = alert.streak + (1 if verdict.drifted or _is_clear(verdict) else PARAMETERS.marginal_credit)
         needed = self.resolve_after_windows if alert.firing else self.fire_after_windows
         return Alert(not alert.firing) if streak >= needed else Alert(alert.firing, streak)
 
 
 def _is_clear(verdict: Verdict) -> bool:
     return (
-        verdict.flowkl <= CLEAR_FLOWKL * verdict.threshold
-        and verdict.step_shift <= CLEAR_STEP_SHIFT * verdict.step_shift_threshold
+        verdict.flowkl <= PARAMETERS.clear_flowkl * verdict.threshold
+        and verdict.step_shift <= PARAMETERS.clear_step_shift * verdict.step_shift_threshold
     )

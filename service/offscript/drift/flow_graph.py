@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from offscript.drift.shares import LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE
-from offscript.drift.traits import Trait, TraitTable
-from offscript.flow.steps import END, NEW, START
+from offscript.detector import END, NEW, PARAMETERS, START
+from offscript.drift.path_features import Feature, PathFeatures
 
 Mark = Literal["appeared", "vanished", "repeats", ""]
 
@@ -42,25 +41,27 @@ class FlowGraph:
     rare_steps: int
 
 
-def flow_graph(reference: TraitTable, live: TraitTable, changes: Sequence[Mapping[str, Any]]) -> FlowGraph:
+def flow_graph(
+    reference: PathFeatures, live: PathFeatures, changes: Sequence[Mapping[str, Any]]
+) -> FlowGraph:
     """Steps are marked as the verdict's `changes` say. Only a window with changes has marked transitions."""
 
-    def part(trait: Trait, mark: Mark = "") -> Part:
-        return Part(trait.step, trait.after, reference.share(trait), live.share(trait), mark)
+    def part(feature: Feature, mark: Mark = "") -> Part:
+        return Part(feature.step, feature.after, reference.share(feature), live.share(feature), mark)
 
-    traits = sorted(reference.counts.keys() | live.counts.keys())
+    features = sorted(reference.counts.keys() | live.counts.keys())
     marks = {
         change["step"]: _MARKS[change["kind"]]
         for change in reversed(changes)
         if change["kind"] in _MARKS and (change["after"] is None or change["kind"] == "new_step")
     }
-    every = [part(trait, marks.get(trait.step, "")) for trait in traits if trait.kind == "step"]
+    every = [part(feature, marks.get(feature.step, "")) for feature in features if feature.kind == "step"]
     common = [step for step in every if step.mark or (step.size >= RARE_STEP_SHARE and step.step != NEW)]
     steps = [Part(START, None, 1, 1), *common, Part(END, None, 1, 1)]
 
     shown = {step.step for step in steps}
-    links = [t for t in traits if t.kind == "transition" and {t.step, t.after} <= shown]
-    told = {Trait("transition", c["step"], c["after"]) for c in changes}
+    links = [t for t in features if t.kind == "transition" and {t.step, t.after} <= shown]
+    told = {Feature("transition", c["step"], c["after"]) for c in changes}
     moved = [t for t in links if t in told or (changes and _has_moved(part(t)))]
     moved.sort(key=lambda t: (t not in told, -abs(live.share(t) - reference.share(t))))
     kept = {t: part(t) for t in links if part(t).size >= MAIN_ROAD_SHARE}
@@ -69,15 +70,17 @@ def flow_graph(reference: TraitTable, live: TraitTable, changes: Sequence[Mappin
         for own in ([t for t in links if t.step == step], [t for t in links if t.after == step]):
             if main := max(own, key=lambda t: (reference.share(t), live.share(t)), default=None):
                 kept[main] = part(main)
-    for trait in moved[:MOST_MARKED_TRANSITIONS]:
-        kept[trait] = part(trait, "appeared" if live.share(trait) > reference.share(trait) else "vanished")
+    for feature in moved[:MOST_MARKED_TRANSITIONS]:
+        kept[feature] = part(
+            feature, "appeared" if live.share(feature) > reference.share(feature) else "vanished"
+        )
     return FlowGraph(
         steps,
-        [kept[trait] for trait in sorted(kept)],
+        [kept[feature] for feature in sorted(kept)],
         sum(step.step >= 0 and step not in common for step in every),
     )
 
 
 def _has_moved(part: Part) -> bool:
-    least = max(LEAST_DIFFERENCE, LEAST_RELATIVE_DIFFERENCE * part.reference_share)
+    least = max(PARAMETERS.least_difference, PARAMETERS.least_relative_difference * part.reference_share)
     return abs(part.live_share - part.reference_share) >= least

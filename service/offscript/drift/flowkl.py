@@ -9,22 +9,15 @@ typical than the reference, and its threshold has a closed form.
 import numpy as np
 from scipy.special import betaincinv, expit
 
-from offscript.drift.kinship import design_effect
-from offscript.flow.dialogue import Floats, Ints
-
-# The kernel that smooths the reference's surprises, in their standard deviations and at least.
-SMOOTHING_SPREADS, LEAST_SMOOTHING = 0.8, 0.5
-# Past this rarity a conversation counts for little more.
-KNEE = 14.0
-# The least rise in mean rarity that is worth a page, and a multiple of the reference's own sampling
-# error, which repeats in every window and so outlasts any demand for persistence.
-LEAST_RATIO, REFERENCE_ERRORS = 1.3, 4.0
+from offscript.arrays import Floats, Ints
+from offscript.detector import PARAMETERS
+from offscript.drift.statistics import design_effect
 
 
 class SurpriseTest:
     def __init__(self, surprises: Floats, families: Ints) -> None:
         self._surprises = surprises
-        self._width = max(SMOOTHING_SPREADS * float(surprises.std()), LEAST_SMOOTHING)
+        self._width = max(PARAMETERS.surprise_smoothing * float(surprises.std()), PARAMETERS.least_smoothing)
         own = self._rarity(surprises)
         self._mean = float(own.mean())
         self._effective_size = len(own) / design_effect(own, families)
@@ -44,14 +37,20 @@ class SurpriseTest:
         return _divergence((1 - quantile) / quantile * own / live)
 
     def minimum_effect(self, doubt: float = 1.0) -> float:
-        return _divergence(LEAST_RATIO + REFERENCE_ERRORS * float(np.sqrt(doubt / self._effective_size)))
+        return _divergence(
+            PARAMETERS.least_ratio
+            + PARAMETERS.reference_errors * float(np.sqrt(doubt / self._effective_size))
+        )
 
     def _rarity(self, surprises: Floats) -> Floats:
         # Large windows go in parts, to bound the matrix of gaps.
         parts = np.array_split(surprises, len(surprises) // 1_000 + 1)
         above = [expit((self._surprises - part[:, None]) / self._width).mean(axis=1) for part in parts]
         rarity = -np.log(np.concatenate(above).clip(1e-300))
-        return np.asarray(np.minimum(rarity, KNEE) + np.log1p(np.maximum(rarity - KNEE, 0)))
+        return np.asarray(
+            np.minimum(rarity, PARAMETERS.rarity_knee)
+            + np.log1p(np.maximum(rarity - PARAMETERS.rarity_knee, 0))
+        )
 
 
 def _divergence(ratio: float) -> float:

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offscript.drift.sample import Sample
-from offscript.drift.traits import Trait, TraitTable
-from offscript.flow.dialogue import Floats, Ints
+from offscript.arrays import Floats, Ints
+from offscript.detector import PARAMETERS, Sample
+from offscript.drift.path_features import Feature, PathFeatures
 
-RIDGE = 10.0
-REQUEST_WEIGHT, DUE_WEIGHT = 0.2, 4.0
 FOLDS = 5
 
 
@@ -31,8 +29,8 @@ class StepModel:
 
 
 class StepModels:
-    def __init__(self, reference: Sample, traits: TraitTable, families: Ints) -> None:
-        raw, count = _predictors(reference, traits), reference.due.shape[1]
+    def __init__(self, reference: Sample, features: PathFeatures, families: Ints) -> None:
+        raw, count = _predictors(reference, features), reference.due.shape[1]
         self._centre = raw.mean(axis=0)
         self._models = []
         for step in range(count):
@@ -40,24 +38,26 @@ class StepModels:
             columns = np.arange(count, raw.shape[1])
             columns[step] = step
             self._models.append(
-                _regress(raw - self._centre, columns, traits.has(Trait("step", step)), families)
+                _regress(raw - self._centre, columns, features.has(Feature("step", step)), families)
             )
 
     def __getitem__(self, step: int) -> StepModel:
         return self._models[step]
 
-    def predictors(self, sample: Sample, traits: TraitTable) -> Floats:
-        return np.asarray(_predictors(sample, traits) - self._centre)
+    def predictors(self, sample: Sample, features: PathFeatures) -> Floats:
+        return np.asarray(_predictors(sample, features) - self._centre)
 
 
-def _predictors(sample: Sample, traits: TraitTable) -> Floats:
-    steps = [traits.has(Trait("step", step)) for step in range(sample.due.shape[1])]
-    return np.column_stack([DUE_WEIGHT * sample.due, *steps, REQUEST_WEIGHT * sample.requests])
+def _predictors(sample: Sample, features: PathFeatures) -> Floats:
+    steps = [features.has(Feature("step", step)) for step in range(sample.due.shape[1])]
+    return np.column_stack(
+        [PARAMETERS.due_weight * sample.due, *steps, PARAMETERS.opening_weight * sample.requests]
+    )
 
 
 def _regress(predictors: Floats, columns: Ints, has: Floats, families: Ints) -> StepModel:
     def inverse(rows: Floats) -> Floats:
-        return np.linalg.inv(rows.T @ rows + RIDGE * np.eye(rows.shape[1]))
+        return np.linalg.inv(rows.T @ rows + PARAMETERS.ridge * np.eye(rows.shape[1]))
 
     own, mean, held_out = predictors[:, columns], float(has.mean()), np.empty(len(has))
     for fold in range(FOLDS):

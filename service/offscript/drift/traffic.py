@@ -5,15 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
-from offscript.drift.kinship import design_effect
-from offscript.flow.dialogue import Floats, Ints
-
-# It never pages, so it can afford more false alarms than the drift tests.
-FALSE_ALARM_RATE = 0.005
-# Distances are squared, between the mean requests, and in standard deviations.
-LEAST_DISTANCE, DOUBT_FROM_DISTANCE = 0.45, 0.3
-LEAST_SPREAD = 0.05
-DOUBT_PER_DISTANCE, MOST_DOUBT = 2.0, 2.5
+from offscript.arrays import Floats, Ints
+from offscript.detector import PARAMETERS
+from offscript.drift.statistics import design_effect
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +19,16 @@ class Traffic:
 
 def compare_traffic(reference: Floats, families: Ints, live: Floats) -> Traffic:
     """A chi-squared test on the means of the request coordinates, which are all but uncorrelated."""
-    variance = np.maximum((reference.var(axis=0) + live.var(axis=0)) / 2, LEAST_SPREAD**2)
+    variance = np.maximum((reference.var(axis=0) + live.var(axis=0)) / 2, PARAMETERS.least_opening_spread**2)
     moved = live.mean(axis=0) - reference.mean(axis=0)
     # The last coordinate is familiarity. It rises when the reference's own tasks are run again.
     moved[-1] = min(moved[-1], 0)
     squares = moved**2 / variance
     noise = np.array([design_effect(own, families) for own in reference.T]) / len(reference) + 1 / len(live)
     distance = max(0.0, float((squares - noise).sum()))
-    significant = (squares / noise).sum() > chdtri(len(squares), FALSE_ALARM_RATE)
-    doubt = min(1 + DOUBT_PER_DISTANCE * max(0, distance - DOUBT_FROM_DISTANCE), MOST_DOUBT)
-    return Traffic(bool(significant) and distance > LEAST_DISTANCE, doubt)
+    significant = (squares / noise).sum() > chdtri(len(squares), PARAMETERS.traffic_false_alarm_rate)
+    doubt = min(
+        1 + PARAMETERS.doubt_per_distance * max(0, distance - PARAMETERS.doubt_from_distance),
+        PARAMETERS.most_doubt,
+    )
+    return Traffic(bool(significant) and distance > PARAMETERS.least_traffic_distance, doubt)

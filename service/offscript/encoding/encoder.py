@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from offscript.flow.dialogue import Floats
+from offscript.arrays import Floats
 
 Model = Callable[[Sequence[str]], Floats]
 # Told how many of how many texts are done.

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
-from offscript.flow.dialogue import Floats
+from offscript.arrays import Floats
 
 # As sentence-transformers cuts for MiniLM; the exported tokenizer file says 128.
 MAX_TOKENS = 256

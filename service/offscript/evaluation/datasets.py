@@ -11,8 +11,8 @@ from typing import Any
 from offscript.evaluation.examples import FORK_TYPES, POSITIONS, Example, Label, fork_id
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unreadable
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import first, quoted, read_name
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import parse_bytes
 from offscript_consumers.formats.plain import read_conversation
 from offscript_consumers.records import Record
@@ -25,7 +25,7 @@ _MISSHAPEN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 
 def read_examples(
-    sources: Sequence[Path], read: Callable[[Path], Iterable[Record]], dialect: Dialect, account: Account
+    sources: Sequence[Path], read: Callable[[Path], Iterable[Record]], mapping: LogMapping, account: Account
 ) -> list[Example]:
     examples: list[Example] = []
 
@@ -39,9 +39,9 @@ def read_examples(
                     if (row := _labelled_row(record)) is None:
                         yield record
                     else:
-                        examples.append(_example(row, str(record.position), dialect))
+                        examples.append(_example(row, str(record.position), mapping))
 
-    plain = [Example(conversation) for conversation in read_conversations(unlabelled(), dialect, account)]
+    plain = [Example(conversation) for conversation in read_conversations(unlabelled(), mapping, account)]
     return plain + examples
 
 
@@ -69,14 +69,14 @@ def _labelled_row(record: Record) -> dict[str, Any] | None:
     return row if isinstance(row, dict) and is_labelled else None
 
 
-def _example(row: Mapping[str, Any], where: str, dialect: Dialect) -> Example:
+def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example:
     try:
         # Labels count turns, so an empty one must keep its place.
         turns = [
             {**turn, "text": "..."} if not str(turn.get("text", "x") or "").strip() else turn
             for turn in row["turns"]
         ]
-        event = read_conversation({**row, "turns": turns}, dialect)
+        event = read_conversation({**row, "turns": turns}, mapping)
         name = event.conversation_id or where
         conversation = Conversation(name, event.turns, event.workflow or event.agent, event.agent_version)
         is_fork = row.get("kind") == "fork" or first(row, "fork_turn_index") is not None
@@ -131,7 +131,7 @@ def _in_tree(task: Path) -> Iterator[Example]:
             "turns": turns,
             "task3_split": splits.get(number),
         }
-        yield _example(row, str(file), Dialect())
+        yield _example(row, str(file), LogMapping())
     for file in sorted(task.glob("*/n_hallucinations_4/fork_at_segment_*/dialog_*.json")):
         number, dialog = file.stem.removeprefix("dialog_"), _dialog(file)
         notes = dialog.get("annotations") or {}
@@ -148,7 +148,7 @@ def _in_tree(task: Path) -> Iterator[Example]:
             ),
             "variant_id": notes.get("variant_id"),
         }
-        example = _example(row, str(file), Dialect())
+        example = _example(row, str(file), LogMapping())
         if (label := example.label) is not None:
             name = fork_id(label.source, label.type, label.position)
             yield replace(example, conversation=replace(example.conversation, conversation_id=name))

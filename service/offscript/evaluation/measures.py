@@ -65,7 +65,7 @@ def order_tau(by_position: Mapping[int, float]) -> float | None:
 def guard_score(
     guard: Mapping[str, float | None], last_turn_error: float | None, length: float | None
 ) -> float | None:
-    """DialFork's Score. Its anchors are the errors of always flagging the last turn, and the first."""
+    """DialFork's Score. Errors are relative to always flagging the last turn, and the first."""
     caught, false_alarms, error = guard["caught"], guard["false_alarms"], guard["error_turns"]
     if caught is None or false_alarms is None or error is None or not last_turn_error or not length:
         return None

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import chain, cycle, islice, pairwise
 from random import Random
 
+from offscript.detector import sentences, wording_of
 from offscript.evaluation.examples import FORK_TYPES, Fork, Label, fork_id, fork_turns, move_places
-from offscript.flow.wording import sentences, wording
 from offscript_consumers.conversation import Conversation, Turn
 
 # A move, and what the user then says.
@@ -28,7 +28,7 @@ class Splicer:
         self._uses = Counter(term for dialogue in own for term in _terms(dialogue.turns))
         exchanges = {e[0]: e for dialogue in self._pool for e in _exchanges(dialogue)}
         said = {Turn("agent", s) for move in exchanges if move.role == "agent" for s in sentences(move.text)}
-        whole = [move for move in said if len(wording(move).terms) >= FEWEST_SENTENCE_TERMS] or list(said)
+        whole = [move for move in said if len(wording_of(move).terms) >= FEWEST_SENTENCE_TERMS] or list(said)
         self._digressions = [exchanges[move] for move in self._oddest(list(exchanges))]
         self._stock = self._oddest(whole)
 
@@ -47,7 +47,7 @@ class Splicer:
                         break
 
     def _continuations(self, kind: str, source: Conversation, move: int, rng: Random) -> list[Continuation]:
-        """In order of preference. The first that departs at once is taken."""
+        """Ways for a fork to go on, best first. The caller takes the first that departs at once."""
         exchanges = _exchanges(source)
         done, left = exchanges[:move], exchanges[move:]
         if kind == "SSPC":
@@ -86,7 +86,7 @@ class Splicer:
 def shared_words(own: Sequence[Conversation], others: Sequence[Conversation]) -> float:
     """The share of the agent's words in `own` that it also says in `others`."""
     said, known = (
-        [term for c in group for turn in c.turns for term in wording(turn).terms if term.isalpha()]
+        [term for c in group for turn in c.turns for term in wording_of(turn).terms if term.isalpha()]
         for group in (own[:DIALOGUES_SAMPLED], others[:DIALOGUES_SAMPLED])
     )
     vocabulary = set(known)
@@ -118,7 +118,9 @@ def _with(exchange: Exchange, sentence: Turn) -> Exchange:
 
 def _terms(turns: Sequence[Turn]) -> set[str]:
     return {
-        term for turn in turns for term in ((turn.text,) if turn.role == "tool_call" else wording(turn).terms)
+        term
+        for turn in turns
+        for term in ((turn.text,) if turn.role == "tool_call" else wording_of(turn).terms)
     }
 
 

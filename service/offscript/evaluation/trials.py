@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from offscript.drift.window import Strictness
+from offscript.detector import Dialogue, Score
+from offscript.drift.window_test import Strictness
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.evaluation.examples import Fork, Task
-from offscript.flow.dialogue import Dialogue
-from offscript.flow.score import Score
-from offscript.flow.signature import Signatures
 from offscript.references.building import FEWEST_POSSIBLE, build
 from offscript.references.embedding import embed, masked
-from offscript.references.fit import Fit
+from offscript.references.reference import Reference
+from offscript.similarity.sketch import Sketches
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 
@@ -79,31 +78,34 @@ def run_trials(
     embedded = dict(zip(everything, embed(masked(everything), encoder, progress), strict=True))
     trials, rng = Trials(task, reference_size=len(splits[0][0])), Random(0)
 
-    def learned(dialogues: Sequence[Conversation]) -> Fit:
-        return build(dialogues, encoder, "evaluation", fewest=FEWEST_POSSIBLE)._fit
+    def learned(dialogues: Sequence[Conversation]) -> Reference:
+        return build(dialogues, encoder, "evaluation", fewest=FEWEST_POSSIBLE)
 
     for train, held_out in splits:
-        fit, known = learned(train), {c.conversation_id for c in train}
+        reference, known = learned(train), {c.conversation_id for c in train}
         cases = [
             *((c, None) for c in held_out),
             *((f.conversation, f) for f in task.forks if f.label.source not in known),
         ]
         guarded = [
-            Guarded(c, fit.score(embedded[c], rules.conversation_false_alarm_rate), fork) for c, fork in cases
+            Guarded(c, reference.detector.score(embedded[c], rules.conversation_false_alarm_rate), fork)
+            for c, fork in cases
         ]
         trials.guarded += guarded
-        _draw_windows(trials, fit, guarded, rules, rng)
+        _draw_windows(trials, reference, guarded, rules, rng)
     _compare_sets(trials, learned(task.correct), embedded, rules)
-    sources = {c.conversation_id: Signatures.of(embedded[c]) for c in task.correct}
+    sources = {c.conversation_id: Sketches.of(embedded[c]) for c in task.correct}
     trials.pair_distances = [
-        (fork, float(Signatures.of(embedded[fork.conversation]).distances(sources[fork.label.source])[0]))
+        (fork, float(Sketches.of(embedded[fork.conversation]).distances(sources[fork.label.source])[0]))
         for fork in task.forks
         if fork.label.source in sources
     ]
     return trials
 
 
-def _draw_windows(trials: Trials, fit: Fit, guarded: Sequence[Guarded], rules: Rules, rng: Random) -> None:
+def _draw_windows(
+    trials: Trials, reference: Reference, guarded: Sequence[Guarded], rules: Rules, rng: Random
+) -> None:
     pools: dict[str | None, list[Score]] = defaultdict(list)
     for one in guarded:
         pools[one.fork.label.type if one.fork else None].append(one.score)
@@ -111,7 +113,7 @@ def _draw_windows(trials: Trials, fit: Fit, guarded: Sequence[Guarded], rules: R
     def drifts(forks: list[Score], share: float) -> bool:
         count = round(share * rules.window)
         window = rng.choices(pools[None], k=rules.window - count) + rng.choices(forks, k=count)
-        return fit.window_test.compare(window, rules.strictness).drifted
+        return reference.window_test.compare(window, rules.strictness).drifted
 
     trials.healthy += [drifts([], 0) for _ in range(HEALTHY_WINDOWS)]
     for kind, forks in pools.items():
@@ -119,12 +121,14 @@ def _draw_windows(trials: Trials, fit: Fit, guarded: Sequence[Guarded], rules: R
             trials.mixed[str(kind), share] += [drifts(forks, share) for _ in range(MIXED_WINDOWS)]
 
 
-def _compare_sets(trials: Trials, fit: Fit, embedded: dict[Conversation, Dialogue], rules: Rules) -> None:
+def _compare_sets(
+    trials: Trials, reference: Reference, embedded: dict[Conversation, Dialogue], rules: Rules
+) -> None:
     """Task 1 compares each set of forks with all of the correct dialogues."""
     sets = defaultdict(list)
     for fork in trials.task.forks:
-        score = fit.score(embedded[fork.conversation], rules.conversation_false_alarm_rate)
+        score = reference.detector.score(embedded[fork.conversation], rules.conversation_false_alarm_rate)
         sets[fork.label.type, fork.label.position].append(score)
     trials.set_distances = {
-        key: fit.window_test.compare(sets[key], rules.strictness).flowkl for key in sorted(sets)
+        key: reference.window_test.compare(sets[key], rules.strictness).flowkl for key in sorted(sets)
     }

@@ -1,12 +1,15 @@
 """The conversations that a scorer has leased, and what becomes of each."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from offscript.detector import Dialogue, Score
 from offscript.encoding.encoder import Encoder
-from offscript.flow.dialogue import Dialogue
 from offscript.references.embedding import embed, masked
+from offscript.references.reference import Reference
+from offscript.settings import Settings
 from offscript.store.leases import Closed, Lease
 from offscript.store.scores import Scored
 from offscript_consumers.assembly.merging import assemble
@@ -31,7 +34,7 @@ class Job:
     workflow: str | None = None
     # By the active version, and then by the candidate.
     scores: list[Scored] = field(default_factory=list)
-    signature: bytes = b""
+    sketch: bytes = b""
     reject: Reject | None = None
 
     def fail(self, reason: Reason, detail: str) -> None:
@@ -64,8 +67,16 @@ def given_up(lease: Lease, name: str) -> Job:
 
 
 def dialogues_of(jobs: Sequence[Job], encoder: Encoder) -> list[Dialogue]:
-    """Masked whatever was stored, as the reference's dialogues are."""
+    """Text is masked first, even if it was stored unmasked, because the reference's was."""
     return embed(masked(job.conversation for job in jobs if job.conversation), encoder)
+
+
+def measured(reference: Reference, dialogue: Dialogue, settings: Settings) -> tuple[Score, float]:
+    """Its score, and its likelihood as DialFork defines it."""
+    score = reference.detector.score(dialogue, settings.conversation_false_alarm_rate)
+    if not math.isfinite(score.surprise):
+        raise FloatingPointError("the surprise is not a number")
+    return score, reference.corpus.published.likelihood(dialogue)
 
 
 def embedded_ahead(

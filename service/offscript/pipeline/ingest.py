@@ -49,7 +49,7 @@ class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
         self._database, self._counters = database, counters
         self._patience = Patience(settings.idle_seconds, settings.grace_seconds)
-        self._dialect, self._masks, self._keep_text = (
+        self._mapping, self._masks, self._keep_text = (
             settings.mapping,
             settings.mask_stored_text,
             settings.keep_text,
@@ -112,7 +112,7 @@ class Ingest:
         return self._counted(receipt)
 
     def _prepare(self, record: Record) -> _Prepared:
-        decoded = decode(record, self._dialect)
+        decoded = decode(record, self._mapping)
         events = [
             (key, event.masked() if self._masks else event)
             for key, event in decoded.keyed_events(self._secret)

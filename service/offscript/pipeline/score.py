@@ -1,21 +1,20 @@
 """Score: lease finished conversations, merge their events, embed them together, and store the scores."""
 
 import logging
-import math
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from offscript.flow.dialogue import Dialogue
-from offscript.flow.signature import Signatures
-from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead, given_up
+from offscript.detector import Dialogue
+from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead, given_up, measured
 from offscript.pipeline.counters import Counters
-from offscript.pipeline.library import Library
 from offscript.settings import Settings
-from offscript.store import continuations, leases, references, rejects, scores, signatures, texts
+from offscript.similarity.sketch import Sketches
+from offscript.store import continuations, leases, references, refits, rejects, scores, sketches, texts
 from offscript.store.database import CONVERSATIONS, Database, now
 from offscript.store.leases import Lease
+from offscript.store.reference_cache import ReferenceCache
 from offscript.store.references import InUse
 from offscript.store.scores import Scored
 from offscript_consumers.errors import OffscriptError, Reason, Unavailable
@@ -27,11 +26,19 @@ SMALLEST_BATCH, LARGEST_BATCH = 64, 256
 
 
 class Scorer:
-    def __init__(self, database: Database, library: Library, settings: Settings, counters: Counters) -> None:
-        self._database, self._library = database, library
+    def __init__(
+        self, database: Database, cache: ReferenceCache, settings: Settings, counters: Counters
+    ) -> None:
+        self._database, self._cache = database, cache
         self._settings, self._counters = settings, counters
         self._unusable_candidates: set[int] = set()
         self._interrupted: list[Lease] = []
+
+    def recover(self) -> None:
+        """At start-up. SQLite serves one process, so any lease is left over from a crash."""
+        if self._database.is_sqlite:
+            with self._database.write(CONVERSATIONS) as connection:
+                leases.release_all(connection)
 
     def step(self) -> bool:
         if self._interrupted:
@@ -60,7 +67,11 @@ class Scorer:
         with self._database.read() as connection:
             jobs = [given_up(lease, leases.name_of(connection, lease)) for lease in fatal]
             events = leases.events_of(connection, (lease.number for lease in tried))
-            in_use = references.in_use(connection)
+            in_use, outdated = references.in_use(connection), {row.id for row in refits.outdated(connection)}
+        if outdated & set(in_use.active.values()):
+            # It was activated just now. Its scores would be filed under the earlier fit.
+            self._commit(token, [], in_use, taken)
+            return
         if fatal:
             log.error("The process died on one conversation each time, so it is set aside; see /v1/rejects.")
         masks = self._settings.mask_stored_text
@@ -70,9 +81,9 @@ class Scorer:
         for workflow, own in self._routed(jobs, in_use).items():
             self._score_all(own, in_use.active[workflow], renew, shadow=False)
             candidate, scored = in_use.shadow.get(workflow), [job for job in own if job.scores]
-            if scored and candidate is not None and self._is_usable(candidate):
+            if scored and candidate is not None and candidate not in outdated and self._is_usable(candidate):
                 self._score_all(scored, candidate, renew, shadow=True)
-        self._commit(token, jobs, in_use)
+        self._commit(token, jobs, in_use, taken)
 
     def _routed(self, jobs: Sequence[Job], in_use: InUse) -> dict[str, list[Job]]:
         continued = set()
@@ -84,7 +95,7 @@ class Scorer:
             if job.mark in continued:
                 job.status, job.conversation = "continued", None
             elif job.conversation is not None and job.conversation.turns:
-                job.status, job.workflow = "unmatched", self._library.route(job.conversation, in_use.active)
+                job.status, job.workflow = "unmatched", self._cache.route(job.conversation, in_use.active)
                 if job.workflow is not None:
                     routed[job.workflow].append(job)
         return routed
@@ -106,7 +117,7 @@ class Scorer:
         """A candidate that this copy cannot load must not hold up the version that alerts."""
         if candidate not in self._unusable_candidates:
             try:
-                self._library.get(candidate)
+                self._cache.get(candidate)
             except Unavailable:
                 raise
             except OffscriptError as error:
@@ -117,7 +128,7 @@ class Scorer:
     def _score_all(
         self, jobs: Sequence[Job], number: int, renew: Callable[[], None], *, shadow: bool
     ) -> None:
-        encoder = self._library.get(number).encoder
+        encoder = self._cache.get(number).encoder
         for part, embedding in embedded_ahead(jobs, encoder):
             renew()
             together = None if embedding.exception() else embedding.result()
@@ -133,25 +144,15 @@ class Scorer:
                         job.fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
 
     def _score(self, job: Job, dialogue: Dialogue, number: int, *, shadow: bool) -> None:
-        fit = self._library.get(number)._fit
-        score = fit.score(dialogue, self._settings.conversation_false_alarm_rate)
-        if not math.isfinite(score.surprise):
-            raise FloatingPointError("the surprise is not a number")
+        score, likelihood = measured(self._cache.get(number), dialogue, self._settings)
+        version = job.conversation.agent_version if job.conversation else None
         job.scores.append(
-            Scored(
-                conversation=job.lease.number,
-                reference=number,
-                agent_version=job.conversation.agent_version if job.conversation else None,
-                finished_at=job.lease.finished_at,
-                score=score,
-                published_likelihood=fit.published.likelihood(dialogue),
-                shadow=shadow,
-            )
+            Scored(job.lease.number, number, version, job.lease.finished_at, score, likelihood, shadow)
         )
         if not shadow:
-            job.status, job.signature = "scored", Signatures.of(dialogue).packed()
+            job.status, job.sketch = "scored", Sketches.of(dialogue).packed()
 
-    def _commit(self, token: str, jobs: Sequence[Job], in_use: InUse) -> None:
+    def _commit(self, token: str, jobs: Sequence[Job], in_use: InUse, taken: Sequence[Lease]) -> None:
         """Results count only if the lease, the events and the references are as they were."""
         settings = self._settings
         # One that waits for a reference, or for its first turn, still needs its events.
@@ -161,7 +162,7 @@ class Scorer:
         for job in blank:
             job.conversation = job.conversation and texts.without_text(job.conversation)
         with self._database.write(CONVERSATIONS) as connection:
-            unchanged = leases.release(connection, token, [job.lease for job in jobs])
+            unchanged = leases.release(connection, token, taken)
             if references.in_use(connection) != in_use:
                 return
             done = [job for job in jobs if job.lease.number in unchanged]
@@ -169,7 +170,7 @@ class Scorer:
             leases.close(connection, ((j.lease.number, j.status, j.conversation, j.workflow) for j in done))
             results = [score for job in scored for score in job.scores]
             scores.add(connection, results, max_agent_versions=settings.max_agent_versions)
-            signatures.add(connection, {j.lease.number: (j.scores[0].reference, j.signature) for j in scored})
+            sketches.add(connection, {j.lease.number: (j.scores[0].reference, j.sketch) for j in scored})
             failures = [job.reject for job in done if job.reject]
             failed = rejects.keep(connection, failures, time, keep_text=settings.keep_text)
             if blank:

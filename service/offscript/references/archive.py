@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from offscript import detector
 from offscript_consumers.errors import OffscriptError
 
-FORMAT = 2
 MOST_BYTES = 512 * 1024 * 1024
 _MANIFEST, _DIALOGUES, _ARRAYS = "manifest.json", "dialogues.jsonl", "arrays/"
 
@@ -26,7 +26,12 @@ class Archive:
     exemplars: int
     dialogues: list[dict[str, Any]]
     arrays: Mapping[str, NDArray[Any]]
-    format: int = FORMAT
+    # The version of the detector that made the arrays.
+    format: int
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.format < detector.VERSION
 
 
 def pack(archive: Archive) -> bytes:
@@ -52,7 +57,7 @@ def unpack(data: bytes, label: str) -> tuple[Archive, str]:
                 raise OffscriptError(f"{label} unpacks to more than {MOST_BYTES >> 20} MiB.")
             members = {name: zipped.read(name) for name in zipped.namelist()}
         manifest = json.loads(members.pop(_MANIFEST))
-        if manifest["format"] > FORMAT:
+        if manifest["format"] > detector.VERSION:
             raise OffscriptError(f"{label} was written by a newer Offscript: upgrade to read it.")
         sha256 = manifest.pop("sha256")
         if sha256 != _hash(manifest, members):

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from offscript.detector import fit
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.encoding.loading import load_encoder
-from offscript.flow.dialogue import Dialogue
 from offscript.references.embedding import ConversationLike, checked, embed, masked
-from offscript.references.fit import fit
 from offscript.references.reference import Reference
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -17,8 +16,6 @@ from offscript_consumers.errors import OffscriptError
 FEWEST_DIALOGUES = 20
 # The size of the train split of DialFork's smallest task. It makes a reference, though a nearly blind one.
 FEWEST_POSSIBLE = 4
-# Scoring costs time in proportion to the model's states, so their number is capped.
-MOST_STATES = 2_000
 # More dialogues than this no longer sharpen the thresholds.
 CALIBRATION_DIALOGUES = 2_000
 _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,100}")
@@ -64,7 +61,7 @@ def learn(
     name: str, encoder: Encoder, shuffled: Sequence[Conversation], progress: Progress | None = None
 ) -> Reference:
     dialogues = embed(shuffled[:CALIBRATION_DIALOGUES], encoder, progress)
-    return Reference(name, encoder, shuffled, fit(dialogues, _exemplar_count(dialogues)))
+    return Reference(name, encoder, shuffled, fit(dialogues))
 
 
 def check_name(name: str) -> None:
@@ -72,8 +69,3 @@ def check_name(name: str) -> None:
         raise OffscriptError(
             "A reference's name must be 1 to 100 printable characters, with no outer spaces."
         )
-
-
-def _exemplar_count(dialogues: Sequence[Dialogue]) -> int:
-    states = np.cumsum([len(dialogue.places) for dialogue in dialogues])
-    return max(FEWEST_DIALOGUES, int((states <= MOST_STATES).sum()))

@@ -5,9 +5,9 @@ from typing import Literal, get_args
 
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import EXACT_ENCODER, exact, load_encoder
-from offscript.flow import published
-from offscript.flow.signature import Signatures
 from offscript.references.embedding import ConversationLike, checked, embed, masked
+from offscript.similarity import dialfork
+from offscript.similarity.sketch import Sketches
 from offscript_consumers.errors import OffscriptError
 
 Method = Literal["procedural", "published"]
@@ -27,8 +27,8 @@ def flow_score(
     if not all(conversation.turns for conversation in pair):
         raise OffscriptError("A conversation without turns has no distance to another.")
     if method == "published":
-        return published.flow_score(*embed(pair, exact(encoder or load_encoder(EXACT_ENCODER))))
-    first, second = map(Signatures.of, embed(pair, encoder or load_encoder()))
+        return dialfork.flow_score(*embed(pair, exact(encoder or load_encoder(EXACT_ENCODER))))
+    first, second = map(Sketches.of, embed(pair, encoder or load_encoder()))
     return float(first.distances(second)[0])
 
 
@@ -46,5 +46,5 @@ def published_flowkl(
         raise OffscriptError("The published FlowKL needs at least two conversations with turns in each set.")
     model = exact(encoder or load_encoder(EXACT_ENCODER))
     reference, other = (embed(conversations, model) for conversations in sets)
-    flow = published.PublishedFlow(reference)
+    flow = dialfork.PublishedFlow(reference)
     return flow.flowkl([flow.likelihood(dialogue) for dialogue in other])

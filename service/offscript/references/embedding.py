@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from offscript.detector import Dialogue
 from offscript.encoding.encoder import Encoder, Progress
-from offscript.flow.dialogue import Dialogue
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.plain import read_conversation
 from offscript_consumers.masking import mask_turns
 from offscript_consumers.records import Record
@@ -32,7 +32,7 @@ def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
         if not isinstance(data, Mapping):
             raise OffscriptError(f"Conversation {index} is a {type(given).__name__}, not a dict with turns.")
         try:
-            event = read_conversation(data, Dialect())
+            event = read_conversation(data, LogMapping())
         except Unreadable as error:
             raise OffscriptError(f"Cannot read conversation {index}: {error}.") from None
         name = event.conversation_id or str(index)
@@ -48,7 +48,7 @@ def in_any_format(given: object) -> Conversation:
     except (TypeError, ValueError, RecursionError) as error:
         raise OffscriptError(f"Cannot read the conversation: {error}.") from None
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    return one_conversation(read_stream(io.BytesIO(data), "the input", Dialect(), origin=""), Dialect())
+    return one_conversation(read_stream(io.BytesIO(data), "the input", LogMapping(), origin=""), LogMapping())
 
 
 def _as_data(value: Any) -> object:
@@ -60,9 +60,9 @@ def _as_data(value: Any) -> object:
     raise TypeError(f"a {type(value).__name__} is not JSON")
 
 
-def one_conversation(records: Iterable[Record], dialect: Dialect) -> Conversation:
+def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversation:
     account = Account()
-    conversations = list(read_conversations(records, dialect, account))
+    conversations = list(read_conversations(records, mapping, account))
     if account.first_rejects:
         raise OffscriptError(f"Cannot read the conversation: {account.first_rejects[0]}.")
     if len(conversations) != 1:

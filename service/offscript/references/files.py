@@ -1,37 +1,18 @@
 """Save and load references, always with the encoder that built them."""
 
 import os
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from offscript.drift.sample import Sample
+from offscript import detector
+from offscript.detector import Detector
 from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.encoding.encoder import Encoder, fingerprint, has_fingerprint
 from offscript.encoding.loading import in_precision_of, load_encoder
-from offscript.flow.dialogue import Dialogue
-from offscript.flow.guard import Guard
-from offscript.flow.model import FlowModel
-from offscript.flow.requests import Requests
-from offscript.flow.steps import Steps
-from offscript.flow.surprise import Scales
-from offscript.references.archive import FORMAT, MOST_BYTES, Archive, pack, unpack
+from offscript.references.archive import MOST_BYTES, Archive, pack, unpack
 from offscript.references.building import check_name, learn
 from offscript.references.embedding import checked
-from offscript.references.fit import Fit
 from offscript.references.reference import Reference
 from offscript_consumers.errors import OffscriptError
-
-# The parts of a fit that are dataclasses of arrays.
-_PARTS: dict[str, Any] = {
-    "steps": Steps,
-    "requests": Requests,
-    "scales": Scales,
-    "guard": Guard,
-    "baseline": Sample,
-}
 
 
 def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
@@ -65,16 +46,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 def to_bytes(reference: Reference) -> bytes:
-    fit = reference._fit
-    arrays = {
-        "fingerprint": fingerprint(reference.encoder),
-        "families": fit.families,
-        "vectors": np.concatenate([exemplar.vectors for exemplar in fit.exemplars]),
-    }
-    for part, kind in _PARTS.items():
-        arrays |= {f"{part}.{f.name}": getattr(getattr(fit, part), f.name) for f in fields(kind)}
-    dialogues = [conversation.as_json() for conversation in reference._conversations]
-    return pack(Archive(reference.name, reference.encoder.name, len(fit.exemplars), dialogues, arrays))
+    arrays = {"fingerprint": fingerprint(reference.encoder), **reference.detector.as_arrays()}
+    dialogues = [conversation.as_json() for conversation in reference.conversations]
+    exemplars = len(reference.detector.exemplars)
+    return pack(
+        Archive(reference.name, reference.encoder.name, exemplars, dialogues, arrays, detector.VERSION)
+    )
 
 
 def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
@@ -82,7 +59,9 @@ def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
     try:
         check_name(archive.name)
         reference = _restored(archive, offered)
-        reference.compare([reference._fit.score(reference._fit.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS)
+        reference.compare(
+            [reference.detector.score(reference.detector.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS
+        )
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         raise OffscriptError(f"{label} has parts that do not fit together: rebuild it.") from None
     return reference
@@ -91,18 +70,11 @@ def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
 def _restored(archive: Archive, offered: Encoder | None) -> Reference:
     encoder = _encoder_of(archive, offered)
     conversations = checked(archive.dialogues)
-    # An earlier release learned other things, and its dialogues are kept for this.
-    if archive.format < FORMAT:
+    # An earlier detector learned other things, and its dialogues are kept for this.
+    if archive.is_outdated:
         return learn(archive.name, encoder, conversations)
     turns = [conversation.turns for conversation in conversations[: archive.exemplars]]
-    vectors = np.split(archive.arrays["vectors"], np.cumsum([len(own) for own in turns])[:-1])
-    parts = {
-        part: kind(**{f.name: archive.arrays[f"{part}.{f.name}"] for f in fields(kind)})
-        for part, kind in _PARTS.items()
-    }
-    exemplars = list(map(Dialogue, turns, vectors))
-    fit = Fit(exemplars, FlowModel(exemplars), families=archive.arrays["families"], **parts)
-    return Reference(archive.name, encoder, conversations, fit)
+    return Reference(archive.name, encoder, conversations, Detector.from_arrays(archive.arrays, turns))
 
 
 def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:

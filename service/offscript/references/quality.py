@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from offscript.drift.departure import departure
-from offscript.drift.window import Strictness
-from offscript.flow.dialogue import Dialogue
-from offscript.flow.score import Score
-from offscript.references.reference import CONVERSATION_FALSE_ALARM_RATE, Reference
+from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Dialogue, Score
+from offscript.drift.explanation import departure
+from offscript.drift.path_features import PathFeatures
+from offscript.drift.window_test import Strictness
+from offscript.references.reference import Reference
 
 # Tukey's fence for values that are far out, in interquartile ranges.
 ODD_RANGES = 3.0
@@ -38,7 +38,7 @@ class QualityReport:
 
 def assess(reference: Reference, strictness: Strictness, window: int) -> QualityReport:
     """Detection is estimated by spoiling the reference's own dialogues, each scored as a stranger."""
-    fit, rng = reference._fit, np.random.default_rng(0)
+    fit, rng = reference.detector, np.random.default_rng(0)
 
     def held_out(number: int, dialogue: Dialogue) -> Score:
         return fit.score(dialogue, CONVERSATION_FALSE_ALARM_RATE, without=number)
@@ -50,13 +50,18 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
         def is_detected(share: float) -> bool:
             count = round(share * windows.shape[1])
             mixed = ([(spoiled if n < count else healthy)[i] for n, i in enumerate(w)] for w in windows)
-            return sum(fit.window_test.compare(scores, strictness).drifted for scores in mixed) > TRIALS / 2
+            return (
+                sum(reference.window_test.compare(scores, strictness).drifted for scores in mixed)
+                > TRIALS / 2
+            )
 
         index = bisect_left(SHARES, True, key=is_detected)
         return float(SHARES[index]) if index < len(SHARES) else None
 
     steps = []
-    for step, (name, share) in enumerate(zip(reference.steps, fit.step_shares, strict=True)):
+    for step, (name, share) in enumerate(
+        zip(reference.steps, PathFeatures(fit.baseline.paths).step_shares(len(reference.steps)), strict=True)
+    ):
         lacking = [replace(s, steps=tuple(own for own in s.steps if own != step)) for s in healthy]
         steps.append(StepReport(name, bool(fit.steps.is_tool[step]), share, detected_from(lacking)))
     disordered = [
@@ -66,12 +71,12 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
 
 
 def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[dict[str, Any]]:
-    surprises = reference._fit.baseline.surprises
+    surprises = reference.detector.baseline.surprises
     low, high = np.quantile(surprises, [0.25, 0.75])
     fence, found = high + ODD_RANGES * max(high - low, 0.5), []
     for number in np.argsort(-surprises)[:MOST_ODD]:
         if surprises[number] > fence:
-            odd = reference._conversations[number]
+            odd = reference.conversations[number]
             score = exemplar_scores[number] if number < len(exemplar_scores) else reference.score([odd])[0]
             found.append(departure(odd.conversation_id, odd.turns, score, reference.steps))
     return found

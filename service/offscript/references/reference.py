@@ -3,17 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Detector, Guidance, Score
 from offscript.drift.verdict import Verdict
-from offscript.drift.window import Strictness
+from offscript.drift.window_test import Strictness, WindowTest
 from offscript.encoding.encoder import Encoder
-from offscript.flow.guidance import Guidance
-from offscript.flow.score import Score
 from offscript.references.embedding import ConversationLike, checked, embed, in_any_format, masked
-from offscript.references.fit import Fit
+from offscript.similarity.corpus import Corpus
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 
-CONVERSATION_FALSE_ALARM_RATE = 0.10
 # Bounds the vectors held at once, however many conversations a caller passes.
 SCORED_TOGETHER = 512
 
@@ -21,19 +19,24 @@ SCORED_TOGETHER = 512
 class Reference:
     """Immutable, and safe to share between threads. Get one from `build_reference` or `load_reference`."""
 
-    def __init__(self, name: str, encoder: Encoder, conversations: Sequence[Conversation], fit: Fit) -> None:
+    def __init__(
+        self, name: str, encoder: Encoder, conversations: Sequence[Conversation], fit: Detector
+    ) -> None:
         self.name = name
         self.encoder = encoder
-        self._conversations = conversations
-        self._fit = fit
+        # For Offscript's own packages. These may change in any release.
+        self.conversations = conversations
+        self.detector = fit
+        self.window_test = WindowTest(fit)
+        self.corpus = Corpus(fit.exemplars)
 
     def __repr__(self) -> str:
-        return f"<Reference {self.name!r} of {len(self._conversations)} dialogues>"
+        return f"<Reference {self.name!r} of {len(self.conversations)} dialogues>"
 
     @property
     def steps(self) -> tuple[str, ...]:
         """The steps of the procedure, each named by a typical utterance or a tool, in their usual order."""
-        return tuple(self._fit.steps.names.tolist())
+        return tuple(self.detector.steps.names.tolist())
 
     def score(
         self,
@@ -45,7 +48,7 @@ class Reference:
         _check_rate(false_alarm_rate)
         given = masked(checked(conversations))
         return [
-            self._fit.score(dialogue, false_alarm_rate)
+            self.detector.score(dialogue, false_alarm_rate)
             for start in range(0, len(given), SCORED_TOGETHER)
             for dialogue in embed(given[start : start + SCORED_TOGETHER], self.encoder)
         ]
@@ -60,7 +63,7 @@ class Reference:
         """
         _check_rate(false_alarm_rate)
         (dialogue,) = embed(masked([in_any_format(conversation)]), self.encoder)
-        return self._fit.guide(dialogue, false_alarm_rate, self.name)
+        return self.detector.begin().advance(dialogue).guidance(false_alarm_rate, self.name)
 
     def compare(
         self,
@@ -69,7 +72,7 @@ class Reference:
         false_alarm_rate: float | None = None,
         threshold: float | None = None,
     ) -> Verdict:
-        """Test one window of this reference's scores.
+        """Test one window of this reference's scores. Another's raise OffscriptError.
 
         By default the verdict is that of the service and of `offscript check`, which ask for a minimum
         effect. With a `false_alarm_rate` it is a plain significance test. A `threshold` on FlowKL
@@ -79,7 +82,7 @@ class Reference:
         if false_alarm_rate is not None:
             _check_rate(false_alarm_rate)
             strictness = replace(strictness, false_alarm_rate=false_alarm_rate, minimum_effect=False)
-        return self._fit.window_test.compare(list(scores), strictness)
+        return self.window_test.compare(list(scores), strictness)
 
 
 def _check_rate(false_alarm_rate: float) -> None:

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select, text
 
@@ -21,6 +23,8 @@ T = TypeVar("T")
 CONVERSATIONS = "conversations"
 # Well below both databases' limits on parameters in one statement.
 KEYS_PER_QUERY = 5_000
+# The database may be shared with another application that uses Alembic.
+VERSION_TABLE = "offscript_schema_version"
 
 
 def lock_key(lock: str) -> int:
@@ -46,18 +50,24 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self, lock: str) -> Iterator[Connection]:
-        """One transaction, which excludes every copy's transactions under the same lock."""
+    def write(self, *locks: str) -> Iterator[Connection]:
+        """One transaction, which excludes every copy's transactions under any of the same locks."""
         with self._writer, self._connected() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                connection.execute(select(func.pg_advisory_xact_lock(lock_key(lock))))
+                for lock in locks:
+                    connection.execute(select(func.pg_advisory_xact_lock(lock_key(lock))))
             yield connection
             connection.commit()
 
-    def migrate(self) -> None:
+    def migrate(self, *, only_if_empty: bool = False) -> None:
         """Bring the schema up to date. Copies that start together take turns."""
+        with self.read() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            known = ScriptDirectory.from_config(alembic_config(connection)).walk_revisions()
+            if only_if_empty and context.get_current_revision() in {step.revision for step in known}:
+                return
         with self.write("migrations") as connection:
             try:
                 command.upgrade(alembic_config(connection), "head")
@@ -92,13 +102,16 @@ class Database:
 
 
 @contextmanager
-def existing_database(url: str, *, may_create: bool = False) -> Iterator[Database]:
-    """For commands, where a new and empty SQLite file could only be a mistake."""
+def existing_database(url: str, *, writes: bool, may_create: bool = False) -> Iterator[Database]:
+    """For commands, where a new and empty SQLite file could only be a mistake.
+
+    One that only reads leaves an older schema alone, since an older service may be running on it.
+    """
     parsed = _parse(url)
     if parsed.get_backend_name() == "sqlite" and not (may_create or Path(parsed.database or "").is_file()):
         raise OffscriptError(f"There is no database at {parsed.database}: pass the service's --database URL.")
     with closing(Database(url)) as database:
-        database.migrate()
+        database.migrate(only_if_empty=not writes)
         yield database
 
 

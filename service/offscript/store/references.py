@@ -6,7 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
+from offscript import detector
+from offscript.detector import Steps, learned_paths
 from offscript.encoding.encoder import INT8
+from offscript.references.archive import unpack
 from offscript.references.reference import Reference
 from offscript.store import leases
 from offscript.store.database import now
@@ -14,6 +17,7 @@ from offscript.store.schema import alerts, segments
 from offscript.store.schema import reference_versions as versions
 from offscript_consumers.errors import NotFound
 
+IN_DATABASE = "A reference in the database"
 _DESCRIBED = versions.c[
     "workflow", "version", "active", "shadow", "sha256", "encoder", "dialogues", "steps", "origin",
     "added_at", "activated_at",
@@ -30,9 +34,11 @@ class InUse:
 
 def add(connection: Connection, reference: Reference, sha256: str, file: bytes, origin: str) -> Row[Any]:
     """Store a version, unused. A file that the database has seen keeps its number."""
-    content = {"file": file, "steps": list(reference.steps)}
+    content = {"file": file, "steps": list(reference.steps), "format": detector.VERSION}
     if (known := by_hash(connection, sha256)) is not None:
-        connection.execute(update(versions).where(versions.c.id == known.id).values(content))
+        # A file that is still there may be an earlier fit, whose steps its scores refer to.
+        missing = update(versions).where(versions.c.id == known.id, versions.c.file.is_(None))
+        connection.execute(missing.values(content))
         return known
     latest = connection.scalar(
         select(func.max(versions.c.version)).where(versions.c.workflow == reference.name)
@@ -42,7 +48,7 @@ def add(connection: Connection, reference: Reference, sha256: str, file: bytes, 
         version=(latest or 0) + 1,
         sha256=sha256,
         encoder=reference.encoder.name,
-        dialogues=len(reference._conversations),
+        dialogues=len(reference.conversations),
         origin=origin,
         added_at=now(connection),
         active=False,
@@ -78,7 +84,7 @@ def activate(connection: Connection, workflow: str, reference: int, *, is_rollba
     file_of(connection, reference)
     # A candidate's alert is up to date, and an earlier version's is not.
     if before.shadow.get(workflow) != reference:
-        _forget_alerts(connection, reference)
+        forget_alerts(connection, reference)
     values: dict[str, Any] = {"active": True, "shadow": False, "activated_at": now(connection)}
     # A rollback leaves the trail alone, so that the next one goes further back.
     if not is_rollback:
@@ -91,7 +97,7 @@ def activate(connection: Connection, workflow: str, reference: int, *, is_rollba
 def shadow(connection: Connection, workflow: str, reference: int | None) -> None:
     if reference is not None and in_use(connection).shadow.get(workflow) != reference:
         file_of(connection, reference)
-        _forget_alerts(connection, reference)
+        forget_alerts(connection, reference)
     own = update(versions).where(versions.c.workflow == workflow)
     connection.execute(own.values(shadow=versions.c.id == (reference or 0)))
 
@@ -107,6 +113,11 @@ def file_of(connection: Connection, reference: int) -> bytes:
     if row.file is None:
         raise NotFound(f"Retention has removed the file of version {row.version}: add it again.")
     return bytes(row.file)
+
+
+def paths_of(connection: Connection, reference: int) -> tuple[Steps, list[list[int]]]:
+    """As the version's own detector saw them. This needs no encoder."""
+    return learned_paths(unpack(file_of(connection, reference), IN_DATABASE)[0].arrays)
 
 
 def with_files(connection: Connection) -> list[Row[Any]]:
@@ -133,6 +144,6 @@ def activations(connection: Connection) -> list[Row[Any]]:
     return list(connection.execute(query))
 
 
-def _forget_alerts(connection: Connection, reference: int) -> None:
+def forget_alerts(connection: Connection, reference: int) -> None:
     own = select(segments.c.id).where(segments.c.reference == reference)
     connection.execute(delete(alerts).where(alerts.c.segment.in_(own)))

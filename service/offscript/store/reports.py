@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from offscript.drift.departure import departure, pointed_at
-from offscript.flow.steps import step_name
+from offscript.detector import step_name
+from offscript.drift.explanation import departure, pointed_at
 from offscript.store import leases
 from offscript.store.database import in_chunks
 from offscript.store.schema import (
@@ -115,7 +115,7 @@ def _windows(
     rows = connection.execute(query.where(*where).order_by(windows.c.id.desc()).limit(limit))
     found = [row._asdict() for row in rows]
     for window in found:
-        window.update(window.pop("verdict"))
+        window.update({"note": None, **window.pop("verdict")})
     return found
 
 

@@ -27,8 +27,7 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         segments.c.last_scored_at < before, ~exists().where(scores.c.segment == segments.c.id)
     )
     shown = exists().where(
-        alerts.c.segment == windows.c.segment,
-        windows.c.id.in_(list(alerts.c["last_window", "last_judged_window", "last_drifted_window"])),
+        windows.c.id.in_(list(alerts.c["last_window", "last_judged_window", "last_drifted_window"]))
     )
     has_scores = exists().where(scores.c.window == windows.c.id)
     statements = [

@@ -58,6 +58,10 @@ reference_versions = Table(
     Column("replaced", BigInteger),
     # Null once retention has removed it.
     Column("file", LargeBinary),
+    # The version of the detector that fitted it. The first release does not set this.
+    Column("format", Integer, nullable=False, server_default="2"),
+    # The id of the version that a later detector fitted from the same dialogues.
+    Column("refitted_as", BigInteger),
     UniqueConstraint("workflow", "version"),
 )
 
@@ -219,7 +223,7 @@ scores = Table(
     sqlite_autoincrement=True,
 )
 
-signatures = Table(
+sketches = Table(
     "signatures",
     metadata,
     Column(
@@ -228,7 +232,7 @@ signatures = Table(
         primary_key=True,
         autoincrement=False,
     ),
-    # Its encoder made the signature.
+    # Its encoder made the sketch.
     Column("reference", ForeignKey("reference_versions.id"), nullable=False),
     Column("signature", LargeBinary, nullable=False),
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from offscript.flow.score import Score
+from offscript.detector import Score
 from offscript.store.bulk import insert_rows
 from offscript.store.database import now
 from offscript.store.schema import scores, segments
@@ -41,7 +41,7 @@ def add(connection: Connection, results: Sequence[Scored], *, max_agent_versions
             scored=segments.c.scored + sum(not r.shadow for r in group), last_scored_at=time
         )
         connection.execute(counted.where(segments.c.id == segment))
-        insert_rows(connection, scores, [{"segment": segment, "scored_at": time, **_row(r)} for r in group])
+        insert_rows(connection, scores, [{"segment": segment, "scored_at": time, **as_row(r)} for r in group])
 
 
 def score_from_json(data: dict[str, Any]) -> Score:
@@ -49,12 +49,15 @@ def score_from_json(data: dict[str, Any]) -> Score:
     return Score(**(data | tuples))
 
 
-def _row(result: Scored) -> dict[str, Any]:
+def as_row(result: Scored) -> dict[str, Any]:
     return {
         "conversation": result.conversation,
         "finished_at": result.finished_at,
         "published_likelihood": result.published_likelihood,
-        "score": {field.name: getattr(result.score, field.name) for field in fields(Score)},
+        # Its segment names the fit, and copies of the first release read no other keys.
+        "score": {
+            field.name: getattr(result.score, field.name) for field in fields(Score) if field.name != "fit"
+        },
         "shadow": result.shadow,
     }
 

@@ -1,11 +1,12 @@
 """Stored conversations to learn a reference from."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import takewhile
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from offscript.store.schema import conversations, scores, segments, windows
+from offscript.store.schema import conversations, reference_versions, scores, segments, windows
 from offscript_consumers.conversation import Conversation
 
 # A reference calibrates on no more than this.
@@ -41,21 +42,27 @@ def since_drift_began(
     connection: Connection, reference: int, agent_version: str | None
 ) -> list[Conversation]:
     """Of each agent version whose latest windows have drifted."""
-    own = select(segments.c.id).where(segments.c.reference == reference)
+    # A drift that began before an upgrade has its first windows under the version that was refitted.
+    earlier = select(reference_versions.c.id).where(reference_versions.c.refitted_as == reference)
+    own = select(*segments.c["id", "agent_version"]).where(
+        (segments.c.reference == reference) | segments.c.reference.in_(earlier)
+    )
     if agent_version is not None:
         own = own.where(segments.c.agent_version == agent_version)
-    found = []
-    for segment in connection.scalars(own).all():
-        if drifted := _drifted_windows(connection, segment):
+    found, by_version = [], defaultdict(list)
+    for segment, version in connection.execute(own):
+        by_version[version].append(segment)
+    for numbers in by_version.values():
+        if drifted := _drifted_windows(connection, numbers):
             members = select(scores.c.conversation).where(
-                scores.c.segment == segment, scores.c.window.in_(drifted) | scores.c.window.is_(None)
+                scores.c.segment.in_(numbers), scores.c.window.in_(drifted) | scores.c.window.is_(None)
             )
             found += _latest(connection, conversations.c.id.in_(members))
     return found
 
 
-def _drifted_windows(connection: Connection, segment: int) -> list[int]:
-    query = select(*windows.c["id", "alerting", "verdict"]).where(windows.c.segment == segment)
+def _drifted_windows(connection: Connection, numbers: list[int]) -> list[int]:
+    query = select(*windows.c["id", "alerting", "verdict"]).where(windows.c.segment.in_(numbers))
     recent = connection.execute(query.order_by(windows.c.id.desc()).limit(WINDOWS_SEARCHED)).all()
     judged = [row for row in recent if row.verdict["status"] != "too_little_data"]
     run = list(takewhile(lambda row: row.alerting or row.verdict["drifted"], judged))

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from prometheus_client import ProcessCollector
 
-from offscript.pipeline.pipeline import Pipeline
+from offscript.bootstrap import Pipeline
 from offscript.web.access import Access
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
@@ -17,23 +17,26 @@ from offscript.web.queries import query_routes
 from offscript.web.references import reference_routes
 from offscript.web.similar import similar_routes
 from offscript.web.timing import Timing, request_durations
+from offscript.web.views import Views
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
 
 def create_app(pipeline: Pipeline, port: int) -> FastAPI:
-    pipeline.registry.register(PipelineCollector(pipeline, port))
-    ProcessCollector(registry=pipeline.registry)
+    parts, stages = pipeline.parts, pipeline.stages
+    database, settings = parts.database, parts.settings
+    parts.registry.register(PipelineCollector(database, stages, settings, port))
+    ProcessCollector(registry=parts.registry)
     # The interactive docs load their scripts from the internet; /openapi.json needs none.
     app = FastAPI(title="Offscript", version=version("offscript"), docs_url=None, redoc_url=None)
-    app.include_router(intake_routes(pipeline))
-    app.include_router(guard_routes(pipeline))
-    app.include_router(query_routes(pipeline.database))
-    app.include_router(reference_routes(pipeline))
-    app.include_router(similar_routes(pipeline))
-    app.include_router(health_routes(pipeline))
-    app.include_router(page_routes(pipeline))
-    app.add_middleware(Timing, durations=request_durations(pipeline.registry))
-    app.add_middleware(Access, tokens=pipeline.settings.tokens)
+    app.include_router(intake_routes(parts.ingest, settings.mapping))
+    app.include_router(guard_routes(parts.cache, settings))
+    app.include_router(query_routes(database))
+    app.include_router(reference_routes(database, parts.versions, settings))
+    app.include_router(similar_routes(parts.search, settings.mapping))
+    app.include_router(health_routes(parts.registry, stages, parts.cache))
+    app.include_router(page_routes(Views(database, parts.search, settings), settings.grafana_url))
+    app.add_middleware(Timing, durations=request_durations(parts.registry))
+    app.add_middleware(Access, tokens=settings.tokens)
 
     @app.exception_handler(OffscriptError)
     def explain(_: Request, error: OffscriptError) -> JSONResponse:

@@ -12,7 +12,7 @@ from fastapi import Depends, HTTPException, Request
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import digest
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import inflated
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.files.opening import read_stream
@@ -32,11 +32,11 @@ class Body:
             self.data, Position(self._label, 1), self._origin, self._received_at, headers=self._headers
         )
 
-    def records(self, dialect: Dialect) -> list[Record]:
+    def records(self, mapping: LogMapping) -> list[Record]:
         """A body is read as a file would be. A Schema Registry frame is one record."""
         if self.data.startswith((b"\x00\x00", b"\x01")):
             return [self.as_record()]
-        found = read_stream(io.BytesIO(self.data), self._label, dialect, origin=self._origin)
+        found = read_stream(io.BytesIO(self.data), self._label, mapping, origin=self._origin)
         return [replace(record, received_at=self._received_at, headers=self._headers) for record in found]
 
 

@@ -1,31 +1,34 @@
 """Routes for Prometheus and for probes."""
 
+from collections.abc import Sequence
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
-from offscript.pipeline.pipeline import Pipeline
+from offscript.pipeline.stage import Stage
+from offscript.store.reference_cache import ReferenceCache
 from offscript_consumers.errors import Unavailable
 
 
-def health_routes(pipeline: Pipeline) -> APIRouter:
+def health_routes(registry: CollectorRegistry, stages: Sequence[Stage], cache: ReferenceCache) -> APIRouter:
     router = APIRouter()
 
     @router.get("/metrics")
     def get_metrics() -> Response:
-        return Response(generate_latest(pipeline.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @router.get("/healthz")
     async def get_health(request: Request) -> JSONResponse:
         """503 if a stage is dead or stuck, so that a restart would help."""
-        return _answer({stage.name: stage.failure for stage in pipeline.stages}, request)
+        return _answer({stage.name: stage.failure for stage in stages}, request)
 
     @router.get("/readyz")
     def get_readiness(request: Request) -> JSONResponse:
         """503 also while the database or the broker is away."""
-        problems = {stage.name: stage.problem for stage in pipeline.stages}
+        problems = {stage.name: stage.problem for stage in stages}
         try:
-            pipeline.library.active()
+            cache.active()
         except Unavailable as error:
             problems["database"] = str(error)
         return _answer(problems, request)
@@ -34,7 +37,7 @@ def health_routes(pipeline: Pipeline) -> APIRouter:
 
 
 def _answer(checks: dict[str, str | None], request: Request) -> JSONResponse:
-    """Probes need no token, and a problem's words name hosts."""
+    """Probes need no token, so a problem's text, which may name hosts, goes only to readers."""
     problems = {
         name: problem if request.state.may_read else "See the log."
         for name, problem in checks.items()

@@ -9,16 +9,17 @@ from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from offscript.pipeline.pipeline import Pipeline
+from offscript.pipeline.ingest import Ingest
 from offscript.web.bodies import RequestBody
+from offscript_consumers.formats.mapping import LogMapping
 
 RETRY_AFTER_SECONDS = 5
 REJECTS_SHOWN = 20
 
 
-def intake_routes(pipeline: Pipeline) -> APIRouter:
+def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
     def push_back() -> None:
-        if pipeline.ingest.is_backed_up():
+        if ingest.is_backed_up():
             headers = {"Retry-After": str(RETRY_AFTER_SECONDS)}
             raise HTTPException(429, "Scoring is behind, and nothing was stored: try again shortly.", headers)
 
@@ -27,7 +28,7 @@ def intake_routes(pipeline: Pipeline) -> APIRouter:
     @router.post("/events", status_code=202)
     def post_events(body: RequestBody) -> JSONResponse:
         """Store records in any format. With an Idempotency-Key header, a request is safe to retry."""
-        receipt = pipeline.ingest.take_request(body.records(pipeline.settings.mapping))
+        receipt = ingest.take_request(body.records(mapping))
         answer: dict[str, Any] = {
             **asdict(receipt.filed),
             "skipped": receipt.skipped,
@@ -43,7 +44,7 @@ def intake_routes(pipeline: Pipeline) -> APIRouter:
         return JSONResponse({"detail": f"Nothing in the request could be read: {cause}.", **answer}, 400)
 
     def take_otlp(body: RequestBody, request: Request, answer: Any, rejected_field: str) -> Response:
-        receipt = pipeline.ingest.take_request([body.as_record()])
+        receipt = ingest.take_request([body.as_record()])
         if receipt.rejects:
             if not receipt.skipped and not any(asdict(receipt.filed).values()):
                 raise HTTPException(

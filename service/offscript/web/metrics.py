@@ -7,9 +7,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
-from offscript.pipeline.pipeline import Pipeline
+from offscript.pipeline.stage import Stage
 from offscript.settings import Settings
 from offscript.store import drift, leases, positions, references, reports
+from offscript.store.database import Database
 from offscript.store.drift import SegmentState, WindowState
 from offscript_consumers.errors import Unavailable
 
@@ -53,8 +54,8 @@ _WINDOW_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = {
 
 
 class PipelineCollector(Collector):
-    def __init__(self, pipeline: Pipeline, port: int) -> None:
-        self._pipeline, settings = pipeline, pipeline.settings
+    def __init__(self, database: Database, stages: Sequence[Stage], settings: Settings, port: int) -> None:
+        self._database, self._stages, self._settings = database, stages, settings
         self._info = {
             "version": version("offscript"),
             "public_url": settings.public_url or f"http://localhost:{port}",
@@ -63,17 +64,17 @@ class PipelineCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("offscript", "Alerts and dashboards take their links from here.", self._info)
-        age = self._pipeline.settings.window_max_age_seconds
+        age = self._settings.window_max_age_seconds
         yield _single("window_max_age_seconds", "The setting: a window closes at this age.", age)
         stages = _gauge(
             "stage_up", "1 if the stage is working, 0 if it waits, is stuck or has died.", "stage"
         )
-        for stage in self._pipeline.stages:
+        for stage in self._stages:
             stages.add_metric([stage.name], stage.problem is None)
         yield stages
         try:
-            with self._pipeline.database.read() as connection:
-                states = segment_states(connection, self._pipeline.settings)
+            with self._database.read() as connection:
+                states = segment_states(connection, self._settings)
                 active = [state for state in states if not state.shadow]
                 stored = [*_segments(active), *_changes(active), *_candidates(states)]
                 stored += [*_references(connection), *_queues(connection)]
@@ -134,7 +135,7 @@ def _changes(states: Sequence[SegmentState]) -> Iterator[Metric]:
 
 
 def _candidates(states: Sequence[SegmentState]) -> Iterator[Metric]:
-    """Under names of their own, so that no alert or query takes them for the active reference's."""
+    """A candidate's gauges have their own names, so that no alert takes them for the active reference's."""
     alerting = _gauge("shadow_drift_alerting", "1 while the candidate reference would alert.", *SEGMENT)
     flowkl = _gauge("shadow_flowkl", "FlowKL against the candidate reference.", *SEGMENT)
     threshold = _gauge("shadow_flowkl_threshold", "The candidate's threshold.", *SEGMENT)

@@ -7,7 +7,6 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import FileResponse, HTMLResponse
 
 from offscript.display.rendering import render, static_files
-from offscript.pipeline.pipeline import Pipeline
 from offscript.web.parameters import Name
 from offscript.web.views import Views
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
@@ -24,9 +23,9 @@ _HEADERS = {
 }
 
 
-def page_routes(pipeline: Pipeline) -> APIRouter:
-    router, views, files = APIRouter(include_in_schema=False), Views(pipeline), static_files()
-    shared = {"grafana_url": pipeline.settings.grafana_url, "plotly_version": installed_version("plotly")}
+def page_routes(views: Views, grafana_url: str | None) -> APIRouter:
+    router, files = APIRouter(include_in_schema=False), static_files()
+    shared = {"grafana_url": grafana_url, "plotly_version": installed_version("plotly")}
 
     @router.get("/")
     def get_page(

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from offscript.pipeline.erasure import erase
+from offscript.operations import deletion
 from offscript.store import rejects, reports
 from offscript.store.database import Database
 from offscript.web.parameters import Before, Limit, Name, Number
@@ -48,7 +48,7 @@ def query_routes(database: Database) -> APIRouter:
     @router.delete("/conversations/{conversation_id:path}")
     def delete_conversation(conversation_id: Name) -> dict[str, Any]:
         """Delete every conversation with this id, and drop what is sent under it from now on."""
-        return erase(database, conversation_id)
+        return deletion.delete_conversation(database, conversation_id)
 
     @router.get("/rejects")
     def get_rejects(limit: Limit = 100, before: Before = None) -> dict[str, Any]:

@@ -4,16 +4,17 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from offscript.pipeline.pipeline import Pipeline
+from offscript.operations.search import Search
 from offscript.references.distances import Method
 from offscript.references.embedding import one_conversation
 from offscript.web.bodies import RequestBody
 from offscript.web.parameters import Name
+from offscript_consumers.formats.mapping import LogMapping
 
 Count = Annotated[int, Query(ge=1, le=1_000)]
 
 
-def similar_routes(pipeline: Pipeline) -> APIRouter:
+def similar_routes(search: Search, mapping: LogMapping) -> APIRouter:
     router = APIRouter(prefix="/v1")
 
     @router.get("/similar")
@@ -21,12 +22,11 @@ def similar_routes(pipeline: Pipeline) -> APIRouter:
         conversation_id: Name, limit: Count = 10, method: Method = "procedural"
     ) -> dict[str, Any]:
         """The stored conversations, and the reference dialogue, that unfolded like a stored one."""
-        return pipeline.search.like_stored(conversation_id, limit, method)
+        return search.like_stored(conversation_id, limit, method)
 
     @router.post("/similar")
     def post_similar(body: RequestBody, limit: Count = 10, method: Method = "procedural") -> dict[str, Any]:
         """The same for the conversation in the body. Stores nothing."""
-        dialect = pipeline.settings.mapping
-        return pipeline.search.like(one_conversation(body.records(dialect), dialect), limit, method)
+        return search.like(one_conversation(body.records(mapping), mapping), limit, method)
 
     return router

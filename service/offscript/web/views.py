@@ -8,10 +8,12 @@ from typing import Any
 from offscript.display import charts
 from offscript.display.graph import draw
 from offscript.drift.flow_graph import flow_graph
-from offscript.drift.traits import TraitTable
-from offscript.pipeline.curator import use_of
-from offscript.pipeline.pipeline import Pipeline
+from offscript.drift.path_features import PathFeatures
+from offscript.operations.search import Search
+from offscript.operations.versions import use_of
+from offscript.settings import Settings
 from offscript.store import references, rejects, reports
+from offscript.store.database import Database
 from offscript.store.drift import SegmentState
 from offscript.web.metrics import segment_states
 from offscript_consumers.conversation import NO_VERSION
@@ -22,13 +24,13 @@ TIMELINE_WINDOWS, REJECTS_SHOWN, SIMILAR_SHOWN = 200, 50, 10
 
 
 class Views:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._read = pipeline, pipeline.database.read
+    def __init__(self, database: Database, search: Search, settings: Settings) -> None:
+        self._read, self._search, self._settings = database.read, search, settings
 
     def drift(self, workflow: str | None, agent_version: str | None, number: int | None) -> Values:
         """Without a choice, the segment that most needs a look, and the window that explains it."""
         with self._read() as connection:
-            segments = [s for s in segment_states(connection, self._pipeline.settings) if not s.shadow]
+            segments = [s for s in segment_states(connection, self._settings) if not s.shadow]
             window = None if number is None else reports.window(connection, number)
             latest = reports.latest_windows(connection, limit=1, with_worst=False)
             unmatched = reports.count_conversations(connection, "unmatched")
@@ -46,7 +48,7 @@ class Views:
             "agent_version": agent_version or NO_VERSION,
             "unmatched": unmatched,
             "window": None,
-            "window_size": self._pipeline.settings.window,
+            "window_size": self._settings.window,
             "latest_window": None if window else latest[0]["id"] if latest else 0,
         }
         return values if workflow is None else values | self._history(workflow, agent_version, state, window)
@@ -93,17 +95,16 @@ class Views:
                 "drawing": None,
                 "why_no_drawing": "Most of this window's conversations have been deleted.",
             }
-        fit = self._pipeline.library.get(reference)._fit
-        return {
-            "drawing": draw(flow_graph(fit.baseline.traits, TraitTable(paths), window["changes"]), fit.steps)
-        }
+        with self._read() as connection:
+            steps, own = references.paths_of(connection, reference)
+        return {"drawing": draw(flow_graph(PathFeatures(own), PathFeatures(paths), window["changes"]), steps)}
 
     def conversation(self, name: str) -> Values:
         with self._read() as connection:
             return {"conversation": reports.conversation(connection, name)}
 
     def similar(self, name: str) -> Values:
-        return {"name": name, "found": self._pipeline.search.like_stored(name, SIMILAR_SHOWN, "procedural")}
+        return {"name": name, "found": self._search.like_stored(name, SIMILAR_SHOWN, "procedural")}
 
     def references(self, workflow: str | None, version: int | None) -> Values:
         with self._read() as connection:
@@ -113,8 +114,9 @@ class Views:
         values = {"versions": [(v, use_of(v)) for v in described], "shown": shown}
         if shown is None:
             return values
-        fit = self._pipeline.library.get(shown.id)._fit
-        return values | {"drawing": draw(flow_graph(fit.baseline.traits, fit.baseline.traits, ()), fit.steps)}
+        with self._read() as connection:
+            steps, own = references.paths_of(connection, shown.id)
+        return values | {"drawing": draw(flow_graph(PathFeatures(own), PathFeatures(own), ()), steps)}
 
     def rejects(self, before: int | None) -> Values:
         with self._read() as connection:

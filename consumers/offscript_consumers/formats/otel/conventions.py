@@ -6,8 +6,8 @@ from typing import Any
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
 
 _ASSOCIATION = "traceloop.association.properties."
@@ -33,7 +33,7 @@ def is_model_call(attributes: Json) -> bool:
     )
 
 
-def read_call(attributes: Json, dialect: Dialect) -> Event:
+def read_call(attributes: Json, mapping: LogMapping) -> Event:
     """Of several replies only the first counts: the others are alternatives."""
     if attributes.keys() & {"gen_ai.input.messages", "gen_ai.output.messages"}:
         history = _structured(attributes.get("gen_ai.input.messages"), "user")
@@ -42,7 +42,7 @@ def read_call(attributes: Json, dialect: Dialect) -> Event:
         history = _flattened(attributes, "gen_ai.prompt.") or _flattened(attributes, "llm.input_messages.")
         reply = _flattened(attributes, "gen_ai.completion.") or _flattened(attributes, "llm.output_messages.")
     instructions = maybe_json(attributes.get("gen_ai.system_instructions"))
-    return call_event(history, reply[:1], dialect, instructions=instructions)
+    return call_event(history, reply[:1], mapping, instructions=instructions)
 
 
 def with_labels(event: Event, attributes: Json, resource: Json) -> Event:

@@ -6,9 +6,9 @@ from typing import Any
 
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import Json, at, first, guarded, objects, read_name
 from offscript_consumers.formats.interface import Found, Inner, Skipped
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.otel.conventions import is_model_call, read_call, with_labels
 
 NAME = "OpenTelemetry"
@@ -21,22 +21,22 @@ def recognises(data: Json) -> bool:
     return bool(data.keys() & {"resourceSpans", "resourceLogs", "resourceMetrics"})
 
 
-def read(data: Json, dialect: Dialect) -> Iterator[Found]:
+def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     if "resourceMetrics" in data:
         yield Skipped("metrics")
     for resources, scopes, items in _SIGNALS:
         for source in objects(data.get(resources)):
             resource = _attributes(at(source, "resource", "attributes"))
             for item in (item for scope in objects(source.get(scopes)) for item in objects(scope.get(items))):
-                yield from guarded(_read_item(item, resource, dialect))
+                yield from guarded(_read_item(item, resource, mapping))
 
 
-def _read_item(item: Json, resource: Json, dialect: Dialect) -> Iterator[Found]:
+def _read_item(item: Json, resource: Json, mapping: LogMapping) -> Iterator[Found]:
     attributes, body = _attributes(item.get("attributes")), _value(item.get("body"))
     for span_event in objects(item.get("events")):
         attributes = _attributes(span_event.get("attributes")) | attributes
     # A time of "0" means that it is not set.
-    time = dialect.read_time(
+    time = mapping.read_time(
         next((item[name] for name in _TIMES if item.get(name) not in (None, 0, "0")), None)
     )
     trace = read_name(str(item.get("traceId") or "").lower(), "traceId")
@@ -45,7 +45,7 @@ def _read_item(item: Json, resource: Json, dialect: Dialect) -> Iterator[Found]:
         if dropped := int(item.get("droppedAttributesCount") or 0):
             advice = "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
             raise Unreadable(Reason.NO_CONTENT, f"a model call lost {dropped} attributes: {advice}")
-        event = read_call(attributes, dialect)
+        event = read_call(attributes, mapping)
         if not event.has_turns:
             yield Skipped("model calls without content, whose capture is opt-in")
     elif (

@@ -15,7 +15,7 @@ from typing import IO
 
 from offscript_consumers import limits
 from offscript_consumers.errors import OffscriptError, Reason, Unreadable
-from offscript_consumers.formats.dialect import Dialect
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import GZIP_MAGIC, JSON_OPENING
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Position, Record
@@ -61,27 +61,27 @@ def files_under(path: Path) -> tuple[list[Path], int]:
     return logs, len(files) - len(logs)
 
 
-def read_file(path: Path, dialect: Dialect) -> Iterator[Record]:
+def read_file(path: Path, mapping: LogMapping) -> Iterator[Record]:
     label = "standard input" if str(path) == STANDARD_INPUT else str(path)
     try:
         with ExitStack() as stack:
             stream = sys.stdin.buffer if str(path) == STANDARD_INPUT else stack.enter_context(path.open("rb"))
-            yield from read_stream(stream, label, dialect, origin=str(path.resolve()))
+            yield from read_stream(stream, label, mapping, origin=str(path.resolve()))
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or "its gzip data is damaged or cut off"
         raise OffscriptError(f"Cannot read {label}: {cause}.") from None
 
 
-def read_stream(stream: IO[bytes], label: str, dialect: Dialect, *, origin: str) -> Iterator[Record]:
+def read_stream(stream: IO[bytes], label: str, mapping: LogMapping, *, origin: str) -> Iterator[Record]:
     """`label` is the name in messages, and its ending is a hint where content does not tell."""
     records = (
         Record(piece.value, Position(label, piece.line), f"{origin}/{number}", problem=piece.problem)
-        for number, piece in enumerate(_pieces(stream, label, dialect))
+        for number, piece in enumerate(_pieces(stream, label, mapping))
     )
     return rejoined(records)
 
 
-def _pieces(stream: IO[bytes], label: str, dialect: Dialect) -> Iterator[Piece]:
+def _pieces(stream: IO[bytes], label: str, mapping: LogMapping) -> Iterator[Piece]:
     head, stream = _peeked(stream)
     if head.startswith(GZIP_MAGIC):
         head, stream = _peeked(gzip.GzipFile(fileobj=stream))  # type: ignore[arg-type]
@@ -103,7 +103,7 @@ def _pieces(stream: IO[bytes], label: str, dialect: Dialect) -> Iterator[Piece]:
     lines = chain(opening, lines)
     if kind == "b64":
         return (_from_base64(number, line) for number, line in enumerate(lines, 1) if line.strip())
-    if not JSON_OPENING.match("".join(opening)) and (header := find_header(opening, dialect)) is not None:
+    if not JSON_OPENING.match("".join(opening)) and (header := find_header(opening, mapping)) is not None:
         return table_rows(lines, header)
     if kind in ("csv", "tsv") and "".join(opening).strip() and not JSON_OPENING.match("".join(opening)):
         raise OffscriptError(

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats import plain
-from offscript_consumers.formats.dialect import Dialect
 from offscript_consumers.formats.fields import quoted, spelling
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.sources.files.text import Piece, as_piece
 
@@ -27,10 +27,10 @@ class Header(NamedTuple):
     columns: list[str]
 
 
-def find_header(opening: Sequence[str], dialect: Dialect) -> Header | None:
+def find_header(opening: Sequence[str], mapping: LogMapping) -> Header | None:
     """The first line that names a role and a text column, or a column of turns. Titles may precede it."""
-    roles = {*plain.ROLE_FIELDS, spelling(dialect.role or "role")}
-    texts = {*plain.TEXT_FIELDS, spelling(dialect.text or "text")}
+    roles = {*plain.ROLE_FIELDS, spelling(mapping.role or "role")}
+    texts = {*plain.TEXT_FIELDS, spelling(mapping.text or "text")}
     for index, line in enumerate(opening):
         for delimiter in DELIMITERS:
             try:

@@ -2,13 +2,13 @@
 
 from alembic import context
 
+from offscript.store.database import VERSION_TABLE
 from offscript.store.schema import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],
     target_metadata=metadata,
-    # The database may be shared with another application that uses Alembic.
-    version_table="offscript_schema_version",
+    version_table=VERSION_TABLE,
     render_as_batch=True,
 )
 with context.begin_transaction():

@@ -1,0 +1,98 @@
+"""What the config says about an in-house way of logging."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from offscript_consumers.conversation import Role
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.formats.fields import quoted, spelling
+from offscript_consumers.formats.times import DateOrder, read_time
+from offscript_consumers.records import Record
+
+# None marks a role that is known and is not a turn: prompts and tool results.
+ROLES: Mapping[str, Role | None] = {
+    **dict.fromkeys(("user", "human", "customer"), "user"),
+    **dict.fromkeys(("agent", "assistant", "bot", "ai", "model", "gpt"), "agent"),
+    **dict.fromkeys(("tool_call", "function_call"), "tool_call"),
+    **dict.fromkeys(("system", "developer", "tool", "tool_result", "function", "observation"), None),
+}
+LABELS = ("conversation_id", "workflow", "agent_version")
+_INDEX = re.compile(r"\[(\d+)\]")
+
+
+@dataclass(frozen=True)
+class LogMapping:
+    """Fields are dotted paths. The three labels may also be `$key`, `$topic` or `$header.NAME`."""
+
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+    conversation_id: str | None = None
+    workflow: str | None = None
+    agent_version: str | None = None
+    # With `turns`, a record is a whole conversation, and `role` and `text` are paths inside each turn.
+    turns: str | None = None
+    role: str | None = None
+    text: str | None = None
+    timestamp: str | None = None
+    event_id: str | None = None
+    end: str | None = None
+    roles: Mapping[str, Role | Literal["skip"]] = field(default_factory=dict)
+    date_order: DateOrder | None = None
+
+    def read_role(self, value: object) -> Role | None:
+        if value is None or value == "":
+            raise Unreadable(Reason.MISSING_FIELD, "a turn has no role")
+        name = spelling(str(value)[:100])
+        for own, role in self.roles.items():
+            if spelling(own) == name:
+                return None if role == "skip" else role
+        if name not in ROLES:
+            raise Unreadable(
+                Reason.UNKNOWN_ROLE,
+                f"the role {quoted(value)} is not user, agent or tool_call: name it in mapping.roles",
+            )
+        return ROLES[name]
+
+    def read_time(self, value: object) -> float | None:
+        return read_time(value, self.date_order)
+
+    def labels(self, data: object, record: Record) -> dict[str, Any]:
+        """The labels that the mapping finds in a record or around it."""
+        paths = ((label, getattr(self, label)) for label in LABELS)
+        found = {label: _label(path, data, record) for label, path in paths if path is not None}
+        return {label: value for label, value in found.items() if value not in (None, "")}
+
+
+def look_up(data: Any, path: str | None) -> Any:
+    """The value at a dotted path, or None. A key may itself hold dots, and differ in letter case."""
+    if path is None:
+        return None
+    parts = _INDEX.sub(r".\1", path).split(".")
+    while parts and data is not None:
+        if isinstance(data, list):
+            index = parts.pop(0)
+            data = data[int(index)] if index.isdecimal() and int(index) < len(data) else None
+        elif isinstance(data, dict):
+            keys = {spelling(key): key for key in data} | {key: key for key in data}
+            prefixes = ((n, ".".join(parts[:n])) for n in range(len(parts), 0, -1))
+            found = ((n, keys.get(p, keys.get(spelling(p)))) for n, p in prefixes)
+            length, key = next(((n, key) for n, key in found if key is not None), (0, None))
+            data, parts = data.get(key), parts[length:]
+        else:
+            return None
+    return data
+
+
+def _label(path: str, data: object, record: Record) -> Any:
+    if path == "$topic":
+        return record.position.source if record.position.partition is not None else None
+    if path == "$key":
+        raw = record.key
+    elif path.startswith("$header."):
+        wanted = path.removeprefix("$header.").lower()
+        raw = next((value for name, value in record.headers if name.lower() == wanted), None)
+    else:
+        return look_up(data, path)
+    return None if raw is None else raw.decode(errors="backslashreplace")

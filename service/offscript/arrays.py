@@ -1,0 +1,30 @@
+"""Array types, and the few operations on them that several packages need."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+
+def unit(rows: Floats) -> Floats:
+    return np.asarray(rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-9))
+
+
+def cluster_similarities(similarity: Floats, distance: float) -> Ints:
+    """Average linkage: a label from 0 for each row of a symmetric matrix of cosines."""
+    if len(similarity) < 2:
+        return np.zeros(len(similarity), int)
+    gaps = squareform(np.clip(1 - similarity, 0, 2), checks=False)
+    return np.asarray(fcluster(linkage(gaps, "average"), distance, "distance") - 1)
+
+
+def sums_by(labels: Ints, rows: Floats) -> Floats:
+    sums = np.zeros((labels.max(initial=-1) + 1, *rows.shape[1:]), rows.dtype)
+    np.add.at(sums, labels, rows)
+    return sums

@@ -1,0 +1,105 @@
+"""The only wiring: which part is handed which others."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry
+
+from offscript.operations.search import Search
+from offscript.operations.versions import ReferenceVersions
+from offscript.pipeline.counters import Counters
+from offscript.pipeline.ingest import Ingest, KafkaIngest
+from offscript.pipeline.judge import Judge
+from offscript.pipeline.refit import Refitter
+from offscript.pipeline.score import Scorer
+from offscript.pipeline.stage import Stage
+from offscript.pipeline.sweep import Sweeper
+from offscript.references.files import read_bytes
+from offscript.settings import Settings
+from offscript.store.database import Database, existing_database
+from offscript.store.reference_cache import ReferenceCache
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.sources.kafka.source import KafkaSource
+
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 20
+
+
+class Parts:
+    """For the edges, which pick out what each route or command needs."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.database, self.settings = database, settings
+        self.registry = CollectorRegistry()
+        self.cache, counters = ReferenceCache(database, settings), Counters(self.registry)
+        self.versions, self.search = ReferenceVersions(database, self.cache), Search(database, self.cache)
+        self.ingest = Ingest(database, settings, counters)
+        self.refitter = Refitter(database, self.cache, settings)
+        self.scorer = Scorer(database, self.cache, settings, counters)
+        self.judge = Judge(database, self.cache, settings)
+        self.sweeper = Sweeper(database, settings)
+
+    def score(self) -> bool:
+        """A rollback, or a copy of an earlier release, can put an earlier detector's version to use."""
+        return self.refitter.step() or self.scorer.step()
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    parts: Parts
+    stages: list[Stage]
+    stopping: threading.Event
+
+
+@contextmanager
+def open_for_command(settings: Settings, *, writes: bool, may_create: bool = False) -> Iterator[Parts]:
+    # A database that nobody named and that is not there is a command run in the wrong folder.
+    may_create = may_create and "database" in settings.model_fields_set
+    with existing_database(settings.database_url, writes=writes, may_create=may_create) as database:
+        yield Parts(database, settings)
+
+
+@contextmanager
+def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
+    """Checks everything that can be wrong at start-up. The caller starts the stages."""
+    files = {str(path): read_bytes(path) for path in settings.reference}
+    with ExitStack() as opening:
+        database = opening.enter_context(closing(Database(settings.database_url)))
+        database.migrate()
+        _load_references(parts := Parts(database, settings), files)
+        steps = {"score": parts.score, "judge": parts.judge.step, "sweep": parts.sweeper.step}
+        if settings.kafka:
+            source = KafkaSource(
+                settings.cluster,
+                settings.topic,
+                group=settings.kafka_group,
+                session_timeout_seconds=settings.kafka_session_timeout_seconds,
+            )
+            steps["ingest"] = KafkaIngest(opening.enter_context(closing(source)), parts.ingest).step
+        resources = opening.pop_all()
+    stopping = threading.Event()
+    stages = [Stage(name, step, stopping) for name, step in steps.items()]
+    try:
+        yield Pipeline(parts, stages, stopping)
+    finally:
+        # Each stage finishes the batch that it holds. One that cannot may still be using the connections.
+        stopping.set()
+        if sum(stage.join(DRAIN_SECONDS) for stage in stages) == len(stages):
+            resources.close()
+
+
+def _load_references(parts: Parts, files: dict[str, bytes]) -> None:
+    for label, file in files.items():
+        parts.versions.offer(file, label)
+    parts.refitter.step()
+    active = parts.cache.active()
+    for reference in active.values():
+        parts.cache.get(reference)
+    if not active:
+        log.warning("There is no reference yet, so conversations wait unscored: see `offscript reference`.")
+    elif parts.settings.default_workflow not in (None, *active):
+        raise OffscriptError(f"The default_workflow must name a reference: {', '.join(sorted(active))}.")

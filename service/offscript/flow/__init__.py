@@ -1,1 +1,0 @@
-"""The flow of correct dialogues, and how one dialogue fits it. Pure."""

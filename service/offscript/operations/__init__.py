@@ -1,0 +1,1 @@
+"""What an operator does: versions, training data, backtests, search, deletion and retry."""

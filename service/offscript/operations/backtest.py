@@ -1,0 +1,90 @@
+"""What the service would have made of past conversations."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import Any
+
+from offscript.detector import Score
+from offscript.drift.alert import Alert
+from offscript.drift.explanation import departure, pointed_at
+from offscript.references.reference import SCORED_TOGETHER, Reference
+from offscript.settings import Settings
+from offscript_consumers.conversation import NO_VERSION, Conversation
+from offscript_consumers.masking import mask_turns
+from offscript_consumers.sources.reading import Timed
+
+
+@dataclass(frozen=True, slots=True)
+class _Past:
+    finished_at: float
+    score: Score
+    conversation: Conversation
+
+    def example(self, changes: Sequence[dict[str, Any]], steps: Sequence[str]) -> dict[str, Any]:
+        turns = mask_turns(self.conversation.turns)
+        return departure(self.conversation.conversation_id, turns, pointed_at(self.score, changes), steps)
+
+
+def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) -> dict[str, Any]:
+    """Windows are numbered from 1 within each agent version."""
+    versions, remaining = defaultdict(list), iter(past)
+    while part := list(islice(remaining, SCORED_TOGETHER)):
+        for (conversation, _, last), score in zip(
+            part, reference.score(t.conversation for t in part), strict=True
+        ):
+            versions[conversation.agent_version or NO_VERSION].append(_Past(last, score, conversation))
+    windows = {
+        version: list(_windows(reference, own, version, settings)) for version, own in versions.items()
+    }
+    every = [window for own in windows.values() for window in own]
+    total = sum(map(len, versions.values()))
+    return {
+        "workflow": reference.name,
+        "conversations": total,
+        "in_open_windows": total - sum(window["conversations"] for window in every),
+        "alerts": [alert for own in windows.values() for alert in _alerts(own)],
+        "windows": every,
+    }
+
+
+def _windows(
+    reference: Reference, past: list[_Past], version: str, settings: Settings
+) -> Iterator[dict[str, Any]]:
+    # Where some have no time, only the log's own order can be trusted.
+    is_timed = all(one.finished_at for one in past)
+    past = sorted(past, key=lambda one: one.finished_at) if is_timed else past
+    times = [one.finished_at if is_timed else 0.0 for one in past]
+    alert = Alert()
+    for number, members in enumerate(settings.windowing.cut(times), 1):
+        judged = reference.window_test.compare([past[i].score for i in members], settings.strictness)
+        alert = settings.alert_rule.advance(alert, judged)
+        verdict, worst = judged.as_json(), (past[members[i]] for i in judged.worst)
+        yield {
+            "id": number,
+            "agent_version": version,
+            "started_at": times[members[0]],
+            "ended_at": times[members[-1]],
+            "alerting": alert.firing,
+            **verdict,
+            "worst": [one.example(verdict["changes"], reference.steps) for one in worst],
+        }
+
+
+def _alerts(windows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    alerts: list[dict[str, Any]] = []
+    for before, window in pairwise([{"alerting": False}, *windows]):
+        if window["alerting"] and not before["alerting"]:
+            fired = {"fired_window": window["id"], "fired_at": window["ended_at"]}
+            alerts.append(
+                {
+                    "agent_version": window["agent_version"],
+                    **fired,
+                    "resolved_window": None,
+                    "resolved_at": None,
+                }
+            )
+        elif before["alerting"] and not window["alerting"]:
+            alerts[-1] |= {"resolved_window": window["id"], "resolved_at": window["ended_at"]}
+    return alerts

@@ -1,0 +1,1 @@
+"""Distances between dialogues: our own sketch, an alignment, and DialFork's published measures."""

@@ -1,0 +1,123 @@
+"""An upgrade to a release whose detector scores differently, on both databases."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+import offscript
+from offscript import detector
+from offscript.detector import steps
+from offscript.pipeline import refit
+from offscript.references.files import to_bytes
+from offscript.store import schema
+from tests.support.rig import on_sqlite
+from tests.support.traffic import renamed
+
+CLINIC = "/v1/references/clinic_appointment"
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    """From now on the detector has another version and learns fewer steps, so that old scores do not fit."""
+
+    def change():
+        monkeypatch.setattr(detector, "VERSION", detector.VERSION + 1)
+        monkeypatch.setattr(steps, "PARAMETERS", replace(steps.PARAMETERS, most_steps=5))
+        monkeypatch.setattr(refit, "BATCH_CONVERSATIONS", 4)
+
+    return change
+
+
+@pytest.fixture(scope="module")
+def smaller(clinic):
+    return to_bytes(offscript.build_reference(clinic.reference[:25], name="clinic_appointment"))
+
+
+def test_refits_are_new_versions_and_history_and_the_alert_stay(new_rig, clinic, smaller, upgrade):
+    old = new_rig(alert_hold_seconds=0)
+    old.http.post("/v1/references?use=shadow", content=smaller)
+    old.run(renamed(clinic.forked[:50], "bad"))
+    windows, first, page = (
+        old.windows(),
+        old.conversation("bad-0"),
+        old.http.get("/?view=references&version=1"),
+    )
+    shown = old.http.get(f"{CLINIC}/versions/1").json()
+
+    upgrade()
+    new = new_rig(alert_hold_seconds=0)
+    new.settle()
+    assert new.versions() == {1: "stored", 2: "stored", 3: "active", 4: "shadow"}
+    assert (new.metric("drift_alerting"), new.metric("shadow_drift_alerting")) == (1, 1)
+    assert new.metric("flowkl") == windows[-1]["flowkl"]
+    assert (new.windows(), new.conversation("bad-0")) == (windows, first)
+    assert new.http.get(f"{CLINIC}/versions/1").json() == shown | {"active": False}
+    assert len(new.http.get(f"{CLINIC}/versions/3").json()["steps"]) == 5 < len(shown["steps"])
+    drawn = new.http.get(f"/?window={windows[0]['id']}").text.count('class="step ')
+    assert drawn >= page.text.count('class="step ') > 7
+
+    new.run(renamed(clinic.forked[50:60], "worse"))
+    assert [(w["reference_version"], w["conversations"]) for w in new.windows()[2:]] == [(3, 20)]
+    assert new.conversation("bad-49")["reference_version"] == 3
+    assert Counter(row.shadow for row in new.rows(schema.scores)) == {False: 60, True: 60}
+    assert new.metric("segment_conversations_total") == 60
+    new.run(renamed(clinic.healthy, "good"))
+    assert new.metric("drift_alerting") == 0
+    assert new_rig().versions() == new.versions()
+
+
+def test_scores_without_text_are_accounted_for_and_fire_nothing(new_rig, clinic, upgrade):
+    new_rig(keep_text=False).run(renamed(clinic.forked[:39], "bad"))
+    upgrade()
+    new = new_rig(keep_text=False)
+    new.settle()
+    judged, left = new.windows()
+    assert (judged["note"], judged["drifted"]) == (None, True)
+    assert (left["conversations"], left["status"], left["reference_version"]) == (19, "too_little_data", 1)
+    assert "text was not kept" in left["note"]
+    assert left["note"] in new.http.get(f"/?window={left['id']}").text
+    assert new.conversation("bad-38")["window"] == left["id"]
+    assert new.metric("drift_alerting") == 0
+
+
+def test_a_rollback_reaches_a_version_from_before_the_upgrade(new_rig, clinic, smaller, upgrade):
+    new_rig().http.post("/v1/references?use=active", content=smaller)
+    upgrade()
+    new = new_rig()
+    new.http.post(f"{CLINIC}/rollback")
+    new.post(renamed(clinic.healthy[:1], "c"))
+    new.parts.scorer.step()
+    assert new.conversation("c-0")["status"] == "open"
+    new.settle()
+    assert new.conversation("c-0")["reference_version"] == 4
+    assert "No version" in new.http.post(f"{CLINIC}/rollback").json()["detail"]
+    new.http.post(f"{CLINIC}/versions/2/activate")
+    new.settle()
+    assert new.versions() == {1: "stored", 2: "stored", 3: "active", 4: "stored"}
+
+
+@on_sqlite
+def test_a_drift_that_began_before_the_upgrade_can_be_accepted(new_rig, changed, upgrade):
+    new_rig(window=30).run(renamed(changed[:60], "c"))
+    upgrade()
+    assert new_rig().http.post(f"{CLINIC}/accept").json()["dialogues"] == 60
+
+
+@on_sqlite
+def test_an_earlier_file_in_a_new_database_is_one_version(new_rig, clinic, upgrade):
+    upgrade()
+    new_rig().run(renamed(clinic.healthy[:20], "c"))
+    restarted = new_rig()
+    assert (restarted.versions(), restarted.windows()[0]["status"]) == ({1: "active"}, "ok")
+
+
+def test_scores_of_another_fit_are_refused(reference, reference_file, clinic, upgrade):
+    scores = reference.score(clinic.healthy)
+    assert offscript.load_reference(reference_file).compare(scores) == reference.compare(scores)
+    others = [offscript.build_reference(clinic.reference[::-1])]
+    assert len(others[0].steps) == len(reference.steps)
+    upgrade()
+    for other in (*others, offscript.load_reference(reference_file)):
+        with pytest.raises(offscript.OffscriptError, match="another reference"):
+            other.compare(scores)

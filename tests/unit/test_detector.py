@@ -1,0 +1,71 @@
+"""The detector and its parts, on a refund of eight turns."""
+
+import numpy as np
+import pytest
+
+from offscript import Turn
+from offscript.detector import END, NEW, Detector, fit, wording_of
+from offscript.detector.lexicon import Lexicon
+from offscript.detector.near_duplicates import families
+from offscript.detector.surprise import evidence
+from tests.support.tiny import dialogue, refund
+
+USUAL, PITCH = refund(99), "Have you heard about our loyalty club?"
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return fit([dialogue(*refund(number)) for number in range(30)])
+
+
+def test_steps_come_in_their_usual_order_and_tools_go_by_name(detector):
+    assert detector.steps.names.tolist() == [line.removesuffix("()") for line in USUAL if line[0] != ">"]
+    assert detector.steps.is_tool.tolist() == [False, True, False, True, False]
+    score = detector.score(dialogue(*USUAL), 0.1)
+    assert (score.steps, score.off_track_turn) == ((None, 0, None, 1, 2, None, 3, 4), None)
+
+
+@pytest.mark.parametrize(
+    ("lines", "turn", "step", "expected"),
+    [
+        ([*USUAL[:4], PITCH, *USUAL[4:]], 4, NEW, 2),
+        ([*USUAL[:3], "delete_order()", *USUAL[4:]], 3, NEW, 1),
+        ([*USUAL[:3], *USUAL[6:]], 3, 3, 1),
+        ([*USUAL, *USUAL[1:3]], 8, 0, END),
+    ],
+    ids=["an added pitch", "an unknown tool", "skipped steps", "starting over"],
+)
+def test_a_fault_is_flagged_at_its_turn_with_what_was_due(detector, lines, turn, step, expected):
+    score = detector.score(dialogue(*lines), 0.1)
+    assert (score.off_track_turn, score.steps[turn], score.expected_steps[0]) == (turn, step, expected)
+    assert score.surprise > detector.score(dialogue(*USUAL), 0.1).surprise
+
+
+def test_advancing_by_turns_gives_the_guard_the_monitor_s_answer(detector):
+    lines, reading, flags = [*USUAL[:4], PITCH, *USUAL[4:]], detector.begin(), []
+    for line in lines:
+        reading = reading.advance(dialogue(line, finished=False))
+        flags.append(reading.guidance(0.1, "refund").off_track_turn)
+    assert flags == [None] * 4 + [4] * 5
+    assert reading.score(0.1) == detector.score(dialogue(*lines, finished=False), 0.1)
+
+
+def test_a_detector_survives_as_arrays(detector):
+    again = Detector.from_arrays(detector.as_arrays(), [exemplar.turns for exemplar in detector.exemplars])
+    assert again.score(dialogue(*USUAL[::-1]), 0.1) == detector.score(dialogue(*USUAL[::-1]), 0.1)
+
+
+def test_runs_of_one_test_case_are_one_family():
+    labels = families([dialogue(*refund(number)) for number in (*range(20), 0, 0)])
+    assert labels[0] == labels[20] == labels[21]
+    assert len(set(labels)) == 20
+
+
+def test_names_and_numbers_are_no_new_wording():
+    lexicon = Lexicon([dialogue("Thanks Ann, order 12 is on its way.")] * 3)
+    said = [wording_of(Turn("agent", text)) for text in ("Thanks Bo, order 7 is on its way.", PITCH)]
+    assert lexicon.novelty(said, np.ones((2, 3), bool)).tolist() == [0, 7 / 11]
+
+
+def test_evidence_builds_over_a_run_and_never_falls_below_zero():
+    assert evidence(np.array([-3, 1, 2, -1, -5, 1])).tolist() == [0, 1, 3, 2, 0, 1]
