@@ -1,6 +1,6 @@
 """What everything is read into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 Role = Literal["user", "agent", "tool_call"]
@@ -14,9 +14,25 @@ class Turn:
 
     role: Role
     text: str
+    # A tool call's details. `arguments` is a JSON value, which must not be changed in place.
+    arguments: Any = field(default=None, hash=False)
+    result: str | None = None
+    # Only if the log itself says that the call failed.
+    error: bool = False
 
-    def as_json(self) -> dict[str, str]:
-        return {"role": self.role, "text": self.text}
+    def as_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"role": self.role, "text": self.text}
+        if self.arguments is not None:
+            data["arguments"] = self.arguments
+        if self.result is not None:
+            data["result"] = self.result
+        if self.error:
+            data["error"] = True
+        return data
+
+    def bare(self) -> "Turn":
+        """Without a tool call's details."""
+        return Turn(self.role, self.text) if self.role == "tool_call" else self
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,3 +6,11 @@ TURN_CHARACTERS = 200_000
 CONVERSATION_TURNS = 10_000
 # Ids and labels are indexed, and PostgreSQL refuses index entries above about 2,700 bytes.
 NAME_CHARACTERS = 512
+
+# Real use does reach these, so a tool call's details are cut to size and not rejected.
+RESULT_CHARACTERS = 2_000
+# As compact JSON.
+ARGUMENTS_CHARACTERS = 4_000
+ARGUMENTS_NESTING = 16
+# Of each string in arguments that are too large, so that one long text does not crowd out the ids.
+ARGUMENT_CHARACTERS = 200

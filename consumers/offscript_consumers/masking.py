@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
+from offscript_consumers import limits
 from offscript_consumers.conversation import Turn
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[.-]\d\d?[.-]\d{4}")
@@ -57,6 +61,19 @@ _RULES: tuple[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]], ...]
 _WORTH_A_LOOK = re.compile(
     r"@|\d(?:[ .()-]{0,2}\d){7}|\d\.\d+\.\d|[A-Z]{2}\d\d|(?:[sp]k|ghp|xox.)[-_]|AKIA|eyJ"
 )
+# In JSON text, the letter of an escaped line break would hide the edge of what follows it.
+_ESCAPE = re.compile(r"(\\[nrt])")
+# No rule needs to see further than this to know that it matches.
+_REACH = 200
+
+# Many ids hold as many digits as a phone number. An argument's name or a letter tells them apart.
+_ID_NAME = re.compile(
+    r"(?:(?:\b|_)(?:id|ID|ref|reference|sku)|I[dD]|(?i:"
+    r"(?:order|ticket|booking|reservation|invoice|tracking|item|product)[_ -]?(?:number|no)?))s?$"
+)
+_PERSONAL_NAME = re.compile(r"phone|mobile|msisdn|caller|card|ssn|tax|national|passport", re.IGNORECASE)
+_CODE = re.compile(r"#?(?=.*[A-Za-z])[\w-]{1,64}", re.ASCII)
+_NUMERIC_ID = re.compile(r"(?!\d{3}-\d{3}-\d{4}$)#?[\d-]{1,64}")
 
 
 def mask(text: str) -> str:
@@ -75,4 +92,54 @@ def _mask_once(text: str) -> str:
 
 
 def mask_turns(turns: Iterable[Turn]) -> tuple[Turn, ...]:
-    return tuple(turn if turn.role == "tool_call" else Turn(turn.role, mask(turn.text)) for turn in turns)
+    return tuple(
+        _mask_call(turn) if turn.role == "tool_call" else Turn(turn.role, mask(turn.text)) for turn in turns
+    )
+
+
+def _mask_call(call: Turn) -> Turn:
+    arguments, result = mask_arguments(call.arguments), call.result and mask_result(call.result)
+    is_same = (arguments, result) == (call.arguments, call.result)
+    return call if is_same else replace(call, arguments=arguments, result=result)
+
+
+# Call logs repeat each result in every later request.
+@lru_cache(4096)
+def mask_result(text: str) -> str:
+    # A placeholder can be longer than what it replaces.
+    return _mask_escaped(text)[: limits.RESULT_CHARACTERS]
+
+
+def _mask_escaped(text: str) -> str:
+    return "".join(map(mask, _ESCAPE.split(text))) if "\\" in text else mask(text)
+
+
+def mask_arguments(value: Any, name: str = "") -> Any:
+    """`name` is the key that the value stands under. Ids stay, so that calls can be told apart."""
+    if isinstance(value, dict):
+        return {mask_arguments(key, "id"): mask_arguments(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [mask_arguments(item, name) for item in value]
+    if isinstance(value, int) and _PERSONAL_NAME.search(name):
+        return value if (masked := mask(str(value))) == str(value) else masked
+    if not isinstance(value, str) or not _WORTH_A_LOOK.search(value):
+        return value
+    is_id = _CODE.fullmatch(value) or (_ID_NAME.search(name) and _NUMERIC_ID.fullmatch(value))
+    if is_id and not _PERSONAL_NAME.search(name):
+        others = (rule for rule in _RULES if rule[1] is not _phone)
+        if all(pattern.sub(replacement, value) == value for pattern, replacement in others):
+            return value
+    return _mask_escaped(value)
+
+
+def cut(text: str, length: int) -> str:
+    """At most this long. It ends before anything that masking would no longer recognise by its half."""
+    while 0 < length < len(text):
+        start = max(0, length - _REACH)
+        around = _ESCAPE.sub("\n\n", text[start : length + _REACH])
+        found = (match for pattern, _ in _RULES for match in pattern.finditer(around))
+        halved = [match.start() for match in found if match.start() < length - start < match.end()]
+        if not halved:
+            break
+        length = start + min(halved)
+    return text[:length]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, Extent
+from offscript_consumers.formats.details import read_arguments, read_outcome
 from offscript_consumers.formats.fields import Json, bounded, first, read_flag, read_name, spelling, spoken
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
@@ -19,6 +20,7 @@ TEXT_FIELDS = ("text", "content", "message", "utterance")
 TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
 # A turn with only these needs no other format's test and no respelling, and most traffic is such turns.
 TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
+_SPELLED = TURN_FIELDS | {"arguments", "result", "error"}
 
 
 def recognises(data: Json) -> bool:
@@ -60,7 +62,7 @@ def read_conversation(data: Json, mapping: LogMapping) -> Event:
 
 def respelled(data: Json) -> Json:
     """Exact names win, so that an envelope's `@timestamp` does not replace a `timestamp`."""
-    if data.keys() <= TURN_FIELDS:
+    if data.keys() <= _SPELLED:
         return data
     return {spelling(key): value for key, value in data.items()} | dict(data)
 
@@ -76,7 +78,10 @@ def _turn(fields: Json, mapping: LogMapping) -> list[Turn]:
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
     if isinstance(text, list) or "tool_calls" in fields:
         return message_turns({**fields, "role": given, "content": None if text is ... else text}, mapping)
-    return spoken(role, text)
+    if role != "tool_call":
+        return spoken(role, text)
+    details = read_arguments(fields.get("arguments")), *read_outcome(fields, fields.get("result"))
+    return [Turn(role, call.text, *details) for call in spoken(role, text)]
 
 
 def _event(

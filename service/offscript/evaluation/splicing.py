@@ -26,7 +26,7 @@ class Splicer:
         self._seed, self._origin = seed, "donor" if donors else "own"
         self._pool = donors or own
         self._uses = Counter(term for dialogue in own for term in _terms(dialogue.turns))
-        exchanges = {e[0]: e for dialogue in self._pool for e in _exchanges(dialogue)}
+        exchanges = {e[0].bare(): e for dialogue in self._pool for e in _exchanges(dialogue)}
         said = {Turn("agent", s) for move in exchanges if move.role == "agent" for s in sentences(move.text)}
         whole = [move for move in said if len(wording_of(move).terms) >= FEWEST_SENTENCE_TERMS] or list(said)
         self._digressions = [exchanges[move] for move in self._oddest(list(exchanges))]
@@ -38,7 +38,7 @@ class Splicer:
                 # Seeded without the position, so that a source's forks of one type differ in little else.
                 rng = Random(f"{self._seed} {source.conversation_id} {kind}")
                 for variant, rest in self._continuations(kind, source, move_places(source).index(turn), rng):
-                    if rest and rest[0][0] != source.turns[turn]:
+                    if rest and rest[0][0].bare() != source.turns[turn].bare():
                         name = fork_id(source.conversation_id, kind, position)
                         forked = replace(
                             source, conversation_id=name, turns=(*source.turns[:turn], *chain(*rest))

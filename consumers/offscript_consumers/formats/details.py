@@ -1,0 +1,129 @@
+"""A tool call's arguments, result and failure, from whatever a log has in their place."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from offscript_consumers import limits
+from offscript_consumers.formats.fields import Json, at, first, storable
+from offscript_consumers.masking import cut
+
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+_IMAGE_BLOCKS = ("image", "image_url", "input_image")
+_OTHER_BLOCKS = ("audio", "document", "file", "input_file", "resource", "resource_link", "search_result")
+_NO_ERROR = ("", "false", "no", "0", "0.0", "none", "null", "nan", "n/a", "-")
+_ONLY_A_FLAG = ("true", "yes", "1")
+_FAILED = ("error", "failed", "failure")
+# What tracers write when they are told to hide content.
+_HIDDEN = ("redacted-by-litellm", "__REDACTED__")
+
+
+def read_arguments(value: object) -> Any:
+    """A JSON value within the limits. Reading it again gives the same."""
+    with suppress(ValueError, RecursionError):
+        # Some loggers encode the string once more.
+        while isinstance(value, str):
+            value = json.loads(value, strict=False)
+    if isinstance(value, str):
+        return read_result(value) if value.strip() else None
+    whole = _Room(shortens=False)
+    copy = whole.fitted(value)
+    return copy if whole.left >= 0 else _Room(shortens=True).fitted(value)
+
+
+class _Room:
+    """Copies a value until its JSON would be too long, so a huge one costs little."""
+
+    def __init__(self, *, shortens: bool) -> None:
+        self.left, self._shortens = limits.ARGUMENTS_CHARACTERS, shortens
+
+    def fitted(self, value: object, depth: int = 0) -> Any:
+        if not isinstance(value, Mapping | list | tuple):
+            return self._scalar(value)
+        if depth == limits.ARGUMENTS_NESTING:
+            return self._scalar("...")
+        self.left -= 3
+        if isinstance(value, Mapping):
+            return self._object(value, depth + 1)
+        items = []
+        for item in value:
+            if self.left < 0:
+                break
+            items.append(self.fitted(item, depth + 1))
+            if self.left < 0 and not (items[-1] and isinstance(items[-1], dict | list)):
+                items.pop()
+        return items
+
+    def _object(self, value: Json, depth: int) -> dict[str, Any]:
+        # Equal arguments must lose the same parts in any order, and ids are seldom inside a list.
+        keys = (
+            sorted(value, key=lambda key: (isinstance(value[key], dict | list), str(key)))
+            if self._shortens
+            else value
+        )
+        copy = {}
+        for key in keys:
+            if self.left < 0:
+                break
+            name, item = self._scalar(str(key)), self.fitted(value[key], depth)
+            if self.left >= 0 or (item and isinstance(item, dict | list)):
+                copy[name] = item
+        return copy
+
+    def _scalar(self, value: object) -> Any:
+        # PostgreSQL refuses NaN, which is not JSON.
+        if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            self.left -= len(repr(value)) + 1
+            return value
+        text = str(value)
+        text = storable(cut(text, limits.ARGUMENT_CHARACTERS) if self._shortens else text[: self.left + 1])
+        self.left -= len(_compact(text)) + 1
+        return text
+
+
+def read_result(value: object) -> str | None:
+    if value is None or value in _HIDDEN:
+        return None
+    # An MCP result wraps its blocks.
+    blocks = value.get("content") if isinstance(value, dict) else value
+    if isinstance(blocks, list) and are_blocks(blocks):
+        value = "\n".join(filter(None, map(_text_of, blocks)))
+    try:
+        text = value if isinstance(value, str) else _compact(value)
+    except (RecursionError, TypeError, ValueError):
+        text = _compact(read_arguments(value))
+    return storable(cut(text, limits.RESULT_CHARACTERS))
+
+
+def are_blocks(items: list[Any]) -> bool:
+    """A tool's own data may have a `type` too, such as a listing of files."""
+    known = _TEXT_BLOCKS + _IMAGE_BLOCKS + _OTHER_BLOCKS
+    if not items or not all(at(item, "type") in known for item in items):
+        return False
+    return any(_text_of(item) is not None for item in items) or all(i["type"] in _IMAGE_BLOCKS for i in items)
+
+
+def _text_of(block: Json) -> str | None:
+    text = block.get("text", block.get("content")) if block["type"] in _TEXT_BLOCKS else None
+    return text if isinstance(text, str) else None
+
+
+def read_outcome(fields: Json, value: object) -> tuple[str | None, bool]:
+    """The result, and whether the fields around it say that the call failed. Its words never count."""
+    error = first(fields, "error", "error_message")
+    failed = (
+        any(map(_is_set, (error, fields.get("is_error"), fields.get("isError"))))
+        or str(fields.get("status")).lower() in _FAILED
+    )
+    if isinstance(value, dict):
+        # MCP's flag, and the errors of Anthropic's server tools.
+        failed |= value.get("isError") is True or str(value.get("type")).endswith("_tool_result_error")
+    is_message = isinstance(error, dict) or (isinstance(error, str) and error.lower() not in _ONLY_A_FLAG)
+    return read_result(error if value is None and is_message and _is_set(error) else value), failed
+
+
+def _is_set(flag: object) -> bool:
+    return str(flag).strip().lower() not in _NO_ERROR if isinstance(flag, str | float) else bool(flag)

@@ -1,0 +1,142 @@
+"""A tool call's arguments, result and failure: their values, their size and their masking."""
+
+import json
+import time
+from functools import reduce
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offscript import Turn
+from offscript.references.embedding import checked, in_any_format, masked
+from offscript_consumers import limits
+from offscript_consumers.masking import mask_result
+
+
+def call(**fields):
+    return checked([{"turns": [{"role": "tool_call", "text": "find", **fields}]}])[0].turns[0]
+
+
+def masked_call(**fields):
+    return masked(checked([{"turns": [call(**fields).as_json()]}]))[0].turns[0]
+
+
+def compact(value):
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+def test_a_turn_is_hashable_and_writes_only_what_it_has():
+    full = Turn("tool_call", "find", {"ids": [1]}, "", error=True)
+    assert len({full, Turn("tool_call", "find", {"ids": [1]}, "", True), Turn("tool_call", "find")}) == 2
+    assert full.bare().as_json() == {"role": "tool_call", "text": "find"}
+    assert full.as_json() == full.bare().as_json() | {"arguments": {"ids": [1]}, "result": "", "error": True}
+    assert call(**full.as_json()) == in_any_format({"turns": [full]}).turns[0] == full
+
+
+def test_speech_has_no_details():
+    assert call(role="agent", arguments={"a": 1}, result="x", error=True) == Turn("agent", "find")
+
+
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [
+        ('{"a": 1}', {"a": 1}),
+        (json.dumps('{"a": 1}'), {"a": 1}),
+        ("{not json", "{not json"),
+        ("", None),
+        ({}, {}),
+        ('{"a": NaN, "b": "\\u0000"}', {"a": "nan", "b": "\ufffd"}),
+        ({1: (2, 3)}, {"1": [2, 3]}),
+    ],
+)
+def test_arguments_become_json(given, read):
+    assert call(arguments=given).arguments == read
+
+
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [
+        ('{"a": 1}', '{"a": 1}'),
+        ({"é": [1, None]}, '{"é":[1,null]}'),
+        (False, "false"),
+        ([], "[]"),
+        ([{"type": "text", "text": "a"}, {"type": "image"}, {"type": "text", "text": "b"}], "a\nb"),
+        ({"content": [{"type": "text", "text": "a"}]}, "a"),
+        ([{"type": "file", "name": "a"}], '[{"type":"file","name":"a"}]'),
+    ],
+)
+def test_a_result_becomes_text(given, read):
+    assert call(result=given).result == read
+
+
+@pytest.mark.parametrize(
+    ("fields", "result", "failed"),
+    [
+        ({"result": "Error: not found"}, "Error: not found", False),
+        ({"result": {"error": "no"}}, '{"error":"no"}', False),
+        ({"error": "FALSE", "status": "success"}, None, False),
+        ({"error": "TRUE"}, None, True),
+        ({"error": "timed out"}, "timed out", True),
+        ({"is_error": True, "result": "x"}, "x", True),
+        ({"status": "error"}, None, True),
+        ({"result": {"content": [{"type": "text", "text": "x"}], "isError": True}}, "x", True),
+    ],
+)
+def test_only_the_log_says_that_a_call_failed(fields, result, failed):
+    assert (call(**fields).result, call(**fields).error) == (result, failed)
+
+
+def test_personal_data_is_masked_and_ids_stay_apart():
+    ids = {"item_ids": ["1008292230", "1008292231"], "orderId": "112-1234567-1234567", "a": "ORD-123456789"}
+    ids |= {"cents": 1234567890, "1008292230": 2}
+    personal = {"to": ["ann@example.org"], "user_id": "+44 20 7946 0958", "caller_id": "5550109999"}
+    personal |= {"id": "4111111111111111", "phone": 5550109999, "contact": "5550109999", "ann@example.org": 1}
+    turn = masked_call(arguments=ids | personal, result={"note": "Call\n5550109999"})
+    assert turn.arguments == ids | {
+        "to": ["[email]"],
+        "user_id": "[phone]",
+        "caller_id": "[phone]",
+        "id": "[card]",
+        "phone": "[phone]",
+        "contact": "[phone]",
+        "[email]": 1,
+    }
+    assert json.loads(turn.result) == {"note": "Call\n[phone]"}
+
+
+@pytest.mark.parametrize(
+    "secret", ["ann.other@example.org", "4111 1111 1111 1111", "+44 20 7946 0958", "sk-" + "a1" * 16]
+)
+def test_a_cut_leaves_no_half_of_a_secret(secret):
+    for inside in range(1, len(secret) + 1):
+        result, argument = (
+            f"{'_' * (length - inside - 1)} {secret} {'_' * 5_000}"
+            for length in (limits.RESULT_CHARACTERS, limits.ARGUMENT_CHARACTERS)
+        )
+        turn = masked_call(result=result, arguments={"note": argument})
+        left = {turn.result.strip("_ "), turn.arguments["note"].strip("_ ")}
+        assert left == {mask_result(secret) if inside == len(secret) else ""}
+
+
+def test_huge_and_deep_details_are_cut_quickly_and_keep_their_ids():
+    deep = reduce(lambda inner, _: [inner], range(100_000), [])
+    arguments = {"body": "x" * 5_000_000, "deep": deep, "rows": list(range(1_000_000)), "user_id": "u-1"}
+    started = time.process_time()
+    turn = masked_call(arguments=arguments, result="a@b.c " * 1_000_000)
+    assert masked_call(arguments="[" * 1_000_000, result=deep).result.startswith("[[[")
+    assert time.process_time() - started < 1
+    assert (turn.arguments["user_id"], turn.arguments["rows"][:2]) == ("u-1", [0, 1])
+    assert len(turn.result) == limits.RESULT_CHARACTERS
+    assert call(arguments=dict(reversed(arguments.items()))).arguments == turn.arguments
+
+
+TEXTS = st.builds(str.__mul__, st.sampled_from(["a", '"', "\x01é"]), st.sampled_from([1, 150, 900, 5_000]))
+VALUES = st.recursive(TEXTS | st.floats(), lambda v: st.lists(v) | st.dictionaries(TEXTS, v), max_leaves=30)
+
+
+@given(st.lists(VALUES, max_size=8))
+def test_arguments_are_json_within_the_limit_and_read_the_same_again(value):
+    once = call(arguments=value).arguments
+    assert len(compact(once)) <= limits.ARGUMENTS_CHARACTERS
+    assert call(arguments=once).arguments == once
