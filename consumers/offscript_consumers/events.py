@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from typing import Any, Literal, Self
 
 from offscript_consumers.conversation import Turn
-from offscript_consumers.masking import mask_turns
+from offscript_consumers.masking import mask_arguments, mask_result, mask_turns
+from offscript_consumers.pairing import Call, Result, is_by_user, sure_id_of
 
 # "new": turns not told before. "whole": a finished conversation. "call": a model call, whose `history`
 # may repeat known turns and whose `turns` are the reply. "so_far": a conversation marked as unfinished.
@@ -39,6 +41,8 @@ class Event:
     auxiliary: bool = False
     # The streamed reply that this is a fragment of.
     part_of: str | None = None
+    # Of tool calls that other records tell.
+    results: tuple[Result, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -47,6 +51,10 @@ class Event:
     @property
     def has_turns(self) -> bool:
         return bool(self.turns or self.history)
+
+    @property
+    def is_only_results(self) -> bool:
+        return bool(self.results) and self.extent == "new" and not (self.turns or self.begins or self.ends)
 
     def key(self, place: str, secret: bytes = b"") -> str:
         """Equal for two deliveries of one event. Take it before masking.
@@ -61,31 +69,80 @@ class Event:
         if when is None or self.part_of is not None:
             return digest(place, secret)
         said = [[(turn.role, turn.text) for turn in turns] for turns in (self.history, self.turns)]
-        return digest([self.names[:1], when, said, self.begins, self.ends], secret)
+        return digest([self.names[:1], when, said, self.begins, self.ends, *self._distinctions()], secret)
+
+    def _distinctions(self) -> list[str]:
+        """Parallel calls of one tool share a time and a name, and so do their results."""
+        found: list[Any] = []
+        if self.is_only_results:
+            found = [asdict(result) for result in self.results]
+        elif self.extent == "new" and self.event_id is None:
+            found = [own for t in self.turns if (own := (t.arguments, sure_id_of(t))) != (None, None)]
+        return [json.dumps(found, sort_keys=True)] if found else []
+
+    def earlier_key(self, secret: bytes) -> str | None:
+        """The key that release 0.1, which read no details, may have stored this event under."""
+        has_call = self.extent == "new" and any(turn.role == "tool_call" for turn in self.turns)
+        return self.without_details().key("", secret) if has_call else None
 
     def masked(self) -> Self:
-        turns, history = mask_turns(self.turns), mask_turns(self.history)
-        return (
-            self
-            if (turns, history) == (self.turns, self.history)
-            else replace(self, turns=turns, history=history)
+        results = tuple(
+            replace(r, text=r.text and mask_result(r.text), arguments=mask_arguments(r.arguments))
+            for r in self.results
         )
+        return self._with(mask_turns(self.turns), mask_turns(self.history), results)
+
+    def without_details(self) -> Self:
+        turns, history = (
+            tuple(Call(t.role, t.text, by_user=True) if is_by_user(t) else t.bare() for t in own)
+            for own in (self.turns, self.history)
+        )
+        return self._with(turns, history, ())
+
+    def _with(self, turns: tuple[Turn, ...], history: tuple[Turn, ...], results: tuple[Result, ...]) -> Self:
+        is_same = (turns, history, results) == (self.turns, self.history, self.results)
+        return self if is_same else replace(self, turns=turns, history=history, results=results)
 
     def as_json(self) -> dict[str, Any]:
         values = {name: value for name, default in _DEFAULTS if (value := getattr(self, name)) != default}
-        for name in values.keys() & {"turns", "history"}:
-            values[name] = [[turn.role, turn.text] for turn in values[name]]
+        details: dict[str, Any] = {}
+        for name in ("turns", "history"):
+            if name in values:
+                calls = ((n, turn) for n, turn in enumerate(values[name]) if turn.role == "tool_call")
+                if own := {str(n): found for n, call in calls if (found := _optional(call))}:
+                    details[name] = own
+                values[name] = [[turn.role, turn.text] for turn in values[name]]
+        if "results" in values:
+            details["results"] = [_optional(result) for result in values.pop("results")]
+        if details:
+            values[_DETAILS] = details | {_DETAILS: self.coarse_time}
         return values
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        tuples: dict[str, Any] = {
-            name: tuple(Turn(*turn) for turn in data.get(name, ())) for name in ("turns", "history")
+        details = data[_DETAILS] if isinstance(data.get(_DETAILS), dict) else {}
+        read: dict[str, Any] = {
+            name: _turns(data.get(name, ()), details.get(name, {})) for name in ("turns", "history")
         }
-        return cls(**{**data, **tuples, "aliases": tuple(data.get("aliases", ()))})
+        read["results"] = tuple(Result(**result) for result in details.get("results", ()))
+        return cls(**{**data, **details, **read, "aliases": tuple(data.get("aliases", ()))})
 
 
 _DEFAULTS = [(field.name, field.default) for field in fields(Event)]
+# During an upgrade, copies of release 0.1 read what is stored, and a new field would stop them. They never
+# use this one once an event is stored, so it carries the details of tool calls.
+_DETAILS = "coarse_time"
+
+
+def _optional(item: Turn | Result) -> dict[str, Any]:
+    values = ((f, getattr(item, f.name)) for f in fields(item) if f.default is not MISSING)
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def _turns(said: Iterable[list[Any]], details: dict[str, dict[str, Any]]) -> tuple[Turn, ...]:
+    return tuple(
+        Call(*turn, **details[str(n)]) if str(n) in details else Turn(*turn) for n, turn in enumerate(said)
+    )
 
 
 def digest(value: object, secret: bytes = b"") -> str:

@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
@@ -15,6 +16,7 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -76,6 +78,7 @@ class Settings(BaseSettings):
 
     mask_stored_text: bool = True
     keep_text: bool = True
+    keep_tool_details: bool = True
     retention_days: Days = 30
     deletion_memory_days: Days = 365
 
@@ -124,6 +127,12 @@ class Settings(BaseSettings):
             if match is None or int(match[1] or 0) > 65535:
                 raise ValueError("each broker must be written HOST:PORT")
         return servers
+
+    @field_validator("mapping")
+    @classmethod
+    def _tool_details(cls, mapping: LogMapping, info: ValidationInfo) -> LogMapping:
+        """Every reader of logs is handed the mapping, so this reaches all commands and routes."""
+        return mapping if info.data.get("keep_tool_details", True) else replace(mapping, tool_details=False)
 
     @field_validator("topic")
     @classmethod

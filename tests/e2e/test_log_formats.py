@@ -98,4 +98,4 @@ def test_convert_reads_a_folder_and_standard_input(tmp_path):
         c["conversation_id"]: c["turns"] for c in map(json.loads, result.stdout.splitlines())
     } == expected()
     assert "Passed over 1 file" in result.stderr
-    assert "29 skipped" in result.stderr
+    assert "28 skipped" in result.stderr

@@ -165,7 +165,7 @@ def test_only_finished_conversations_push_back(new_rig, clinic):
 def test_a_request_is_read_like_a_file(rig, sample):
     body = gzip.compress((FOLDER / sample).read_bytes())
     assert rig.http.post("/v1/events", content=body, headers={"Content-Encoding": "gzip"}).status_code == 202
-    assert {name: rig.conversation(name)["turns"] for name in ("c-1", "c-2")} == expected()
+    assert {name: rig.conversation(name)["turns"] for name in ("c-1", "c-2")} == expected(sample)
 
 
 def test_a_request_past_the_limit_is_refused_also_when_compressed(rig):
@@ -181,4 +181,4 @@ def test_of_calls_without_an_id_only_the_longest_is_scored(new_rig):
     calls = [json.loads(value) for value in values_of("anthropic_messages.jsonl")]
     rig.run([call | {"session_id": None} for call in calls])
     scored = [row.assembled["turns"] for row in rig.rows(schema.conversations) if row.status == "scored"]
-    assert sorted(scored, key=len) == sorted(expected().values(), key=len)
+    assert sorted(scored, key=len) == sorted(expected("anthropic_messages.jsonl").values(), key=len)

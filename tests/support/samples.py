@@ -18,6 +18,8 @@ UNTIMED = {"dialfork_rows.jsonl", "plain_conversation.jsonl", "sdialog.jsonl", "
 def expected(sample="plain_turns.jsonl"):
     right = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
     has_tools = sample not in right.pop("files_without_tool_calls")
+    if sample in right.pop("files_without_arguments"):
+        next(turn for turn in right["c-1"] if turn["role"] == "tool_call").pop("arguments")
     return {
         name: [t for t in turns if has_tools or t["role"] != "tool_call"] for name, turns in right.items()
     }

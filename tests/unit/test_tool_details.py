@@ -32,6 +32,7 @@ def test_a_turn_is_hashable_and_writes_only_what_it_has():
     assert full.bare().as_json() == {"role": "tool_call", "text": "find"}
     assert full.as_json() == full.bare().as_json() | {"arguments": {"ids": [1]}, "result": "", "error": True}
     assert call(**full.as_json()) == in_any_format({"turns": [full]}).turns[0] == full
+    assert in_any_format([Turn("user", "Hi"), full]).turns[1] == full
 
 
 def test_speech_has_no_details():

@@ -6,10 +6,12 @@ Only speech is compared, because many applications leave earlier tool calls out.
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
+from offscript_consumers.pairing import REACH, completed, id_of
 
 # How far back a history may take up the conversation, and how many matching turns settle it.
 DEEPEST_REWIND, LONGEST_MATCH = 8, 16
@@ -35,6 +37,11 @@ def squashed(text: str) -> str:
     return "".join(text.split())
 
 
+def bare(turns: Sequence[Turn]) -> tuple[Turn, ...]:
+    """Turns as they are compared: one copy of a call has its result, and another not yet."""
+    return tuple(turn.bare() for turn in turns)
+
+
 class Transcript:
     def __init__(self, *, repeats_history: bool) -> None:
         self.turns: list[Turn] = []
@@ -49,10 +56,12 @@ class Transcript:
         self._tentative = len(self.turns)
 
     def add_call(self, call: Event) -> None:
-        if self._is_echo(call):
-            return
-        history, reply = call.history, call.turns
+        history, reply, is_echo = call.history, call.turns, self._is_echo(call)
         anchor = self._anchor(_speech_of(history))
+        if anchor is not None:
+            self._complete_calls([*history, *reply] if is_echo else history, *anchor)
+        if is_echo:
+            return
         if anchor is None:
             self._extend(self._without_summary(history))
         else:
@@ -86,10 +95,31 @@ class Transcript:
                 break
         return best
 
+    def _complete_calls(self, incoming: Sequence[Turn], known: _Speech, matched: _Speech) -> None:
+        """A history has the results of known calls, which lie between the same two turns of speech."""
+        if all(turn.result is None and turn.arguments is None and not turn.error for turn in incoming):
+            return
+        own = _calls_by_gap(self.turns, known.turn, max(0, known.turn - len(incoming) - REACH))
+        for gap, places in _calls_by_gap(incoming, matched.turn, 0).items():
+            left = own.get(gap, [])
+            for copy in (incoming[place] for place in places):
+                if (place := self._find(copy, left[:REACH])) is not None:
+                    self.turns[place] = completed(self.turns[place], copy.result, copy.error, copy.arguments)
+                    left.remove(place)
+
+    def _find(self, copy: Turn, places: Sequence[int]) -> int | None:
+        """By id, or else the first whose arguments do not differ: a tracer may spell an id in two ways."""
+        turns = self.turns
+        same_id = (p for p in places if id_of(turns[p]) == id_of(copy) is not None)
+        alike = (p for p in places if copy.arguments is None or turns[p].arguments in (None, copy.arguments))
+        return next((place for place in chain(same_id, alike) if turns[place].text == copy.text), None)
+
     def _take_up(self, start: int, tail: Sequence[Turn], *, is_retry: bool) -> None:
         """Go on from a known turn. What followed it stays if the history agrees, or once it was confirmed."""
         agreed = 0
-        while agreed < len(tail) and start < len(self.turns) and tail[agreed] == self.turns[start]:
+        while (
+            agreed < len(tail) and start < len(self.turns) and tail[agreed].bare() == self.turns[start].bare()
+        ):
             agreed, start = agreed + 1, start + 1
         if is_retry:
             kept = max(start, self._tentative)
@@ -101,16 +131,20 @@ class Transcript:
 
     def _is_told(self, after: int, turns: Sequence[Turn]) -> bool:
         """An old call or snapshot that arrives late, and adds nothing."""
-        return list(turns) == self.turns[after + 1 : after + 1 + len(turns)]
+        return bare(turns) == bare(self.turns[after + 1 : after + 1 + len(turns)])
 
     def _is_retry(self, call: Event) -> bool:
         last = self._last_call
-        is_same_input = last is not None and bool(call.history) and call.history == last.history
-        return last is not None and is_same_input and (self._repeats_history or call.turns == last.turns)
+        is_same_input = last is not None and bool(call.history) and bare(call.history) == bare(last.history)
+        return (
+            last is not None
+            and is_same_input
+            and (self._repeats_history or bare(call.turns) == bare(last.turns))
+        )
 
     def _is_echo(self, call: Event) -> bool:
         last = self._last_call
-        if last is None or (call.history, call.turns) != (last.history, last.turns):
+        if last is None or bare(call.turns) != bare(last.turns) or bare(call.history) != bare(last.history):
             return False
         if call.timestamp is None or last.timestamp is None:
             return len(call.history) > 1
@@ -131,6 +165,18 @@ class Transcript:
 
 def _speech_of(turns: Sequence[Turn], start: int = 0) -> list[_Speech]:
     return [_Speech(n, t.role, squashed(t.text)) for n, t in enumerate(turns, start) if t.role != "tool_call"]
+
+
+def _calls_by_gap(turns: Sequence[Turn], anchor: int, start: int) -> dict[int, list[int]]:
+    """The places of the calls, by how many turns of speech lie between the anchor and them."""
+    gaps: dict[int, list[int]] = {}
+    gap = -sum(turn.role != "tool_call" for turn in turns[start : anchor + 1])
+    for place, turn in enumerate(turns[start:], start):
+        if turn.role == "tool_call":
+            gaps.setdefault(gap, []).append(place)
+        else:
+            gap += 1
+    return gaps
 
 
 def _same(known: _Speech, incoming: _Speech) -> bool:

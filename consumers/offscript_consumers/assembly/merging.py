@@ -5,11 +5,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from offscript_consumers import limits
-from offscript_consumers.assembly.alignment import Transcript
+from offscript_consumers.assembly.alignment import Transcript, bare
 from offscript_consumers.assembly.side_calls import main_thread
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import bounded, spoken
+from offscript_consumers.pairing import Placed, paired, settled
 
 
 def assemble(events: Sequence[Event]) -> Conversation:
@@ -20,13 +21,14 @@ def assemble(events: Sequence[Event]) -> Conversation:
     ordered = _in_order(events)
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
+    last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
     return Conversation(
         conversation_id=_earliest(event.conversation_id for event in labels) or labels[0].names[0],
-        turns=bounded(_turns(_with_whole_replies([event for event in ordered if event.has_turns]))),
+        turns=settled(_turns(_with_whole_replies([e for e in ordered if e.has_turns or e.results]))),
         workflow=_earliest(event.workflow for event in labels),
         agent=_earliest(event.agent for event in labels),
         agent_version=_earliest(event.agent_version for event in labels),
-        finished=ordered[-1].extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
+        finished=last.extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
     )
 
 
@@ -37,7 +39,7 @@ def _in_order(events: Sequence[Event]) -> list[Event]:
     # An emitter's clock and ours do not compare, so one turn without a time rules out all of theirs.
     is_timed = all(event.timestamp is not None for event in telling)
     # Where every history starts at the beginning, the longer one is the later.
-    is_cumulative = len({event.history[:1] for event in telling}) == 1
+    is_cumulative = len({bare(event.history[:1]) for event in telling}) == 1
     depths = _chain_depths(telling)
     return sorted(
         events,
@@ -75,25 +77,30 @@ def _joined(parts: Sequence[Event]) -> Event:
     for role, run in groupby((turn for part in parts for turn in part.turns), key=lambda turn: turn.role):
         pieces = list(run)
         turns += pieces if role == "tool_call" else spoken(role, "".join(turn.text for turn in pieces))
-    return replace(max(parts, key=lambda part: len(part.history)), turns=tuple(turns))
+    return replace(max(parts, key=lambda part: (len(part.history), len(part.results))), turns=tuple(turns))
 
 
 def _turns(events: Sequence[Event]) -> Sequence[Turn]:
     if whole := [event.turns for event in events if event.extent == "whole"]:
-        return max(whole, key=len)
+        return max(whole, key=lambda turns: (len(turns), sum(turn.result is not None for turn in turns)))
     events = [
         replace(e, extent="call", history=e.turns, turns=()) if e.extent == "so_far" else e for e in events
     ]
-    kept, repeats_history = main_thread([event for event in events if event.extent == "call"])
+    kept, repeats_history = main_thread([e for e in events if e.extent == "call" and e.has_turns])
     transcript, is_main = Transcript(repeats_history=repeats_history), iter(kept)
+    results: list[Placed] = []
     for event in events:
+        results += [(len(transcript.turns), result) for result in event.results]
+        if not event.has_turns:
+            continue
         if event.extent == "new":
             transcript.append(event.turns)
         elif next(is_main):
             transcript.add_call(event)
         if len(transcript.turns) > limits.CONVERSATION_TURNS:
             break
-    return transcript.turns
+    turns = bounded(transcript.turns)
+    return paired(turns, results[: 2 * limits.CONVERSATION_TURNS], in_order=False)[0] if results else turns
 
 
 def _earliest(values: Iterable[str | None]) -> str | None:

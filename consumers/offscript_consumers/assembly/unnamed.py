@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from offscript_consumers.assembly.alignment import squashed
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
+from offscript_consumers.pairing import settled
 
 # Enough to bridge a few lost calls, and to cover a request that failed before its reply.
 PREFIXES_KEPT = 8
@@ -19,7 +20,7 @@ def continued_by(event: Event) -> list[str]:
     """The marks of the shorter conversations that this event carries on."""
     if event.conversation_id is not None or event.extent != "call":
         return []
-    return list(_marks([*event.history, *event.turns]))[-PREFIXES_KEPT - 1 : -1]
+    return list(_marks(settled([*event.history, *event.turns])))[-PREFIXES_KEPT - 1 : -1]
 
 
 def mark_of(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.fields import Json, first, read_name
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import conversation_turns, text_of
+from offscript_consumers.formats.messages import read_messages, text_of
 
 # Prompts often go on with the date or the customer's details, so only the opening identifies one.
 PROMPT_OPENING = 60
@@ -20,13 +20,14 @@ def call_event(
 ) -> Event:
     prompts = (first(m, "content", "parts") for m in history if m.get("role") in ("system", "developer"))
     prompt = text_of(instructions or next(prompts, None))[:300]
+    earlier, results = read_messages(history, mapping)
+    turns, _ = read_messages(({"role": "assistant", **m} if "type" not in m else m for m in reply), mapping)
     return Event(
         conversation_id=None,
         extent="call",
-        history=conversation_turns(history, mapping),
-        turns=conversation_turns(
-            ({"role": "assistant", **m} if "type" not in m else m for m in reply), mapping
-        ),
+        history=earlier,
+        turns=turns,
+        results=results,
         prompt=digest(re.sub(r"\d+", "", prompt)[:PROMPT_OPENING])[:8] if prompt else None,
         auxiliary=_AUXILIARY.search(prompt) is not None,
     )

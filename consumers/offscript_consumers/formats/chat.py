@@ -7,10 +7,11 @@ from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled
+from offscript_consumers.formats.details import call_in
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name, storable
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json, tool_names
+from offscript_consumers.formats.messages import listed_calls, maybe_json
 
 NAME = "model API"
 _REPLIES = ("chat.completion", "chat.completion.chunk", "response")
@@ -54,8 +55,7 @@ def read_call(request: Json, responses: list[Json], mapping: LogMapping) -> Even
     event = call_event(history, [] if is_streamed else _reply(response), mapping, instructions=instructions)
     reply_id = read_name(response.get("id"), "the response's id")
     if is_streamed:
-        fragments = tuple(turn for chunk in responses for turn in _fragments(chunk))
-        return replace(event, turns=fragments, part_of=reply_id or "")
+        return replace(event, turns=tuple(_fragments(responses)), part_of=reply_id or "")
     conversation = request.get("conversation") or response.get("conversation")
     earlier = read_name(request.get("previous_response_id") or response.get("previous_response_id"), "an id")
     chain = (reply_id if response.get("object") == "response" else None, earlier)
@@ -91,9 +91,26 @@ def _first_choice(response: Json) -> Json:
     return next((choice for choice in objects(response.get("choices")) if not choice.get("index")), {})
 
 
-def _fragments(chunk: Json) -> Iterator[Turn]:
-    delta = _first_choice(chunk).get("delta") or {}
-    # Unlike a turn, a fragment may be only a space.
-    if isinstance(text := first(delta, "content", "refusal"), str):
-        yield Turn("agent", storable(text))
-    yield from (Turn("tool_call", storable(name)) for name in tool_names(delta))
+def _fragments(chunks: list[Json]) -> Iterator[Turn]:
+    # Texts, and calls with the pieces of their arguments.
+    found: list[str | tuple[Json, list[str]]] = []
+    pieces: dict[object, list[str]] = {}
+    for chunk in chunks:
+        delta = _first_choice(chunk).get("delta") or {}
+        # Unlike a turn, a fragment may be only a space.
+        if isinstance(text := first(delta, "content", "refusal"), str):
+            found.append(text)
+        for part in objects(delta.get("tool_calls")) or objects([delta.get("function_call")]):
+            for call in listed_calls({"tool_calls": [part]}):
+                pieces[part.get("index")] = []
+                found.append((call, pieces[part.get("index")]))
+            if isinstance(piece := at(part, "function", "arguments") or part.get("arguments"), str):
+                pieces.get(part.get("index"), []).append(piece)
+    for item in found:
+        if isinstance(item, str):
+            yield Turn("agent", storable(item))
+        else:
+            # Where each chunk is a record, this is only their start, and the next history has them whole.
+            arguments = maybe_json("".join(item[1]))
+            whole = None if isinstance(arguments, str) else arguments
+            yield from call_in({**item[0], "arguments": whole}, item[0]["name"])

@@ -22,6 +22,7 @@ from offscript_consumers.records import Record, Reject
 FORMATS: tuple[Format, ...] = (otlp, rasa, litellm, sharegpt, sdialog, langchain, chat, plain, envelopes)
 MOST_ENVELOPES = 6
 _MESSAGE_FIELDS = {"role", "content", "text", "name", "tool_calls", "tool_call_id"}
+_MESSAGE_FIELDS |= {"arguments", "result", "error", "is_error", "call_id", "requestor"}
 # A line of an application's own log opens with a time or a level.
 _LOG_OPENING = re.compile(
     r".{0,40}?(\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL|FATAL)\b)"
@@ -34,20 +35,28 @@ class Decoded:
     record: Record
     events: list[Event] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
+    # Of each event in the record.
+    places: list[str] = field(default_factory=list)
     # What was understood and is not about a conversation, by kind.
     skipped: Counter[str] = field(default_factory=Counter)
     formats: set[str] = field(default_factory=set)
+    keeps_details: bool = True
 
     def keyed_events(self, secret: bytes = b"") -> list[tuple[str, Event]]:
-        return [(e.key(f"{self.record.origin}#{n}", secret), e) for n, e in enumerate(self.events)]
+        """Details are left out only here, so that the setting changes no key."""
+        keyed = [
+            (event.key(f"{self.record.origin}#{place}", secret), event)
+            for place, event in zip(self.places, self.events, strict=True)
+        ]
+        return keyed if self.keeps_details else [(key, event.without_details()) for key, event in keyed]
 
 
 def decode(record: Record, mapping: LogMapping) -> Decoded:
     """Never raises: whatever cannot be read becomes a reject."""
-    reading = _Reading(Decoded(record), mapping)
+    reading = _Reading(Decoded(record, keeps_details=mapping.tool_details), mapping)
     for found in guarded(reading.whole()):
         if isinstance(found, Event):
-            reading.decoded.events.append(found)
+            reading.add(found)
         elif isinstance(found, Skipped):
             reading.decoded.skipped[found.what] += 1
         elif isinstance(found, Unreadable):
@@ -66,6 +75,15 @@ def is_bare_message(item: object) -> bool:
 class _Reading:
     decoded: Decoded
     mapping: LogMapping
+    # Release 0.1 skipped results, so they are counted apart, and the other events keep their keys.
+    numbered: int = 0
+
+    def add(self, event: Event) -> None:
+        self.decoded.places.append(
+            f"r{len(self.decoded.events)}" if event.is_only_results else str(self.numbered)
+        )
+        self.decoded.events.append(event)
+        self.numbered += not event.is_only_results
 
     def whole(self) -> Iterator[Found]:
         if (problem := self.decoded.record.problem) is not None:
@@ -137,15 +155,18 @@ class _Reading:
             else:
                 yield found
 
-    def _completed(self, event: Event, timestamp: float | None, labels: dict[str, Any]) -> Event:
+    def _completed(self, event: Event, timestamp: float | None, labels: dict[str, Any]) -> Found:
         record = self.decoded.record
         changes: dict[str, Any] = {label: read_name(value, label) for label, value in labels.items()}
         if event.timestamp is None:
             changes["timestamp"] = timestamp
-        if not event.names and not changes.get("conversation_id"):
+        is_unnamed = not event.names and not changes.get("conversation_id")
+        if event.is_only_results and (is_unnamed or not self.mapping.tool_details):
+            return Skipped("tool results")
+        if is_unnamed:
             if event.extent == "new":
                 raise Unreadable(Reason.MISSING_FIELD, "a turn has no conversation_id")
-            key = event.key(f"{record.origin}#{len(self.decoded.events)}")
+            key = event.key(f"{record.origin}#{self.numbered}")
             changes["aliases"] = (f"unnamed-{digest(event.part_of or key)[:16]}",)
         return replace(event, received_at=record.received_at, **changes)
 

@@ -2,13 +2,21 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.formats.fields import Json, at, first, storable
+from offscript_consumers.conversation import Turn
+from offscript_consumers.formats.fields import Json, at, bounded, first, spoken, storable
 from offscript_consumers.masking import cut
+from offscript_consumers.pairing import Call, Placed, Result, paired
+
+# What readers find, in the order of the log.
+Item = Turn | Result
+RESULT_FIELDS = ("result", "output")
+_ARGUMENT_FIELDS = ("arguments", "args", "input", "parameters")
+_ID_FIELDS = ("tool_call_id", "tool_use_id", "call_id")
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
@@ -21,14 +29,70 @@ _FAILED = ("error", "failed", "failure")
 _HIDDEN = ("redacted-by-litellm", "__REDACTED__")
 
 
+def call_in(fields: Json, name: object, *, by_user: bool = False, is_row: bool = False) -> list[Turn]:
+    """The call that these fields describe, or none if it has no name."""
+    by_user = by_user or fields.get("requestor") == "user"
+    call_id, is_bare = _id_in(fields)
+    # A row's `id` is often its own, and some tracers give a Responses item's in place of its `call_id`.
+    is_loose = is_bare and (is_row or str(call_id).startswith("fc_"))
+    details: tuple[Any, str | None, bool] = (None, None, False)
+    if not by_user:
+        arguments = read_arguments(first(fields, *_ARGUMENT_FIELDS))
+        details = (arguments, *read_outcome(fields, _value_in(fields, *RESULT_FIELDS)))
+    return [Call(t.role, t.text, *details, call_id, is_loose, by_user) for t in spoken("tool_call", name)]
+
+
+def result_in(fields: Json, *, is_row: bool = False) -> list[Result]:
+    """The result that these fields describe, or none if it is of the user's own call."""
+    if fields.get("requestor") == "user":
+        return []
+    value = _value_in(fields, *RESULT_FIELDS, "response", "content", "parts", "text", "message", "utterance")
+    call_id, is_bare = _id_in(fields)
+    name = _label(first(fields, "tool_name", "name", "tool"))
+    return [Result(*read_outcome(fields, value), call_id, is_bare and is_row, name)]
+
+
+def _value_in(fields: Json, *names: str) -> object:
+    """Unlike `first`, it takes an empty text, since a tool may answer with one."""
+    value = first(fields, *names)
+    return "" if value is None and any(fields.get(name) == "" for name in names) else value
+
+
+def _id_in(fields: Json) -> tuple[str | None, bool]:
+    """And whether it stands under a bare `id`."""
+    own = first(fields, *_ID_FIELDS)
+    found = _label(fields.get("id") if own is None else own)
+    return found, found is not None and own is None
+
+
+def _label(value: object) -> str | None:
+    return storable(str(value)[: limits.NAME_CHARACTERS]) or None if isinstance(value, str | int) else None
+
+
+def gathered(items: Iterable[Item]) -> tuple[tuple[Turn, ...], tuple[Result, ...]]:
+    """The turns with their results, and the results whose calls another record must have."""
+    turns: list[Turn] = []
+    results: list[Placed] = []
+    for item in items:
+        if isinstance(item, Turn):
+            turns.append(item)
+        elif len(results) < limits.CONVERSATION_TURNS:
+            results.append((len(turns), item))
+    if not results:
+        return bounded(turns), ()
+    turns, left = paired(bounded(turns), results, in_order=True)
+    # Without an id, a result at the head of a trimmed history would go to some later call.
+    return tuple(turns), tuple(r for place, r in left if r.call_id is not None or place == len(turns))
+
+
 def read_arguments(value: object) -> Any:
     """A JSON value within the limits. Reading it again gives the same."""
     with suppress(ValueError, RecursionError):
         # Some loggers encode the string once more.
         while isinstance(value, str):
             value = json.loads(value, strict=False)
-    if isinstance(value, str):
-        return read_result(value) if value.strip() else None
+    if value is None or isinstance(value, str):
+        return read_result(value) if value and value.strip() else None
     whole = _Room(shortens=False)
     copy = whole.fitted(value)
     return copy if whole.left >= 0 else _Room(shortens=True).fitted(value)

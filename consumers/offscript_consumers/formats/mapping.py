@@ -11,12 +11,13 @@ from offscript_consumers.formats.fields import quoted, spelling
 from offscript_consumers.formats.times import DateOrder, read_time
 from offscript_consumers.records import Record
 
+_RESULT_ROLES = ("tool", "tool_result", "function", "observation")
 # None marks a role that is known and is not a turn: prompts and tool results.
 ROLES: Mapping[str, Role | None] = {
     **dict.fromkeys(("user", "human", "customer"), "user"),
     **dict.fromkeys(("agent", "assistant", "bot", "ai", "model", "gpt"), "agent"),
     **dict.fromkeys(("tool_call", "function_call"), "tool_call"),
-    **dict.fromkeys(("system", "developer", "tool", "tool_result", "function", "observation"), None),
+    **dict.fromkeys(("system", "developer", *_RESULT_ROLES), None),
 }
 LABELS = ("conversation_id", "workflow", "agent_version")
 _INDEX = re.compile(r"\[(\d+)\]")
@@ -38,8 +39,15 @@ class LogMapping:
     timestamp: str | None = None
     event_id: str | None = None
     end: str | None = None
-    roles: Mapping[str, Role | Literal["skip"]] = field(default_factory=dict)
+    roles: Mapping[str, Role | Literal["tool_result", "skip"]] = field(default_factory=dict)
     date_order: DateOrder | None = None
+    # Of a tool call or its result. Like `role`, they are paths inside each turn.
+    arguments: str | None = None
+    result: str | None = None
+    error: str | None = None
+    call_id: str | None = None
+    # The setting `keep_tool_details` turns it off.
+    tool_details: bool = True
 
     def read_role(self, value: object) -> Role | None:
         if value is None or value == "":
@@ -47,13 +55,18 @@ class LogMapping:
         name = spelling(str(value)[:100])
         for own, role in self.roles.items():
             if spelling(own) == name:
-                return None if role == "skip" else role
+                return None if role in ("tool_result", "skip") else ROLES[role]
         if name not in ROLES:
             raise Unreadable(
                 Reason.UNKNOWN_ROLE,
                 f"the role {quoted(value)} is not user, agent or tool_call: name it in mapping.roles",
             )
         return ROLES[name]
+
+    def is_result(self, role: object) -> bool:
+        name = spelling(str(role)[:100])
+        own = (meaning for given, meaning in self.roles.items() if spelling(given) == name)
+        return next(own, name) in _RESULT_ROLES
 
     def read_time(self, value: object) -> float | None:
         return read_time(value, self.date_order)

@@ -1,13 +1,15 @@
 """Chat messages. The model APIs and their tracers differ in spelling more than in meaning."""
 
 import json
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
 
 from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import Json, at, bounded, first, objects, spoken
+from offscript_consumers.formats.details import Item, call_in, gathered, result_in
+from offscript_consumers.formats.fields import Json, at, first, objects, spoken
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.pairing import Result
 
 _TEXT_PARTS = {"text", "input_text", "output_text", "refusal", None}
 _TOOL_PARTS = {
@@ -21,39 +23,57 @@ _TOOL_PARTS = {
 _REDACTED = "redacted-by-litellm"
 
 
-def conversation_turns(messages: Iterable[Json], mapping: LogMapping) -> tuple[Turn, ...]:
-    return bounded(turn for message in messages for turn in message_turns(message, mapping))
+def read_messages(
+    messages: Iterable[Json], mapping: LogMapping
+) -> tuple[tuple[Turn, ...], tuple[Result, ...]]:
+    return gathered(item for message in messages for item in message_items(message, mapping))
 
 
-def message_turns(message: Json, mapping: LogMapping) -> list[Turn]:
+def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     kind = message.get("type")
     if message.get("role") is None and isinstance(kind, str) and kind != "message":
         # A Responses item. Built-in tools have only a type.
-        is_call = kind.endswith("_call")
-        return spoken("tool_call", message.get("name") or kind.removesuffix("_call")) if is_call else []
+        if kind.endswith("_call"):
+            own = {"arguments": message.get("action"), "result": message.get("results"), **message}
+            return call_in(own, message.get("name") or kind.removesuffix("_call"))
+        return result_in(message) if kind.endswith("_call_output") else []
     role = mapping.read_role(message.get("role"))
+    parts = objects(first(message, "content", "parts"))
+    results = [result for part in parts if _is_result(part) for result in result_in(part)]
     if role is None:
-        return []
+        return (results or result_in(message, is_row=True)) if mapping.is_result(message["role"]) else []
+    by_user, listed = role == "user" or message.get("requestor") == "user", listed_calls(message)
+    # LangChain lists a call both as a content block and under `tool_calls`, where a streamed one is whole.
+    whole = {str(call["id"]): call for call in listed if call.get("id")}
     turns = []
-    for part_role, parts in groupby(_parts(message, role), key=lambda part: part[0]):
-        texts = [text for _, text in parts]
-        for text in texts if part_role == "tool_call" else ["\n".join(texts)]:
-            turns += spoken(part_role, text)
-    # LangChain lists a call both as a content block and under `tool_calls`.
+    for is_call, run in groupby(_parts(message, role), key=lambda part: isinstance(part, dict)):
+        if is_call:
+            for part in objects(list(run)):
+                turns += call_in(whole.get(str(part.get("id")), part), str(part["name"]), by_user=by_user)
+        else:
+            turns += spoken(role, "\n".join(map(str, run)))
     if not any(turn.role == "tool_call" for turn in turns):
-        turns += [turn for name in tool_names(message) for turn in spoken("tool_call", name)]
-    return turns
+        turns += [turn for call in listed for turn in call_in(call, call["name"], by_user=by_user)]
+    return [*turns, *results]
 
 
-def tool_names(message: Json) -> list[str]:
+def _is_result(part: Json) -> bool:
+    return str(part.get("type")).endswith(("tool_result", "tool_call_response"))
+
+
+def listed_calls(message: Json) -> list[Json]:
+    """Each with its name and arguments beside its id."""
     calls = objects(message.get("tool_calls")) or objects([message.get("function_call")])
-    names = (at(call, "function", "name") or at(call, "custom", "name") or call.get("name") for call in calls)
-    return [name for name in names if name]
+    flat: list[Json] = []
+    for call in calls:
+        own = (part for part in objects([call.get("function"), call.get("custom"), call]) if part.get("name"))
+        flat += [{**call, **part} for part in islice(own, 1)]
+    return flat
 
 
 def text_of(content: object) -> str:
     """All the text in a prompt, whether it is a string or parts."""
-    return "\n".join(text for role, text in _parts({"content": content}, "agent") if role == "agent")
+    return "\n".join(part for part in _parts({"content": content}, "agent") if isinstance(part, str))
 
 
 def maybe_json(value: object) -> object:
@@ -66,7 +86,8 @@ def maybe_json(value: object) -> object:
     return value
 
 
-def _parts(message: Json, role: Role) -> Iterator[tuple[Role, str]]:
+def _parts(message: Json, role: Role) -> Iterator[str | Json]:
+    """Texts, and the fields of tool calls."""
     content = first(message, "content", "parts", "text", "refusal") or at(message, "audio", "transcript")
     for part in content if isinstance(content, list) else [content]:
         if part == _REDACTED:
@@ -74,12 +95,12 @@ def _parts(message: Json, role: Role) -> Iterator[tuple[Role, str]]:
                 Reason.NO_CONTENT, "LiteLLM redacted the messages: unset turn_off_message_logging"
             )
         if isinstance(part, str | int | float):
-            yield role, str(part)
+            yield {"name": part} if role == "tool_call" else str(part)
         elif not isinstance(part, dict):
             continue
         elif part.get("type") in _TOOL_PARTS and part.get("name"):
-            yield "tool_call", str(part["name"])
+            yield part
         elif part.get("type") in _TEXT_PARTS and not part.get("thought"):
             text = first(part, "text", "content", "refusal")
             if isinstance(text, str):
-                yield role, text
+                yield {"name": text} if role == "tool_call" else text

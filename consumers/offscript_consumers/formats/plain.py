@@ -1,16 +1,17 @@
 """One turn, or one whole conversation. sdialog's dialogues and DialFork's rows are the latter."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, Extent
-from offscript_consumers.formats.details import read_arguments, read_outcome
-from offscript_consumers.formats.fields import Json, bounded, first, read_flag, read_name, spelling, spoken
+from offscript_consumers.formats.details import Item, call_in, gathered, result_in
+from offscript_consumers.formats.fields import Json, first, read_flag, read_name, spelling, spoken
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import message_turns
+from offscript_consumers.formats.messages import message_items
 from offscript_consumers.formats.times import is_coarse
+from offscript_consumers.pairing import Result
 
 NAME = "plain"
 
@@ -38,13 +39,13 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
         return
     ends = read_flag(fields.get("end"), "end", default=False)
     only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS) is None
-    turns = () if only_an_end else tuple(_turn(fields, mapping))
+    turns, results = gathered(() if only_an_end else _turn(fields, mapping))
     name = read_name(first(fields, *ID_FIELDS), "conversation_id")
     own_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
-    if turns or ends:
-        yield _event(fields, mapping, name, turns, "new", own_id, ends=ends)
+    if turns or ends or results:
+        yield _event(fields, mapping, name, turns, "new", own_id, ends=ends, results=results)
     else:
-        yield Skipped("prompts, tool results and empty turns")
+        yield Skipped("prompts and empty turns")
 
 
 def read_conversation(data: Json, mapping: LogMapping) -> Event:
@@ -53,7 +54,7 @@ def read_conversation(data: Json, mapping: LogMapping) -> Event:
         raise Unreadable(Reason.INVALID_FIELD, "turns must be a list")
     if not all(isinstance(item, Mapping) for item in items):
         raise Unreadable(Reason.INVALID_FIELD, "each turn must be an object with a role and a text")
-    turns = bounded(turn for item in items for turn in _turn(respelled(item), mapping))
+    turns, _ = gathered(found for item in items for found in _turn(respelled(item), mapping))
     # A DialFork row's `dialog_id` is shared with its forks, so it is never used.
     name = read_name(first(data, *ID_FIELDS, "id"), "conversation_id")
     extent: Extent = "whole" if read_flag(data.get("finished"), "finished", default=True) else "so_far"
@@ -67,7 +68,7 @@ def respelled(data: Json) -> Json:
     return {spelling(key): value for key, value in data.items()} | dict(data)
 
 
-def _turn(fields: Json, mapping: LogMapping) -> list[Turn]:
+def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
     given = first(fields, *ROLE_FIELDS)
     # Where there are speakers and no roles, "System" is the agent and not a prompt.
     if given is fields.get("speaker") and spelling(str(given)) == "system":
@@ -77,11 +78,10 @@ def _turn(fields: Json, mapping: LogMapping) -> list[Turn]:
     if role is not None and text is ... and "tool_calls" not in fields:
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
     if isinstance(text, list) or "tool_calls" in fields:
-        return message_turns({**fields, "role": given, "content": None if text is ... else text}, mapping)
-    if role != "tool_call":
-        return spoken(role, text)
-    details = read_arguments(fields.get("arguments")), *read_outcome(fields, fields.get("result"))
-    return [Turn(role, call.text, *details) for call in spoken(role, text)]
+        return message_items({**fields, "role": given, "content": None if text is ... else text}, mapping)
+    if role is None:
+        return result_in(fields, is_row=True) if mapping.is_result(given) else []
+    return call_in(fields, text, is_row=True) if role == "tool_call" else spoken(role, text)
 
 
 def _event(
@@ -93,6 +93,7 @@ def _event(
     event_id: str | None,
     *,
     ends: bool = False,
+    results: tuple[Result, ...] = (),
 ) -> Event:
     time = first(data, *TIME_FIELDS)
     # A spreadsheet may keep the date and the time in two columns.
@@ -111,4 +112,5 @@ def _event(
         agent=read_name(agent or data.get("task") if isinstance(data.get("task"), str) else agent, "agent"),
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
         ends=ends,
+        results=results,
     )

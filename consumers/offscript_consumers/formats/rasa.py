@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
+from offscript_consumers.formats.details import call_in, read_result
 from offscript_consumers.formats.fields import Json, at, first, read_name, spoken
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.pairing import Result
 
 NAME = "Rasa"
 _BUILT_IN = frozenset(
@@ -19,6 +21,7 @@ _BUILT_IN = frozenset(
         *("reset_routing", "run_slot_rejections", "trigger_chitchat", "trigger_search"),
     )
 )
+_BUILT_IN_SLOTS = ("requested_slot", "session_started_metadata", "flow_hashes")
 _COMMANDS = ("/restart", "/session_start", "/session_end")
 _MANTLE_KINDS = ("user", "bot", "tool_executed", "session_started", "session_ended", "restart")
 
@@ -44,7 +47,8 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
         kind in ("session_started", "restart"),
         kind == "session_ended",
     )
-    if not (turns or begins or ends):
+    results = _slot(payload) if kind == "slot" else ()
+    if not (turns or begins or ends or results):
         yield Skipped("Rasa events that are not turns")
         return
     sequence = data.get("sequence")
@@ -58,6 +62,15 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
         agent_version=read_name(at(data, "metadata", "model_id"), "model_id"),
         begins=begins,
         ends=ends,
+        results=results,
+    )
+
+
+def _slot(payload: Json) -> tuple[Result, ...]:
+    """An action answers by setting slots."""
+    name = str(payload.get("name"))
+    return (
+        () if name in _BUILT_IN_SLOTS else (Result(read_result({name: payload.get("value")}), kind="slot"),)
     )
 
 
@@ -70,5 +83,5 @@ def _turns(kind: object, payload: Json) -> list[Turn]:
         return spoken("agent", payload.get("text"))
     if kind in ("action", "tool_executed"):
         name = str(first(payload, "name", "tool_name", "tool") or "")
-        return [] if name in _BUILT_IN or name.startswith("utter_") else spoken("tool_call", name)
+        return [] if name in _BUILT_IN or name.startswith("utter_") else call_in(payload, name, is_row=True)
     return []

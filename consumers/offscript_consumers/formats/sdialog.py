@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from offscript_consumers.formats import plain
-from offscript_consumers.formats.fields import Json, at, objects
+from offscript_consumers.formats.fields import Json, objects, spelling
 from offscript_consumers.formats.interface import Found
-from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.mapping import ROLES, LogMapping
 
 NAME = "sdialog"
 
@@ -22,7 +22,11 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     for event in objects(data.get("events")):
         if event.get("action") == "utter":
             turns += objects([next(spoken, None)])
-        elif (event.get("action"), event.get("actionLabel")) == ("tool", "call"):
-            turns.append({"role": "tool_call", "text": at(event, "content", "name")})
+        elif event.get("action") == "tool" and isinstance(content := event.get("content"), dict):
+            own = {**content, "requestor": ROLES.get(spelling(str(event.get("agent"))))}
+            if event.get("actionLabel") == "call":
+                turns.append(own | {"role": "tool_call", "text": content.get("name")})
+            elif event.get("actionLabel") == "output":
+                turns.append(own | {"role": "tool"})
     # `version` is the library's.
     yield plain.read_conversation({**data, "turns": [*turns, *spoken], "version": None}, mapping)

@@ -1,12 +1,12 @@
 """ShareGPT: whole conversations of `from` and `value`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import labelled
-from offscript_consumers.formats.fields import Json, at, bounded, objects, read_name, spoken
+from offscript_consumers.formats.details import Item, call_in, gathered, result_in
+from offscript_consumers.formats.fields import Json, at, objects, read_name, spoken
 from offscript_consumers.formats.interface import Found
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
@@ -19,16 +19,18 @@ def recognises(data: Json) -> bool:
 
 
 def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
-    turns = bounded(turn for item in objects(data["conversations"]) for turn in _turns(item, mapping))
+    turns, _ = gathered(found for item in objects(data["conversations"]) for found in _items(item, mapping))
     yield labelled(Event(read_name(data.get("id"), "id"), turns, "whole"), data)
 
 
-def _turns(item: Json, mapping: LogMapping) -> list[Turn]:
+def _items(item: Json, mapping: LogMapping) -> Sequence[Item]:
     role = mapping.read_role(item.get("from"))
+    if mapping.is_result(item["from"]):
+        return result_in({**item, "result": item.get("value")}, is_row=True)
     if role != "tool_call":
         return spoken(role, item.get("value"))
-    calls = maybe_json(item.get("value"))
-    names = [at(call, "name") for call in (calls if isinstance(calls, list) else [calls])]
-    if not all(names):
+    value = maybe_json(item.get("value"))
+    calls = value if isinstance(value, list) else [value]
+    if not all(at(call, "name") for call in calls):
         raise Unreadable(Reason.INVALID_FIELD, "a function_call is not JSON with a name")
-    return [turn for name in names for turn in spoken(role, name)]
+    return [turn for call in objects(calls) for turn in call_in(call, call["name"])]

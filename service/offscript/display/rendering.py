@@ -1,5 +1,6 @@
 """Templates, which escape every value, and the files that they need."""
 
+import json
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -51,6 +52,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "percent": percent,
         "fixed": _fixed,
+        "as_json": lambda value: json.dumps(value, ensure_ascii=False),
         "utc": lambda seconds: written(seconds, "%Y-%m-%d %H:%M:%S UTC") if seconds else "no time",
         "status": STATUS_WORDS.__getitem__,
     }

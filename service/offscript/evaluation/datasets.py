@@ -15,6 +15,7 @@ from offscript_consumers.formats.fields import first, quoted, read_name
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import parse_bytes
 from offscript_consumers.formats.plain import read_conversation
+from offscript_consumers.pairing import settled
 from offscript_consumers.records import Record
 from offscript_consumers.sources.reading import Account, read_conversations
 
@@ -78,16 +79,17 @@ def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example
         ]
         event = read_conversation({**row, "turns": turns}, mapping)
         name = event.conversation_id or where
-        conversation = Conversation(name, event.turns, event.workflow or event.agent, event.agent_version)
+        read = settled((event if mapping.tool_details else event.without_details()).turns)
+        conversation = Conversation(name, read, event.workflow or event.agent, event.agent_version)
         is_fork = row.get("kind") == "fork" or first(row, "fork_turn_index") is not None
-        if is_fork and len(event.turns) != len(turns):
+        if is_fork and len(read) != len(turns):
             raise OffscriptError(
                 f"Cannot read {where}: prompts or tool results among its turns would shift its label."
             )
         split = str(row.get("task3_split") or "").strip().lower() or None
         if split not in ("train", "test", None):
             raise OffscriptError(f"Cannot read {where}: task3_split is {quoted(split)}, not train or test.")
-        return Example(conversation, _label(row, len(event.turns)) if is_fork else None, split)
+        return Example(conversation, _label(row, len(read)) if is_fork else None, split)
     except Unreadable as error:
         raise OffscriptError(f"Cannot read {where}: {error}.") from None
     except _MISSHAPEN:

@@ -40,7 +40,8 @@ class _Prepared:
     """A record, read and masked outside the transaction."""
 
     record: Record
-    events: list[tuple[str, Event]]
+    # Each with its key, and the key that an earlier release gave it.
+    events: list[tuple[Event, str, str | None]]
     rejects: list[Reject]
     skipped: int
 
@@ -114,7 +115,7 @@ class Ingest:
     def _prepare(self, record: Record) -> _Prepared:
         decoded = decode(record, self._mapping)
         events = [
-            (key, event.masked() if self._masks else event)
+            (event.masked() if self._masks else event, key, event.earlier_key(self._secret))
             for key, event in decoded.keyed_events(self._secret)
         ]
         return _Prepared(record, events, decoded.rejects, decoded.skipped.total())
@@ -122,7 +123,11 @@ class Ingest:
     def _store(
         self, connection: Connection, items: Sequence[tuple[_Prepared, float]], clock: Clock
     ) -> Receipt:
-        arrivals = [Arrival(key, event, clock, at) for item, at in items for key, event in item.events]
+        arrivals = [
+            Arrival(key, event, clock, at, earlier)
+            for item, at in items
+            for event, key, earlier in item.events
+        ]
         found = [reject for item, _ in items for reject in item.rejects]
         return Receipt(
             records=len(items),

@@ -74,6 +74,9 @@ class Scorer:
             return
         if fatal:
             log.error("The process died on one conversation each time, so it is set aside; see /v1/rejects.")
+        if not self._settings.mapping.tool_details:
+            # They may have been stored before the setting changed.
+            events.update({number: [e.without_details() for e in own] for number, own in events.items()})
         masks = self._settings.mask_stored_text
         jobs += [assembled(lease, events[lease.number], masks=masks) for lease in tried]
 
@@ -173,6 +176,7 @@ class Scorer:
             sketches.add(connection, {j.lease.number: (j.scores[0].reference, j.sketch) for j in scored})
             failures = [job.reject for job in done if job.reject]
             failed = rejects.keep(connection, failures, time, keep_text=settings.keep_text)
+            texts.drop_results(connection, [job.lease.number for job in done if job.status == "empty"])
             if blank:
                 texts.drop_from_events(
                     connection, [j.lease.number for j in blank if j.lease.number in unchanged]

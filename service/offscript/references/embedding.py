@@ -15,6 +15,7 @@ from offscript_consumers.errors import OffscriptError, Unreadable
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.plain import read_conversation
 from offscript_consumers.masking import mask_turns
+from offscript_consumers.pairing import settled
 from offscript_consumers.records import Record
 from offscript_consumers.sources.files.opening import read_stream
 from offscript_consumers.sources.reading import Account, read_conversations
@@ -36,7 +37,9 @@ def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
         except Unreadable as error:
             raise OffscriptError(f"Cannot read conversation {index}: {error}.") from None
         name = event.conversation_id or str(index)
-        result.append(Conversation(name, event.turns, event.workflow, finished=event.extent == "whole"))
+        result.append(
+            Conversation(name, settled(event.turns), event.workflow, finished=event.extent == "whole")
+        )
     return result
 
 

@@ -23,6 +23,7 @@ class Arrival:
     event: Event
     clock: Clock
     at: float
+    earlier_key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,10 +136,10 @@ def _unseen(connection: Connection, arrivals: Sequence[Arrival]) -> list[Arrival
     distinct: dict[str, Arrival] = {}
     for arrival in arrivals:
         distinct.setdefault(arrival.key, arrival)
-    for keys in in_chunks(list(distinct)):
-        for key in connection.scalars(select(events.c.key).where(events.c.key.in_(keys))):
-            del distinct[key]
-    return list(distinct.values())
+    stored: set[str] = set()
+    for keys in in_chunks([*distinct, *(a.earlier_key for a in distinct.values() if a.earlier_key)]):
+        stored.update(connection.scalars(select(events.c.key).where(events.c.key.in_(keys))))
+    return [a for a in distinct.values() if a.key not in stored and a.earlier_key not in stored]
 
 
 def _aliases(connection: Connection, names: Collection[str]) -> list[Alias]:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, select, update
 
 from offscript.store.schema import conversations, events, rejects
 from offscript_consumers.conversation import Conversation, Turn
+from offscript_consumers.events import Event
 
 NOT_KEPT = "[not kept]"
 
@@ -20,6 +21,19 @@ def drop_from_events(connection: Connection, numbers: Sequence[int]) -> None:
     """The keys stay, so that a replay still adds nothing."""
     connection.execute(update(events).where(events.c.conversation.in_(numbers)).values(body=None))
     connection.execute(update(conversations).where(conversations.c.id.in_(numbers)).values(has_text=False))
+
+
+def drop_results(connection: Connection, numbers: Sequence[int]) -> None:
+    """Of conversations without turns. They keep their events, but may have no id to be deleted by."""
+    if not numbers:
+        return
+    query = select(*events.c["id", "body"]).where(
+        events.c.conversation.in_(numbers), events.c.body.is_not(None)
+    )
+    for row in connection.execute(query).all():
+        if (event := Event.from_json(row.body)).results:
+            own = update(events).where(events.c.id == row.id)
+            connection.execute(own.values(body=event.without_details().as_json()))
 
 
 def drop_earlier(connection: Connection, after: int, limit: int) -> int | None:

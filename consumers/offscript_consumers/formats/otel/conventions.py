@@ -1,14 +1,19 @@
 """Model calls in attributes: the GenAI conventions, OpenLLMetry and OpenInference."""
 
+import json
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event
+from offscript_consumers.formats.details import are_blocks
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name
+from offscript_consumers.formats.langchain import traced
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.pairing import Result
 
 _ASSOCIATION = "traceloop.association.properties."
 _ID_ATTRIBUTES = (
@@ -43,6 +48,31 @@ def read_call(attributes: Json, mapping: LogMapping) -> Event:
         reply = _flattened(attributes, "gen_ai.completion.") or _flattened(attributes, "llm.output_messages.")
     instructions = maybe_json(attributes.get("gen_ai.system_instructions"))
     return call_event(history, reply[:1], mapping, instructions=instructions)
+
+
+def read_tool_span(attributes: Json, status: object) -> tuple[Result, ...]:
+    """Nothing for any other span. The call itself is told by the model call that made it."""
+    kind = first(attributes, "openinference.span.kind", "traceloop.span.kind")
+    if str(kind).lower() != "tool" and attributes.get("gen_ai.operation.name") != "execute_tool":
+        return ()
+    code, raised = at(status, "code"), first(attributes, "exception.message", "exception.type", "error.type")
+    # An exception that was recorded in a span that ended well has been handled.
+    failed = code in (2, "STATUS_CODE_ERROR") or (raised is not None and code not in (1, "STATUS_CODE_OK"))
+    result = first(attributes, "gen_ai.tool.call.result", "output.value")
+    if result is None and isinstance(result := attributes.get("traceloop.entity.output"), str):
+        # OpenLLMetry writes even a text as JSON.
+        with suppress(ValueError):
+            result = json.loads(result) if result.startswith('"') else result
+    run = {
+        "name": first(attributes, "gen_ai.tool.name", "tool.name", "traceloop.entity.name"),
+        "tool_call_id": first(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id"),
+        "result": (at(status, "message") or raised) if failed and result is None else result,
+        "is_error": failed,
+    }
+    arguments = first(attributes, "gen_ai.tool.call.arguments", "input.value")
+    return traced(
+        run, arguments or at(maybe_json(attributes.get("traceloop.entity.input")), "kwargs") or None
+    )
 
 
 def with_labels(event: Event, attributes: Json, resource: Json) -> Event:
@@ -90,7 +120,8 @@ def _numbered(node: object) -> list[Json]:
 def _message(fields: Json) -> Json:
     content = maybe_json(fields.get("content"))
     # JSON counts as parts only if it looks like them: a user may paste JSON too.
-    if not (isinstance(content, list) and content and all(at(part, "type") for part in content)):
+    is_parts = isinstance(content, list) and content and all(at(part, "type") for part in content)
+    if not is_parts or (fields.get("role") == "tool" and not are_blocks(objects(content))):
         content = fields.get("content") or [
             item.get("message_content") for item in _numbered(fields.get("contents"))
         ]
@@ -98,5 +129,9 @@ def _message(fields: Json) -> Json:
         **fields,
         "content": content or None,
         "tool_calls": [call.get("tool_call", call) for call in _numbered(fields.get("tool_calls"))],
-        "function_call": fields.get("function_call") or {"name": fields.get("function_call_name")},
+        "function_call": fields.get("function_call")
+        or {
+            "name": fields.get("function_call_name"),
+            "arguments": fields.get("function_call_arguments_json"),
+        },
     }

@@ -1,5 +1,6 @@
 """Batches of spans and log records, which mix conversations with everything else."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import Json, at, first, guarded, objects, read_name
 from offscript_consumers.formats.interface import Found, Inner, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.otel.conventions import is_model_call, read_call, with_labels
+from offscript_consumers.formats.otel.conventions import is_model_call, read_call, read_tool_span, with_labels
 
 NAME = "OpenTelemetry"
 _SIGNALS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
@@ -46,13 +47,18 @@ def _read_item(item: Json, resource: Json, mapping: LogMapping) -> Iterator[Foun
             advice = "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
             raise Unreadable(Reason.NO_CONTENT, f"a model call lost {dropped} attributes: {advice}")
         event = read_call(attributes, mapping)
-        if not event.has_turns:
+        if not (event.has_turns or event.results):
             yield Skipped("model calls without content, whose capture is opt-in")
     elif (
         first(item, "eventName") in _PER_MESSAGE_EVENTS or attributes.get("event.name") in _PER_MESSAGE_EVENTS
     ):
         advice = "set OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
         raise Unreadable(Reason.UNKNOWN_FORMAT, f"per-message GenAI events are not read: {advice}")
+    elif (
+        mapping.tool_details and body is None and (results := read_tool_span(attributes, item.get("status")))
+    ):
+        # As a part of a call log, it leaves the fallback for calls without an id in force.
+        event = Event(None, extent="call", results=results)
     else:
         yield Skipped("unrelated spans") if body is None else Inner(body, time, from_log=True)
 
@@ -63,7 +69,11 @@ def _read_item(item: Json, resource: Json, mapping: LogMapping) -> Iterator[Foun
         aliases=(f"trace-{trace}",) if trace and trace.strip("0") else (),
     )
     # The id may be only on the root span, which is exported last. Such a span names its trace.
-    if event.has_turns or (event.conversation_id and event.aliases and body is None):
+    if (
+        event.has_turns
+        or (event.results and event.names)
+        or (event.conversation_id and event.aliases and body is None)
+    ):
         yield event
 
 
@@ -78,4 +88,7 @@ def _value(value: object) -> Any:
         return [_value(item) for item in objects(at(value, "arrayValue", "values"))]
     if "kvlistValue" in value:
         return _attributes(at(value, "kvlistValue", "values"))
+    # JSON has 64-bit integers as strings.
+    if isinstance(number := value.get("intValue"), str) and re.fullmatch(r"-?[0-9]{1,19}", number):
+        return int(number)
     return next(iter(value.values()), None)

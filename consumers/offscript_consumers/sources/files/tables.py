@@ -10,6 +10,7 @@ from typing import NamedTuple
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats import plain
+from offscript_consumers.formats.details import RESULT_FIELDS
 from offscript_consumers.formats.fields import quoted, spelling
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
@@ -93,7 +94,7 @@ def _piece(number: int, cells: list[str], raw: str, header: Header) -> Piece:
         if column in (*plain.ID_FIELDS, *plain.TIME_FIELDS) and _ROUNDED_NUMBER.fullmatch(cell):
             problem = f"a spreadsheet has rounded the {column} to {quoted(cell)}: format the column as text"
             return as_piece(number, raw)._replace(problem=Unreadable(Reason.INVALID_FIELD, problem))
-        if row.get(column) in (None, ""):
+        if row.get(column) in (None, "") and (cell or column not in RESULT_FIELDS):
             row[column] = maybe_json(cell) if column in _NESTED else cell
     text = json.dumps(row, ensure_ascii=False)
     # An escape in a JSON cell can stand for half a character, which has no UTF-8.

@@ -1,0 +1,157 @@
+"""Logs tell a tool call and its result apart. This puts them together."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from offscript_consumers import limits
+from offscript_consumers.conversation import Turn
+
+# How many calls a result looks at in each direction, which keeps the cost linear.
+REACH = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Turn):
+    """A tool call with what only pairing needs. `settled` makes it a plain turn."""
+
+    call_id: str | None = None
+    # The id may be that of a row or an item, so it proves a match and rules none out.
+    loose_id: bool = False
+    # The user's own call. It stays until the end, so that its result goes to no other.
+    by_user: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    text: str | None = None
+    error: bool = False
+    call_id: str | None = None
+    loose_id: bool = False
+    name: str | None = None
+    arguments: Any = None
+    # A "trace" may repeat the result in a history. A "slot" is one of several that an action set.
+    kind: Literal["answer", "trace", "slot"] = "answer"
+
+
+# With the number of turns that came before it.
+Placed = tuple[int, Result]
+
+
+def id_of(turn: Turn) -> str | None:
+    return turn.call_id if isinstance(turn, Call) else None
+
+
+def sure_id_of(turn: Turn) -> str | None:
+    return turn.call_id if isinstance(turn, Call) and not turn.loose_id else None
+
+
+def is_by_user(turn: Turn) -> bool:
+    return isinstance(turn, Call) and turn.by_user
+
+
+def settled(turns: Iterable[Turn]) -> tuple[Turn, ...]:
+    return tuple(
+        Turn(t.role, t.text, t.arguments, t.result, t.error) if isinstance(t, Call) else t
+        for t in turns
+        if not is_by_user(t)
+    )
+
+
+def completed(call: Turn, result: str | None, error: bool, arguments: Any) -> Turn:
+    """What the call already has stays."""
+    if is_by_user(call):
+        return call
+    return replace(
+        call,
+        arguments=arguments if call.arguments is None else call.arguments,
+        result=call.result or (call.result if result is None else result),
+        error=call.error or error,
+    )
+
+
+def paired(
+    turns: Sequence[Turn], results: Sequence[Placed], *, in_order: bool
+) -> tuple[list[Turn], list[Placed]]:
+    """The turns with their results, and the results that found no call.
+
+    Unless they are known to be `in_order`, a result that names its call may also come before it.
+    """
+    pairing = _Pairing(turns, in_order)
+    # Ids go first, so that a guess never takes a call that another result names.
+    unnamed = [placed for placed in results if not pairing.by_id(*placed)]
+    left = [placed for placed in unnamed if not pairing.by_order(*placed)]
+    return pairing.turns, left
+
+
+class _Pairing:
+    def __init__(self, turns: Sequence[Turn], in_order: bool) -> None:
+        self.turns, self._in_order = list(turns), in_order
+        self._calls = [place for place, turn in enumerate(turns) if turn.role == "tool_call"]
+        self._with_id: dict[str | None, list[int]] = {}
+        # Where each call's unbroken run of calls starts.
+        self._runs: dict[int, int] = {}
+        for place in self._calls:
+            self._with_id.setdefault(id_of(turns[place]), []).append(place)
+            self._runs[place] = self._runs.get(place - 1, place)
+        self._taken: set[tuple[int, str]] = set()
+
+    def by_id(self, at: int, result: Result) -> bool:
+        if result.call_id is None:
+            return False
+        # Some models number the calls of each reply from one, so an id can come again.
+        before, after = self._around(self._with_id.get(result.call_id, []), at)
+        if not before:
+            return self._give(after[:1], result)
+        latest = [place for place in before if self._runs[place] == self._runs[before[-1]]]
+        latest = [place for place in latest if self.turns[place].text == result.name] or latest
+        return self._give([place for place in latest if self._is_open(place, result)] or latest[-1:], result)
+
+    def by_order(self, at: int, result: Result) -> bool:
+        before, after = self._around(self._calls, at)
+        if result.kind == "slot":
+            # What the user says fills slots too.
+            latest = [place for place in before[-1:] if at - place <= REACH]
+            return self._give([p for p in latest if all(t.role != "user" for t in self.turns[p:at])], result)
+        if result.name is None:
+            before, after = [p for p in before if self._runs[p] == self._runs[before[-1]]], []
+        # The latest run first, and within a run the order of the calls.
+        before.sort(key=lambda place: -self._runs[place])
+        fitting = [place for place in before + after if self._fits(place, result)]
+        if result.arguments is not None:
+            # A tool may get its arguments with defaults filled in, but only the latest calls get that doubt.
+            alike = [place for place in fitting if self.turns[place].arguments == result.arguments]
+            fitting = alike or [p for p in fitting if before and self._runs[p] == self._runs[before[0]]]
+        return self._give(fitting, result)
+
+    def _around(self, places: list[int], at: int) -> tuple[list[int], list[int]]:
+        split = bisect_left(places, at)
+        return places[max(0, split - REACH) : split], [] if self._in_order else places[split : split + REACH]
+
+    def _fits(self, place: int, result: Result) -> bool:
+        call = self.turns[place]
+        if result.name not in (None, call.text) or not self._is_open(place, result):
+            return False
+        return sure_id_of(call) is None or result.call_id is None or result.loose_id
+
+    def _is_open(self, place: int, result: Result) -> bool:
+        is_free = result.kind == "trace" or not self.turns[place].result
+        return is_free and (place, result.kind) not in self._taken
+
+    def _give(self, places: list[int], result: Result) -> bool:
+        """To the first of these, if there is one."""
+        for place in places[:1]:
+            call = self.turns[place]
+            if result.kind == "slot" and (place, "slot") in self._taken:
+                self.turns[place] = replace(call, result=_joined(call.result or "", result.text or ""))
+            else:
+                self.turns[place] = completed(call, result.text, result.error, result.arguments)
+            self._taken.add((place, result.kind))
+        return bool(places)
+
+
+def _joined(one: str, other: str) -> str:
+    """Two JSON objects as one, if that fits."""
+    is_whole = one.endswith("}") and len(one) + len(other) <= limits.RESULT_CHARACTERS
+    return f"{one[:-1]},{other[1:]}" if is_whole else one
