@@ -134,6 +134,11 @@ def mask_arguments(value: Any, name: str = "") -> Any:
 
 def cut(text: str, length: int) -> str:
     """At most this long. It ends before anything that masking would no longer recognise by its half."""
+    return text if len(text) <= length else _cut(text[: length + _REACH], length)
+
+
+@lru_cache(1024)
+def _cut(text: str, length: int) -> str:
     while 0 < length < len(text):
         start = max(0, length - _REACH)
         around = _ESCAPE.sub("\n\n", text[start : length + _REACH])
