@@ -19,12 +19,12 @@ from pathlib import Path
 import offscript
 from benchmarks.corpus import FORK_TYPES, Workflow, load_workflows, without_step
 from offscript import Reference, Score
-from offscript.drift.alert import Alert, AlertRule
 from offscript.drift.statistics import wilson_interval
 from offscript.settings import Settings
 
-WINDOW = Settings.model_fields["window"].default
-LONG, SHORT = 10_000, 300
+WATCH = Settings.model_construct().watch
+LONG, SHORT, AT_ONCE = 10_000, 300, 25
+SLOW_DAY = 30
 Outcome = tuple[str, bool]
 
 
@@ -32,13 +32,17 @@ def mixture(rng: random.Random, usual: Sequence[Score], other: Sequence[Score], 
     return lambda: rng.choice(other if rng.random() < share else usual)
 
 
-def watch(reference: Reference, draw: Callable, conversations: int) -> tuple[bool, list[offscript.Verdict]]:
+def watch(
+    reference: Reference, draw: Callable, conversations: int, per_day: int = 5_000
+) -> tuple[bool, list[offscript.Verdict]]:
     """Whether the alert ever fires, and the verdicts up to then."""
-    alert, verdicts = Alert(), []
-    while len(verdicts) * WINDOW < conversations and not alert.firing:
-        verdicts.append(reference.compare([draw() for _ in range(WINDOW)]))
-        alert = AlertRule().advance(alert, verdicts[-1])
-    return alert.firing, verdicts
+    scores, verdicts = [draw() for _ in range(conversations)], []
+    times = [number * 86_400 / per_day for number in range(conversations)]
+    for _, closed in WATCH.replay(reference.window_test, scores, times):
+        verdicts.append(closed.verdict)
+        if closed.alert.firing:
+            return True, verdicts
+    return False, verdicts
 
 
 def unchanged_agent(name: str, reference: Reference, draw: Callable) -> Iterator[Outcome]:
@@ -59,6 +63,10 @@ def random_half(workflow: Workflow, seed: int) -> Iterator[Outcome]:
         lacking = reference.score(without_step(dialogue, step) for dialogue in held_out)
         fired, verdicts = watch(reference, mixture(rng, healthy, lacking, 0.5), SHORT)
         yield "half lose a step: fires", fired
+        yield (
+            f"all lose a step: fires within {AT_ONCE}",
+            watch(reference, partial(rng.choice, lacking), AT_ONCE)[0],
+        )
         if fired and workflow.tools:
             lead = verdicts[-1].changes[0]
             yield (
@@ -106,10 +114,36 @@ def forks(workflow: Workflow, seed: int) -> Iterator[Outcome]:
                 f"{share:.0%} forks: fires",
                 watch(reference, mixture(rng, healthy, forked, share), SHORT)[0],
             )
+        slowly = watch(reference, mixture(rng, healthy, forked, 0.3), SHORT, SLOW_DAY)
+        yield f"30% forks, {SLOW_DAY} a day: fires", slowly[0]
+        for per_day in (5, SLOW_DAY, 5_000):
+            fired, _ = watch(reference, partial(rng.choice, forked), AT_ONCE, per_day)
+            yield f"100% forks, {per_day} a day: fires within {AT_ONCE}", fired
+
+
+def wrong_reference(workflow: Workflow, seed: int) -> Iterator[Outcome]:
+    """A tenth of the reference are forks, of any type. No live fork shares a source with them."""
+    rng = random.Random(seed)
+    correct, held_out = workflow.halves(rng)
+    sources = sorted({fork["source"] for fork in workflow.forks})
+    known = set(rng.sample(sources, len(sources) // 2))
+    wrong = rng.sample([fork for fork in workflow.forks if fork["source"] in known], round(len(correct) / 10))
+    reference = offscript.build_reference(correct[len(wrong) :] + wrong)
+    healthy = reference.score(held_out)
+    for kind in FORK_TYPES:
+        forked = reference.score(f for f in workflow.forks if f["type"] == kind and f["source"] not in known)
+        fired, _ = watch(reference, mixture(rng, healthy, forked, 0.3), SHORT)
+        yield "30% forks, a tenth of the reference wrong: fires", fired
 
 
 def measure(workflow: Workflow, runs: int, first_seed: int) -> list[Outcome]:
-    plan = {random_half: runs, unseen_tasks: runs, first_half: runs // 6, forks: runs // 6}
+    plan = {
+        random_half: runs,
+        unseen_tasks: runs,
+        first_half: runs // 6,
+        forks: runs // 6,
+        wrong_reference: runs // 6,
+    }
     seeds = ((scenario, first_seed + n) for scenario, count in plan.items() for n in range(count))
     return [outcome for scenario, seed in seeds for outcome in scenario(workflow, seed)]
 

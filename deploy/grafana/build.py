@@ -104,6 +104,12 @@ def drift() -> Dashboard:
             {LEGEND: gauge("traffic_changed")},
         ).max(1),
         graph(
+            "The agent's wording has changed",
+            "1 while the agent words things differently from the reference. By default this never alerts.",
+            "bool_yes_no",
+            {LEGEND: gauge("wording_changed")},
+        ).max(1),
+        graph(
             "FlowKL as published",
             "With DialFork's own settings. It has no threshold, and is high on healthy traffic too.",
             "none",

@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Everything in the submodules may change.
 """
 
-from offscript.detector import Guidance, NextStep, Score
+from offscript.detector import Finding, Guidance, NextStep, Score
 from offscript.drift.verdict import Verdict
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
@@ -17,6 +17,7 @@ from offscript_consumers.errors import OffscriptError
 __all__ = [
     "Conversation",
     "Encoder",
+    "Finding",
     "Guidance",
     "NextStep",
     "OffscriptError",

@@ -25,6 +25,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE
 from offscript.drift.alert import AlertRule
 from offscript.drift.verdict import FEWEST_CONVERSATIONS
+from offscript.drift.watch import Watch
 from offscript.drift.window_test import Strictness
 from offscript.drift.windowing import Windowing
 from offscript_consumers.errors import OffscriptError
@@ -115,6 +116,8 @@ class Settings(BaseSettings):
     conversation_false_alarm_rate: Rate = CONVERSATION_FALSE_ALARM_RATE
     fire_after_windows: Count = AlertRule().fire_after_windows
     resolve_after_windows: Count = AlertRule().resolve_after_windows
+    sequential_alert: bool | None = None
+    alert_on_rewording: bool = False
     alert_hold_seconds: Seconds = 45
     retire_after_seconds: Seconds = 3600
     max_agent_versions: Count = 50
@@ -187,15 +190,21 @@ class Settings(BaseSettings):
 
     @property
     def strictness(self) -> Strictness:
-        return Strictness(self.false_alarm_rate, fixed_threshold=self.threshold)
+        return Strictness(
+            self.false_alarm_rate, fixed_threshold=self.threshold, alert_on_rewording=self.alert_on_rewording
+        )
 
     @property
     def windowing(self) -> Windowing:
         return Windowing(self.window, self.window_max_age_seconds)
 
     @property
-    def alert_rule(self) -> AlertRule:
-        return AlertRule(self.fire_after_windows, self.resolve_after_windows)
+    def watch(self) -> Watch:
+        rule = AlertRule(self.fire_after_windows, self.resolve_after_windows)
+        # Whoever fixed the threshold, or asked for more patience, has said what is to page them.
+        is_wanted = self.threshold is None and self.fire_after_windows <= AlertRule().fire_after_windows
+        sequential = is_wanted if self.sequential_alert is None else self.sequential_alert
+        return Watch(self.windowing, self.strictness, rule, sequential)
 
     @property
     def cluster(self) -> Cluster:

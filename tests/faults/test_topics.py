@@ -68,7 +68,13 @@ def test_a_day_s_backlog_with_a_partition_far_behind(script, broker, postgres, t
         producer.flush()
     # Longer than any pause within a conversation, and much shorter than the backlog.
     with script.server(
-        tmp_path, broker, topic, database, idle_seconds=130 * pace, max_backlog_conversations=5
+        tmp_path,
+        broker,
+        topic,
+        database,
+        idle_seconds=130 * pace,
+        max_backlog_conversations=5,
+        window_max_age_seconds=2 * 86_400,
     ) as server:
         script.check(database)
         assert server.metric("events_late_total") == 0

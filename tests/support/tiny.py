@@ -7,12 +7,15 @@ import numpy as np
 
 from offscript import Turn
 from offscript.arrays import unit
-from offscript.detector import Dialogue
+from offscript.detector import EXAMPLES, Dialogue, learn_consent
 
 
 def vector(text):
     words = [zlib.crc32(word.encode()) % 256 for word in re.findall(r"\w+", text.lower())]
     return unit(np.bincount(words, minlength=256).astype(np.float32))
+
+
+CONSENT = learn_consent(np.array(list(map(vector, EXAMPLES))))
 
 
 def turn(line):

@@ -5,17 +5,17 @@ import pytest
 
 from offscript import Turn
 from offscript.detector import END, NEW, Detector, fit, wording_of
+from offscript.detector.evidence import _cusum
 from offscript.detector.lexicon import Lexicon
 from offscript.detector.near_duplicates import families
-from offscript.detector.surprise import evidence
-from tests.support.tiny import dialogue, refund
+from tests.support.tiny import CONSENT, dialogue, refund
 
 USUAL, PITCH = refund(99), "Have you heard about our loyalty club?"
 
 
 @pytest.fixture(scope="module")
 def detector():
-    return fit([dialogue(*refund(number)) for number in range(30)])
+    return fit([dialogue(*refund(number)) for number in range(30)], CONSENT)
 
 
 def test_steps_come_in_their_usual_order_and_tools_go_by_name(detector):
@@ -51,7 +51,7 @@ def test_advancing_by_turns_gives_the_guard_the_monitor_s_answer(detector):
 
 
 def test_a_detector_survives_as_arrays(detector):
-    again = Detector.from_arrays(detector.as_arrays(), [exemplar.turns for exemplar in detector.exemplars])
+    again = Detector.from_arrays(detector.as_arrays(), [exemplar.turns for exemplar in detector.exemplars], 30)
     assert again.score(dialogue(*USUAL[::-1]), 0.1) == detector.score(dialogue(*USUAL[::-1]), 0.1)
 
 
@@ -64,8 +64,8 @@ def test_runs_of_one_test_case_are_one_family():
 def test_names_and_numbers_are_no_new_wording():
     lexicon = Lexicon([dialogue("Thanks Ann, order 12 is on its way.")] * 3)
     said = [wording_of(Turn("agent", text)) for text in ("Thanks Bo, order 7 is on its way.", PITCH)]
-    assert lexicon.novelty(said, np.ones((2, 3), bool)).tolist() == [0, 7 / 11]
+    assert lexicon.novelty(said, np.ones((2, 3), bool)).tolist() == [[0, 0], [7 / 11, 7 / 9]]
 
 
 def test_evidence_builds_over_a_run_and_never_falls_below_zero():
-    assert evidence(np.array([-3, 1, 2, -1, -5, 1])).tolist() == [0, 1, 3, 2, 0, 1]
+    assert _cusum(np.array([-3, 1, 2, -1, -5, 1])).tolist() == [0, 1, 3, 2, 0, 1]

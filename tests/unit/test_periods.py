@@ -35,7 +35,9 @@ def test_any_text_gives_a_time_that_can_be_shown_or_a_clear_error(text):
 
 @given(st.lists(st.integers(0, 100)).map(sorted), st.integers(1, 5), st.integers(1, 30))
 def test_windows_are_full_or_old_and_leave_out_only_the_last_few(times, size, age):
-    windows = list(Windowing(size, age).cut(times))
+    windows, start = [], 0
+    while count := Windowing(size, age).first(times[start : start + size]):
+        windows.append(range(start, start := start + count))
     used = list(chain(*windows))
     assert used == list(range(len(used)))
     assert len(times) - len(used) < size

@@ -95,7 +95,7 @@ def _judged(result: Mapping[str, Any]) -> bool:
 def _summary(result: Mapping[str, Any]) -> str:
     count, size = len(result["alerts"]), plural(result["conversations"], "conversation")
     if not _judged(result):
-        return f"Too little data: no window of these {size} could be judged. Try a smaller --window."
+        return f"Too little data: these {size} filled no window, and held too little evidence to alert."
     outcome = f"have fired {plural(count, 'time')}" if count else "not have fired"
     rest = f" The last {result['in_open_windows']:,} fill no window." if result["in_open_windows"] else ""
     return f"The alert would {outcome} in {plural(len(result['windows']), 'window')} of {size}.{rest}"

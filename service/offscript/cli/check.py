@@ -7,7 +7,7 @@ from typer import Exit
 from offscript.cli import console, options
 from offscript.cli.explanation import say_verdict
 from offscript.cli.inputs import conversations_in, of_one_workflow, one_reference
-from offscript.drift.explanation import departure, pointed_at
+from offscript.drift.explanation import departure
 from offscript.settings import load_settings
 from offscript_consumers.masking import mask_turns
 
@@ -36,10 +36,13 @@ def check(
         departure(
             conversations[i].conversation_id,
             mask_turns(conversations[i].turns),
-            pointed_at(scores[i], result["changes"]),
+            scores[i],
             loaded.steps,
         )
         for i in verdict.worst
+    ]
+    result["affected"] = [
+        {"conversation_id": conversations[i].conversation_id, "turn": turn} for i, turn in verdict.affected
     ]
     if as_json:
         print(json.dumps(result))

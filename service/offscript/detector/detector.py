@@ -1,209 +1,113 @@
-"""Everything learned from a set of correct dialogues, and reading a conversation with it."""
+"""Everything learned from a set of dialogues, and its form in a reference file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import chain
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from offscript.arrays import Floats, Ints
-from offscript.detector import guard, surprise
+from offscript.arrays import Bools, Ints
 from offscript.detector.dialogue import Dialogue
-from offscript.detector.guard import Guard
-from offscript.detector.model import FlowModel, Trace
-from offscript.detector.near_duplicates import families
-from offscript.detector.openings import Openings, learn_openings
-from offscript.detector.parameters import PARAMETERS
+from offscript.detector.model import FlowModel
+from offscript.detector.observation import Knowledge
+from offscript.detector.procedure import Procedure
+from offscript.detector.reading import Reading
 from offscript.detector.sample import Sample, split_paths
-from offscript.detector.score import Guidance, NextStep, Score, Steps
-from offscript.detector.steps import StepMatcher, learn_steps
-from offscript.detector.surprise import Scales
+from offscript.detector.score import Score, Steps
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import digest
 
-T = TypeVar("T")
 Arrays = Mapping[str, NDArray[Any]]
 
-# Stored with every score, and more would be noise.
-DIGITS = 2
-# Dataclasses of arrays, by their name in a reference file.
-_PARTS: dict[str, Any] = {
-    "steps": StepMatcher,
-    "baseline": Sample,
-    "requests": Openings,
-    "scales": Scales,
-    "guard": Guard,
-}
+# The parts of `Knowledge` that are dataclasses of arrays.
+_PARTS: dict[str, Any] = {f.name: f.type for f in fields(Knowledge) if f.name not in ("model", "procedure")}
 
 
 @dataclass(frozen=True, eq=False)
 class Detector:
+    _knowledge: Knowledge
     # The dialogues whose moves are the model's states.
     exemplars: Sequence[Dialogue]
-    # A label for each dialogue of the baseline, the same for near-duplicates.
-    families: Ints
-    _model: FlowModel
-    steps: StepMatcher
-    # Each reference dialogue, scored as a stranger.
+    # The positions of the dialogues that were learned from, exemplars first, and of those that looked wrong.
+    kept: Ints
+    set_aside: Ints
+    # Each kept dialogue, scored as a stranger, and a label that is the same for near-duplicates.
     baseline: Sample
-    _openings: Openings
-    _scales: Scales
-    _guard: Guard
+    families: Ints
+
+    @property
+    def steps(self) -> Steps:
+        return self._knowledge.steps
+
+    @property
+    def procedure(self) -> Procedure:
+        return self._knowledge.procedure
+
+    @property
+    def talk(self) -> float:
+        """From 0 to 1: how far the procedure lies in what is said, beside what is called."""
+        return float(self._knowledge.scales.talk)
+
+    @cached_property
+    def telling_steps(self) -> Bools:
+        """Those whose frequency says something of the procedure.
+
+        A call that never takes or returns anything only signals, as one that hangs up does.
+        """
+        calls = (move for exemplar in self.exemplars for move in exemplar.moves if move.role == "tool_call")
+        acting = {call.text for call in calls if call.arguments != {} or call.result}
+        names = self._knowledge.steps.tool_names.tolist()
+        return np.array([name in acting if name else self.talk > 0 for name in names], bool)
 
     @cached_property
     def name(self) -> str:
         """Of this fit. It survives saving, and differs for other dialogues, encoders or parameters."""
         return digest([self.steps.names.tolist(), self.baseline.surprises.tolist()])[:12]
 
-    def begin(self, *, without: int | None = None) -> "Reading":
+    def begin(self, *, without: int | None = None) -> Reading:
         """`without` hides one exemplar, so that it can be read as a stranger."""
-        return Reading(self, Dialogue((), self.exemplars[0].vectors[:0], finished=False), without)
+        empty = Dialogue((), self.exemplars[0].vectors[:0], finished=False)
+        return Reading(self._knowledge, empty, self.name, without)
 
     def score(self, dialogue: Dialogue, false_alarm_rate: float, *, without: int | None = None) -> Score:
         return self.begin(without=without).advance(dialogue).score(false_alarm_rate)
 
     def as_arrays(self) -> Arrays:
-        parts = (self.steps, self.baseline, self._openings, self._scales, self._guard)
+        parts = {name: getattr(self._knowledge, name) for name in _PARTS} | {"baseline": self.baseline}
         return {
+            "kept": self.kept,
+            "set_aside": self.set_aside,
             "families": self.families,
+            "procedure": np.array(self.procedure.as_text()),
             "vectors": np.concatenate([exemplar.vectors for exemplar in self.exemplars]),
             **{
-                f"{name}.{field.name}": getattr(part, field.name)
-                for (name, kind), part in zip(_PARTS.items(), parts, strict=True)
-                for field in fields(kind)
+                f"{name}.{f.name}": getattr(part, f.name)
+                for name, part in parts.items()
+                for f in fields(part)
             },
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, exemplar_turns: Sequence[tuple[Turn, ...]]) -> Self:
-        vectors = np.split(arrays["vectors"], np.cumsum([len(own) for own in exemplar_turns])[:-1])
-        exemplars = list(map(Dialogue, exemplar_turns, vectors))
-        parts = (kind(*(arrays[f"{name}.{f.name}"] for f in fields(kind))) for name, kind in _PARTS.items())
-        return cls(exemplars, arrays["families"], FlowModel(exemplars), *parts)
+    def from_arrays(cls, arrays: Arrays, turns: Sequence[tuple[Turn, ...]], exemplar_count: int) -> Self:
+        """`turns` are those of the dialogues that `fit` was given."""
+
+        def part(name: str, kind: Any) -> Any:
+            return kind(*(arrays[f"{name}.{field.name}"] for field in fields(kind)))
+
+        own = [turns[position] for position in arrays["kept"][:exemplar_count]]
+        exemplars = list(map(Dialogue, own, np.split(arrays["vectors"], np.cumsum(list(map(len, own)))[:-1])))
+        knowledge = Knowledge(
+            model=FlowModel(exemplars),
+            procedure=Procedure.from_text(str(arrays["procedure"])),
+            **{name: part(name, kind) for name, kind in _PARTS.items()},
+        )
+        baseline = part("baseline", Sample)
+        return cls(knowledge, exemplars, arrays["kept"], arrays["set_aside"], baseline, arrays["families"])
 
 
 def learned_paths(arrays: Arrays) -> tuple[Steps, list[list[int]]]:
     """A fit's steps and its dialogues' paths. Every version writes these alike, so history can be drawn."""
     steps = Steps(arrays["steps.names"], arrays["steps.is_tool"])
     return steps, split_paths(arrays["baseline.path_steps"], arrays["baseline.path_lengths"])
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """One conversation so far. What it says of a turn never depends on later turns."""
-
-    _detector: Detector
-    _dialogue: Dialogue
-    _without: int | None
-
-    def advance(self, more: Dialogue) -> Self:
-        """By one turn or several. The work is done when an answer is asked for, over all turns at once."""
-        known = self._dialogue
-        if known.turns:
-            more = Dialogue(known.turns + more.turns, np.vstack([known.vectors, more.vectors]), more.finished)
-        return replace(self, _dialogue=more)
-
-    def score(self, false_alarm_rate: float) -> Score:
-        dialogue, detector = self._dialogue, self._detector
-        by_move, off_track = detector._scales.move_surprise(self._signals), self._off_track(false_alarm_rate)
-        worst = detector._scales.departure(
-            by_move if dialogue.finished or len(by_move) == 1 else by_move[:-1]
-        )
-        return replace(
-            _outline(dialogue, self._trace, detector.steps, detector._openings),
-            surprise=detector._scales.surprise(self._signals, finished=dialogue.finished),
-            off_track_turn=self._turn_of(off_track),
-            turn_surprise=_by_turn(dialogue, _rounded(by_move[:-1])),
-            worst_turn=self._turn_of(worst),
-            expected_steps=tuple(step for step, _ in detector.steps.expected(self._trace, worst)),
-            fit=detector.name,
-        )
-
-    def guidance(self, false_alarm_rate: float, workflow: str) -> Guidance:
-        scales = self._detector._scales
-        off_track = left = self._off_track(false_alarm_rate)
-        if off_track is not None:
-            left = scales.departure(scales.move_surprise(self._signals)[: off_track + 1])
-        return Guidance(
-            workflow=workflow,
-            turns=len(self._dialogue.turns),
-            off_track=off_track is not None,
-            off_track_turn=self._turn_of(off_track),
-            departure_turn=self._turn_of(left),
-            expected_steps=() if left is None else self._steps_at(left),
-            next_steps=self._steps_at(len(self._dialogue.moves)),
-            surprise=scales.surprise(self._signals, finished=False),
-        )
-
-    @cached_property
-    def _trace(self) -> Trace:
-        return self._detector._model.trace(self._dialogue, without=self._without)
-
-    @cached_property
-    def _signals(self) -> Floats:
-        return surprise.adjusted_signals(self._dialogue, self._trace, self._detector._scales.usual_novelty)
-
-    def _off_track(self, false_alarm_rate: float) -> int | None:
-        measured = guard.measure(self._dialogue, self._trace, self._detector.steps)
-        return self._detector._guard.first_off_track(measured, self._trace, false_alarm_rate)
-
-    def _turn_of(self, move: int | None) -> int | None:
-        return None if move is None else int(self._dialogue.places[move])
-
-    def _steps_at(self, move: int) -> tuple[NextStep, ...]:
-        steps = self._detector.steps
-        return tuple(
-            NextStep(steps.name(step), step >= 0 and bool(steps.is_tool[step]), round(chance, DIGITS))
-            for step, chance in steps.expected(self._trace, move)
-        )
-
-
-def fit(dialogues: Sequence[Dialogue]) -> Detector:
-    """The first dialogues become the model. All of them, each held out, calibrate it."""
-    states = np.cumsum([len(dialogue.places) for dialogue in dialogues])
-    exemplar_count = max(PARAMETERS.fewest_exemplars, int((states <= PARAMETERS.most_states).sum()))
-    exemplars = dialogues[:exemplar_count]
-    model, openings = FlowModel(exemplars), learn_openings(dialogues)
-    steps = learn_steps(exemplars, model.states)
-    own_traces = [model.trace(dialogue, without=number) for number, dialogue in enumerate(exemplars)]
-    usual_novelty = surprise.usual_novelty(own_traces)
-    measured = (
-        guard.measure(dialogue, trace, steps) for dialogue, trace in zip(exemplars, own_traces, strict=True)
-    )
-    usual_signs = np.concatenate(list(measured), dtype=np.float32)
-
-    signals, signs, outlines = [], [], []
-    traces = chain(own_traces, map(model.trace, dialogues[exemplar_count:]))
-    for dialogue, trace in zip(dialogues, traces, strict=True):
-        signals.append(surprise.adjusted_signals(dialogue, trace, usual_novelty))
-        signs.append(guard.unusual(guard.measure(dialogue, trace, steps), trace, usual_signs))
-        outlines.append(_outline(dialogue, trace, steps, openings))
-
-    scales = surprise.learn_scales(usual_novelty, signals)
-    surprises = np.array([scales.surprise(own, finished=True) for own in signals])
-    baseline = replace(Sample.of(outlines), surprises=surprises)
-    learned = guard.learn_guard(usual_signs, signs)
-    return Detector(exemplars, families(dialogues), model, steps, baseline, openings, scales, learned)
-
-
-def _outline(dialogue: Dialogue, trace: Trace, steps: StepMatcher, openings: Openings) -> Score:
-    """The parts of a score that need no calibration."""
-    return Score(
-        surprise=0.0,
-        off_track_turn=None,
-        steps=_by_turn(dialogue, steps.path(trace).tolist()),
-        request=_rounded(np.append(openings.locate(dialogue), trace.familiarity)),
-        due=_rounded(steps.due(trace)),
-    )
-
-
-def _rounded(values: Floats) -> tuple[float, ...]:
-    return tuple(values.astype(float).round(DIGITS).tolist())
-
-
-def _by_turn(dialogue: Dialogue, by_move: Sequence[T]) -> tuple[T | None, ...]:
-    values = dict(zip(dialogue.places[:-1].tolist(), by_move, strict=True))
-    return tuple(values.get(turn) for turn in range(len(dialogue.turns)))

@@ -49,15 +49,44 @@ class Dialogue:
     def is_user(self) -> Bools:
         return np.asarray(self.roles == "user")
 
+    @cached_property
+    def narrates(self) -> Bools:
+        """Speech that runs straight into a tool call. It depends on the model's manner, and is no step."""
+        flags, calls_next = np.zeros(len(self.turns) + 1, bool), False
+        for index in reversed(range(len(self.turns))):
+            if (role := self.turns[index].role) == "agent":
+                flags[index] = calls_next
+            else:
+                calls_next = role == "tool_call"
+        return np.asarray(flags[self.places])
+
+    @cached_property
+    def previous(self) -> Ints:
+        """For each move, the last one before it that was not narration; -1 at the start."""
+        own = np.where(self.narrates, -1, np.arange(len(self.places)))
+        return np.append(-1, np.maximum.accumulate(own)[:-1])
+
     @property
     def said(self) -> Floats:
         """Zeros for tool calls, which are compared by name, and for the end."""
         return self.rows(self.places, self.speaks)
 
-    @property
+    @cached_property
     def heard(self) -> Floats:
-        """The user turn just before each move, or zeros."""
-        return self.rows(self.places - 1, np.append(False, self.is_user)[self.places])
+        """The last user turn since the previous move, or zeros."""
+        since = np.append(self.places, -1)[self.previous]
+        return self.rows(self.prompts, self.prompts > since)
+
+    @property
+    def replies(self) -> Floats:
+        """The user turn just after each move, or zeros."""
+        return self.rows(self.places + 1, np.append(self.is_user, [False, False])[self.places + 1])
+
+    @cached_property
+    def prompts(self) -> Ints:
+        """For each move, the user's latest turn before it; -1 if there is none."""
+        own = np.where(self.is_user, np.arange(len(self.turns)), -1)
+        return np.asarray(np.maximum.accumulate(np.append(-1, own))[self.places])
 
     @cached_property
     def opening(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import truediv
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -45,11 +46,14 @@ class Lexicon:
         return csr_array((weights, columns, starts), shape=(len(rows), len(self._weights)))
 
     def novelty(self, wordings: Sequence[Wording], visible: Bools) -> Floats:
-        """For each move, the share of word pairs in its newest sentence that no visible exemplar uses."""
-        novelty = np.zeros(len(wordings))
+        """For each move, the share of word pairs that are new: in its newest sentence, and in all."""
+        novelty = np.zeros((len(wordings), 2))
         for move, bits in enumerate(np.packbits(visible, axis=1, bitorder="little")):
-            seen = int.from_bytes(bits.tobytes(), "little")
-            for length, pairs in wordings[move].sentences:
-                new = sum(not self._users.get(pair, 0) & seen for pair in pairs)
-                novelty[move] = max(novelty[move], new / (length + PARAMETERS.short_sentence_words))
+            seen, sentences = int.from_bytes(bits.tobytes(), "little"), wordings[move].sentences
+            new = [sum(not self._users.get(pair, 0) & seen for pair in pairs) for _, pairs in sentences]
+            lengths = (length + PARAMETERS.short_sentence_words for length, _ in sentences)
+            novelty[move] = (
+                max(map(truediv, new, lengths), default=0),
+                sum(new) / (sum(len(pairs) for _, pairs in sentences) + PARAMETERS.short_sentence_words - 1),
+            )
         return novelty

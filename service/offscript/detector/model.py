@@ -14,23 +14,20 @@ from offscript.detector.near_duplicates import NearDuplicates
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.states import UNKNOWN_TOOL, States
 
-# The columns of `Trace.signals`.
-NOVELTY, ORDER, REPETITION = range(3)
+# The columns of `Trace.measures`: five signals, and three that tell whether the agent has a new voice.
+WORDING, MEANING, UNDUE, ORDER, REPETITION, NEW_PAIRS, WORDS, STRANGE_USER = range(8)
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
     """One row for each move, and one for the end."""
 
-    signals: Floats
+    measures: Floats
+    # Moves by states: their cosines.
+    meaning: Floats
     # Weights over states: which ones the move resembles, and which ones its context predicted.
     resembles: Floats
     predicted: Floats
-    # Its match with the nearest state, and with the predicted ones.
-    best_match: Floats
-    predicted_match: Floats
-    # How far through their dialogues the states lie that it resembles, from 0 to 1.
-    progress: Floats
     # How close the user comes to one in the reference.
     familiarity: float
 
@@ -51,59 +48,54 @@ class FlowModel:
             exemplars[:, without] = False
         visible = exemplars[:, self.states.owners]
 
-        match = self.states.match_moves(dialogue)
+        match, meaning = self.states.match_moves(dialogue)
+        # Relative to its best match, a move in other words is as sure of its place as the original.
+        match *= visible
+        match /= match.max(axis=1, keepdims=True).clip(PARAMETERS.full_match)
         resembles = _softmax(PARAMETERS.sharpness * match, visible)
         anywhere = visible / visible.sum(axis=1, keepdims=True, dtype=np.float32)
-        predicted = (1 - PARAMETERS.jump) * _softmax(
-            self._context(dialogue, match), visible
-        ) + PARAMETERS.jump * anywhere
+        prompts = self.states.match_prompts(dialogue)
+        in_context = _softmax(self._context(dialogue, match, prompts), visible)
+        predicted = (1 - PARAMETERS.jump) * in_context + PARAMETERS.jump * anywhere
 
-        signals = np.empty((len(match), 3))
-        signals[:, NOVELTY] = self.states.lexicon.novelty(dialogue.wordings, exemplars)
-        signals[self.states.symbols_of(dialogue) == UNKNOWN_TOOL, NOVELTY] = 1
-        # -log P(move | context) / P(move): how rare the move is cancels, and where it stands remains.
-        signals[:, ORDER] = -np.log((resembles * predicted).sum(axis=1) * visible.sum(axis=1))
-        usual_echo = np.maximum(resembles @ self._echoes, PARAMETERS.repeat_cosine)
-        signals[:, REPETITION] = np.maximum(self._echo(dialogue) - usual_echo, 0)
+        measures = np.empty((len(match), STRANGE_USER + 1), np.float32)
+        measures[:, [WORDING, NEW_PAIRS]] = self.states.lexicon.novelty(dialogue.wordings, exemplars)
+        measures[self.states.symbols_of(dialogue) == UNKNOWN_TOOL, WORDING] = 1
+        measures[:, MEANING] = 1 - (meaning * visible).max(axis=1)
         nearness = (predicted * np.exp(PARAMETERS.sharpness / 2 * match)).sum(axis=1)
-        return Trace(
-            signals,
-            resembles,
-            predicted,
-            best_match=(match * visible).max(axis=1),
-            predicted_match=np.log(nearness) / (PARAMETERS.sharpness / 2),
-            progress=resembles @ self.states.progress,
-            familiarity=float(closeness[-1].max()),
-        )
+        measures[:, UNDUE] = 1 - np.log(nearness) / (PARAMETERS.sharpness / 2)
+        # -log P(move | context) / P(move): how rare the move is cancels, and where it stands remains.
+        measures[:, ORDER] = -np.log((resembles * predicted).sum(axis=1) * visible.sum(axis=1))
+        usual_echo = np.maximum(resembles @ self._echoes, PARAMETERS.repeat_cosine)
+        measures[:, REPETITION] = np.maximum(self._echo(dialogue) - usual_echo, 0)
+        measures[:, WORDS] = np.log1p([sum(length for length, _ in w.sentences) for w in dialogue.wordings])
+        measures[:, STRANGE_USER] = (1 - (prompts * visible).max(axis=1)) * dialogue.heard.any(axis=1)
+        return Trace(measures, meaning, resembles, predicted, float(closeness[-1].max()))
 
-    def _context(self, dialogue: Dialogue, match: Floats) -> Floats:
+    def _context(self, dialogue: Dialogue, match: Floats, prompts: Floats) -> Floats:
         """Moves by states: how alike their pasts are."""
-        logits = PARAMETERS.prompt_weight * self.states.match_prompts(dialogue)
-        for back, weight in enumerate(PARAMETERS.history_weights, 1):
-            logits += weight * _earlier(match, self.states.depths, back)
+        logits = PARAMETERS.prompt_weight * prompts
+        # The last row and column stand for the start, which matches itself alone.
+        earlier = np.zeros((len(match) + 1, match.shape[1] + 1), np.float32)
+        earlier[:-1, :-1], earlier[-1, -1] = match, 1
+        for weight in PARAMETERS.history_weights:
+            earlier = earlier[_to_start(dialogue.previous)].take(_to_start(self.states.previous), axis=1)
+            logits += weight * earlier[:-1, :-1]
         return logits
 
     def _echo(self, dialogue: Dialogue) -> Floats:
         """Each move's greatest cosine with an earlier move of the same dialogue."""
-        said = dialogue.said
-        echoes = []
+        said, echoes = dialogue.said, []
+        counted = said * ~dialogue.narrates[:, None]
         for start in range(0, len(said), PARAMETERS.repeat_moves):
-            first = max(0, start - PARAMETERS.repeat_moves)
-            cosines = self.states.cosines(
-                said[start : start + PARAMETERS.repeat_moves], said[first : start + PARAMETERS.repeat_moves]
-            )
+            first, end = max(0, start - PARAMETERS.repeat_moves), start + PARAMETERS.repeat_moves
+            cosines = self.states.cosines(said[start:end], counted[first:end])
             echoes.append(np.tril(cosines, start - first - 1).max(axis=1))
         return np.concatenate(echoes)
 
 
-def _earlier(match: Floats, depths: Ints, back: int) -> Floats:
-    """The match between the moves `back` before each move and each state. Starts match each other."""
-    earlier = np.zeros_like(match)
-    earlier[back:, back:] = match[:-back, :-back]
-    earlier[:, depths < back] = 0
-    for depth in range(min(back, len(match))):
-        earlier[depth] = depths == depth
-    return earlier
+def _to_start(previous: Ints) -> Ints:
+    return np.append(previous, -1)
 
 
 def _softmax(logits: Floats, visible: Bools) -> Floats:

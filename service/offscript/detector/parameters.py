@@ -8,20 +8,37 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Also the format of a reference file. References of an earlier version are fitted again.
-VERSION = 2
+VERSION = 3
 # The share of correct conversations that are flagged, unless the caller asks for another.
 CONVERSATION_FALSE_ALARM_RATE = 0.10
-_MINOR_TESTS = ("step", "repeat", "transition")
 
 
-class Sign(NamedTuple):
-    """One of the guard's kinds of evidence."""
+class Signal(NamedTuple):
+    """One way in which a move departs from the flow."""
 
     weight: float
+    # Added to the reference's own spread, so that a uniform reference does not make any difference infinite.
     least_spread: float
-    # How much is forgiven of what is usual for the states that the move resembles, or that were predicted.
-    as_resembled: float = 0.0
-    as_predicted: float = 0.0
+    # The spreads that a move may show before evidence builds up.
+    allowance: float
+
+
+class Voice(NamedTuple):
+    """Log odds that the agent is putting things in other words."""
+
+    prior: float
+    # What a move adds for new word pairs, and takes off for length, a strange user, its place, and anyway.
+    new_pairs: float
+    words: float
+    strange_user: float
+    undue: float
+    allowance: float
+    # The move itself counts this many times, so that one step may be reworded alone.
+    latest: float
+    # A rewording is this much less like what was due, at no cost.
+    undue_allowance: float
+    # This much of a step's usual new pairs is expected of it.
+    usual_pairs: float
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,8 @@ class Parameters:
     wording_weight: float = 0.4
     # The similarity of context between two moves that both answer no user turn.
     both_unprompted: float = 0.3
+    # Matches are taken relative to a move's best, if that reaches this.
+    full_match: float = 0.5
     # How fast a state's weight falls as its text differs from the move's.
     sharpness: float = 16.0
     # The same for the context: the user's turn, and the agent's last move and the one before.
@@ -65,61 +84,94 @@ class Parameters:
     # Phrasings are one step if they are this alike, and meet in a dialogue this rarely relative to chance.
     same_job_similarity: float = 0.5
     same_job_overlap: float = 0.4
-    # A move is a new step below this match, or below the next if this much of its wording is new too.
-    new_below_match: float = 0.4
-    doubtful_below_match: float = 0.5
-    new_wording: float = 0.45
+    # In telling a move's step, beside its meaning: the weights of the user's reply, and of its place.
+    reply_weight: float = 0.5
+    place_weight: float = 0.05
+    # A move that fits no step this well is none. That falls by this much of the conversation's distance
+    # from the reference, up to the distance of a rewording.
+    least_fit: float = 0.38
+    fit_leniency: float = 0.75
+    reworded_distance: float = 0.35
+    # It is then a rare move if the reference has one this close, and otherwise a new one.
+    known_cosine: float = 0.7
     # A spoken step occurs in at least this many dialogues, and this share of them.
     step_dialogues: int = 3
     step_share: float = 0.05
     most_steps: int = 80
+    # A word marks the answer to a step from this F-score on.
+    marker_score: float = 0.6
 
-    # Some steps are worded afresh every time. This much of a step's usual novelty is forgiven.
-    forgiven_novelty: float = 0.7
-    # Of a conversation's mean and peak novelty, disorder, repetition and end. The least spreads keep a
-    # perfectly uniform reference from making any difference infinite.
-    feature_weights: tuple[float, ...] = (1.0, 0.3, 1.5, 0.3, 0.3)
-    feature_least_spreads: tuple[float, ...] = (0.01, 0.04, 0.15, 0.01, 0.5)
-    # Of one move's novelty, disorder and repetition.
-    move_weights: tuple[float, ...] = (1.0, 1.0, 0.4)
-    move_least_spreads: tuple[float, ...] = (0.04, 0.4, 0.03)
-    # The surprise that a move may have without counting towards a departure, in spreads above the mean.
-    departure_allowance: float = 0.25
-    # A departure begins at the first surprise that is this share of the largest in its run.
-    departure_share: float = 0.4
-
-    # In the order of the columns of `guard.measure`.
-    guard_signs: tuple[Sign, ...] = (
-        Sign(1.0, 0.04, as_resembled=0.7),  # new wording
-        Sign(1.0, 0.04, as_resembled=0.7),  # new meaning
-        Sign(1.25, 0.04, as_predicted=0.7),  # unlike what was due
-        Sign(0.5, 0.4),  # out of order
-        Sign(1.0, 0.4, as_predicted=0.7),  # out of order where order is strict
-        Sign(0.5, 0.03),  # said before
-        Sign(0.5, 0.04, as_resembled=1.0),  # a step taken before
-        Sign(0.5, 0.04),  # a step back
-        Sign(0.25, 0.1, as_resembled=1.0),  # more words
-        Sign(0.5, 0.1, as_resembled=1.0),  # more sentences
+    # In the order of the columns of `Trace.measures`.
+    signals: tuple[Signal, ...] = (
+        Signal(3.25, 0.15, 1.45),  # new wording
+        Signal(1.05, 0.02, 2.7),  # new meaning
+        Signal(1.0, 0.08, 1.6),  # unlike what was due
+        Signal(0.95, 0.5, 0.83),  # out of order
+        Signal(5.0, 0.37, 0.47),  # said before
     )
-    # The kernel that smooths a sign's distribution, in spreads.
-    sign_smoothing: float = 0.25
-    # No move counts as rarer than this many of the reference's.
-    rarest_moves: float = 1.5
-    least_rarity_spread: float = 0.7
-    # What a move may cost before evidence builds up, in spreads of its rarity.
-    guard_allowance: float = 1.5
-    # Above 1, much evidence of one kind outweighs a little of every kind.
-    evidence_power: float = 1.5
+    voice: Voice = Voice(-2.95, 3.05, 1.15, 2.35, 2.0, 0.46, 1.65, 0.25, 0.6)  # noqa: RUF009
+    # A call's signals count this much, since agents order their look-ups freely and rules judge the rest.
+    tool_weight: float = 0.24
+    # The weights of the flow and of the rules: where users talk, and where they hand over a task.
+    in_talk: tuple[float, float] = (1.0, 0.1)
+    in_tasks: tuple[float, float] = (0.02, 1.0)
+    # Up to the first number of user messages it is a task, and from the second on it is talk.
+    conversational_messages: tuple[float, float] = (2.5, 4.0)
+    # Evidence at the very start is divided by one more than this.
+    early_caution: float = 1.1
     # Less evidence never flags a conversation, however uniform the reference.
-    least_guard_limit: float = 1.0
+    least_limit: float = 1.0
+    # A departure begins at the first move that adds this share of the most that any adds.
+    departure_share: float = 0.4
+    # Fences for the reference's own surprises: a multiple of their upper quartile, and the least amount.
+    doubtful: tuple[float, float] = (2.0, 3.5)
+    probably_wrong: tuple[float, float] = (2.7, 5.5)
+    plainly_wrong: tuple[float, float] = (5.0, 11.5)
+    # A reference counts as unchecked if this share of it is plainly wrong.
+    unchecked_share: float = 0.015
+
+    # One tool comes before another if it does in this share of dialogues.
+    precedence_share: float = 0.3
+    # Any other rule applies to at least this many dialogues, of which at most this share break it.
+    rule_support: int = 5
+    rule_exceptions: float = 0.15
+    # A tool waits for the user's word if this share of its calls follow an agreement.
+    agreed_share: float = 0.4
+    # A tool keeps to one form of result if this many of its results have it, and this share of them.
+    form_results: int = 10
+    form_share: float = 0.97
+    # A broken rule adds its squared weight times this to the evidence. An unknown tool adds the next.
+    breach_weights: Mapping[str, float] = field(
+        default_factory=lambda: {"too_early": 1.0, "doubled": 0.5, "refused": 4.0, "failed": 2.0}
+    )
+    unknown_tool: float = 2.0
+    # Reading a user's turn: the penalty, the word that counts half, and the lead that a refusal needs.
+    consent_ridge: float = 0.3
+    answer_words: float = 2.0
+    refusal_margin: float = 0.15
+
+    # The regression that predicts a step: its penalty, and the scales of its predictors.
+    ridge: float = 10.0
+    opening_weight: float = 0.2
+    due_weight: float = 8.0
+    volunteered_weight: float = 6.0
+    # No step is ever surer than one less this.
+    least_chance: float = 0.02
+    # A missing step belonged at the first move where it had this share of its highest chance.
+    due_share: float = 0.95
+    # The least weight that is a finding, and from which on the earlier of two findings leads.
+    least_finding: float = 1.0
+    clear_finding: float = 2.0
+    # The least weight of two spoken steps in the wrong order. Among so many pairs, lesser ones are common.
+    least_inversion: float = 2.8
 
     # FlowKL's part of a window's false-alarm rate; the test on step frequencies gets the rest.
     flowkl_budget: float = 0.5
     # The kernel that smooths the reference's surprises, in their spreads and at least.
-    surprise_smoothing: float = 0.8
+    surprise_smoothing: float = 0.7
     least_smoothing: float = 0.5
     # Past this rarity a conversation counts for little more.
-    rarity_knee: float = 14.0
+    rarity_knee: float = 11.0
     # The least rise in mean rarity that is worth a page, and a multiple of the reference's own sampling
     # error, which repeats in every window and so outlasts any demand for persistence.
     least_ratio: float = 1.3
@@ -138,15 +190,40 @@ class Parameters:
     fewest_occurrences: int = 8
     # Parts of the false-alarm rate. FlowKL sees disorder well, and one lost or added step hardly.
     shift_budgets: Mapping[str, float] = field(
-        default_factory=lambda: {"loss": 0.977, "new": 0.02} | dict.fromkeys(_MINOR_TESTS, 0.001)
+        default_factory=lambda: {"loss": 0.977, "new": 0.02, "step": 0.003}
     )
+    # For an alert, the test on broken rules counts no more conversations than this. The reference's own
+    # error repeats in every window, so a larger one must not ask for less.
+    most_rule_window: int = 40
+    step_leverage: float = 1.0
+    unknown_breaches: float = 0.65
+    least_breaches_in_tasks: float = 0.1
+    # That test's false-alarm rate for each way of breaking them, as a part of the step test's.
+    rule_budget: float = 0.5
+    # For each way of breaking rules: a smaller rise in the share of conversations never counts. Tools fail
+    # far more on some requests than on others.
+    least_breaches: Mapping[str, float] = field(
+        default_factory=lambda: {
+            "too_early": 0.02,
+            "swapped": 0.1,
+            "doubled": 0.1,
+            "refused": 0.1,
+            "failed": 0.21,
+        }
+    )
+    # The wording has changed if this share of conversations is newer than nine in ten of the reference's,
+    # by at least this much.
+    reworded_share: float = 0.4
+    least_new_wording: float = 0.02
+    # Other words cost a little surprise. If this share of a window has them, FlowKL asks for this much more.
+    wholly_reworded_share: float = 0.7
+    reworded_rarity: float = 0.35
     # An alert asks for this multiple of a significant shift. An explanation lists those above the next.
     alerting_step_shift: float = 1.1
     listed_from: float = 0.7
-    # The regression that predicts a step: its penalty, and the scales of the opening and of being due.
-    ridge: float = 10.0
-    opening_weight: float = 0.2
-    due_weight: float = 4.0
+    # A finding is listed if its share rose by this much, and under one step if that has this part of it.
+    listed_rise: float = 0.1
+    one_step_share: float = 0.8
 
     # A change in traffic never pages, so its test can afford more false alarms.
     traffic_false_alarm_rate: float = 0.005
@@ -162,6 +239,19 @@ class Parameters:
     clear_step_shift: float = 0.7
     # One that is only just healthy counts this much towards resolving an alert.
     marginal_credit: float = 0.125
+
+    # The sequential test. What a conversation may show of a step or a rule beyond the reference's share,
+    # and the sum of such excesses that is an alarm.
+    sequential_allowance: float = 0.25
+    sequential_limit: float = 8.0
+    # The same for its rarity: the allowance beyond an alert's least ratio, the most that counts, the sum.
+    rarity_allowance: float = 0.5
+    most_rarity: float = 8.0
+    rarity_limit: float = 55.0
+    # Runs are tested many times over, and so at this part of the false-alarm rate.
+    sequential_budget: float = 0.1
+    # An alert does not resolve while the sum is above this part of its limit.
+    holding_share: float = 0.75
 
 
 PARAMETERS = Parameters()

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from offscript.arrays import Bools
+from offscript.detector.rules import Breach
 
 # Steps count from 0. These stand for a move that the reference does not know, for one that it knows
 # and has no step for, and for the two ends of a conversation.
@@ -29,6 +31,23 @@ class Steps:
         return step_name(step, self.names.tolist())
 
 
+FindingKind = Breach | Literal["swapped", "new_step", "out_of_order", "repeated"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One thing that went wrong in a conversation."""
+
+    kind: FindingKind
+    # For a missing step, the first turn that came in its place. The number of turns stands for the end.
+    turn: int
+    step: int
+    # -ln of the chance that a correct conversation shows it.
+    weight: float
+    # For a step that came too early, those of which one should have come first.
+    after: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Score:
     """Meaningful only to the reference that made it. Step numbers index `Reference.steps`."""
@@ -39,17 +58,22 @@ class Score:
     off_track_turn: int | None
     # One for each turn; None for the user's.
     turn_surprise: tuple[float | None, ...] = ()
-    # One for each turn; None for the user's, -1 for a move new to the reference, -2 for a rare one.
+    # One for each turn; None for the user's, -1 for a move new to the reference, -2 for a rare one
+    # or for narration before a tool call.
     steps: tuple[int | None, ...] = ()
     # Where it most likely left the procedure, judged with hindsight. The number of turns stands for the end.
     worst_turn: int | None = None
     # The steps that the reference takes at the worst turn, likeliest first; -4 is the end.
     expected_steps: tuple[int, ...] = ()
-    # For `Reference.compare` alone: what the user came for, and how strongly each step came due.
+    # For `Reference.compare` alone: what the user came for, and the chance that it calls for each step.
     request: tuple[float, ...] = ()
     due: tuple[float, ...] = ()
     # Names the fit that made it, so that no other reference compares it.
     fit: str | None = None
+    # What went wrong, if anything did. The first is the conversation's answer, and its turn is `worst_turn`.
+    findings: tuple[Finding, ...] = ()
+    # The share of word pairs in its speech that are new, beyond what is usual.
+    new_wording: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,13 +21,16 @@ class States:
         self._tools = {name: symbol for symbol, name in enumerate(tools)}
         self.symbols = np.concatenate([self.symbols_of(d) for d in exemplars])
         self.owners = np.repeat(np.arange(len(exemplars)), [len(d.places) for d in exemplars])
-        self.depths = np.concatenate([np.arange(len(d.places)) for d in exemplars])
+        previous = np.concatenate([d.previous for d in exemplars])
+        self.previous = np.where(previous < 0, -1, previous + np.searchsorted(self.owners, self.owners))
+        self.narrates = np.concatenate([d.narrates for d in exemplars])
         self.progress = np.concatenate(
             [np.linspace(0, 1, len(d.places), dtype=np.float32) for d in exemplars]
         )
         # By columns, which more than halves the time of a product with one dialogue's few rows.
         self.said = np.asfortranarray(np.concatenate([d.said for d in exemplars]))
         self._heard = np.asfortranarray(np.concatenate([d.heard for d in exemplars]))
+        self.replies = np.asfortranarray(np.concatenate([d.replies for d in exemplars]))
         self._unprompted = ~self._heard.any(axis=1)
         # Some encoders put unrelated sentences at a cosine of 0.7, others at 0.
         sample = np.concatenate([d.vectors for d in exemplars[:20]])[:300]
@@ -41,16 +44,17 @@ class States:
         """Rescaled so that unrelated texts are near 0 with any encoder."""
         return np.asarray(((a @ b.T - self._unrelated) / (1 - self._unrelated)).clip(0, 1))
 
-    def match_moves(self, dialogue: Dialogue) -> Floats:
-        """Moves by states, from 0 to 1. Tool calls and the end match exactly or not at all."""
+    def match_moves(self, dialogue: Dialogue) -> tuple[Floats, Floats]:
+        """Moves by states, from 0 to 1: in all, and by meaning alone. Calls and the end match exactly."""
         words = self.lexicon.match(dialogue.wordings)
         meaning = self.cosines(dialogue.said, self.said)
         # The same text is a full match, even where it has no common term.
         match = np.where(
             meaning > 0.999, 1, (1 - PARAMETERS.wording_weight) * meaning + PARAMETERS.wording_weight * words
         )
-        match[~dialogue.speaks] = self.symbols_of(dialogue)[~dialogue.speaks, None] == self.symbols
-        return np.asarray(match, np.float32)
+        silent = ~dialogue.speaks
+        match[silent] = meaning[silent] = self.symbols_of(dialogue)[silent, None] == self.symbols
+        return np.asarray(match, np.float32), meaning
 
     def match_prompts(self, dialogue: Dialogue) -> Floats:
         """Moves by states: how alike the user turns are that they answer."""

@@ -1,19 +1,24 @@
 """Readable steps: groups of moves that do the same job, each named by a typical one."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from offscript.arrays import Floats, Ints, cluster_similarities, sums_by, unit
+from offscript.arrays import Bools, Floats, Ints, cluster_similarities, sums_by, unit
 from offscript.detector.dialogue import Dialogue
-from offscript.detector.model import NOVELTY, Trace
+from offscript.detector.model import MEANING, Trace
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.score import END, MINOR, NEW, Steps
 from offscript.detector.states import SPEECH, States
+from offscript.detector.wording import LONGEST_TEXT
 
 NAME_CHARACTERS = 120
+_WORD, _DIGIT = re.compile(r"\w+"), re.compile(r"\d")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +26,53 @@ class StepMatcher(Steps):
     """Tells which step a move is, from the states that it resembles."""
 
     of_state: Ints
+    # Each step's tool, whose name may be too long for the step's own. Empty for speech.
+    tool_names: NDArray[np.str_]
+    # The word, or shape of number, that best marks an answer to each step. Empty if none does.
+    markers: NDArray[np.str_]
 
-    def path(self, trace: Trace) -> Ints:
-        """The step of each move."""
-        voted = (trace.resembles[:-1] @ self._members).argmax(axis=1) + END
-        least = np.where(
-            trace.signals[:-1, NOVELTY] >= PARAMETERS.new_wording,
-            PARAMETERS.doubtful_below_match,
-            PARAMETERS.new_below_match,
+    def path(self, dialogue: Dialogue, trace: Trace, states: States) -> Ints:
+        """The step of each move, with hindsight, by its meaning, its place, and the reply that it got.
+
+        Users answer a question alike however it is put.
+        """
+        members, speaks = self._members[:, -END:], dialogue.speaks[:-1, None]
+        visible, nearest = trace.resembles[:-1] > 0, 1 - trace.measures[:-1, MEANING]
+        if not members.size or not visible.size:
+            return np.full(len(visible), MINOR)
+
+        def by_step(cosines: Floats, sharpness: float) -> Floats:
+            """Between the mean and the best over a step's states, so that no lone state draws a move."""
+            total = (np.exp(sharpness * cosines[:-1]) * visible) @ members
+            return np.asarray(np.log((total / (visible @ members).clip(1)).clip(1)) / sharpness)
+
+        place = PARAMETERS.place_weight * np.log(trace.predicted[:-1] @ members + 1e-4)
+        fits = by_step(trace.meaning, PARAMETERS.sharpness) + speaks * place
+        answered = by_step(states.cosines(dialogue.replies, states.replies), PARAMETERS.sharpness / 2)
+        votes = fits + speaks * PARAMETERS.reply_weight * answered
+        best = np.where(self.is_tool != speaks, votes, -np.inf).argmax(axis=1)
+        # Where all of its speech is somewhat far from the reference, less is asked of each move.
+        distance = np.median(1 - nearest[speaks[:, 0]]) if speaks.any() else 0
+        least = PARAMETERS.least_fit - PARAMETERS.fit_leniency * min(distance, PARAMETERS.reworded_distance)
+        is_step = (fits[np.arange(len(best)), best] >= least) & (self.is_tool[best] != speaks[:, 0])
+        other = np.where(nearest > PARAMETERS.known_cosine, MINOR, NEW)
+        return np.where(dialogue.narrates[:-1], MINOR, np.where(is_step, best, other))
+
+    def volunteered(self, dialogue: Dialogue, path: Ints) -> Bools:
+        """For each step: whether the user gave what marks its answer, without being asked for it."""
+        told = list(_answers(dialogue, path))
+        markers = enumerate(self.markers.tolist())
+        return np.array(
+            [any(asked != s and mark in words for asked, words in told) for s, mark in markers], bool
         )
-        return np.where((trace.best_match[:-1] < least) | (voted == END), NEW, voted)
 
-    def chances(self, trace: Trace) -> Floats:
-        """Moves by steps: how likely each move is to be that step."""
-        return np.asarray(trace.resembles @ self._members[:, -END:])
+    def predicted(self, trace: Trace) -> Floats:
+        """Moves by steps, from `END` on."""
+        return np.asarray(trace.predicted @ self._members)
 
-    def due(self, trace: Trace) -> Floats:
-        """For each step, the highest chance that the reference gave it at any point."""
-        return np.asarray((trace.predicted @ self._members[:, -END:]).max(axis=0))
-
-    def expected(self, trace: Trace, move: int) -> list[tuple[int, float]]:
-        """Up to three steps that the reference takes at this move, each with its chance."""
-        chances = trace.predicted[move] @ self._members
-        likely = [(int(column) + END, float(chances[column])) for column in np.argsort(-chances)[:4]]
-        return [(step, chance) for step, chance in likely if step != MINOR and chance >= 0.1][:3]
+    @cached_property
+    def tools(self) -> dict[str, int]:
+        return {name: step for step, name in enumerate(self.tool_names.tolist()) if self.is_tool[step]}
 
     @cached_property
     def _members(self) -> Floats:
@@ -52,8 +80,8 @@ class StepMatcher(Steps):
 
 
 def learn_steps(exemplars: Sequence[Dialogue], states: States) -> StepMatcher:
-    speech = np.flatnonzero(states.symbols == SPEECH)
-    match = np.concatenate([states.match_moves(d)[d.speaks][:, speech] for d in exemplars])
+    speech = np.flatnonzero((states.symbols == SPEECH) & ~states.narrates)
+    match = np.concatenate([states.match_moves(d)[0][d.speaks & ~d.narrates][:, speech] for d in exemplars])
     phrasings = cluster_similarities(match, PARAMETERS.phrasing_distance)
     replies = np.concatenate([_replies(d) for d in exemplars])[speech]
     jobs = _merge_phrasings(phrasings, states.said[speech], replies, states.owners[speech], len(exemplars))
@@ -62,7 +90,8 @@ def learn_steps(exemplars: Sequence[Dialogue], states: States) -> StepMatcher:
 
     texts = [text for d in exemplars for text in (*(move.text for move in d.moves), "")]
     is_move = states.symbols != END
-    members = [np.flatnonzero(is_move & (groups == group)) for group in np.unique(groups[is_move])]
+    is_step = is_move & ~states.narrates
+    members = [np.flatnonzero(is_step & (groups == group)) for group in np.unique(groups[is_step])]
     members.sort(key=lambda own: -len(set(states.owners[own])))
     fewest = max(PARAMETERS.step_dialogues, PARAMETERS.step_share * len(exemplars))
     # A tool is a step however rare, because its name needs no guessing.
@@ -72,9 +101,36 @@ def learn_steps(exemplars: Sequence[Dialogue], states: States) -> StepMatcher:
     of_state, names = np.where(is_move, MINOR, END), []
     for step, own in enumerate(kept):
         of_state[own] = step
-        names.append(_shorten(texts[_typical(own, speech, match)]))
+        names.append(texts[_typical(own, speech, match)])
     is_tool = np.array([states.symbols[own[0]] >= 0 for own in kept], bool)
-    return StepMatcher(np.array(_distinct(names), dtype=str), is_tool, of_state)
+    tools = [name * tool for name, tool in zip(names, is_tool.tolist(), strict=True)]
+    markers = _markers(exemplars, [of_state[states.owners == n] for n in range(len(exemplars))], len(kept))
+    shown = np.array(_distinct(list(map(_shorten, names))), str)
+    return StepMatcher(shown, is_tool, of_state, np.array(tools, str), np.array(markers, str))
+
+
+def _answers(dialogue: Dialogue, path: Ints) -> Iterator[tuple[int, set[str]]]:
+    """Each user turn's words, with the step that it answers. Digits count by their shape."""
+    turns = np.flatnonzero(dialogue.is_user)
+    for turn, asked in zip(
+        turns, np.append(MINOR, path)[np.searchsorted(dialogue.places, turns)], strict=True
+    ):
+        yield (
+            int(asked),
+            set(_WORD.findall(_DIGIT.sub("0", dialogue.turns[turn].text[:LONGEST_TEXT].lower()))),
+        )
+
+
+def _markers(exemplars: Sequence[Dialogue], paths: Sequence[Ints], count: int) -> list[str]:
+    answers = [found for own in zip(exemplars, paths, strict=True) for found in _answers(*own)]
+    anywhere, markers = Counter(word for _, words in answers for word in words), []
+    for step in range(count):
+        own = [words for asked, words in answers if asked == step]
+        uses = Counter(word for words in own for word in sorted(words))
+        scores = {word: 2 * used / (len(own) + anywhere[word]) for word, used in uses.items()}
+        best = max(scores, key=scores.__getitem__, default="")
+        markers.append(best if scores.get(best, 0) >= PARAMETERS.marker_score else "")
+    return markers
 
 
 def _replies(dialogue: Dialogue) -> Floats:

@@ -15,6 +15,7 @@ _HERE = Path(__file__).parent
 STATUS_WORDS = {
     "ok": "No drift",
     "drift": "Drift",
+    "reworded": "Reworded",
     "traffic_change": "Traffic changed",
     "too_little_data": "Too little data",
     "no_data": "No window yet",

@@ -61,7 +61,7 @@ def flow_graph(
 
     shown = {step.step for step in steps}
     links = [t for t in features if t.kind == "transition" and {t.step, t.after} <= shown]
-    told = {Feature("transition", c["step"], c["after"]) for c in changes}
+    told = {Feature("transition", c["step"], c["after"]) for c in changes if c["kind"] in _MARKS}
     moved = [t for t in links if t in told or (changes and _has_moved(part(t)))]
     moved.sort(key=lambda t: (t not in told, -abs(live.share(t) - reference.share(t))))
     kept = {t: part(t) for t in links if part(t).size >= MAIN_ROAD_SHARE}

@@ -30,17 +30,23 @@ class SurpriseTest:
         rarity[-1] = rarity[-2]
         return _divergence(float(rarity.mean()) / self._mean)
 
-    def threshold(self, size: int, false_alarm_rate: float, doubt: float = 1.0) -> float:
+    def threshold(
+        self, size: int, false_alarm_rate: float, doubt: float, *, minimum_effect: bool, times: float
+    ) -> float:
         """Both the window and the reference are samples, so their mean rarities have an F ratio."""
         live, own = max(size, 1) / doubt, self._effective_size / doubt
         quantile = max(float(betaincinv(own, live, false_alarm_rate)), 1e-9)
-        return _divergence((1 - quantile) / quantile * own / live)
+        significant = (1 - quantile) / quantile * own / live
+        return _divergence(times * max(significant, self._least_ratio(doubt) if minimum_effect else 0))
 
-    def minimum_effect(self, doubt: float = 1.0) -> float:
-        return _divergence(
-            PARAMETERS.least_ratio
-            + PARAMETERS.reference_errors * float(np.sqrt(doubt / self._effective_size))
-        )
+    def excess(self, surprises: Floats) -> Floats:
+        """Each conversation's rarity beyond the least ratio that is worth a page."""
+        ratios = (self._rarity(surprises) / self._mean).clip(max=PARAMETERS.most_rarity)
+        return np.asarray(ratios - self._least_ratio(1.0))
+
+    def _least_ratio(self, doubt: float) -> float:
+        error = float(np.sqrt(doubt / self._effective_size))
+        return PARAMETERS.least_ratio + PARAMETERS.reference_errors * error
 
     def _rarity(self, surprises: Floats) -> Floats:
         # Large windows go in parts, to bound the matrix of gaps.

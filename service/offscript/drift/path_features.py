@@ -1,4 +1,4 @@
-"""What a conversation's path has or lacks: steps, repeats and transitions."""
+"""What a conversation's path has or lacks: steps and transitions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from offscript.arrays import Bools, Floats
-from offscript.detector import END, MINOR, NEW, START
+from offscript.arrays import Floats
+from offscript.detector import END, MINOR, START
 
-FeatureKind = Literal["step", "repeat", "transition"]
+FeatureKind = Literal["step", "transition"]
 
 
 class Feature(NamedTuple):
@@ -22,10 +22,8 @@ class Feature(NamedTuple):
 
 def features_of(path: Sequence[int]) -> set[Feature]:
     named = [step for step in path if step != MINOR]
-    counts = Counter(named)
     return {
-        *(Feature("step", step) for step in counts),
-        *(Feature("repeat", step) for step, count in counts.items() if count > 1 and step != NEW),
+        *(Feature("step", step) for step in named),
         *(
             Feature("transition", step, after)
             for after, step in pairwise([START, *named, END])
@@ -55,11 +53,3 @@ class PathFeatures:
         column = np.zeros(self.size)
         column[self._rows.get(feature, [])] = 1
         return column
-
-    def could_have(self, feature: Feature) -> Bools:
-        """The conversations that have the named steps of a repeat or a transition."""
-        could = np.ones(self.size, bool)
-        for step in (feature.step, feature.after):
-            if step is not None and step >= 0:
-                could &= self.has(Feature("step", step)) > 0
-        return could

@@ -14,13 +14,18 @@ def design_effect(values: Floats, families: Ints) -> float:
     return max(float(together / max(apart, 1e-9)), 1.0)
 
 
-def excess_share(seen: Bools, usual: float, reference_size: int) -> tuple[float, tuple[float, float]]:
-    """The share beyond what correct traffic gives, with Newcombe's (1998) interval for a difference."""
-    live, room = float(seen.mean()), max(1 - usual, 1e-9)
+def excess_share(
+    seen: Bools, usual: float, reference_size: int, room: float
+) -> tuple[float, tuple[float, float]]:
+    """The share beyond what correct traffic gives, with Newcombe's (1998) interval for a difference.
+
+    `room` is the share of faulty conversations that would not have been seen anyway.
+    """
+    live = float(seen.mean())
     live_low, live_high = wilson_interval(live, len(seen))
     own_low, own_high = wilson_interval(usual, reference_size)
-    below = np.hypot(live - live_low, (own_high - usual) * (1 - live) / room)
-    above = np.hypot(live_high - live, (usual - own_low) * (1 - live) / room)
+    below = np.hypot(live - live_low, own_high - usual)
+    above = np.hypot(live_high - live, usual - own_low)
     share, low, high = ((live - usual + np.array([0, -below, above])) / room).clip(0, 1).tolist()
     return share, (low, high)
 

@@ -1,28 +1,23 @@
-"""A test on the share of conversations that have each step, repeat and transition.
+"""A test on the share of conversations that have each step.
 
 A share moves when customers change as well as when the agent does, so each is compared with what the
-reference leads us to expect of these very conversations. A step is predicted from the request, the other
-steps and whether it came due. A repeat or a transition is counted only where its steps occur.
+reference leads us to expect of these very conversations.
 """
 
 import math
-from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from offscript.arrays import Floats, Ints
+from offscript.arrays import Bools, Floats, Ints
 from offscript.detector import NEW, PARAMETERS, Sample
-from offscript.drift.path_features import Feature, PathFeatures
 from offscript.drift.statistics import design_effect
-from offscript.drift.step_models import StepModels
 
 
 @dataclass(frozen=True, slots=True)
 class Shift:
-    feature: Feature
+    step: int
     reference_share: float
     live_share: float
     # What the reference would give on this traffic.
@@ -34,80 +29,64 @@ class Shift:
     @property
     def is_explained(self) -> bool:
         """A step has clearly moved, and mostly because the conversations call for it."""
-        if self.feature.kind != "step" or not self.plain > 1 > self.adjusted:
+        if not self.plain > 1 > self.adjusted:
             return False
         return (self.expected_share - self.reference_share) / (self.live_share - self.reference_share) > 0.5
 
 
-class _Estimate(NamedTuple):
-    """The change in a share that the traffic does not explain."""
-
-    unexplained: float
-    variance: float
-
-
 class StepFrequencyTest:
-    def __init__(self, reference: Sample, families: Ints) -> None:
-        self.features, self._families = PathFeatures(reference.paths), families
-        self._models = StepModels(reference, self.features, families)
+    """Its arrays have a column for each step, and a last one for `NEW`."""
 
-    def shifts(self, live: Sample, seen: PathFeatures, false_alarm_rate: float, doubt: float) -> list[Shift]:
-        """Features that have hardly moved are left out."""
-        own = self.features
-        both, sampling = own.size + seen.size, 1 / own.size + 1 / seen.size
+    def __init__(self, reference: Sample, families: Ints, telling: Bools) -> None:
+        has, expected = reference.has, _expected(reference)
+        self._size, self._shares, self._expected = len(reference), has.mean(axis=0), expected.mean(axis=0)
+        self._errors = has - expected
+        self._design = np.array([design_effect(own, families) for own in self._errors.T])
+        # A step that the reference never has shows no design effect, so count families.
+        self._design[NEW] = len(reference) / len(set(families.tolist()))
+        self._telling = np.append(telling, True)
+        self._is_usual = np.append(telling & (self._shares[:NEW] >= PARAMETERS.usual_share), False)
+
+    def shifts(self, live: Sample, false_alarm_rate: float, doubt: float) -> list[Shift]:
+        """Steps that have hardly moved are left out."""
+        has, expected, found = live.has, _expected(live), []
+        counts = self._shares * self._size + has.sum(axis=0)
         # Chosen on the pooled share alone, which says nothing of the difference.
-        pooled = {
-            feature: count / both
-            for feature, count in sorted((own.counts + seen.counts).items())
-            if count >= min(PARAMETERS.fewest_occurrences, seen.size / 4)
-        }
-        usual = {
-            t for t in pooled if t.kind == "step" and t.step >= 0 and own.share(t) >= PARAMETERS.usual_share
-        }
+        tested = np.flatnonzero(self._telling & (counts >= min(PARAMETERS.fewest_occurrences, len(live) / 4)))
+        # Predictions are less sure the more often other steps come than they do in the reference.
+        leverage = (has.mean(axis=0) - self._shares).clip(0) ** 2 / (self._size * self._shares * (1 - self._shares) + PARAMETERS.ridge)
+        others = PARAMETERS.step_leverage * (leverage[:NEW].sum() - leverage)
         # The tests for a loss and for a new step have one side, and the others two.
-        tests = Counter(2 * [str(feature.kind) for feature in pooled]) + Counter(loss=len(usual), new=1)
-        predictors, found = self._models.predictors(live, seen), []
-        for feature, share in pooled.items():
-            before, now = own.share(feature), seen.share(feature)
-            part: str = "loss" if feature in usual and now < before else feature.kind
-            if feature == Feature("step", NEW) and now > before:
-                part = "new"
-            limit = -float(ndtri(false_alarm_rate * PARAMETERS.shift_budgets[part] / tests[part]))
+        tests = {"loss": int(self._is_usual.sum()), "new": 1, "step": 2 * len(tested)}
+        for column in tested.tolist():
+            step = NEW if column == len(counts) - 1 else column
+            before, now = float(self._shares[step]), float(has[:, step].mean())
             smallest = max(PARAMETERS.least_difference, PARAMETERS.least_relative_difference * before)
-            if abs(now - before) < smallest / 2:
+            if abs(now - before) < smallest / 2 or (step == NEW and now < before):
                 continue
-            is_modelled = feature.kind == "step" and feature.step >= 0
-            estimate = (
-                self._by_model(feature, seen, predictors) if is_modelled else self._by_count(feature, seen)
-            )
+            part = "new" if step == NEW else "loss" if self._is_usual[step] and now < before else "step"
+            limit = -float(ndtri(false_alarm_rate * PARAMETERS.shift_budgets[part] / tests[part]))
+            pooled = counts[step] / (self._size + len(live))
+            own, errors = self._errors[:, step], has[:, step] - expected[:, step]
+            spread = np.average([own.var(), errors.var()], weights=[len(own), len(errors)])
+            variance = (pooled * (1 - pooled) if step == NEW else spread) * (
+                1 / len(live) + self._design[step] / self._size + others[step] * (step != NEW)
+            ) + (PARAMETERS.model_error * (expected[:, step].mean() - self._expected[step])) ** 2
+            unexplained = float(errors.mean() - own.mean())
             # A share that stood still is no change, even if the steps around it moved.
-            moved = max(0.0, math.copysign(1, now - before) * estimate.unexplained)
-            allowed = max(limit * math.sqrt(estimate.variance * doubt), smallest)
+            moved = max(0.0, math.copysign(1, now - before) * unexplained)
+            allowed = max(limit * math.sqrt(variance * doubt), smallest)
+            chance = limit * math.sqrt(pooled * (1 - pooled) * (1 / self._size + 1 / len(live)))
+            plain = abs(now - before) / max(chance, smallest)
             adjusted = min(moved / allowed, abs(now - before) / smallest)
-            plain = abs(now - before) / max(limit * math.sqrt(share * (1 - share) * sampling), smallest)
-            found.append(Shift(feature, before, now, now - estimate.unexplained, plain, adjusted))
+            found.append(Shift(step, before, now, now - unexplained, plain, adjusted))
         return found
 
-    def _by_model(self, feature: Feature, seen: PathFeatures, predictors: Floats) -> _Estimate:
-        model = self._models[feature.step]
-        expected, leverage = model.predict(predictors)
-        own, live = self.features.has(feature) - model.held_out, seen.has(feature) - expected
-        spread = np.average([own.var(), live.var()], weights=[len(own), len(live)])
-        sampling = 1 / len(live) + design_effect(own, self._families) / len(own) + leverage
-        explained = expected.mean() - model.held_out.mean()
-        return _Estimate(
-            float(live.mean() - own.mean()),
-            float(spread * sampling + (PARAMETERS.model_error * explained) ** 2),
-        )
+    def excess(self, live: Sample) -> Floats:
+        """Conversations by checks: the loss of each usual step, and a new step, beyond what is usual."""
+        errors = live.has - _expected(live) - self._errors.mean(axis=0)
+        return np.column_stack([-errors[:, self._is_usual], errors[:, NEW]])
 
-    def _by_count(self, feature: Feature, seen: PathFeatures) -> _Estimate:
-        could, could_live = self.features.could_have(feature), seen.could_have(feature)
-        own, live = self.features.has(feature)[could], seen.has(feature)[could_live]
-        if not len(own) or not len(live):
-            return _Estimate(0.0, 1.0)
-        pooled, reach = (own.sum() + live.sum()) / (len(own) + len(live)), len(live) / seen.size
-        # A feature that the reference never has shows no design effect, so count families.
-        sampling = 1 / len(live) + 1 / len(set(self._families[could].tolist()))
-        return _Estimate(
-            float(live.mean() - own.mean()) * reach, float(pooled * (1 - pooled)) * sampling * reach**2
-        )
+
+def _expected(sample: Sample) -> Floats:
+    return np.column_stack([sample.due, np.zeros(len(sample))])

@@ -3,8 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Status = Literal["ok", "drift", "traffic_change", "too_little_data"]
-ChangeKind = Literal["appeared", "vanished", "repeats", "repeats_less", "new_step", "off_procedure"]
+Status = Literal["ok", "drift", "reworded", "traffic_change", "too_little_data"]
+ChangeKind = Literal[
+    "appeared", "vanished", "repeats", "repeats_less", "new_step", "off_procedure", "broken_rule", "reworded"
+]
 
 FEWEST_CONVERSATIONS = 10
 
@@ -17,7 +19,7 @@ class Change:
     description: str
     # Numbers into `Reference.steps`; -1 is a new step, -3 the start and -4 the end.
     step: int | None
-    # For a transition, the step before.
+    # For a new step, the one before it. For a broken rule, the step that should have come first.
     after: int | None
     reference_share: float
     live_share: float
@@ -29,7 +31,7 @@ class Verdict:
     conversations: int
     flowkl: float
     threshold: float
-    # The largest unexplained move in the share of a step, a repeat or a transition.
+    # The largest unexplained move in the share of a step, or of conversations that break a rule.
     step_shift: float = 0.0
     step_shift_threshold: float = 1.0
     # The leading one first. Empty unless the window has drifted or its traffic has changed.
@@ -41,6 +43,12 @@ class Verdict:
     traffic_changed: bool = False
     # Positions in the window of the most surprising conversations that show the leading change.
     worst: tuple[int, ...] = ()
+    # Every conversation that shows the leading change: its position, and the turn at which it does.
+    affected: tuple[tuple[int, int], ...] = ()
+    # Whether the agent words things differently. It can go together with drift.
+    wording_changed: bool = False
+    # If the sequential test fired the alert: how many of the latest conversations these figures describe.
+    sequence: int | None = None
 
     @property
     def drifted(self) -> bool:
@@ -48,12 +56,13 @@ class Verdict:
 
     @property
     def reasons(self) -> tuple[str, ...]:
-        """Which tests found drift: "flowkl", "step_shift", both or neither."""
+        """Which tests found drift: "flowkl", "step_shift" or, if that is to alert, "wording"."""
         over = {
             "flowkl": self.flowkl > self.threshold,
             "step_shift": self.step_shift > self.step_shift_threshold,
         }
-        return tuple(name for name, is_over in over.items() if is_over and self.drifted)
+        found = tuple(name for name, is_over in over.items() if is_over) or ("wording",)
+        return found if self.drifted else ()
 
     def as_json(self) -> dict[str, Any]:
         return {"drifted": self.drifted, "reasons": self.reasons, **asdict(self)}

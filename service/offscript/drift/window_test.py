@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offscript.arrays import Bools
+from offscript.arrays import Bools, Floats
 from offscript.detector import PARAMETERS, Detector, Sample, Score
-from offscript.drift.explanation import describe_shifts
+from offscript.drift.broken_rules import BrokenRulesTest
+from offscript.drift.changes import Explained, explain
 from offscript.drift.flowkl import SurpriseTest
-from offscript.drift.path_features import Feature, FeatureKind, PathFeatures
 from offscript.drift.statistics import excess_share
 from offscript.drift.step_frequency import StepFrequencyTest
 from offscript.drift.traffic import Traffic, compare_traffic
@@ -17,6 +17,10 @@ from offscript.drift.verdict import FEWEST_CONVERSATIONS, Change, ChangeKind, St
 from offscript_consumers.errors import OffscriptError
 
 WORST_KEPT = 5
+_WORDS: dict[ChangeKind, str] = {
+    "off_procedure": "conversations stray from the procedure, at no step in particular",
+    "reworded": "the agent takes the same steps in other words",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,101 +30,122 @@ class Strictness:
     false_alarm_rate: float = 0.01
     # An alert asks for a minimum effect as well as significance.
     minimum_effect: bool = True
-    # Replaces the calibrated threshold, and makes FlowKL the only test that can find drift.
+    # Replaces the calibrated threshold, and makes FlowKL the only test of the procedure.
     fixed_threshold: float | None = None
+    alert_on_rewording: bool = False
 
 
 class WindowTest:
     def __init__(self, detector: Detector) -> None:
         baseline, families = detector.baseline, detector.families
         self._baseline, self._families, self._steps = baseline, families, detector.steps
-        self._fit = detector.name
+        self._fit, self._talk = detector.name, detector.talk
         self._surprise = SurpriseTest(baseline.surprises, families)
-        self._frequencies = StepFrequencyTest(baseline, families)
-        # The margin keeps rounding from making a uniform reference's own twin unusual.
-        self._unusual_above = 1.01 * float(
-            np.quantile(baseline.surprises, 1 - PARAMETERS.unusual_share, method="weibull")
-        )
+        self._frequencies = StepFrequencyTest(baseline, families, detector.telling_steps)
+        self._rules = BrokenRulesTest(baseline)
+        # The margins keep rounding from making a uniform reference's own twin unusual.
+        self._unusual_above = 1.01 * _high(baseline.surprises) + 1e-6
+        self._reworded_above = _high(baseline.new_wording) + PARAMETERS.least_new_wording
 
-    def threshold(self, size: int, strictness: Strictness, doubt: float = 1.0) -> float:
+    def threshold(self, size: int, strictness: Strictness, doubt: float = 1.0, times: float = 1.0) -> float:
         if strictness.fixed_threshold is not None:
             return strictness.fixed_threshold
-        significant = self._surprise.threshold(
-            size, PARAMETERS.flowkl_budget * strictness.false_alarm_rate, doubt
-        )
-        return (
-            max(significant, self._surprise.minimum_effect(doubt))
-            if strictness.minimum_effect
-            else significant
+        rate = PARAMETERS.flowkl_budget * strictness.false_alarm_rate
+        return self._surprise.threshold(
+            size, rate, doubt, minimum_effect=strictness.minimum_effect, times=times
         )
 
     def compare(self, scores: Sequence[Score], strictness: Strictness) -> Verdict:
-        # A score that names no fit was stored by the first release, or made by hand.
-        if any(s.fit not in (None, self._fit) or len(s.due) != len(self._steps.names) for s in scores):
-            raise OffscriptError("Some of these scores are another reference's: score them with this one.")
-        live, is_fixed = Sample.of(scores), strictness.fixed_threshold is not None
+        live = self._sample(scores)
         is_enough, traffic = len(scores) >= FEWEST_CONVERSATIONS, Traffic(changed=False, doubt=1.0)
         if is_enough:
             traffic = compare_traffic(self._baseline.requests, self._families, live.requests)
-        threshold = self.threshold(len(scores), strictness, traffic.doubt)
+        reworded = live.new_wording > self._reworded_above
+        is_reworded = is_enough and bool(reworded.mean() >= PARAMETERS.reworded_share)
+        # Rules hold whatever users ask for, so other traffic, like other words, casts doubt only on the flow.
+        doubt = 1 + self._talk * (traffic.doubt - 1)
+        is_wholly = bool(reworded.mean() >= PARAMETERS.wholly_reworded_share)
+        times = 1 + self._talk * PARAMETERS.reworded_rarity * is_wholly
         verdict = Verdict(
             status="too_little_data",
             conversations=len(scores),
             flowkl=self._surprise.flowkl(live.surprises),
-            threshold=threshold,
+            threshold=self.threshold(len(scores), strictness, doubt, times),
             step_shift_threshold=PARAMETERS.alerting_step_shift if strictness.minimum_effect else 1.0,
+            wording_changed=is_reworded,
         )
         if not is_enough:
             return verdict
 
-        features = PathFeatures(live.paths)
-        shifts = self._frequencies.shifts(
-            live, features, (1 - PARAMETERS.flowkl_budget) * strictness.false_alarm_rate, traffic.doubt
+        rate = (1 - PARAMETERS.flowkl_budget) * strictness.false_alarm_rate
+        shifts = self._frequencies.shifts(live, rate, traffic.doubt)
+        most = PARAMETERS.most_rule_window if strictness.minimum_effect else len(live)
+        breaches = self._rules.shifts(live, rate * PARAMETERS.rule_budget, most, self._talk)
+        largest = max([*(shift.adjusted for shift in shifts), *breaches.values()])
+        verdict = replace(
+            verdict,
+            step_shift=largest if strictness.fixed_threshold is None else 0.0,
+            traffic_changed=traffic.changed or any(shift.is_explained for shift in shifts),
         )
-        step_shift = 0.0 if is_fixed else max((shift.adjusted for shift in shifts), default=0.0)
-        other_traffic = traffic.changed or any(shift.is_explained for shift in shifts)
-        status: Status = "traffic_change" if other_traffic else "ok"
-        if verdict.flowkl > threshold or step_shift > verdict.step_shift_threshold:
+        unusual, explained = live.surprises > self._unusual_above, []
+        status: Status = "reworded" if is_reworded else "traffic_change" if verdict.traffic_changed else "ok"
+        if verdict.flowkl > verdict.threshold or verdict.step_shift > verdict.step_shift_threshold:
             status = "drift"
+            explained = explain(scores, self._baseline, shifts, self._steps, is_reworded=is_reworded)
+            explained = explained or [_in_general("off_procedure", scores, unusual)]
+        elif is_reworded and strictness.alert_on_rewording:
+            status, explained = "drift", [_in_general("reworded", scores, reworded)]
+        elif status == "traffic_change":
+            explained = explain(scores, self._baseline, shifts, self._steps, is_reworded=False)
+        verdict = replace(verdict, status=status, changes=tuple(one.change for one in explained))
+        return self._with_examples(verdict, scores, unusual, explained[0] if verdict.drifted else None)
 
-        unusual = live.surprises > self._unusual_above
-        changes = [] if status == "ok" else describe_shifts(shifts, self._steps)
-        if status == "drift" and not changes:
-            words = "conversations stray in wording or order, at no step in particular"
-            changes = [
-                Change("off_procedure", words, None, None, PARAMETERS.unusual_share, float(unusual.mean()))
-            ]
-        examples = _shows(changes[0], features) if changes else unusual
-        estimates = [excess_share(unusual, PARAMETERS.unusual_share, len(self._baseline))]
-        # One lost or added step is not very surprising, and its own share counts it better.
-        if status == "drift" and (lead := changes[0]).step is not None:
-            usual = (
-                lead.reference_share if lead.live_share > lead.reference_share else 1 - lead.reference_share
+    def evidence(self, scores: Sequence[Score], strictness: Strictness) -> Floats:
+        """Conversations by checks: what each adds to a sequential test whose limit is 1."""
+        live = self._sample(scores)
+        shares = [self._frequencies.excess(live), self._rules.excess(live)]
+        if strictness.alert_on_rewording:
+            shares.append((live.new_wording > self._reworded_above) - PARAMETERS.unusual_share)
+        rarity = self._surprise.excess(live.surprises) - PARAMETERS.rarity_allowance
+        counted = (np.column_stack(shares) - PARAMETERS.sequential_allowance) / PARAMETERS.sequential_limit
+        return np.column_stack([rarity / PARAMETERS.rarity_limit, counted])
+
+    def _sample(self, scores: Sequence[Score]) -> Sample:
+        # A score that names no fit was stored, or made by hand.
+        if any(s.fit not in (None, self._fit) or len(s.due) != len(self._steps.names) for s in scores):
+            raise OffscriptError("Some of these scores are another reference's: score them with this one.")
+        return Sample.of(scores)
+
+    def _with_examples(
+        self, verdict: Verdict, scores: Sequence[Score], unusual: Bools, lead: Explained | None
+    ) -> Verdict:
+        size, usual = len(self._baseline), PARAMETERS.unusual_share
+        estimates = [excess_share(unusual, usual, size, room=1 - usual)]
+        ranked = sorted(np.flatnonzero(unusual).tolist(), key=lambda row: -scores[row].surprise)
+        if lead is not None and lead.turns:
+            # One lost step or broken rule is not very surprising, and its own share counts it better.
+            if lead.change.kind != "reworded":
+                estimates.append(excess_share(lead.seen, lead.usual, size, room=1))
+            # The clearest examples are those in which this is what went wrong first.
+            turns = lead.turns
+            ranked = sorted(
+                turns, key=lambda row: (scores[row].worst_turn != turns[row], -scores[row].surprise)
             )
-            estimates.append(excess_share(examples, usual, len(self._baseline)))
         share, interval = max(estimates)
         return replace(
             verdict,
-            status=status,
-            step_shift=step_shift,
-            changes=tuple(changes),
             off_procedure_share=share,
             off_procedure_interval=interval,
-            traffic_changed=other_traffic,
-            worst=_worst(live, examples),
+            worst=tuple(ranked[:WORST_KEPT]),
+            affected=tuple(sorted(lead.turns.items())) if lead else (),
         )
 
 
-def _shows(change: Change, live: PathFeatures) -> Bools:
-    """The conversations that are examples of a change."""
-    if change.step is None:
-        return np.ones(live.size, bool)
-    kinds: dict[ChangeKind, FeatureKind] = {"repeats": "repeat", "repeats_less": "repeat", "new_step": "step"}
-    kind = kinds.get(change.kind, "step" if change.after is None else "transition")
-    has = live.has(Feature(kind, change.step, change.after if kind == "transition" else None))
-    return np.asarray(has == (change.live_share > change.reference_share))
+def _high(values: Floats) -> float:
+    return float(np.quantile(values, 1 - PARAMETERS.unusual_share, method="weibull"))
 
 
-def _worst(live: Sample, eligible: Bools) -> tuple[int, ...]:
-    ranked = np.argsort(-live.surprises, kind="stable")
-    return tuple(ranked[eligible[ranked]][:WORST_KEPT].tolist())
+def _in_general(kind: ChangeKind, scores: Sequence[Score], seen: Bools) -> Explained:
+    change = Change(kind, _WORDS[kind], None, None, PARAMETERS.unusual_share, float(seen.mean()))
+    turns = {row: scores[row].worst_turn or 0 for row in np.flatnonzero(seen).tolist()}
+    return Explained(change, turns, seen, PARAMETERS.unusual_share)

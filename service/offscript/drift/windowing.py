@@ -1,7 +1,7 @@
 """Where one window ends and the next begins, for the service and for a backtest."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -19,9 +19,3 @@ class Windowing:
             return 0
         count = min(bisect_right(finished_at, finished_at[0] + self.max_age_seconds), self.size)
         return count if count < len(finished_at) or self.is_due(count, waited_seconds) else 0
-
-    def cut(self, finished_at: Sequence[float]) -> Iterator[range]:
-        """The last conversations stay in a window that has not closed."""
-        start = 0
-        while count := self.first(finished_at[start : start + self.size]):
-            yield range(start, start := start + count)

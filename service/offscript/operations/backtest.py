@@ -7,8 +7,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from offscript.detector import Score
-from offscript.drift.alert import Alert
-from offscript.drift.explanation import departure, pointed_at
+from offscript.drift.explanation import departure
 from offscript.references.reference import SCORED_TOGETHER, Reference
 from offscript.settings import Settings
 from offscript_consumers.conversation import NO_VERSION, Conversation
@@ -22,9 +21,10 @@ class _Past:
     score: Score
     conversation: Conversation
 
-    def example(self, changes: Sequence[dict[str, Any]], steps: Sequence[str]) -> dict[str, Any]:
-        turns = mask_turns(self.conversation.turns)
-        return departure(self.conversation.conversation_id, turns, pointed_at(self.score, changes), steps)
+    def example(self, steps: Sequence[str]) -> dict[str, Any]:
+        return departure(
+            self.conversation.conversation_id, mask_turns(self.conversation.turns), self.score, steps
+        )
 
 
 def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) -> dict[str, Any]:
@@ -56,19 +56,21 @@ def _windows(
     is_timed = all(one.finished_at for one in past)
     past = sorted(past, key=lambda one: one.finished_at) if is_timed else past
     times = [one.finished_at if is_timed else 0.0 for one in past]
-    alert = Alert()
-    for number, members in enumerate(settings.windowing.cut(times), 1):
-        judged = reference.window_test.compare([past[i].score for i in members], settings.strictness)
-        alert = settings.alert_rule.advance(alert, judged)
-        verdict, worst = judged.as_json(), (past[members[i]] for i in judged.worst)
+    scores = [one.score for one in past]
+    for number, (start, closed) in enumerate(settings.watch.replay(reference.window_test, scores, times), 1):
+        verdict = closed.verdict
         yield {
             "id": number,
             "agent_version": version,
-            "started_at": times[members[0]],
-            "ended_at": times[members[-1]],
-            "alerting": alert.firing,
-            **verdict,
-            "worst": [one.example(verdict["changes"], reference.steps) for one in worst],
+            "started_at": times[start],
+            "ended_at": times[start + closed.count - 1],
+            "alerting": closed.alert.firing,
+            **verdict.as_json(),
+            "worst": [past[start + row].example(reference.steps) for row in verdict.worst],
+            "affected": [
+                {"conversation_id": past[start + row].conversation.conversation_id, "turn": turn}
+                for row, turn in verdict.affected
+            ],
         }
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 
+from offscript.drift.watch import LOOK_BACK
 from offscript.settings import Settings
 from offscript.store import windows
 from offscript.store.database import Database, now
@@ -14,43 +15,53 @@ log = logging.getLogger(__name__)
 
 class Judge:
     def __init__(self, database: Database, cache: ReferenceCache, settings: Settings) -> None:
-        self._database, self._cache, self._settings = database, cache, settings
+        self._database, self._cache, self._watch = database, cache, settings.watch
+        # For each segment, the count and last id of its scores when its window was last found to stay open.
+        self._seen: dict[int, tuple[int, int]] = {}
 
     def step(self) -> bool:
         with self._database.read() as connection:
             waiting = windows.waiting(connection)
-        is_due = self._settings.windowing.is_due
-        due = [
-            segment for segment, size, age in waiting if is_due(size, age) or not segment.reference_is_in_use
-        ]
-        return sum(map(self._close_window, due)) > 0
+        seen, self._seen, closed = self._seen, {}, 0
+        for segment, size, age, last in waiting:
+            is_due = self._watch.windowing.is_due(size, age) or not segment.reference_is_in_use
+            if (is_due or seen.get(segment.id) != (size, last)) and self._close_window(segment):
+                closed += 1
+            else:
+                self._seen[segment.id] = size, last
+        return closed > 0
 
     def _close_window(self, segment: Segment) -> bool:
-        settings, reference = self._settings, self._cache.get(segment.reference)
+        reference = self._cache.get(segment.reference)
         # Slow the first time, so it is made outside the transaction.
         published = reference.corpus.published
         with self._database.write(windows.lock_of(segment.id)) as connection:
             # Another copy may have closed this window while we waited for the lock.
-            members = windows.pending(connection, segment.id, settings.window)
+            members = windows.pending(connection, segment.id, self._watch.windowing.size)
+            earlier = windows.earlier(connection, segment.id, LOOK_BACK if self._watch.sequential else 0)
             waited = now(connection) - min((member.scored_at for member in members), default=math.inf)
-            times = [member.finished_at for member in members]
-            members = members[
-                : settings.windowing.first(times, waited if segment.reference_is_in_use else math.inf)
-            ]
-            if not members:
-                return False
-            verdict = reference.window_test.compare([member.score for member in members], settings.strictness)
-            likelihoods = [member.published_likelihood for member in members]
             before = windows.alert(connection, segment.id)
-            after = settings.alert_rule.advance(before, verdict)
+            closed = self._watch.next_window(
+                reference.window_test,
+                before,
+                windows.rest(connection, segment.id),
+                [member.score for member in earlier],
+                [member.score for member in members],
+                [member.finished_at for member in members],
+                waited if segment.reference_is_in_use else math.inf,
+            )
+            if closed is None:
+                return False
+            members, verdict, after = members[: closed.count], closed.verdict, closed.alert
+            likelihoods = [member.published_likelihood for member in members]
             window = windows.close(
                 connection,
                 segment.id,
                 members,
-                verdict,
-                flowkl_published=published.flowkl(likelihoods) if len(members) > 1 else None,
+                closed,
                 before=before,
-                after=after,
+                flowkl_published=published.flowkl(likelihoods) if len(members) > 1 else None,
+                earlier=earlier,
             )
         if members[-1].shadow:
             return True

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from offscript.drift.verdict import Verdict
+from offscript.drift.watch import Closed
 from offscript.pipeline.batch import measured
 from offscript.references.archive import unpack
 from offscript.references.embedding import embed, masked
@@ -85,18 +86,7 @@ class Refitter:
             if again:
                 refits.replace_scores(connection, segment, refit, again)
             elif left := windows.pending(connection, segment, self._settings.window):
-                verdict, alert = (
-                    Verdict("too_little_data", len(left), 0, 0),
-                    windows.alert(connection, segment),
-                )
-                windows.close(
-                    connection,
-                    segment,
-                    left,
-                    verdict,
-                    flowkl_published=None,
-                    before=alert,
-                    after=alert,
-                    note=NOT_JUDGED,
-                )
+                alert = windows.alert(connection, segment)
+                unjudged = Closed(len(left), Verdict("too_little_data", len(left), 0, 0), alert)
+                windows.close(connection, segment, left, unjudged, before=alert, note=NOT_JUDGED)
                 log.warning("%(conversations)d are not judged. " + NOT_JUDGED, {"conversations": len(left)})

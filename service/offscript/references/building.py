@@ -8,7 +8,7 @@ import numpy as np
 from offscript.detector import fit
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.encoding.loading import load_encoder
-from offscript.references.embedding import ConversationLike, checked, embed, masked
+from offscript.references.embedding import ConversationLike, checked, consent_of, embed, masked
 from offscript.references.reference import Reference
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -61,7 +61,7 @@ def learn(
     name: str, encoder: Encoder, shuffled: Sequence[Conversation], progress: Progress | None = None
 ) -> Reference:
     dialogues = embed(shuffled[:CALIBRATION_DIALOGUES], encoder, progress)
-    return Reference(name, encoder, shuffled, fit(dialogues))
+    return Reference(name, encoder, shuffled, fit(dialogues, consent_of(encoder)))
 
 
 def check_name(name: str) -> None:

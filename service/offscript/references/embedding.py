@@ -4,11 +4,12 @@ import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from offscript.detector import Dialogue
+from offscript.detector import EXAMPLES, Consent, Dialogue, learn_consent
 from offscript.encoding.encoder import Encoder, Progress
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
@@ -83,3 +84,8 @@ def embed(
     vectors = encoder.encode([turn.text for c in conversations for turn in c.turns], progress=progress)
     pieces = np.split(vectors, np.cumsum([len(c.turns) for c in conversations]))
     return [Dialogue(c.turns, own, c.finished) for c, own in zip(conversations, pieces, strict=False)]
+
+
+@lru_cache(4)
+def consent_of(encoder: Encoder) -> Consent:
+    return learn_consent(encoder.encode(EXAMPLES))

@@ -73,8 +73,8 @@ def _restored(archive: Archive, offered: Encoder | None) -> Reference:
     # An earlier detector learned other things, and its dialogues are kept for this.
     if archive.is_outdated:
         return learn(archive.name, encoder, conversations)
-    turns = [conversation.turns for conversation in conversations[: archive.exemplars]]
-    return Reference(archive.name, encoder, conversations, Detector.from_arrays(archive.arrays, turns))
+    fitted = Detector.from_arrays(archive.arrays, [c.turns for c in conversations], archive.exemplars)
+    return Reference(archive.name, encoder, conversations, fitted)
 
 
 def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:

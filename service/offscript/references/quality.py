@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Dialogue, Score
+from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, Dialogue, Score
 from offscript.drift.explanation import departure
 from offscript.drift.path_features import PathFeatures
 from offscript.drift.window_test import Strictness
@@ -31,6 +31,9 @@ class StepReport:
 @dataclass(frozen=True)
 class QualityReport:
     steps: list[StepReport]
+    # In words, the best kept first, each with the dialogues that it applies to and those that break it.
+    rules: list[tuple[str, int, int]]
+    set_aside: int
     odd_dialogues: list[dict[str, Any]]
     # The share of conversations that must take their later steps out of order for a window to drift.
     disorder_detected_from: float | None
@@ -67,19 +70,26 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
     disordered = [
         held_out(number, _disordered(dialogue, rng)) for number, dialogue in enumerate(fit.exemplars)
     ]
-    return QualityReport(steps, _odd_dialogues(reference, healthy), detected_from(disordered))
+    rules = [
+        (habit.rule.in_words(), habit.support, habit.exceptions)
+        for habit in fit.procedure.habits
+        if habit.weight() > PARAMETERS.clear_finding
+    ]
+    return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), detected_from(disordered))
 
 
 def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[dict[str, Any]]:
-    surprises = reference.detector.baseline.surprises
-    low, high = np.quantile(surprises, [0.25, 0.75])
-    fence, found = high + ODD_RANGES * max(high - low, 0.5), []
-    for number in np.argsort(-surprises)[:MOST_ODD]:
-        if surprises[number] > fence:
-            odd = reference.conversations[number]
-            score = exemplar_scores[number] if number < len(exemplar_scores) else reference.score([odd])[0]
-            found.append(departure(odd.conversation_id, odd.turns, score, reference.steps))
-    return found
+    """Those that were set aside, and then those that were learned from and are still far out."""
+    fit = reference.detector
+    low, high = np.quantile(fit.baseline.surprises, [0.25, 0.75])
+    far_out = fit.kept[fit.baseline.surprises > high + ODD_RANGES * max(high - low, 1)]
+    held_out, found = dict(zip(fit.kept.tolist(), exemplar_scores, strict=False)), []
+    for position in [*fit.set_aside.tolist(), *far_out.tolist()][: 10 * MOST_ODD]:
+        odd = reference.conversations[position]
+        score = held_out.get(position) or reference.score([odd])[0]
+        where = departure(odd.conversation_id, odd.turns, score, reference.steps)
+        found.append(where | {"set_aside": position in fit.set_aside})
+    return sorted(found, key=lambda one: (not one["set_aside"], -one["surprise"]))[:MOST_ODD]
 
 
 def _disordered(dialogue: Dialogue, rng: np.random.Generator) -> Dialogue:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from offscript.detector import step_name
-from offscript.drift.explanation import departure, pointed_at
+from offscript.drift.explanation import departure, what_went_wrong
 from offscript.store import leases
 from offscript.store.database import in_chunks
 from offscript.store.schema import (
@@ -73,8 +73,8 @@ def conversation(connection: Connection, name: str) -> dict[str, Any]:
     return {"conversation_id": name, **conversation_at(connection, number_of(connection, name))}
 
 
-def conversation_at(connection: Connection, number: int, window: int | None = None) -> dict[str, Any]:
-    """With the score that it has in `window`, or else the one from the reference that was active."""
+def conversation_at(connection: Connection, number: int, score_id: int | None = None) -> dict[str, Any]:
+    """With this score, or else the one from the reference that was active."""
     row = connection.execute(select(conversations).where(conversations.c.id == number)).first()
     if row is None:
         raise NotFound("The conversation has been deleted.")
@@ -85,7 +85,7 @@ def conversation_at(connection: Connection, number: int, window: int | None = No
         "status": row.status,
         "text_kept": row.has_text,
         "late_events": connection.scalar(late),
-        **_score(connection, row.id, window),
+        **_score(connection, row.id, score_id),
     }
 
 
@@ -94,7 +94,7 @@ def worst_in(connection: Connection, window: int) -> list[dict[str, Any]]:
     worst = connection.execute(select(windows.c.verdict).where(windows.c.id == window)).scalar_one()["worst"]
     query = select(*scores.c["id", "conversation"]).where(scores.c.id.in_(worst))
     numbers = {row.id: row.conversation for row in connection.execute(query)}
-    return [conversation_at(connection, numbers[score], window) for score in worst if score in numbers]
+    return [conversation_at(connection, numbers[score], score) for score in worst if score in numbers]
 
 
 def count_conversations(connection: Connection, status: str) -> int:
@@ -115,7 +115,9 @@ def _windows(
     rows = connection.execute(query.where(*where).order_by(windows.c.id.desc()).limit(limit))
     found = [row._asdict() for row in rows]
     for window in found:
-        window.update({"note": None, **window.pop("verdict")})
+        window.update({"note": None, "wording_changed": False, "sequence": None, **window.pop("verdict")})
+        window.pop("rest", None)
+        window.pop("affected", None)
     return found
 
 
@@ -123,14 +125,14 @@ def _with_worst(connection: Connection, found: list[dict[str, Any]]) -> list[dic
     query = select(
         scores.c.id, scores.c.score, conversations.c.assembled, reference_versions.c.steps
     ).select_from(scores.join(conversations).join(segments).join(reference_versions))
-    worst, changes = {}, {score: window["changes"] for window in found for score in window["worst"]}
-    for ids in in_chunks(list(changes)):
+    worst = {}
+    for ids in in_chunks([score for window in found for score in window["worst"]]):
         for row in connection.execute(query.where(scores.c.id.in_(ids))):
             turns = [Turn(**turn) for turn in row.assembled["turns"]]
             worst[row.id] = departure(
                 row.assembled["conversation_id"],
                 turns,
-                pointed_at(score_from_json(row.score), changes[row.id]),
+                score_from_json(row.score),
                 row.steps,
             )
     return [w | {"worst": [worst[score] for score in w["worst"] if score in worst]} for w in found]
@@ -144,22 +146,17 @@ def _so_far(connection: Connection, number: int) -> dict[str, Any]:
         return {}
 
 
-def _score(connection: Connection, number: int, window: int | None) -> dict[str, Any]:
+def _score(connection: Connection, number: int, score_id: int | None) -> dict[str, Any]:
     query = select(
         *reference_versions.c["workflow", "steps"],
         _REFERENCE_VERSION,
-        *scores.c["id", "window", "finished_at", "score"],
-        windows.c.verdict,
-    ).select_from(
-        scores.join(segments).join(reference_versions).outerjoin(windows, scores.c.window == windows.c.id)
-    )
-    wanted = ~scores.c.shadow if window is None else scores.c.window == window
+        *scores.c["window", "finished_at", "score"],
+    ).select_from(scores.join(segments).join(reference_versions))
+    wanted = ~scores.c.shadow if score_id is None else scores.c.id == score_id
     if (row := connection.execute(query.where(scores.c.conversation == number, wanted)).first()) is None:
         return {}
     found = row._asdict()
-    names, verdict, score = found.pop("steps"), found.pop("verdict"), score_from_json(found.pop("score"))
-    if found.pop("id") in (verdict["worst"] if verdict and verdict["drifted"] else ()):
-        score = pointed_at(score, verdict["changes"])
+    names, score = found.pop("steps"), score_from_json(found.pop("score"))
     return found | {
         **{
             name: getattr(score, name)
@@ -167,4 +164,5 @@ def _score(connection: Connection, number: int, window: int | None) -> dict[str,
         },
         "step_names": [None if step is None else step_name(step, names) for step in score.steps],
         "expected": [step_name(step, names) for step in score.expected_steps],
+        "finding": what_went_wrong(score, names),
     }

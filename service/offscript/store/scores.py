@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import astuple, dataclass, fields
 from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from offscript.detector import Score
+from offscript.detector import Finding, Score
 from offscript.store.bulk import insert_rows
 from offscript.store.database import now
 from offscript.store.schema import scores, segments
@@ -46,6 +46,10 @@ def add(connection: Connection, results: Sequence[Scored], *, max_agent_versions
 
 def score_from_json(data: dict[str, Any]) -> Score:
     tuples: dict[str, Any] = {name: tuple(value) for name, value in data.items() if isinstance(value, list)}
+    tuples["findings"] = tuple(
+        Finding(kind, turn, step, weight, tuple(after))
+        for kind, turn, step, weight, after in data.get("findings", ())
+    )
     return Score(**(data | tuples))
 
 
@@ -54,10 +58,11 @@ def as_row(result: Scored) -> dict[str, Any]:
         "conversation": result.conversation,
         "finished_at": result.finished_at,
         "published_likelihood": result.published_likelihood,
-        # Its segment names the fit, and copies of the first release read no other keys.
+        # Its segment names the fit.
         "score": {
             field.name: getattr(result.score, field.name) for field in fields(Score) if field.name != "fit"
-        },
+        }
+        | {"findings": [astuple(finding) for finding in result.score.findings]},
         "shadow": result.shadow,
     }
 

@@ -14,6 +14,7 @@ MOST_CONVERSATIONS = 2_000
 WINDOWS_SEARCHED = 200
 # With this many later conversations, the window in which the change came is left out.
 ENOUGH_CONVERSATIONS = 60
+_UNCHANGED = ("ok", "traffic_change")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,7 @@ def in_period(connection: Connection, wanted: Selection) -> list[Conversation]:
 def since_drift_began(
     connection: Connection, reference: int, agent_version: str | None
 ) -> list[Conversation]:
-    """Of each agent version whose latest windows have drifted."""
+    """Of each agent version whose latest windows have drifted, or are reworded."""
     # A drift that began before an upgrade has its first windows under the version that was refitted.
     earlier = select(reference_versions.c.id).where(reference_versions.c.refitted_as == reference)
     own = select(*segments.c["id", "agent_version"]).where(
@@ -64,8 +65,10 @@ def since_drift_began(
 def _drifted_windows(connection: Connection, numbers: list[int]) -> list[int]:
     query = select(*windows.c["id", "alerting", "verdict"]).where(windows.c.segment.in_(numbers))
     recent = connection.execute(query.order_by(windows.c.id.desc()).limit(WINDOWS_SEARCHED)).all()
-    judged = [row for row in recent if row.verdict["status"] != "too_little_data"]
-    run = list(takewhile(lambda row: row.alerting or row.verdict["drifted"], judged))
+    run = list(takewhile(lambda row: row.alerting or row.verdict["status"] not in _UNCHANGED, recent))
+    # Small windows count too, but not those from before the change was first seen.
+    while run and run[-1].verdict["status"] == "too_little_data" and not run[-1].alerting:
+        run.pop()
     later = sum(row.verdict["conversations"] for row in run[:-1])
     return [row.id for row in (run[:-1] if later >= ENOUGH_CONVERSATIONS else run)]
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, Select, func, insert, select, update
 
 from offscript import detector
 from offscript.detector import Score
 from offscript.drift.alert import Alert
-from offscript.drift.verdict import Verdict
+from offscript.drift.watch import Closed
 from offscript.store.database import in_chunks, now
 from offscript.store.schema import alerts, reference_versions, scores, segments, windows
 from offscript.store.scores import score_from_json
@@ -37,12 +38,21 @@ class Pending:
     score: Score
 
 
-def waiting(connection: Connection) -> list[tuple[Segment, int, float]]:
-    """Each segment with this detector's scores that have no window, their count, and their age."""
+_MEMBERS = select(*scores.c["id", "finished_at", "scored_at", "published_likelihood", "shadow", "score"])
+
+
+def waiting(connection: Connection) -> list[tuple[Segment, int, float, int]]:
+    """Each segment with this detector's scores that have no window, their count, age and last id."""
     waited = now(connection) - func.min(scores.c.scored_at)
     span = func.max(scores.c.finished_at) - func.min(scores.c.finished_at)
     pending = (
-        select(scores.c.segment, func.count().label("size"), waited.label("waited"), span.label("span"))
+        select(
+            scores.c.segment,
+            func.count().label("size"),
+            waited.label("waited"),
+            span.label("span"),
+            func.max(scores.c.id).label("last"),
+        )
         .where(scores.c.window.is_(None))
         .group_by(scores.c.segment)
         .subquery()
@@ -52,20 +62,34 @@ def waiting(connection: Connection) -> list[tuple[Segment, int, float]]:
         reference_versions.c.workflow,
         segments.c.agent_version,
         reference_versions.c.active | reference_versions.c.shadow,
-        *pending.c["size", "waited", "span"],
+        *pending.c["size", "waited", "span", "last"],
     ).select_from(pending.join(segments, segments.c.id == pending.c.segment).join(reference_versions))
     rows = connection.execute(query.where(reference_versions.c.format == detector.VERSION))
-    return [(Segment(*segment), size, max(waited, span)) for *segment, size, waited, span in rows]
+    return [(Segment(*segment), size, max(waited, span), last) for *segment, size, waited, span, last in rows]
 
 
 def pending(connection: Connection, segment: int, limit: int) -> list[Pending]:
     """In order of finishing. A cursor over ids would skip scores that commit late."""
-    query = (
-        select(*scores.c["id", "finished_at", "scored_at", "published_likelihood", "shadow", "score"])
-        .where(scores.c.window.is_(None), scores.c.segment == segment)
-        .order_by(scores.c.finished_at, scores.c.conversation)
-        .limit(limit)
-    )
+    query = _MEMBERS.where(scores.c.window.is_(None), scores.c.segment == segment)
+    return _members(connection, query.order_by(scores.c.finished_at, scores.c.conversation).limit(limit))
+
+
+def earlier(connection: Connection, segment: int, limit: int) -> list[Pending]:
+    """The latest scores that are in windows, in the order in which they were judged."""
+    latest = select(windows.c.id).where(windows.c.segment == segment).order_by(windows.c.id.desc())
+    # Windows are read until they hold enough, since one may hold a single conversation or thousands.
+    ids, held = [], 0
+    for window, size in connection.execute(
+        latest.add_columns(windows.c.verdict["conversations"].as_integer()).limit(limit)
+    ):
+        if held < limit:
+            ids.append(window)
+            held += size
+    order = (scores.c.window.desc(), scores.c.finished_at.desc(), scores.c.conversation.desc())
+    return _members(connection, _MEMBERS.where(scores.c.window.in_(ids)).order_by(*order).limit(limit))[::-1]
+
+
+def _members(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[Pending]:
     return [
         Pending(number, finished_at, scored_at, likelihood, shadow, score_from_json(score))
         for number, finished_at, scored_at, likelihood, shadow, score in connection.execute(query)
@@ -77,19 +101,34 @@ def alert(connection: Connection, segment: int) -> Alert:
     return Alert() if row is None else Alert(*row)
 
 
+def rest(connection: Connection, segment: int) -> int | None:
+    """What the latest window left for the next one, if it was cut short."""
+    latest = select(windows.c.verdict).join(alerts, alerts.c.last_window == windows.c.id)
+    verdict = connection.scalar(latest.where(alerts.c.segment == segment))
+    return verdict.get("rest") if verdict else None
+
+
 def close(
     connection: Connection,
     segment: int,
     members: Sequence[Pending],
-    verdict: Verdict,
+    closed: Closed,
     *,
-    flowkl_published: float | None,
     before: Alert,
-    after: Alert,
+    flowkl_published: float | None = None,
+    earlier: Sequence[Pending] = (),
     note: str | None = None,
 ) -> int:
     """Call it under the segment's lock. Returns the window's id."""
-    time = now(connection)
+    time, verdict, after = now(connection), closed.verdict, closed.alert
+    # Negative positions reach back into `earlier`.
+    ids = [member.id for member in (*members, *earlier)]
+    stored = {
+        "worst": [ids[row] for row in verdict.worst],
+        "affected": [(ids[row], turn) for row, turn in verdict.affected],
+        "rest": closed.rest,
+        "note": note,
+    }
     created = insert(windows).values(
         segment=segment,
         started_at=members[0].finished_at,
@@ -98,11 +137,11 @@ def close(
         alerting=after.firing,
         shadow=all(member.shadow for member in members),
         flowkl_published=flowkl_published,
-        verdict=verdict.as_json() | {"worst": [members[index].id for index in verdict.worst], "note": note},
+        verdict=verdict.as_json() | stored,
     )
     window = int(connection.execute(created.returning(windows.c.id)).scalar_one())
-    for ids in in_chunks([member.id for member in members]):
-        connection.execute(update(scores).where(scores.c.id.in_(ids)).values(window=window))
+    for part in in_chunks(ids[: len(members)]):
+        connection.execute(update(scores).where(scores.c.id.in_(part)).values(window=window))
 
     values = {**asdict(after), "last_window": window}
     if verdict.status != "too_little_data":

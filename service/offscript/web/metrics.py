@@ -28,7 +28,7 @@ _VERDICT_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = 
         "FlowKL with DialFork's published settings. Never alerts.",
         lambda w: w.flowkl_published,
     ),
-    "step_shift": ("The largest unexplained move in a step's share.", lambda w: w.verdict["step_shift"]),
+    "step_shift": ("The largest unexplained move in the share of a step or a broken rule.", lambda w: w.verdict["step_shift"]),
     "step_shift_threshold": (
         "The step shift that counts as drift.",
         lambda w: w.verdict["step_shift_threshold"],
@@ -45,6 +45,10 @@ _VERDICT_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = 
     "traffic_changed": (
         "1 if users open with other requests. Never alerts.",
         lambda w: w.verdict["traffic_changed"],
+    ),
+    "wording_changed": (
+        "1 if the agent words things differently. It alerts only with alert_on_rewording.",
+        lambda w: w.verdict.get("wording_changed"),
     ),
 }
 _WINDOW_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = {

@@ -1,0 +1,127 @@
+"""The rules that a reference keeps, each with how well it keeps it.
+
+Nothing here needs clean dialogues: an exception weakens a rule, and does not end it.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple, Self
+
+from offscript.detector.parameters import PARAMETERS
+from offscript.detector.rules import Breach, History, Rule
+
+
+class Habit(NamedTuple):
+    rule: Rule
+    # The dialogues to which it applies, and those of them that break it.
+    support: int
+    exceptions: int
+
+    def weight(self, *, held_out: bool = False) -> float:
+        """-ln of the chance that a correct conversation breaks it."""
+        return -math.log((self.exceptions - held_out + 0.5) / (self.support - held_out + 1))
+
+
+class Broken(NamedTuple):
+    breach: Breach
+    turn: int
+    rule: Rule
+    weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class Procedure:
+    habits: Sequence[Habit]
+    # For each tool, the dialogues that call it, and the form of its results if it keeps to one.
+    callers: Mapping[str, int]
+    forms: Mapping[str, str]
+
+    def broken(self, history: History, *, held_out: bool = False) -> list[Broken]:
+        """Each rule once. `held_out` takes one of the reference's own dialogues out of the counts."""
+        due = [h for tool in history.calls for h in self._on_calling.get(tool, ())] + self._required
+        return [
+            Broken(*found, habit.rule, habit.weight(held_out=held_out))
+            for habit in due
+            if (found := history.first_breach(habit.rule)) and habit.exceptions >= held_out
+        ]
+
+    def unknown(self, history: History, *, held_out: bool = False) -> list[int]:
+        """The turns at which a tool is first called that the reference never calls."""
+        return [own[0].turn for tool, own in history.calls.items() if self.callers.get(tool, 0) <= held_out]
+
+    def as_text(self) -> str:
+        habits = [(asdict(habit.rule), *habit[1:]) for habit in self.habits]
+        return json.dumps([habits, self.callers, self.forms])
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        habits, callers, forms = json.loads(text)
+        rules = (Habit(Rule(**rule | {"after": tuple(rule["after"])}), *rest) for rule, *rest in habits)
+        return cls(list(rules), callers, forms)
+
+    @cached_property
+    def _on_calling(self) -> Mapping[str, list[Habit]]:
+        grouped = defaultdict(list)
+        for habit in self.habits:
+            if not habit.rule.required:
+                grouped[habit.rule.tool].append(habit)
+        return grouped
+
+    @cached_property
+    def _required(self) -> list[Habit]:
+        return [habit for habit in self.habits if habit.rule.required]
+
+
+def learn_procedure(
+    histories: Sequence[History], tools: Collection[str], forms: Mapping[str, str]
+) -> Procedure:
+    callers = {tool: [history for history in histories if tool in history.calls] for tool in sorted(tools)}
+    habits: list[Habit] = []
+    for tool, own in callers.items():
+        habits += _precedence(tool, own, tools)
+        for rule in _candidates(tool, own):
+            among = histories if rule.required else own
+            exceptions = sum(history.first_breach(rule) is not None for history in among)
+            if len(among) >= PARAMETERS.rule_support and exceptions <= PARAMETERS.rule_exceptions * len(
+                among
+            ):
+                habits.append(Habit(rule, len(among), exceptions))
+    habits.sort(key=lambda habit: -habit.weight())
+    return Procedure(habits, {tool: len(own) for tool, own in callers.items()}, forms)
+
+
+def _candidates(tool: str, callers: Sequence[History]) -> Iterator[Rule]:
+    calls = [call for history in callers for call in history.calls[tool]]
+    yield Rule(tool, required=True)
+    yield Rule(tool, succeeds=True)
+    yield Rule(tool, distinct=True) if any(c.arguments is not None for c in calls) else Rule(tool, at_most=1)
+    if sum(call.stance == "agrees" for call in calls) >= PARAMETERS.agreed_share * len(calls):
+        yield Rule(tool, unless_refused=True)
+
+
+def _precedence(tool: str, callers: Sequence[History], tools: Collection[str]) -> Iterator[Habit]:
+    """Weak rules are kept too: lacking several things that often come first is itself a sign."""
+    earlier = [
+        {
+            other
+            for other, own in history.calls.items()
+            if other in tools and any(c.turn < history.calls[tool][0].turn and not c.failed for c in own)
+        }
+        for history in callers
+    ]
+    counts, size = Counter(other for before in earlier for other in sorted(before)), len(callers)
+    for other, count in counts.items():
+        if count >= PARAMETERS.precedence_share * size:
+            yield Habit(Rule(tool, after=(other,)), size, size - count)
+    # Two ways to one end, such as looking a customer up by name or by address.
+    partial = [o for o, count in counts.items() if count < (1 - 2 * PARAMETERS.rule_exceptions) * size]
+    lacking = {pair: sum(b.isdisjoint(pair) for b in earlier) for pair in combinations(partial, 2)}
+    if lacking and size >= 2 * PARAMETERS.rule_support:
+        pair = min(lacking, key=lacking.__getitem__)
+        if lacking[pair] <= PARAMETERS.rule_exceptions * size:
+            yield Habit(Rule(tool, after=pair), size, lacking[pair])

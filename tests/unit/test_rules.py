@@ -1,0 +1,81 @@
+"""Rules on tool calls, and learning them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offscript import Turn
+from offscript.detector import Dialogue
+from offscript.detector.calls import Call, calls_in, usual_forms
+from offscript.detector.procedure import Procedure, learn_procedure
+from offscript.detector.rules import History, Rule
+from tests.support.tiny import CONSENT, vector
+
+
+def history(calls, finished=True):
+    """`pay:1` has the argument 1. A call that ends in ! fails, and one that starts with - follows a refusal."""
+    made = []
+    for turn, word in enumerate(calls.split()):
+        tool, _, argument = word.strip("-!").partition(":")
+        failed, stance = word.endswith("!"), "refuses" if word[0] == "-" else "agrees"
+        made.append(Call(turn, tool, argument or None, failed, not failed, stance))
+    return History(made, len(made) if finished else None)
+
+
+@pytest.mark.parametrize(
+    ("rule", "calls", "breaches"),
+    [
+        (Rule("pay", after=("check",)), "check pay", []),
+        (Rule("pay", after=("check",)), "pay check pay", [("too_early", 0)]),
+        (Rule("pay", after=("check",)), "check! pay", [("too_early", 1)]),
+        (Rule("pay", after=("by_name", "by_mail")), "by_mail pay", []),
+        (Rule("pay", required=True), "check check", [("missing", 2)]),
+        (Rule("pay", at_most=1), "pay! pay pay", [("doubled", 2)]),
+        (Rule("pay", distinct=True), "pay:1! pay:1 pay:2 pay:1", [("doubled", 3)]),
+        (Rule("pay", distinct=True), "pay pay", []),
+        (Rule("pay", unless_refused=True), "-check pay -pay", [("refused", 2)]),
+        (Rule("pay", succeeds=True), "check! pay!", [("failed", 1)]),
+    ],
+)
+def test_a_rule_is_broken_at_the_turn_that_breaks_it(rule, calls, breaches):
+    assert list(history(calls).breaches(rule)) == breaches
+
+
+@given(st.lists(st.sampled_from(["check", "check!", "pay:1", "-pay:2", "pay:1!"]), max_size=8), st.integers(0, 8))
+def test_later_calls_change_no_earlier_breach(calls, cut):
+    rule = Rule("pay", ("check",), True, 2, True, True, True)
+    whole = history(" ".join(calls), finished=False).breaches(rule)
+    assert list(history(" ".join(calls[:cut]), False).breaches(rule)) == [b for b in whole if b[1] < cut]
+
+
+def test_exceptions_weaken_a_rule_and_either_of_two_look_ups_will_do():
+    past = [*["by_name pay"] * 14, *["by_mail pay"] * 13, *["pay"] * 3]
+    procedure = learn_procedure(list(map(history, past)), ["by_name", "by_mail", "pay"], {})
+    (habit,) = (habit for habit in procedure.habits if len(habit.rule.after) == 2)
+    assert (set(habit.rule.after), habit.support, habit.exceptions) == ({"by_name", "by_mail"}, 30, 3)
+    assert habit.weight(held_out=True) > habit.weight() > 2
+    assert Procedure.from_text(procedure.as_text()).habits == procedure.habits
+
+
+def called(*results):
+    turns = tuple(Turn("tool_call", "find", {}, result) for result in results)
+    return Dialogue(turns, vector("find")[None].repeat(len(turns), axis=0))
+
+
+@pytest.mark.parametrize(
+    ("result", "alone", "beside_usual_results"),
+    [
+        ('{"id": 7, "error": null}', False, False),
+        ('{ "id" : 8}', False, False),
+        (None, False, False),
+        ("Error: no such order", True, True),
+        ('{"error": "timed out"}', True, True),
+        ("ConnectionError('refused')", True, True),
+        ('{"error": null, "rows": []}', False, True),
+        ("Servicio no disponible", False, True),
+    ],
+)
+def test_a_failure_is_known_by_its_words_or_by_lacking_the_usual_form(result, alone, beside_usual_results):
+    forms = usual_forms([called('{"id": 1}')] * 20)
+    assert calls_in(called(result), CONSENT, {})[0].failed == alone
+    assert calls_in(called(result), CONSENT, forms)[0].failed == beside_usual_results
