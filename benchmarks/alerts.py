@@ -130,6 +130,10 @@ def wrong_reference(workflow: Workflow, seed: int) -> Iterator[Outcome]:
     wrong = rng.sample([fork for fork in workflow.forks if fork["source"] in known], round(len(correct) / 10))
     reference = offscript.build_reference(correct[len(wrong) :] + wrong)
     healthy = reference.score(held_out)
+    yield (
+        "healthy, a tenth of the reference wrong: fires",
+        watch(reference, partial(rng.choice, healthy), LONG)[0],
+    )
     for kind in FORK_TYPES:
         forked = reference.score(f for f in workflow.forks if f["type"] == kind and f["source"] not in known)
         fired, _ = watch(reference, mixture(rng, healthy, forked, 0.3), SHORT)

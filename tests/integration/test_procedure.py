@@ -55,7 +55,9 @@ def check(tmp_path, reference_file, conversations, **environment):
         (airline.failing, "the tool get_booking fails", 6),
     ],
 )
-def test_a_fault_in_a_third_of_the_calls_is_named_with_each_conversation_and_turn(flights, fault, words, turn):
+def test_a_fault_in_a_third_of_the_calls_is_named_with_each_conversation_and_turn(
+    flights, fault, words, turn
+):
     hit = [n for n, talk in enumerate(LIVE) if airline.writes(talk)][:20]
     scores = flights.score(fault(talk) if n in hit else talk for n, talk in enumerate(LIVE))
     verdict = flights.compare(scores)
@@ -114,7 +116,9 @@ def test_other_words_for_the_same_steps_are_no_drift(workflow, encoder):
 
 def test_a_fault_in_other_words_is_drift_and_only_it_is_missing(reference):
     live = reworded("clinic_appointment") * 2
-    verdict = verdict_on(reference, [without_exchange(c, "birth") if n % 3 else c for n, c in enumerate(live)])
+    verdict = verdict_on(
+        reference, [without_exchange(c, "birth") if n % 3 else c for n, c in enumerate(live)]
+    )
     assert (verdict.drifted, verdict.wording_changed) == (True, True)
     (missing,) = (change for change in verdict.changes if change.kind == "vanished")
     assert "date of birth" in missing.description
@@ -128,7 +132,9 @@ def test_check_passes_a_rewording_unless_asked_to_alert(tmp_path, reference_file
     assert (code, result["status"], result["changes"][0]["kind"]) == (1, "drift", "reworded")
 
 
-def test_check_lists_who_lacks_the_question_and_not_who_volunteered_the_answer(tmp_path, reference_file, clinic):
+def test_check_lists_who_lacks_the_question_and_not_who_volunteered_the_answer(
+    tmp_path, reference_file, clinic
+):
     live = [without_exchange(c, "birth") if n % 2 else c for n, c in enumerate(clinic.healthy)]
     truth = {
         c.conversation_id: next(n for n, t in enumerate(c.turns) if t.role == "agent" and "birth" in t.text)

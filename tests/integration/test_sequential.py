@@ -1,6 +1,7 @@
 """Evidence gathers over conversations, whatever the traffic."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -16,7 +17,7 @@ def replay(reference, scores, per_day, **settings):
 def changes_of_state(windows):
     """How many conversations had come when the alert fired, resolved, and so on."""
     states = [(0, False), *((start + closed.count, closed.alert.firing) for start, closed in windows)]
-    return [count for (_, was), (count, firing) in zip(states, states[1:], strict=False) if was != firing]
+    return [count for (_, was), (count, firing) in pairwise(states) if was != firing]
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,9 @@ def test_a_third_of_forks_add_up_over_small_windows(reference, drawn):
     assert len(changes_of_state(replay(reference, scores, 30))) == 1
 
 
-@pytest.mark.parametrize("settings", [{"sequential_alert": False}, {"threshold": 0.5}, {"fire_after_windows": 3}])
+@pytest.mark.parametrize(
+    "settings", [{"sequential_alert": False}, {"threshold": 0.5}, {"fire_after_windows": 3}]
+)
 def test_whoever_set_the_rule_gets_windows_alone(reference, drawn, settings):
     windows = replay(reference, drawn("forked", 300), 5_000, **settings)
     assert changes_of_state(windows) == [100 * settings.get("fire_after_windows", 2)]

@@ -19,14 +19,19 @@ def conversation(number):
     user, booking = f"traveller_{rng.randrange(9999)}", "".join(rng.choices("BCDFGHJKLMNPQRSTVWXZ", k=6))
     tool, verb = pick([(WRITES[0], "cancel"), (WRITES[1], "change")])
     turns = [
-        Turn("user", pick(["Hi, I need to {} my flight to {}.", "Can I {} my trip to {}?"]).format(verb, city)),
+        Turn(
+            "user", pick(["Hi, I need to {} my flight to {}.", "Can I {} my trip to {}?"]).format(verb, city)
+        ),
         Turn("agent", pick(["Of course. What is your user id?", "I can help. May I have your user id?"])),
         Turn("user", pick(["It is {}", "{}", "My id is {}"]).format(user)),
         _call("get_user", f'{{"name": "{user}", "bookings": ["{booking}"]}}', user_id=user),
         Turn("agent", pick(["Thank you. Which booking is it?", "Thanks. What is the booking code?"])),
         Turn("user", pick(["{}", "The code is {}"]).format(booking)),
         _call("get_booking", f'{{"booking_id": "{booking}", "to": "{city}"}}', booking_id=booking),
-        Turn("agent", f"I found your flight to {city}. Shall I {verb} it for a fee of ${rng.randrange(20, 90)}?"),
+        Turn(
+            "agent",
+            f"I found your flight to {city}. Shall I {verb} it for a fee of ${rng.randrange(20, 90)}?",
+        ),
     ]
     if rng.random() < 0.85:
         turns += [
@@ -66,7 +71,9 @@ def refused(talk):
 
 def failing(talk):
     outage = "503 - the service is unavailable"
-    return _edited(talk, lambda _, turn: [replace(turn, result=outage) if turn.text == "get_booking" else turn])
+    return _edited(
+        talk, lambda _, turn: [replace(turn, result=outage) if turn.text == "get_booking" else turn]
+    )
 
 
 def narrated(talk):

@@ -51,7 +51,9 @@ def test_advancing_by_turns_gives_the_guard_the_monitor_s_answer(detector):
 
 
 def test_a_detector_survives_as_arrays(detector):
-    again = Detector.from_arrays(detector.as_arrays(), [exemplar.turns for exemplar in detector.exemplars], 30)
+    again = Detector.from_arrays(
+        detector.as_arrays(), [exemplar.turns for exemplar in detector.exemplars], 30
+    )
     assert again.score(dialogue(*USUAL[::-1]), 0.1) == detector.score(dialogue(*USUAL[::-1]), 0.1)
 
 

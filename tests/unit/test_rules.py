@@ -13,7 +13,7 @@ from tests.support.tiny import CONSENT, vector
 
 
 def history(calls, finished=True):
-    """`pay:1` has the argument 1. A call that ends in ! fails, and one that starts with - follows a refusal."""
+    """`pay:1` has the argument 1. A call that ends in ! fails, and a leading - means a refusal."""
     made = []
     for turn, word in enumerate(calls.split()):
         tool, _, argument = word.strip("-!").partition(":")
@@ -41,7 +41,9 @@ def test_a_rule_is_broken_at_the_turn_that_breaks_it(rule, calls, breaches):
     assert list(history(calls).breaches(rule)) == breaches
 
 
-@given(st.lists(st.sampled_from(["check", "check!", "pay:1", "-pay:2", "pay:1!"]), max_size=8), st.integers(0, 8))
+@given(
+    st.lists(st.sampled_from(["check", "check!", "pay:1", "-pay:2", "pay:1!"]), max_size=8), st.integers(0, 8)
+)
 def test_later_calls_change_no_earlier_breach(calls, cut):
     rule = Rule("pay", ("check",), True, 2, True, True, True)
     whole = history(" ".join(calls), finished=False).breaches(rule)

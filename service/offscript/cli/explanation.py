@@ -7,14 +7,25 @@ from typing import Any
 from offscript.cli.console import say
 from offscript.drift.verdict import FEWEST_CONVERSATIONS
 
-HEADLINES = {"ok": "No drift", "drift": "Drift", "reworded": "No drift, but the wording has changed", "traffic_change": "No drift, but the traffic has changed"}
+HEADLINES = {
+    "ok": "No drift",
+    "drift": "Drift",
+    "reworded": "No drift, but the wording has changed",
+    "traffic_change": "No drift, but the traffic has changed",
+}
 # By whether the window drifted, and whether its traffic changed.
 CAUSES = {
     (True, False): "The agent changed: users are opening as usual.",
     (True, True): "The agent changed. Users' first turns differ too, perhaps in reply to it.",
     (False, True): "Users are opening with other requests, and the agent handles them as before.",
 }
-STYLES = {"ok": "green", "drift": "red", "reworded": "magenta", "traffic_change": "yellow", "too_little_data": "yellow"}
+STYLES = {
+    "ok": "green",
+    "drift": "red",
+    "reworded": "magenta",
+    "traffic_change": "yellow",
+    "too_little_data": "yellow",
+}
 
 
 def say_verdict(window: Mapping[str, Any]) -> None:

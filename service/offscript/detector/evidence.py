@@ -149,7 +149,7 @@ class Limits:
     def urgency(self, evidence: Floats) -> Floats:
         """A false alarm costs more the earlier it interrupts, so early evidence counts for less."""
         remaining = self.remaining[np.arange(len(evidence)).clip(max=len(self.remaining) - 1)]
-        return np.asarray(evidence / (1 + PARAMETERS.early_caution * remaining))
+        return np.asarray(evidence / (1 + PARAMETERS.early_caution * np.sqrt(remaining)))
 
     def at(self, false_alarm_rate: float) -> float:
         # The conformal rank: a new healthy conversation exceeds it at no more than this rate.

@@ -26,7 +26,7 @@ def score_of(known: Knowledge, seen: Observed, chances: Floats, false_alarm_rate
     dialogue, limit = seen.dialogue, known.limits.at(false_alarm_rate)
     above = np.flatnonzero(seen.pressure(known.limits) > limit)
     flagged = int(above[0]) if len(above) else None
-    found = [*_missing(known, seen, chances), *_breaches(known, seen), *_inverted(known, seen)]
+    found = [*_missing(known, seen, chances), *_breaches(known, seen, chances), *_inverted(known, seen)]
     if flagged is not None and (seen.strayed[flagged] > seen.breached[flagged] or not found):
         found.append(_strayed(seen, flagged, false_alarm_rate))
     findings = _in_order(found, None if flagged is None else int(dialogue.places[flagged]))
@@ -65,10 +65,15 @@ def _missing(known: Knowledge, seen: Observed, chances: Floats) -> Iterator[Find
             yield Finding("missing", int(seen.dialogue.places[move]), step, round(weight, DIGITS))
 
 
-def _breaches(known: Knowledge, seen: Observed) -> Iterator[Finding]:
+def _breaches(known: Knowledge, seen: Observed, chances: Floats) -> Iterator[Finding]:
     for breach, turn, rule, weight in seen.broken:
+        after = tuple(known.steps.tools[tool] for tool in rule.after)
+        # In talk, what came first is often only what the same requests call for, and this one may not.
+        if after and known.scales.talk > 0.5:
+            is_called_for = any(seen.has[step] or chances[step] > PARAMETERS.called_for for step in after)
+            if not is_called_for or weight <= PARAMETERS.least_precedence:
+                continue
         if breach != "missing" and weight > PARAMETERS.least_finding:
-            after = tuple(known.steps.tools[tool] for tool in rule.after)
             yield Finding(breach, turn, known.steps.tools[rule.tool], round(weight, DIGITS), after)
 
 

@@ -29,20 +29,25 @@ from offscript.detector.steps import learn_steps
 def fit(dialogues: Sequence[Dialogue], consent: Consent) -> Detector:
     """The first dialogues become the model. All of them, each held out, calibrate it.
 
-    Wrong dialogues vouch for each other and blunt every scale. So if any is plainly wrong, those that stand
-    out stay out of the model, and those that are still far out without each other's help are set aside.
+    Wrong dialogues vouch for each other and blunt every scale. So those that stand out stay out of the model,
+    and those that are still far out without each other's help are set aside.
     """
     flow, order = _Flow(dialogues), np.arange(len(dialogues))
-    strayed, is_kept = flow.strayed(), np.ones(len(dialogues), bool)
-    if _beyond(strayed, PARAMETERS.plainly_wrong).any():
-        is_doubtful = _beyond(strayed, PARAMETERS.doubtful)
-        order = np.argsort(is_doubtful, kind="stable")
+    strayed = flow.strayed()
+    for _ in range(PARAMETERS.second_looks):
+        if (_outlying(strayed)[: len(flow.exemplars)] < PARAMETERS.suspect).all():
+            break
+        is_doubtful = _outlying(strayed) > PARAMETERS.doubtful
+        order = order[np.argsort(is_doubtful, kind="stable")]
         flow = _Flow([dialogues[position] for position in order.tolist()], int((~is_doubtful).sum()))
-        is_kept = ~_beyond(strayed := flow.strayed(), PARAMETERS.plainly_wrong)
-        # One may be an accident. Several show that nobody checked, and lesser faults will be there too.
-        if (~is_kept).sum() >= max(2, PARAMETERS.unchecked_share * len(dialogues)):
-            is_kept = ~_beyond(strayed, PARAMETERS.probably_wrong)
-        is_kept[: len(flow.exemplars)] = True
+        strayed = flow.strayed()
+    outlying = _outlying(strayed)
+    # One may be an accident. Several show that nobody checked, and lesser faults will be there too.
+    is_unchecked = (outlying.clip(1, PARAMETERS.plainly_wrong) - 1).sum() > PARAMETERS.unchecked_excess * max(
+        1, len(dialogues) / 100
+    )
+    is_kept = outlying < (PARAMETERS.probably_wrong if is_unchecked else PARAMETERS.plainly_wrong)
+    is_kept[: len(flow.exemplars)] = True
     known, baseline, related = _calibrated(flow, is_kept, consent)
     return Detector(known, flow.exemplars, order[is_kept], order[~is_kept], baseline, related)
 
@@ -66,9 +71,10 @@ class _Flow:
         return np.asarray(self.scales.weights[0] * np.array(overall))
 
 
-def _beyond(strayed: Floats, fence: tuple[float, float]) -> Bools:
-    multiple, least = fence
-    return strayed > max(multiple * float(np.quantile(strayed, 0.75)), least)
+def _outlying(strayed: Floats) -> Floats:
+    """In multiples of a fence that few correct dialogues pass."""
+    multiple, least = PARAMETERS.fence
+    return strayed / max(multiple * float(np.quantile(strayed, 0.75)), least)
 
 
 def _calibrated(flow: _Flow, is_kept: Bools, consent: Consent) -> tuple[Knowledge, Sample, Ints]:

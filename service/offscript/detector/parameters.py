@@ -23,6 +23,13 @@ class Signal(NamedTuple):
     allowance: float
 
 
+class Standard(NamedTuple):
+    """A rule is learned if it applies to this many dialogues, of which at most this share break it."""
+
+    support: int
+    exceptions: float
+
+
 class Voice(NamedTuple):
     """Log odds that the agent is putting things in other words."""
 
@@ -103,38 +110,45 @@ class Parameters:
 
     # In the order of the columns of `Trace.measures`.
     signals: tuple[Signal, ...] = (
-        Signal(3.25, 0.15, 1.45),  # new wording
-        Signal(1.05, 0.02, 2.7),  # new meaning
-        Signal(1.0, 0.08, 1.6),  # unlike what was due
-        Signal(0.95, 0.5, 0.83),  # out of order
-        Signal(5.0, 0.37, 0.47),  # said before
+        Signal(2.85, 0.16, 1.34),  # new wording
+        Signal(1.17, 0.02, 2.65),  # new meaning
+        Signal(0.92, 0.1, 1.37),  # unlike what was due
+        Signal(0.8, 0.47, 0.74),  # out of order
+        Signal(7.4, 0.33, 0.69),  # said before
     )
-    voice: Voice = Voice(-2.95, 3.05, 1.15, 2.35, 2.0, 0.46, 1.65, 0.25, 0.6)  # noqa: RUF009
+    voice: Voice = Voice(-2.73, 3.15, 1.62, 2.0, 2.76, 0.38, 1.8, 0.21, 0.6)  # noqa: RUF009
     # A call's signals count this much, since agents order their look-ups freely and rules judge the rest.
-    tool_weight: float = 0.24
+    tool_weight: float = 0.21
     # The weights of the flow and of the rules: where users talk, and where they hand over a task.
     in_talk: tuple[float, float] = (1.0, 0.1)
     in_tasks: tuple[float, float] = (0.02, 1.0)
     # Up to the first number of user messages it is a task, and from the second on it is talk.
     conversational_messages: tuple[float, float] = (2.5, 4.0)
     # Evidence at the very start is divided by one more than this.
-    early_caution: float = 1.1
+    early_caution: float = 3.7
     # Less evidence never flags a conversation, however uniform the reference.
-    least_limit: float = 1.0
+    least_limit: float = 0.5
     # A departure begins at the first move that adds this share of the most that any adds.
     departure_share: float = 0.4
-    # Fences for the reference's own surprises: a multiple of their upper quartile, and the least amount.
-    doubtful: tuple[float, float] = (2.0, 3.5)
-    probably_wrong: tuple[float, float] = (2.7, 5.5)
-    plainly_wrong: tuple[float, float] = (5.0, 11.5)
-    # A reference counts as unchecked if this share of it is plainly wrong.
-    unchecked_share: float = 0.015
+    # The fence for the reference's own surprises: a multiple of their upper quartile, and the least amount.
+    fence: tuple[float, float] = (4.0, 6.5)
+    # In fences: if an exemplar is suspect, the model is made again without the doubtful, up to this often.
+    suspect: float = 1.25
+    doubtful: float = 0.5
+    second_looks: int = 2
+    # In fences: what is set aside from any reference, and what from an unchecked one.
+    plainly_wrong: float = 2.5
+    probably_wrong: float = 0.7
+    # A reference is unchecked if a hundred dialogues pass the fence by this much in all.
+    unchecked_excess: float = 1.7
 
     # One tool comes before another if it does in this share of dialogues.
     precedence_share: float = 0.3
-    # Any other rule applies to at least this many dialogues, of which at most this share break it.
-    rule_support: int = 5
-    rule_exceptions: float = 0.15
+    # The standard for any other rule. A look-up that is now and then repeated is harmless, and without
+    # arguments a repeat may be for another item, so the rules against repeats have their own.
+    any_rule: Standard = Standard(5, 0.15)  # noqa: RUF009
+    distinct_rule: Standard = Standard(3, 0.06)  # noqa: RUF009
+    once_rule: Standard = Standard(25, 0.05)  # noqa: RUF009
     # A tool waits for the user's word if this share of its calls follow an agreement.
     agreed_share: float = 0.4
     # A tool keeps to one form of result if this many of its results have it, and this share of them.
@@ -162,6 +176,9 @@ class Parameters:
     # The least weight that is a finding, and from which on the earlier of two findings leads.
     least_finding: float = 1.0
     clear_finding: float = 2.0
+    # In talk, a call is too early only by a rule of this weight, whose other step has this chance.
+    least_precedence: float = 2.2
+    called_for: float = 0.6
     # The least weight of two spoken steps in the wrong order. Among so many pairs, lesser ones are common.
     least_inversion: float = 2.8
 
@@ -169,12 +186,12 @@ class Parameters:
     flowkl_budget: float = 0.5
     # The kernel that smooths the reference's surprises, in their spreads and at least.
     surprise_smoothing: float = 0.7
-    least_smoothing: float = 0.5
+    least_smoothing: float = 1.3
     # Past this rarity a conversation counts for little more.
-    rarity_knee: float = 11.0
+    rarity_knee: float = 8.0
     # The least rise in mean rarity that is worth a page, and a multiple of the reference's own sampling
     # error, which repeats in every window and so outlasts any demand for persistence.
-    least_ratio: float = 1.3
+    least_ratio: float = 1.42
     reference_errors: float = 4.0
     # A conversation is unusual if it is more surprising than all but this share of correct ones.
     unusual_share: float = 0.1
@@ -195,29 +212,30 @@ class Parameters:
     # For an alert, the test on broken rules counts no more conversations than this. The reference's own
     # error repeats in every window, so a larger one must not ask for less.
     most_rule_window: int = 40
-    step_leverage: float = 1.0
-    unknown_breaches: float = 0.65
-    least_breaches_in_tasks: float = 0.1
     # That test's false-alarm rate for each way of breaking them, as a part of the step test's.
-    rule_budget: float = 0.5
+    rule_budget: float = 0.62
     # For each way of breaking rules: a smaller rise in the share of conversations never counts. Tools fail
     # far more on some requests than on others.
     least_breaches: Mapping[str, float] = field(
         default_factory=lambda: {
-            "too_early": 0.02,
-            "swapped": 0.1,
-            "doubled": 0.1,
-            "refused": 0.1,
+            "too_early": 0.17,
+            "swapped": 0.15,
+            "doubled": 0.13,
+            "refused": 0.12,
             "failed": 0.21,
         }
     )
+    # The same for all of them, where users hand over a task.
+    least_breaches_in_tasks: float = 0.15
+    # Nor does a rise under this part of the rise in any step's share: the reference knows little of those.
+    unknown_breaches: float = 0.65
     # The wording has changed if this share of conversations is newer than nine in ten of the reference's,
     # by at least this much.
     reworded_share: float = 0.4
     least_new_wording: float = 0.02
     # Other words cost a little surprise. If this share of a window has them, FlowKL asks for this much more.
     wholly_reworded_share: float = 0.7
-    reworded_rarity: float = 0.35
+    reworded_rarity: float = 0.3
     # An alert asks for this multiple of a significant shift. An explanation lists those above the next.
     alerting_step_shift: float = 1.1
     listed_from: float = 0.7
@@ -245,11 +263,11 @@ class Parameters:
     sequential_allowance: float = 0.25
     sequential_limit: float = 8.0
     # The same for its rarity: the allowance beyond an alert's least ratio, the most that counts, the sum.
-    rarity_allowance: float = 0.5
+    rarity_allowance: float = 0.3
     most_rarity: float = 8.0
-    rarity_limit: float = 55.0
+    rarity_limit: float = 48.0
     # Runs are tested many times over, and so at this part of the false-alarm rate.
-    sequential_budget: float = 0.1
+    sequential_budget: float = 0.02
     # An alert does not resolve while the sum is above this part of its limit.
     holding_share: float = 0.75
 

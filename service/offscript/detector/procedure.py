@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple, Self
 
-from offscript.detector.parameters import PARAMETERS
+from offscript.detector.parameters import PARAMETERS, Standard
 from offscript.detector.rules import Breach, History, Rule
 
 
@@ -84,24 +84,25 @@ def learn_procedure(
     habits: list[Habit] = []
     for tool, own in callers.items():
         habits += _precedence(tool, own, tools)
-        for rule in _candidates(tool, own):
+        for rule, (least_support, most_exceptions) in _candidates(tool, own):
             among = histories if rule.required else own
             exceptions = sum(history.first_breach(rule) is not None for history in among)
-            if len(among) >= PARAMETERS.rule_support and exceptions <= PARAMETERS.rule_exceptions * len(
-                among
-            ):
+            if len(among) >= least_support and exceptions <= most_exceptions * len(among):
                 habits.append(Habit(rule, len(among), exceptions))
     habits.sort(key=lambda habit: -habit.weight())
     return Procedure(habits, {tool: len(own) for tool, own in callers.items()}, forms)
 
 
-def _candidates(tool: str, callers: Sequence[History]) -> Iterator[Rule]:
+def _candidates(tool: str, callers: Sequence[History]) -> Iterator[tuple[Rule, Standard]]:
     calls = [call for history in callers for call in history.calls[tool]]
-    yield Rule(tool, required=True)
-    yield Rule(tool, succeeds=True)
-    yield Rule(tool, distinct=True) if any(c.arguments is not None for c in calls) else Rule(tool, at_most=1)
+    yield Rule(tool, required=True), PARAMETERS.any_rule
+    yield Rule(tool, succeeds=True), PARAMETERS.any_rule
+    if any(call.arguments is not None for call in calls):
+        yield Rule(tool, distinct=True), PARAMETERS.distinct_rule
+    else:
+        yield Rule(tool, at_most=1), PARAMETERS.once_rule
     if sum(call.stance == "agrees" for call in calls) >= PARAMETERS.agreed_share * len(calls):
-        yield Rule(tool, unless_refused=True)
+        yield Rule(tool, unless_refused=True), PARAMETERS.any_rule
 
 
 def _precedence(tool: str, callers: Sequence[History], tools: Collection[str]) -> Iterator[Habit]:
@@ -119,9 +120,9 @@ def _precedence(tool: str, callers: Sequence[History], tools: Collection[str]) -
         if count >= PARAMETERS.precedence_share * size:
             yield Habit(Rule(tool, after=(other,)), size, size - count)
     # Two ways to one end, such as looking a customer up by name or by address.
-    partial = [o for o, count in counts.items() if count < (1 - 2 * PARAMETERS.rule_exceptions) * size]
+    partial = [o for o, count in counts.items() if count < (1 - 2 * PARAMETERS.any_rule.exceptions) * size]
     lacking = {pair: sum(b.isdisjoint(pair) for b in earlier) for pair in combinations(partial, 2)}
-    if lacking and size >= 2 * PARAMETERS.rule_support:
+    if lacking and size >= 2 * PARAMETERS.any_rule.support:
         pair = min(lacking, key=lacking.__getitem__)
-        if lacking[pair] <= PARAMETERS.rule_exceptions * size:
+        if lacking[pair] <= PARAMETERS.any_rule.exceptions * size:
             yield Habit(Rule(tool, after=pair), size, lacking[pair])

@@ -12,7 +12,13 @@ Window = Mapping[str, Any]
 
 BLUE, RED, AMBER, GREY, VIOLET = "#2f6fde", "#d9382f", "#c98a0b", "#8a93a3", "#8a4fd3"
 SERIES_COLOURS = (BLUE, AMBER, "#149373", VIOLET, RED)
-_STATUS_COLOURS = {"ok": BLUE, "drift": RED, "reworded": VIOLET, "traffic_change": AMBER, "too_little_data": GREY}
+_STATUS_COLOURS = {
+    "ok": BLUE,
+    "drift": RED,
+    "reworded": VIOLET,
+    "traffic_change": AMBER,
+    "too_little_data": GREY,
+}
 _GRID = "rgba(138,147,163,0.18)"
 MOST_TICKS = 7
 

@@ -19,7 +19,9 @@ class BrokenRulesTest:
         self._loads, self._shares = _loads(reference), reference.has.mean(axis=0)
         self._high = np.quantile(self._loads, 1 - PARAMETERS.unusual_share, axis=0)
 
-    def shifts(self, live: Sample, false_alarm_rate: float, most: int, talk: float) -> dict[FindingKind, float]:
+    def shifts(
+        self, live: Sample, false_alarm_rate: float, most: int, talk: float
+    ) -> dict[FindingKind, float]:
         """As multiples of what chance allows in a window of at most `most`."""
         loads, size, own_size = _loads(live), min(len(live), most), len(self._loads)
         seen, own = self._rarity(loads), self._rarity(self._loads)

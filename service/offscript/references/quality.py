@@ -75,7 +75,9 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
         for habit in fit.procedure.habits
         if habit.weight() > PARAMETERS.clear_finding
     ]
-    return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), detected_from(disordered))
+    return QualityReport(
+        steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), detected_from(disordered)
+    )
 
 
 def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[dict[str, Any]]:

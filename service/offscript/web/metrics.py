@@ -28,7 +28,10 @@ _VERDICT_GAUGES: dict[str, tuple[str, Callable[[WindowState], float | None]]] = 
         "FlowKL with DialFork's published settings. Never alerts.",
         lambda w: w.flowkl_published,
     ),
-    "step_shift": ("The largest unexplained move in the share of a step or a broken rule.", lambda w: w.verdict["step_shift"]),
+    "step_shift": (
+        "The largest unexplained move in the share of a step or a broken rule.",
+        lambda w: w.verdict["step_shift"],
+    ),
     "step_shift_threshold": (
         "The step shift that counts as drift.",
         lambda w: w.verdict["step_shift_threshold"],
