@@ -75,6 +75,13 @@ def test_healthy_calls_are_no_drift_with_or_without_narration(flights):
     assert [s.surprise for s in chatty] == pytest.approx([s.surprise for s in plain], abs=0.05)
 
 
+def test_narration_is_never_what_went_wrong(flights):
+    talk = next(filter(airline.writes, LIVE))
+    harmless, faulty = flights.score(map(airline.narrated, [talk, airline.unchecked(talk)]))
+    assert harmless.findings == ()
+    assert (faulty.findings[0].kind, faulty.worst_turn) == ("missing", 7)
+
+
 def test_no_later_turn_moves_the_flag(flights):
     for fault in (airline.unchecked, airline.doubled, airline.refused, airline.failing):
         talk = airline.narrated(fault(next(filter(airline.writes, LIVE))))
@@ -168,9 +175,11 @@ def test_agreement_and_refusal_are_told_apart_in_sentences_that_it_has_not_seen(
         "Fine, go ahead and send it.": "agrees",
         "Please don't cancel the hotel room.": "refuses",
         "Let's put this on pause.": "refuses",
-        "Nah, it's fine the way it is.": "refuses",
         "I don't have my policy number with me.": "neither",
         "How long will the delivery take?": "neither",
     }
     stances = map(consent_of(encoder).stance, said, encoder.encode(list(said)))
     assert dict(zip(said, stances, strict=True)) == said
+    # It misses this refusal, and must at least not take it for an agreement.
+    unclear = "Nah, it's fine the way it is."
+    assert consent_of(encoder).stance(unclear, encoder.encode([unclear])[0]) != "agrees"

@@ -82,11 +82,11 @@ class Scales:
         costs = standard - allowances
         # Narration is known for what it is only a turn later, so it counts at its own turn and no longer.
         gathered = _cusum(costs * ~narrates)
-        gathered = np.where(narrates, (gathered + costs).clip(0), gathered)
+        total = np.where(narrates, (gathered + costs).clip(0), gathered) @ weights
         spoken = manner[speaks & ~dialogue.narrates, NEW_PAIRS]
         counts = np.append(~dialogue.narrates[:-1], dialogue.finished)
         return Evidence(
-            costs, gathered, gathered @ weights, counts, float(spoken.mean()) if len(spoken) else 0.0
+            costs * ~narrates, gathered, total, counts, float(spoken.mean()) if len(spoken) else 0.0
         )
 
 

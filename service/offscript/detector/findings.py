@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from offscript.arrays import Floats
+from offscript.arrays import Bools, Floats
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.model import MEANING, REPETITION, WORDING
 from offscript.detector.observation import Knowledge, Observed
@@ -24,12 +24,13 @@ _SIGNS_OF: dict[int, FindingKind] = {WORDING: "new_step", MEANING: "new_step", R
 def score_of(known: Knowledge, seen: Observed, chances: Floats, false_alarm_rate: float) -> Score:
     """`chances` are those that the conversation calls for each step."""
     dialogue, limit = seen.dialogue, known.limits.at(false_alarm_rate)
-    above = np.flatnonzero(seen.pressure(known.limits) > limit)
-    flagged = int(above[0]) if len(above) else None
+    is_above = seen.pressure(known.limits) > limit
+    # The flag cannot wait to see whether a tool call follows. A finding can, and never blames narration.
+    flagged, blamed = _first(is_above), _first(is_above & ~dialogue.narrates[:-1])
     found = [*_missing(known, seen, chances), *_breaches(known, seen, chances), *_inverted(known, seen)]
-    if flagged is not None and (seen.strayed[flagged] > seen.breached[flagged] or not found):
-        found.append(_strayed(seen, flagged, false_alarm_rate))
-    findings = _in_order(found, None if flagged is None else int(dialogue.places[flagged]))
+    if blamed is not None and (seen.strayed[blamed] > seen.breached[blamed] or not found):
+        found.append(_strayed(seen, blamed, false_alarm_rate))
+    findings = _in_order(found, None if blamed is None else int(dialogue.places[blamed]))
     weights = [signal.weight * known.scales.weights[0] for signal in PARAMETERS.signals]
     by_move = seen.flow.costs.clip(0) @ weights + np.diff(seen.breached, prepend=0)
     return Score(
@@ -44,6 +45,10 @@ def score_of(known: Knowledge, seen: Observed, chances: Floats, false_alarm_rate
         findings=findings,
         new_wording=round(seen.flow.new_wording, DIGITS),
     )
+
+
+def _first(moves: Bools) -> int | None:
+    return int(moves.argmax()) if moves.any() else None
 
 
 def _missing(known: Knowledge, seen: Observed, chances: Floats) -> Iterator[Finding]:
