@@ -46,4 +46,4 @@ def test_the_same_log_gives_the_same_windows_and_alerts(
     )
     assert live == past
     assert [w["conversations"] for w in live] == [20, 13, 20, 20, 20, 20, 20]
-    assert [(a["fired_window"], a["resolved_window"]) for a in replayed["alerts"]] == [(4, 7)]
+    assert [(a["fired_window"], a["resolved_window"]) for a in replayed["alerts"]] == [(3, 7)]

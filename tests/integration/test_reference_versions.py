@@ -62,10 +62,9 @@ def test_a_candidate_is_judged_beside_the_active_version_and_never_alerts(new_ri
     assert rig.metric("shadow_flowkl") > rig.metric("shadow_flowkl_threshold")
     assert rig.metric("conversations_scored_total") == rig.metric("segment_conversations_total") == 60
     assert [w["reference_version"] for w in rig.windows()] == [1, 1]
-    assert [w["reference_version"] for w in rig.http.get("/v1/windows?shadow=true").json()["windows"]] == [
-        2,
-        2,
-    ]
+    shadowed = rig.http.get("/v1/windows?shadow=true").json()["windows"]
+    assert {w["reference_version"] for w in shadowed} == {2}
+    assert sum(w["conversations"] for w in shadowed) == 60
     assert rig.conversation("c-0")["reference_version"] == 1
 
     assert rig.http.post(f"{CLINIC}/versions/1/shadow").status_code == 400
@@ -82,7 +81,7 @@ def test_accepting_new_behaviour_resolves_the_alert_and_a_rollback_starts_afresh
 
     accepted = rig.http.post(f"{CLINIC}/accept").json()
     # Neither the healthy window nor the one in which the change may have come.
-    assert (accepted["version"], accepted["dialogues"]) == (2, 60)
+    assert (accepted["version"], accepted["dialogues"]) == (2, 90 - rig.windows()[1]["conversations"])
     assert not any("birth" in step for step in accepted["steps"])
     assert rig.metric("drift_alerting") == 0
     rig.run(renamed(changed[:30], "later"))

@@ -58,7 +58,7 @@ def test_refits_are_new_versions_and_history_and_the_alert_stay(new_rig, clinic,
     assert drawn >= page.text.count('class="step ') > 7
 
     new.run(renamed(clinic.forked[50:60], "worse"))
-    assert [(w["reference_version"], w["conversations"]) for w in new.windows()[2:]] == [(3, 20)]
+    assert [(w["reference_version"], w["conversations"]) for w in new.windows()[len(windows) :]] == [(3, 20)]
     assert new.conversation("bad-49")["reference_version"] == 3
     assert Counter(row.shadow for row in new.rows(schema.scores)) == {False: 60, True: 60}
     assert new.metric("segment_conversations_total") == 60
@@ -68,7 +68,7 @@ def test_refits_are_new_versions_and_history_and_the_alert_stay(new_rig, clinic,
 
 
 def test_scores_without_text_are_accounted_for_and_fire_nothing(new_rig, clinic, upgrade):
-    new_rig(keep_text=False).run(renamed(clinic.forked[:39], "bad"))
+    new_rig(keep_text=False, sequential_alert=False).run(renamed(clinic.forked[:39], "bad"))
     upgrade()
     new = new_rig(keep_text=False)
     new.settle()

@@ -79,13 +79,20 @@ def assert_kept(now, then):
     assert without_additions(now, then) == then
 
 
+def corrected(then):
+    """For a window's worst conversations, 0.1 showed the window's turn in place of their own."""
+    return {key: value for key, value in then.items() if key not in ("worst_turn", "turn", "said", "expected")}
+
+
 def page(server, **query):
     return html.unescape(server.http.get("/", params=query).raise_for_status().text)
 
 
 def test_judged_conversations_keep_their_turns_and_scores(server, then):
+    worst = {one["conversation_id"] for window in then["windows"] for one in window["worst"]}
     for name in [*then["judged"], "unmatched-0"]:
-        assert_kept(server.conversation(name), then["conversations"][name])
+        own = then["conversations"][name]
+        assert_kept(server.conversation(name), corrected(own) if name in worst else own)
     shown = page(server, conversation="judged-0")
     assert all(turn["text"] in shown for turn in then["conversations"]["judged-0"]["turns"])
 
@@ -93,8 +100,9 @@ def test_judged_conversations_keep_their_turns_and_scores(server, then):
 @pytest.mark.parametrize("listed", ["windows", "shadow_windows"])
 def test_windows_keep_their_figures(server, then, listed):
     now = server.http.get("/v1/windows", params={"shadow": listed == "shadow_windows"}).json()["windows"]
-    assert_kept(now[-len(then[listed]) :], then[listed])
-    for window in then[listed]:
+    windows = [window | {"worst": list(map(corrected, window["worst"]))} for window in then[listed]]
+    assert_kept(now[-len(windows) :], windows)
+    for window in windows:
         assert_kept(server.http.get(f"/v1/windows/{window['id']}").json(), window)
         shown = page(server, window=window["id"])
         assert f"<b>{window['flowkl']:.2f}</b>" in shown

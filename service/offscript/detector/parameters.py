@@ -110,13 +110,13 @@ class Parameters:
 
     # In the order of the columns of `Trace.measures`.
     signals: tuple[Signal, ...] = (
-        Signal(2.85, 0.16, 1.34),  # new wording
-        Signal(1.17, 0.02, 2.65),  # new meaning
-        Signal(0.92, 0.1, 1.37),  # unlike what was due
-        Signal(0.8, 0.47, 0.74),  # out of order
-        Signal(7.4, 0.33, 0.69),  # said before
+        Signal(3.2, 0.16, 1.34),  # new wording
+        Signal(1.07, 0.02, 2.3),  # new meaning
+        Signal(1.04, 0.1, 1.37),  # unlike what was due
+        Signal(0.9, 0.47, 0.96),  # out of order
+        Signal(9.0, 0.33, 0.69),  # said before
     )
-    voice: Voice = Voice(-2.73, 3.15, 1.62, 2.0, 2.76, 0.38, 1.8, 0.21, 0.6)  # noqa: RUF009
+    voice: Voice = Voice(-2.73, 3.15, 1.85, 2.0, 2.76, 0.38, 1.8, 0.21, 0.6)  # noqa: RUF009
     # A call's signals count this much, since agents order their look-ups freely and rules judge the rest.
     tool_weight: float = 0.21
     # The weights of the flow and of the rules: where users talk, and where they hand over a task.
@@ -189,9 +189,9 @@ class Parameters:
     least_smoothing: float = 1.3
     # Past this rarity a conversation counts for little more.
     rarity_knee: float = 8.0
-    # The least rise in mean rarity that is worth a page, and a multiple of the reference's own sampling
-    # error, which repeats in every window and so outlasts any demand for persistence.
-    least_ratio: float = 1.42
+    # The least rise in mean rarity that is worth a page: in tasks, and in talk, which is more often odd.
+    least_ratio: tuple[float, float] = (1.34, 1.42)
+    # To it is added a multiple of the reference's sampling error, which repeats in every window.
     reference_errors: float = 4.0
     # A conversation is unusual if it is more surprising than all but this share of correct ones.
     unusual_share: float = 0.1
@@ -235,7 +235,7 @@ class Parameters:
     least_new_wording: float = 0.02
     # Other words cost a little surprise. If this share of a window has them, FlowKL asks for this much more.
     wholly_reworded_share: float = 0.7
-    reworded_rarity: float = 0.3
+    reworded_rarity: float = 0.45
     # An alert asks for this multiple of a significant shift. An explanation lists those above the next.
     alerting_step_shift: float = 1.1
     listed_from: float = 0.7

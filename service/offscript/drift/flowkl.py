@@ -15,8 +15,8 @@ from offscript.drift.statistics import design_effect
 
 
 class SurpriseTest:
-    def __init__(self, surprises: Floats, families: Ints) -> None:
-        self._surprises = surprises
+    def __init__(self, surprises: Floats, families: Ints, talk: float) -> None:
+        self._surprises, self._least_rise = surprises, float(np.interp(talk, (0, 1), PARAMETERS.least_ratio))
         self._width = max(PARAMETERS.surprise_smoothing * float(surprises.std()), PARAMETERS.least_smoothing)
         own = self._rarity(surprises)
         self._mean = float(own.mean())
@@ -46,7 +46,7 @@ class SurpriseTest:
 
     def _least_ratio(self, doubt: float) -> float:
         error = float(np.sqrt(doubt / self._effective_size))
-        return PARAMETERS.least_ratio + PARAMETERS.reference_errors * error
+        return self._least_rise + PARAMETERS.reference_errors * error
 
     def _rarity(self, surprises: Floats) -> Floats:
         # Large windows go in parts, to bound the matrix of gaps.

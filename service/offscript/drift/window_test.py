@@ -40,7 +40,7 @@ class WindowTest:
         baseline, families = detector.baseline, detector.families
         self._baseline, self._families, self._steps = baseline, families, detector.steps
         self._fit, self._talk = detector.name, detector.talk
-        self._surprise = SurpriseTest(baseline.surprises, families)
+        self._surprise = SurpriseTest(baseline.surprises, families, detector.talk)
         self._frequencies = StepFrequencyTest(baseline, families, detector.telling_steps)
         self._rules = BrokenRulesTest(baseline)
         # The margins keep rounding from making a uniform reference's own twin unusual.
@@ -64,7 +64,7 @@ class WindowTest:
         is_reworded = is_enough and bool(reworded.mean() >= PARAMETERS.reworded_share)
         # Rules hold whatever users ask for, so other traffic, like other words, casts doubt only on the flow.
         doubt = 1 + self._talk * (traffic.doubt - 1)
-        is_wholly = bool(reworded.mean() >= PARAMETERS.wholly_reworded_share)
+        is_wholly = is_enough and bool(reworded.mean() >= PARAMETERS.wholly_reworded_share)
         times = 1 + self._talk * PARAMETERS.reworded_rarity * is_wholly
         verdict = Verdict(
             status="too_little_data",
