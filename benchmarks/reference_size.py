@@ -12,12 +12,12 @@ from pathlib import Path
 from statistics import mean
 
 import offscript
-from benchmarks.alerts import WINDOW, mixture
+from benchmarks.alerts import mixture
 from benchmarks.corpus import FORK_TYPES, Workflow, load_workflows, without_step
 
 # Dialogues in the reference, and how many of them are forks.
-REFERENCES = [(30, 0), (60, 0), (100, 0), (100, 5)]
-SEEDS, WINDOWS = 4, 5
+REFERENCES = [(30, 0), (60, 0), (100, 0), (100, 10)]
+SEEDS, WINDOWS, WINDOW = 4, 5, 100
 
 
 def measure(workflow: Workflow, size: int, wrong: int, seed: int, results: dict[str, list[bool]]) -> None:
@@ -37,7 +37,7 @@ def measure(workflow: Workflow, size: int, wrong: int, seed: int, results: dict[
 
     run("healthy", [], (0, 0, 0, 0))
     for kind in FORK_TYPES:
-        run("{:.0%} forks", [fork for fork in forks[5:] if fork["type"] == kind], (0.1, 0.2, 0.3))
+        run("{:.0%} forks", [fork for fork in forks[10:] if fork["type"] == kind], (0.1, 0.2, 0.3))
     for step in workflow.steps:
         run("half lose a step", [without_step(dialogue, step) for dialogue in held_out], (0.5,))
 

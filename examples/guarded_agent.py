@@ -18,7 +18,7 @@ TIMEOUT_SECONDS = 1.0
 def guard(messages: list[dict]) -> dict | None:
     """None if the guard cannot say. An outage of the monitor must never silence the agent."""
     request = urllib.request.Request(
-        f"{OFFSCRIPT}/v1/guard?workflow=clinic_appointment&false_alarm_rate=0.05",
+        f"{OFFSCRIPT}/v1/guard?workflow=clinic_appointment",
         json.dumps(messages).encode(),
         {"Authorization": f"Bearer {os.environ.get('OFFSCRIPT_INGEST_TOKEN', '')}"},
     )

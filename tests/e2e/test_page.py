@@ -53,6 +53,7 @@ def server(tmp_path_factory, reference_file, clinic, hostile):
     settings = {
         "reference": f"{reference_file},{folder / 'permit'}",
         "window": 30,
+        "sequential_alert": False,
         "admin_token": "a",
         "read_token": "r",
     }
@@ -116,6 +117,7 @@ def test_thirty_steps_stay_legible(server, page):
 def test_a_backtest_gives_the_service_s_windows_as_a_table_and_a_report(
     server, page, reference_file, clinic, hostile, tmp_path
 ):
+    (tmp_path / "config.yaml").write_text("sequential_alert: false")
     past = renamed(
         clinic.healthy[:30] + hostile + clinic.healthy + clinic.healthy[:7], MARKUP, agent_version=MARKUP
     )
@@ -127,6 +129,8 @@ def test_a_backtest_gives_the_service_s_windows_as_a_table_and_a_report(
         reference_file,
         "--window",
         30,
+        "--config",
+        tmp_path / "config.yaml",
     ]
     table = run(*backtest, "--html", tmp_path / "report.html").stdout.splitlines()
     (fires,) = (line for line in table if "FIRES" in line)

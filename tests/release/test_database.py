@@ -81,7 +81,9 @@ def assert_kept(now, then):
 
 def corrected(then):
     """For a window's worst conversations, 0.1 showed the window's turn in place of their own."""
-    return {key: value for key, value in then.items() if key not in ("worst_turn", "turn", "said", "expected")}
+    return {
+        key: value for key, value in then.items() if key not in ("worst_turn", "turn", "said", "expected")
+    }
 
 
 def page(server, **query):
