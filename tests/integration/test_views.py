@@ -30,7 +30,7 @@ def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long
 ):
     monkeypatch.setattr(views, "TIMELINE_WINDOWS", 3)
     rig, newer = (
-        new_rig(window=10, sequential_alert=False),
+        new_rig(window=10, sequential_alert=False, alert_hold_seconds=0),
         offscript.build_reference(clinic.reference[:40], name="clinic_appointment"),
     )
     rig.http.post("/v1/references?use=shadow", content=to_bytes(newer))
