@@ -223,6 +223,65 @@ scores = Table(
     sqlite_autoincrement=True,
 )
 
+rule_versions = Table(
+    "rule_versions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    # Empty for rules that hold in every workflow.
+    Column("workflow", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("file", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("added_at", Double, nullable=False),
+    Column("active", Boolean, nullable=False),
+    # It is the last that a service was started with.
+    Column("offered", Boolean, nullable=False),
+    UniqueConstraint("workflow", "version"),
+)
+
+rule_tallies = Table(
+    "rule_tallies",
+    metadata,
+    Column("workflow", Text, primary_key=True),
+    Column("agent_version", Text, primary_key=True),
+    Column("rule", Text, primary_key=True),
+    Column("violations", BigInteger, nullable=False),
+    Column("last_checked_at", Double, nullable=False),
+    # The counts of the last day, and a hash of the rule that they were made under.
+    Column("recent", JSON, nullable=False),
+    Column("definition", Text, nullable=False),
+    # Whether its steps have ever occurred, under that definition.
+    Column("occurred", JSON, nullable=False),
+)
+
+violations = Table(
+    "violations",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("workflow", Text, nullable=False),
+    Column("agent_version", Text, nullable=False),
+    Column("rule", Text, nullable=False),
+    Column("turn", Integer, nullable=False),
+    # In the rule's own words, and never the conversation's.
+    Column("description", Text, nullable=False),
+    Column("checked_at", Double, nullable=False),
+    Index(None, "rule", "id"),
+    sqlite_autoincrement=True,
+)
+
+# Conversations that wait for a reference, and must not be held against the rules again when it comes.
+rule_checks = Table(
+    "rule_checks",
+    metadata,
+    Column(
+        "conversation",
+        ForeignKey("conversations.id", ondelete="CASCADE"),
+        primary_key=True,
+        autoincrement=False,
+    ),
+)
+
 sketches = Table(
     "signatures",
     metadata,

@@ -34,7 +34,8 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(reference_routes(database, parts.versions, settings))
     app.include_router(similar_routes(parts.search, settings.mapping))
     app.include_router(health_routes(parts.registry, stages, parts.cache))
-    app.include_router(page_routes(Views(database, parts.search, settings), settings.grafana_url))
+    screens = Views(database, parts.search, settings).screens
+    app.include_router(page_routes(screens, settings.grafana_url))
     app.add_middleware(Timing, durations=request_durations(parts.registry))
     app.add_middleware(Access, tokens=settings.tokens)
 

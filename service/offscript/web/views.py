@@ -16,6 +16,7 @@ from offscript.store import references, rejects, reports
 from offscript.store.database import Database
 from offscript.store.drift import SegmentState
 from offscript.web.metrics import segment_states
+from offscript.web.page import Screen
 from offscript_consumers.conversation import NO_VERSION
 
 Values = dict[str, Any]
@@ -26,6 +27,16 @@ TIMELINE_WINDOWS, REJECTS_SHOWN, SIMILAR_SHOWN = 200, 50, 10
 class Views:
     def __init__(self, database: Database, search: Search, settings: Settings) -> None:
         self._read, self._search, self._settings = database.read, search, settings
+
+    @property
+    def screens(self) -> dict[str, Screen]:
+        return {
+            "drift": lambda c: self.drift(c.workflow, c.agent_version, c.window),
+            "conversation": lambda c: self.conversation((c.conversation or "").strip()),
+            "similar": lambda c: self.similar(c.conversation or ""),
+            "references": lambda c: self.references(c.workflow, c.version),
+            "rejects": lambda c: self.rejects(c.before),
+        }
 
     def drift(self, workflow: str | None, agent_version: str | None, number: int | None) -> Values:
         """Without a choice, the segment that most needs a look, and the window that explains it."""
