@@ -11,11 +11,13 @@ from threadpoolctl import threadpool_limits
 
 from offscript.cli.backtest import backtest
 from offscript.cli.check import check
+from offscript.cli.compare import compare
 from offscript.cli.console import ERROR, note
 from offscript.cli.delete import delete
 from offscript.cli.demo import demo
 from offscript.cli.demo_traffic import demo_traffic
 from offscript.cli.evaluate import evaluate
+from offscript.cli.feedback import feedback_commands
 from offscript.cli.fork import fork
 from offscript.cli.inspect import inspect
 from offscript.cli.logs import convert, send
@@ -33,6 +35,7 @@ for command in (
     serve,
     check,
     backtest,
+    compare,
     similar,
     fork,
     evaluate,
@@ -43,6 +46,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(reference_commands, name="reference")
+app.add_typer(feedback_commands, name="feedback")
 app.add_typer(reject_commands, name="rejects")
 
 

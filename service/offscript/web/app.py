@@ -8,6 +8,8 @@ from prometheus_client import ProcessCollector
 
 from offscript.bootstrap import Pipeline
 from offscript.web.access import Access
+from offscript.web.compare import compare_routes, compare_screen
+from offscript.web.feedback import feedback_routes, feedback_screen
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
@@ -30,11 +32,16 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app = FastAPI(title="Offscript", version=version("offscript"), docs_url=None, redoc_url=None)
     app.include_router(intake_routes(parts.ingest, settings.mapping))
     app.include_router(guard_routes(parts.cache, settings))
+    app.include_router(compare_routes(database, parts.cache, settings))
+    app.include_router(feedback_routes(database, parts.cache, settings))
     app.include_router(query_routes(database))
     app.include_router(reference_routes(database, parts.versions, settings))
     app.include_router(similar_routes(parts.search, settings.mapping))
     app.include_router(health_routes(parts.registry, stages, parts.cache))
-    screens = Views(database, parts.search, settings).screens
+    screens = Views(database, parts.search, settings).screens | {
+        "compare": compare_screen(database, parts.cache, settings),
+        "feedback": feedback_screen(database, parts.cache, settings),
+    }
     app.include_router(page_routes(screens, settings.grafana_url))
     app.add_middleware(Timing, durations=request_durations(parts.registry))
     app.add_middleware(Access, tokens=settings.tokens)
