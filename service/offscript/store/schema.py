@@ -282,6 +282,60 @@ rule_checks = Table(
     ),
 )
 
+conversation_marks = Table(
+    "conversation_marks",
+    metadata,
+    Column(
+        "conversation",
+        ForeignKey("conversations.id", ondelete="CASCADE"),
+        primary_key=True,
+        autoincrement=False,
+    ),
+    # The id under which it was marked.
+    Column("conversation_id", Text, nullable=False),
+    # fine or wrong.
+    Column("mark", Text, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("marked_at", Double, nullable=False),
+)
+
+change_marks = Table(
+    "change_marks",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("workflow", Text, nullable=False),
+    # Its steps are given by their text, since every version of the reference numbers them anew.
+    Column("change", JSON, nullable=False),
+    Column("mark", Text, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("marked_at", Double, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+step_names = Table(
+    "step_names",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("workflow", Text, nullable=False),
+    # A typical utterance, or a tool's name.
+    Column("text", Text, nullable=False),
+    Column("is_tool", Boolean, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("named_at", Double, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# Finding an utterance among a version's steps needs the encoder, which those who only read do not load.
+step_matches = Table(
+    "step_matches",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("reference", ForeignKey("reference_versions.id"), nullable=False, index=True),
+    Column("text", Text, nullable=False),
+    # Null if the version has no such step.
+    Column("step", Integer),
+)
+
 sketches = Table(
     "signatures",
     metadata,
