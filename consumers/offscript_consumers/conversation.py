@@ -1,11 +1,17 @@
 """What everything is read into."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 Role = Literal["user", "agent", "tool_call"]
 # What stands for the agent's version where the log has none.
 NO_VERSION = "unknown"
+
+Scalar = str | int | float | bool
+Metadata = Mapping[str, Scalar]
+# Keys of metadata that every format spells alike.
+TRACE_ID, MODEL = "trace_id", "model"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +50,8 @@ class Conversation:
     finished: bool = True
     # What the log calls the agent or its service. Unlike `workflow`, it need not name a reference.
     agent: str | None = None
+    # What else the log says about it, such as a channel or an outcome. It never moves a score.
+    metadata: Metadata = field(default_factory=dict, hash=False)
 
     def as_json(self) -> dict[str, Any]:
         labels = {"workflow": self.workflow, "agent": self.agent, "agent_version": self.agent_version}
@@ -51,6 +59,7 @@ class Conversation:
             "conversation_id": self.conversation_id,
             **{name: value for name, value in labels.items() if value is not None},
             **({} if self.finished else {"finished": False}),
+            **({"metadata": dict(self.metadata)} if self.metadata else {}),
             "turns": [turn.as_json() for turn in self.turns],
         }
 

@@ -3,11 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import MISSING, asdict, dataclass, fields, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
-from offscript_consumers.conversation import Turn
-from offscript_consumers.masking import mask_arguments, mask_result, mask_turns
+from offscript_consumers.conversation import Metadata, Turn
+from offscript_consumers.masking import mask_arguments, mask_metadata, mask_result, mask_turns
 from offscript_consumers.pairing import Call, Result, is_by_user, sure_id_of
 
 # "new": turns not told before. "whole": a finished conversation. "call": a model call, whose `history`
@@ -43,6 +43,8 @@ class Event:
     part_of: str | None = None
     # Of tool calls that other records tell.
     results: tuple[Result, ...] = ()
+    # It is no part of the key, so a record that was stored without it is still a duplicate.
+    metadata: Metadata = field(default_factory=dict, hash=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -90,7 +92,9 @@ class Event:
             replace(r, text=r.text and mask_result(r.text), arguments=mask_arguments(r.arguments))
             for r in self.results
         )
-        return self._with(mask_turns(self.turns), mask_turns(self.history), results)
+        event = self._with(mask_turns(self.turns), mask_turns(self.history), results)
+        metadata = mask_metadata(self.metadata)
+        return event if metadata == self.metadata else replace(event, metadata=metadata)
 
     def without_details(self) -> Self:
         turns, history = (
@@ -114,6 +118,8 @@ class Event:
                 values[name] = [[turn.role, turn.text] for turn in values[name]]
         if "results" in values:
             details["results"] = [_optional(result) for result in values.pop("results")]
+        if self.metadata:
+            details["metadata"] = dict(self.metadata)
         if details:
             values[_DETAILS] = details | {_DETAILS: self.coarse_time}
         return values
@@ -128,15 +134,15 @@ class Event:
         return cls(**{**data, **details, **read, "aliases": tuple(data.get("aliases", ()))})
 
 
-_DEFAULTS = [(field.name, field.default) for field in fields(Event)]
+_DEFAULTS = [(f.name, f.default) for f in fields(Event) if f.name != "metadata"]
 # During an upgrade, copies of release 0.1 read what is stored, and a new field would stop them. They never
-# use this one once an event is stored, so it carries the details of tool calls.
+# use this one once an event is stored, so it carries the details of tool calls, and the metadata.
 _DETAILS = "coarse_time"
 
 
 def _optional(item: Turn | Result) -> dict[str, Any]:
     values = ((f, getattr(item, f.name)) for f in fields(item) if f.default is not MISSING)
-    return {field.name: value for field, value in values if value != field.default}
+    return {f.name: value for f, value in values if value != f.default}
 
 
 def _turns(said: Iterable[list[Any]], details: dict[str, dict[str, Any]]) -> tuple[Turn, ...]:

@@ -14,3 +14,8 @@ ARGUMENTS_CHARACTERS = 4_000
 ARGUMENTS_NESTING = 16
 # Of each string in arguments that are too large, so that one long text does not crowd out the ids.
 ARGUMENT_CHARACTERS = 200
+
+# Metadata is cut to size too: of one event, and again of a whole conversation.
+METADATA_KEYS = 32
+METADATA_KEY_CHARACTERS = 64
+METADATA_VALUE_CHARACTERS = 200

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.conversation import Turn
+from offscript_consumers.conversation import Metadata, Scalar, Turn
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[.-]\d\d?[.-]\d{4}")
 _GROUP = re.compile(r"\d+")
@@ -74,6 +74,10 @@ _ID_NAME = re.compile(
 _PERSONAL_NAME = re.compile(r"phone|mobile|msisdn|caller|card|ssn|tax|national|passport", re.IGNORECASE)
 _CODE = re.compile(r"#?(?=.*[A-Za-z])[\w-]{1,64}", re.ASCII)
 _NUMERIC_ID = re.compile(r"(?!\d{3}-\d{3}-\d{4}$)#?[\d-]{1,64}")
+# A trace id is random, so now and then its digits pass for a card or a phone number.
+_TRACE_NAME = re.compile(r"(?:trace|span)[_.-]?id$", re.IGNORECASE)
+_TRACE = re.compile(r"[0-9a-fA-F-]{16,64}")
+_SECRET_NAME = re.compile(r"password|secret|api[_-]?key|authorization|cookie|token$", re.IGNORECASE)
 
 
 def mask(text: str) -> str:
@@ -130,6 +134,20 @@ def mask_arguments(value: Any, name: str = "") -> Any:
         if all(pattern.sub(replacement, value) == value for pattern, replacement in others):
             return value
     return _mask_escaped(value)
+
+
+def mask_metadata(metadata: Metadata) -> dict[str, Scalar]:
+    return {
+        mask(key)[: limits.METADATA_KEY_CHARACTERS]: _mask_value(key, value)
+        for key, value in metadata.items()
+    }
+
+
+def _mask_value(key: str, value: Scalar) -> Scalar:
+    if _TRACE_NAME.search(key) and _TRACE.fullmatch(str(value)):
+        return value
+    masked: Scalar = "[secret]" if _SECRET_NAME.search(key) else mask_arguments(value, key)
+    return masked[: limits.METADATA_VALUE_CHARACTERS] if isinstance(masked, str) else masked
 
 
 def cut(text: str, length: int) -> str:

@@ -10,6 +10,7 @@ from offscript_consumers.assembly.side_calls import main_thread
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import bounded, spoken
+from offscript_consumers.formats.metadata import merged
 from offscript_consumers.pairing import Placed, paired, settled
 
 
@@ -29,6 +30,8 @@ def assemble(events: Sequence[Event]) -> Conversation:
         agent=_earliest(event.agent for event in labels),
         agent_version=_earliest(event.agent_version for event in labels),
         finished=last.extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
+        # A router or a guardrail often runs on another model, so what it says counts least.
+        metadata=merged([e.metadata for e in sorted(ordered, key=lambda event: not event.auxiliary)]),
     )
 
 

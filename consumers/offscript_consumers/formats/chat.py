@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from offscript_consumers.conversation import Turn
+from offscript_consumers.conversation import MODEL, TRACE_ID, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled
@@ -12,6 +12,7 @@ from offscript_consumers.formats.fields import Json, at, first, objects, read_na
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import listed_calls, maybe_json
+from offscript_consumers.formats.metadata import read_metadata
 
 NAME = "model API"
 _REPLIES = ("chat.completion", "chat.completion.chunk", "response")
@@ -34,7 +35,9 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     response = responses[0] if responses else {}
     places = (data, data.get("metadata"), request.get("metadata"), response.get("metadata"), request)
     time = first({**response, **data}, "timestamp", "time", "ts", "@timestamp", "created", "created_at")
-    event = replace(labelled(event, *places), timestamp=mapping.read_time(time))
+    named = {TRACE_ID: data.get(TRACE_ID), MODEL: response.get(MODEL) or request.get(MODEL)}
+    metadata = read_metadata(*(half.get("metadata") for half in (data, request, response)), named)
+    event = replace(labelled(event, *places), timestamp=mapping.read_time(time), metadata=metadata)
     is_chained = any(half.get("previous_response_id") for half in (request, response))
     if not (event.history or event.conversation_id or is_chained):
         raise Unreadable(Reason.MISSING_FIELD, "a call has neither messages nor a conversation id")

@@ -14,6 +14,7 @@ from offscript_consumers.formats.interface import LOG_LINE, Format, Found, Inner
 from offscript_consumers.formats.mapped import as_plain
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.otel import otlp
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
 from offscript_consumers.records import Record, Reject
@@ -134,6 +135,9 @@ class _Reading:
 
     def _object(self, inner: Inner, data: Json, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         labels = labels | self.mapping.labels(data, self.decoded.record)
+        if self.mapping.metadata:
+            own = self.mapping.metadata_in(data, self.decoded.record)
+            labels["metadata"] = labels.get("metadata", {}) | own
         mapped = as_plain(data, self.mapping)
         is_plain = mapped is not None or (
             "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS
@@ -157,7 +161,10 @@ class _Reading:
 
     def _completed(self, event: Event, timestamp: float | None, labels: dict[str, Any]) -> Found:
         record = self.decoded.record
-        changes: dict[str, Any] = {label: read_name(value, label) for label, value in labels.items()}
+        changes: dict[str, Any] = {
+            label: read_metadata(value, event.metadata) if label == "metadata" else read_name(value, label)
+            for label, value in labels.items()
+        }
         if event.timestamp is None:
             changes["timestamp"] = timestamp
         is_unnamed = not event.names and not changes.get("conversation_id")

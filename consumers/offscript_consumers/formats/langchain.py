@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled
 from offscript_consumers.formats.details import read_arguments, result_in
@@ -10,10 +11,13 @@ from offscript_consumers.formats.fields import Json, at, first, objects, read_na
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.pairing import Result
 
 NAME = "LangChain"
 _MODEL_RUNS = ("chat_model", "llm")
+# The library's own bookkeeping. In a graph's state it also holds copies of the messages.
+_OWN_KEYS = ("ls_", "lc_", "langgraph_", "checkpoint_", "writes.", "parents.", "__")
 
 
 def recognises(data: Json) -> bool:
@@ -53,7 +57,16 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     places = (at(data, "config", "configurable"), at(data, "extra", "metadata"), data.get("metadata"), own)
     time = first(data, "end_time", "start_time", "created_at", "timestamp")
     event_id = read_name(at(data, "config", "configurable", "checkpoint_id") or data.get("id"), "id")
-    yield replace(labelled(event, *places), timestamp=mapping.read_time(time), event_id=event_id)
+    event = replace(labelled(event, *places), metadata=_metadata(data))
+    yield replace(event, timestamp=mapping.read_time(time), event_id=event_id)
+
+
+def _metadata(data: Json) -> Metadata:
+    of_run, given = at(data, "extra", "metadata"), data.get("metadata")
+    if "values" in data and isinstance(given, dict):
+        given = {key: value for key, value in given.items() if key not in ("source", "step")}
+    model = at(of_run, "ls_model_name") or at(data, "extra", "invocation_params", MODEL)
+    return read_metadata(of_run, given, {TRACE_ID: data.get(TRACE_ID), MODEL: model}, without=_OWN_KEYS)
 
 
 def traced(run: Json, arguments: object) -> tuple[Result, ...]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.calls import labelled
 from offscript_consumers.formats.chat import read_call
@@ -11,6 +12,7 @@ from offscript_consumers.formats.fields import Json, at, first, objects, read_na
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.metadata import read_metadata
 
 NAME = "LiteLLM"
 _CHAT_CALL = re.compile("completion|responses|messages")
@@ -49,4 +51,10 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     metadata = data.get("metadata")
     alias = {"agent": at(metadata, "user_api_key_alias")}
     event = labelled(event, data, at(metadata, "requester_metadata"), tags, alias)
-    yield replace(event, timestamp=mapping.read_time(first(data, "endTime", "startTime")))
+    # The rest of LiteLLM's own metadata is about its keys and budgets.
+    named = {TRACE_ID: trace, MODEL: data.get(MODEL)}
+    yield replace(
+        event,
+        timestamp=mapping.read_time(first(data, "endTime", "startTime")),
+        metadata=read_metadata(at(metadata, "requester_metadata"), tags, named),
+    )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from offscript_consumers import limits
 from offscript_consumers.conversation import Role
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.fields import quoted, spelling
@@ -48,6 +49,13 @@ class LogMapping:
     call_id: str | None = None
     # The setting `keep_tool_details` turns it off.
     tool_details: bool = True
+    # More metadata than the formats give: each key with its path, which is written like a label's.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        keys, length = limits.METADATA_KEYS, limits.METADATA_KEY_CHARACTERS
+        if len(self.metadata) > keys or not all(0 < len(key) <= length for key in self.metadata):
+            raise ValueError(f"metadata may have {keys} keys, of 1 to {length} characters")
 
     def read_role(self, value: object) -> Role | None:
         if value is None or value == "":
@@ -76,6 +84,14 @@ class LogMapping:
         paths = ((label, getattr(self, label)) for label in LABELS)
         found = {label: _label(path, data, record) for label, path in paths if path is not None}
         return {label: value for label, value in found.items() if value not in (None, "")}
+
+    def metadata_in(self, data: object, record: Record | None = None) -> dict[str, Any]:
+        """As the mapping finds it, not yet cut to size."""
+        found = {
+            key: look_up(data, path) if record is None else _label(path, data, record)
+            for key, path in self.metadata.items()
+        }
+        return {key: value for key, value in found.items() if value not in (None, "")}
 
 
 def look_up(data: Any, path: str | None) -> Any:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from offscript_consumers.conversation import Turn
+from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, Extent
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in
-from offscript_consumers.formats.fields import Json, first, read_flag, read_name, spelling, spoken
+from offscript_consumers.formats.fields import Json, at, first, read_flag, read_name, spelling, spoken
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import message_items
+from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.times import is_coarse
 from offscript_consumers.pairing import Result
 
@@ -21,7 +22,7 @@ TEXT_FIELDS = ("text", "content", "message", "utterance")
 TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
 # A turn with only these needs no other format's test and no respelling, and most traffic is such turns.
 TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
-_SPELLED = TURN_FIELDS | {"arguments", "result", "error"}
+_SPELLED = TURN_FIELDS | {"arguments", "result", "error", "metadata"}
 
 
 def recognises(data: Json) -> bool:
@@ -113,4 +114,13 @@ def _event(
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
         ends=ends,
         results=results,
+        metadata=_metadata(data),
     )
+
+
+def _metadata(data: Json) -> Metadata:
+    if data.keys().isdisjoint(("metadata", TRACE_ID, MODEL)):
+        return {}
+    # sdialog describes its model with an object.
+    model = at(data, MODEL, "name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
+    return read_metadata(data.get("metadata"), {TRACE_ID: data.get(TRACE_ID), MODEL: model})

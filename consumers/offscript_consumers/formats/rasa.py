@@ -8,6 +8,7 @@ from offscript_consumers.formats.details import call_in, read_result
 from offscript_consumers.formats.fields import Json, at, first, read_name, spoken
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.pairing import Result
 
 NAME = "Rasa"
@@ -22,6 +23,8 @@ _BUILT_IN = frozenset(
     )
 )
 _BUILT_IN_SLOTS = ("requested_slot", "session_started_metadata", "flow_hashes")
+# Labels, and what describes one message and not the conversation.
+_OWN_KEYS = ("model_id", "assistant_id", "utter_", "is_external", "active_flow", "step_id")
 _COMMANDS = ("/restart", "/session_start", "/session_end")
 _MANTLE_KINDS = ("user", "bot", "tool_executed", "session_started", "session_ended", "restart")
 
@@ -63,6 +66,12 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
         begins=begins,
         ends=ends,
         results=results,
+        metadata=read_metadata(
+            {"channel": payload.get("input_channel")},
+            data.get("metadata"),
+            payload.get("metadata"),
+            without=_OWN_KEYS,
+        ),
     )
 
 

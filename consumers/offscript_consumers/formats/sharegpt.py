@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from offscript_consumers.conversation import MODEL
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import labelled
@@ -10,6 +11,7 @@ from offscript_consumers.formats.fields import Json, at, objects, read_name, spo
 from offscript_consumers.formats.interface import Found
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.metadata import read_metadata
 
 NAME = "ShareGPT"
 
@@ -20,7 +22,8 @@ def recognises(data: Json) -> bool:
 
 def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     turns, _ = gathered(found for item in objects(data["conversations"]) for found in _items(item, mapping))
-    yield labelled(Event(read_name(data.get("id"), "id"), turns, "whole"), data)
+    metadata = read_metadata(data.get("metadata"), {MODEL: data.get(MODEL)})
+    yield labelled(Event(read_name(data.get("id"), "id"), turns, "whole", metadata=metadata), data)
 
 
 def _items(item: Json, mapping: LogMapping) -> Sequence[Item]:

@@ -90,7 +90,7 @@ class _Spool:
         body = None if event.extent == "whole" else json.dumps(event.as_json())
         if body is None and event.conversation_id is not None:
             # Exports often number their conversations from one, so an id alone makes no duplicate.
-            key = digest(replace(event, received_at=0).as_json())
+            key = digest(replace(event, received_at=0, metadata={}).as_json())
         marks = [(mark,) for mark in unnamed.continued_by(event)]
         self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
         self._directory.note_beginning(event)

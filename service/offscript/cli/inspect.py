@@ -80,6 +80,8 @@ def _say(found: dict[str, Any], *, is_partial: bool) -> None:
         )
         say()
         say(", ".join([example["conversation_id"], *labels]), style="bold")
+        if metadata := example.get("metadata"):
+            say("  " + ", ".join(f"{key}={value}" for key, value in metadata.items()), style="dim")
         for turn in example["turns"][:TURNS_SHOWN]:
             say(f"  {turn['role']:10}{textwrap.shorten(turn['text'], 200, placeholder='...')}")
         if (more := len(example["turns"]) - TURNS_SHOWN) > 0:

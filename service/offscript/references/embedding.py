@@ -15,7 +15,7 @@ from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.plain import read_conversation
-from offscript_consumers.masking import mask_turns
+from offscript_consumers.masking import mask_metadata, mask_turns
 from offscript_consumers.pairing import settled
 from offscript_consumers.records import Record
 from offscript_consumers.sources.files.opening import read_stream
@@ -25,7 +25,7 @@ ConversationLike = Conversation | Mapping[str, Any]
 
 
 def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
-    """Typed objects are read like dicts, so that both give the same result."""
+    """Typed objects are read like dicts, so that both give the same result. Metadata is left behind."""
     if isinstance(conversations, Conversation | Mapping | str):
         raise OffscriptError("Pass a list of conversations, not a single one.")
     result = []
@@ -75,7 +75,7 @@ def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversa
 
 
 def masked(conversations: Iterable[Conversation]) -> list[Conversation]:
-    return [replace(c, turns=mask_turns(c.turns)) for c in conversations]
+    return [replace(c, turns=mask_turns(c.turns), metadata=mask_metadata(c.metadata)) for c in conversations]
 
 
 def embed(

@@ -7,14 +7,17 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select, update
 
 from offscript.store.schema import conversations, events, rejects
-from offscript_consumers.conversation import Conversation, Turn
+from offscript_consumers.conversation import MODEL, TRACE_ID, Conversation, Turn
 from offscript_consumers.events import Event
 
 NOT_KEPT = "[not kept]"
 
 
 def without_text(conversation: Conversation) -> Conversation:
-    return replace(conversation, turns=tuple(Turn(turn.role, NOT_KEPT) for turn in conversation.turns))
+    """Metadata can name a person as text can, so only what is known not to stays."""
+    turns = tuple(Turn(turn.role, NOT_KEPT) for turn in conversation.turns)
+    metadata = {key: value for key, value in conversation.metadata.items() if key in (TRACE_ID, MODEL)}
+    return replace(conversation, turns=turns, metadata=metadata)
 
 
 def drop_from_events(connection: Connection, numbers: Sequence[int]) -> None:

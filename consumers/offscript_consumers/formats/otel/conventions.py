@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event
@@ -13,6 +14,7 @@ from offscript_consumers.formats.fields import Json, at, first, objects, read_na
 from offscript_consumers.formats.langchain import traced
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.pairing import Result
 
 _ASSOCIATION = "traceloop.association.properties."
@@ -21,6 +23,13 @@ _ID_ATTRIBUTES = (
     "session.id",
     *(_ASSOCIATION + name for name in ("session_id", "conversation_id", "thread_id", "chat_id")),
 )
+_METADATA_ATTRIBUTES = {
+    MODEL: ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
+    "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider"),
+    "environment": ("deployment.environment.name", "deployment.environment"),
+    "prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version", "traceloop.prompt.version"),
+}
+_METADATA_PREFIXES = ("offscript.metadata.", _ASSOCIATION)
 # These spans repeat what the model calls inside them say.
 _ENCLOSING_OPERATIONS = ("invoke_agent", "create_agent", "invoke_workflow", "execute_tool", "embeddings")
 
@@ -86,6 +95,19 @@ def with_labels(event: Event, attributes: Json, resource: Json) -> Event:
             first(both, "gen_ai.agent.version", "service.version"), "the agent's version"
         ),
     )
+
+
+def metadata_of(attributes: Json, trace: str | None, mapping: LogMapping) -> Metadata:
+    """`attributes` include the resource's. OpenInference keeps the user's own in one, as JSON."""
+    known = {key: first(attributes, *names) for key, names in _METADATA_ATTRIBUTES.items()}
+    own = {
+        name.removeprefix(prefix): value
+        for prefix in _METADATA_PREFIXES
+        for name, value in attributes.items()
+        if name.startswith(prefix)
+    }
+    mapped = mapping.metadata_in(attributes)
+    return read_metadata(mapped, {TRACE_ID: trace}, own, known, attributes.get("metadata"))
 
 
 def _structured(value: object, role: str) -> list[Json]:

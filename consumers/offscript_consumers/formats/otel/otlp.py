@@ -10,7 +10,13 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import Json, at, first, guarded, objects, read_name
 from offscript_consumers.formats.interface import Found, Inner, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.otel.conventions import is_model_call, read_call, read_tool_span, with_labels
+from offscript_consumers.formats.otel.conventions import (
+    is_model_call,
+    metadata_of,
+    read_call,
+    read_tool_span,
+    with_labels,
+)
 
 NAME = "OpenTelemetry"
 _SIGNALS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
@@ -62,11 +68,12 @@ def _read_item(item: Json, resource: Json, mapping: LogMapping) -> Iterator[Foun
     else:
         yield Skipped("unrelated spans") if body is None else Inner(body, time, from_log=True)
 
+    trace = trace if trace and trace.strip("0") else None
     event = replace(
         with_labels(event, attributes, resource),
         timestamp=time,
         event_id=read_name(item.get("spanId"), "spanId"),
-        aliases=(f"trace-{trace}",) if trace and trace.strip("0") else (),
+        aliases=(f"trace-{trace}",) if trace else (),
     )
     # The id may be only on the root span, which is exported last. Such a span names its trace.
     if (
@@ -74,7 +81,7 @@ def _read_item(item: Json, resource: Json, mapping: LogMapping) -> Iterator[Foun
         or (event.results and event.names)
         or (event.conversation_id and event.aliases and body is None)
     ):
-        yield event
+        yield replace(event, metadata=metadata_of(resource | attributes, trace, mapping))
 
 
 def _attributes(pairs: object) -> dict[str, Any]:
