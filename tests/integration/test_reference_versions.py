@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sqlalchemy import text
 
 import offscript
 from offscript.references import archive
 from offscript.references.files import to_bytes
 from offscript.starters import starter_set
+from offscript.store.database import CONVERSATIONS
 from offscript.web import references as routes
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed
@@ -137,3 +139,23 @@ def test_a_damaged_or_oversized_upload_is_refused_and_changes_nothing(rig, newer
         assert rig.http.post("/v1/references", content=content).status_code == 413
     monkeypatch.undo()
     assert rig.dump() == before
+
+
+def rollbacks(rig):
+    found = []
+    while (answer := rig.http.post(f"{CLINIC}/rollback")).is_success and len(found) < 5:
+        found.append(answer.json()["version"])
+    return found
+
+
+def test_rollbacks_end_after_a_manual_activation_and_in_a_stored_circle(rig, newer, clinic):
+    third = to_bytes(offscript.build_reference(clinic.reference[:20], name="clinic_appointment"))
+    for file in (newer, third):
+        rig.http.post("/v1/references?use=active", content=file)
+    rig.http.post(f"{CLINIC}/versions/2/activate")
+    assert rollbacks(rig) == [3, 1]
+
+    # As release 0.1 left it after activating 2 and then 1.
+    with rig.parts.database.write(CONVERSATIONS) as connection:
+        connection.execute(text("UPDATE reference_versions SET replaced = 3 - id WHERE id < 3"))
+    assert rollbacks(rig) == [2]

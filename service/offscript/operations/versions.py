@@ -11,7 +11,7 @@ from offscript.encoding.encoder import Encoder, Progress
 from offscript.references.archive import unpack
 from offscript.references.building import build_reference
 from offscript.references.files import restore, to_bytes
-from offscript.store import references
+from offscript.store import references, trail
 from offscript.store.database import CONVERSATIONS, Database
 from offscript.store.reference_cache import ReferenceCache
 from offscript_consumers.conversation import Conversation
@@ -101,12 +101,16 @@ class ReferenceVersions:
     def roll_back(self, workflow: str) -> Described:
         with self._database.read() as connection:
             active = references.find(connection, workflow)
-        if active.replaced is None:
-            raise OffscriptError(f"No version of {workflow!r} was active before version {active.version}.")
-        self._cache.get(active.replaced)
+            earlier = trail.of(connection, workflow)[1:]
+        if not earlier:
+            raise OffscriptError(
+                f"No version of {workflow!r} was active before version {active.version}, so there is "
+                "nothing to go back to: choose one with `reference activate`."
+            )
+        self._cache.get(earlier[0])
         with self._database.write(CONVERSATIONS) as connection:
-            references.activate(connection, workflow, active.replaced, is_rollback=True)
-            described = references.describe(connection, active.replaced)[0]
+            references.activate(connection, workflow, earlier[0], is_rollback=True)
+            described = references.describe(connection, earlier[0])[0]
         return self._changed(described)
 
     def _changed(self, described: Described) -> Described:

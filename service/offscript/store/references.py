@@ -11,7 +11,7 @@ from offscript.detector import Steps, learned_paths
 from offscript.encoding.encoder import INT8
 from offscript.references.archive import unpack
 from offscript.references.reference import Reference
-from offscript.store import leases
+from offscript.store import leases, trail
 from offscript.store.database import now
 from offscript.store.schema import alerts, segments
 from offscript.store.schema import reference_versions as versions
@@ -64,7 +64,7 @@ def by_hash(connection: Connection, sha256: str) -> Row[Any] | None:
 
 def find(connection: Connection, workflow: str, version: int | None = None) -> Row[Any]:
     """Without a version, the active one."""
-    query = select(*versions.c["id", "replaced"], *_DESCRIBED).order_by(versions.c.version)
+    query = select(versions.c.id, *_DESCRIBED).order_by(versions.c.version)
     own = connection.execute(query.where(versions.c.workflow == workflow)).all()
     if not own:
         names = sorted(connection.scalars(select(versions.c.workflow).distinct()))
@@ -85,10 +85,11 @@ def activate(connection: Connection, workflow: str, reference: int, *, is_rollba
     # A candidate's alert is up to date, and an earlier version's is not.
     if before.shadow.get(workflow) != reference:
         forget_alerts(connection, reference)
-    values: dict[str, Any] = {"active": True, "shadow": False, "activated_at": now(connection)}
-    # A rollback leaves the trail alone, so that the next one goes further back.
-    if not is_rollback:
-        values["replaced"] = before.active.get(workflow)
+    values = {"active": True, "shadow": False, "activated_at": now(connection)}
+    earlier = trail.of(connection, workflow)
+    if is_rollback and reference in earlier:
+        earlier = earlier[earlier.index(reference) :]
+    trail.save(connection, workflow, [reference, *earlier])
     connection.execute(update(versions).where(versions.c.workflow == workflow).values(active=False))
     connection.execute(update(versions).where(versions.c.id == reference).values(values))
     leases.reopen_unmatched(connection, workflow)

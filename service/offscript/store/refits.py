@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, exists, insert, select, update
 
 from offscript import detector
-from offscript.store import references
+from offscript.store import references, trail
 from offscript.store.database import now
 from offscript.store.schema import alerts, conversations, scores, segments
 from offscript.store.schema import reference_versions as versions
@@ -18,7 +18,7 @@ def outdated(connection: Connection) -> list[Row[Any]]:
     waiting = exists().where(
         segments.c.reference == versions.c.id, scores.c.segment == segments.c.id, scores.c.window.is_(None)
     )
-    query = select(*versions.c["id", "workflow", "version", "active", "shadow", "replaced"]).where(
+    query = select(*versions.c["id", "workflow", "version", "active", "shadow"]).where(
         versions.c.format < detector.VERSION, versions.c.active | versions.c.shadow | waiting
     )
     return list(connection.execute(query.order_by(versions.c.id)))
@@ -41,14 +41,14 @@ def hand_over(connection: Connection, earlier: int, refit: int) -> None:
     own = update(versions).where(versions.c.id == earlier)
     connection.execute(own.values(refitted_as=refit))
     row = connection.execute(
-        select(*versions.c["active", "shadow", "replaced"]).where(versions.c.id == earlier)
+        select(*versions.c["workflow", "active", "shadow"]).where(versions.c.id == earlier)
     ).one()
     if not (row.active or row.shadow):
         return
     use: dict[str, Any] = {"shadow": True}
     if row.active:
         use = {"active": True, "shadow": False, "activated_at": now(connection)}
-        use |= {} if row.replaced == refit else {"replaced": row.replaced}
+        trail.save(connection, row.workflow, [refit, *trail.of(connection, row.workflow)])
     connection.execute(own.values(active=False, shadow=False))
     # It may be the active version already, if the earlier one was made a candidate beside it.
     if connection.execute(
