@@ -64,6 +64,14 @@ def drift() -> Dashboard:
         "Reference": (gauge("change_reference_share", "rank", "change"), SHARE | {"custom.width": 120}),
         "Now": (gauge("change_live_share", "rank", "change"), SHARE | {"custom.width": 120}),
     }
+    fine = SHARE | {"decimals": 1}
+    rules = {
+        "Alert": (gauge("rule_alerting", "rule"), ALERT),
+        "Broken": (gauge("rule_broken_share", "rule"), fine),
+        "Tolerated": (gauge("rule_tolerated_share", "rule"), fine),
+        "Violations ever": (gauge("rule_violations_total", "rule"), {"decimals": 0}),
+    }
+    to_violations = "${page:raw}/?view=rules&rule=${__data.fields.Rule:percentencode}"
     lines = [
         graph(
             "FlowKL against its threshold",
@@ -136,6 +144,16 @@ def drift() -> Dashboard:
         )
         .data_links(from_row)
         .no_value("Nothing has changed"),
+        listing(
+            "Declared rules",
+            "The share of recent conversations that break each rule, against the share that it tolerates.",
+            NAMES | {"rule": "Rule"},
+            rules,
+            height=6,
+        )
+        .data_links([link("See the violations in Offscript", to_violations)])
+        .sort_by([common.TableSortByFieldState().display_name("Alert").desc(True)])
+        .no_value("No rules are declared"),
         *(panel.data_links(from_line) for panel in lines),
     ]
     firing = f'ALERTS{{alertname="ProcedureDrift", alertstate="firing", {SEGMENT}}}'

@@ -37,6 +37,29 @@ tests:
         eval_time: 35m
         exp_samples: [{labels: "{}", value: 1}]
 
+  - name: a broken rule pages once, by its name and in its words
+    interval: 1m
+    input_series:
+      - {series: 'offscript_rule_alerting{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 0x2 1x2 0x2}
+      - {series: 'offscript_rule_alerting{instance="b",workflow="hotel",agent_version="2",rule="ask first"}', values: 0x2 1x2 0x2}
+      - {series: 'offscript_rule_alerting{instance="a",workflow="hotel",agent_version="2",rule="kept"}', values: 0x8}
+      - {series: 'offscript_rule_info{instance="a",workflow="hotel",agent_version="2",rule="ask first",description="book is called only once the user has agreed"}', values: 1x8}
+      - {series: 'offscript_rule_broken_share{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 0.1x8}
+      - {series: 'offscript_rule_tolerated_share{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 0.02x8}
+      - {series: 'offscript_info{instance="a",public_url="https://o.example"}', values: 1x8}
+    alert_rule_test:
+      - {alertname: RuleBroken, eval_time: 2m}
+      - alertname: RuleBroken
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, workflow: hotel, agent_version: "2", rule: ask first}
+            exp_annotations:
+              summary: hotel (version 2) breaks the rule ask first
+              description: book is called only once the user has agreed. Lately 10% of conversations break this, and 2% may.
+              page_url: https://o.example/?view=rules&rule=ask+first&workflow=hotel&agent_version=2
+              runbook_url: docs/runbook.md#rulebroken
+      - {alertname: RuleBroken, eval_time: 7m}
+
   - name: a workflow without windows warns, also if it never had one
     interval: 1m
     input_series:

@@ -32,6 +32,23 @@ groups:
             /d/offscript-drift?var-workflow={{ $labels.workflow | urlquery }}{{ end }}
           runbook_url: docs/runbook.md#proceduredrift
 
+      # The service holds each rule's recent share against the `tolerate` of its rules file.
+      - alert: RuleBroken
+        expr: max by (workflow, agent_version, rule) (offscript_rule_alerting) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.workflow }} (version {{ $labels.agent_version }}) breaks the rule {{ $labels.rule }}"
+          description: >-
+            {{ $rule := printf "workflow=%q,agent_version=%q,rule=%q" $labels.workflow $labels.agent_version $labels.rule -}}
+            {{ with printf "offscript_rule_info{%s}" $rule | query }}{{ . | first | label "description" }}.{{ end }}
+            {{- with printf "max(offscript_rule_broken_share{%s})" $rule | query }} Lately {{ . | first | value | humanizePercentage }} of conversations break this{{ end }}
+            {{- with printf "max(offscript_rule_tolerated_share{%s})" $rule | query }}, and {{ . | first | value | humanizePercentage }} may.{{ end }}
+          page_url: >-
+            {{ with query "offscript_info" }}{{ . | first | label "public_url" -}}
+            /?view=rules&rule={{ $labels.rule | urlquery }}&workflow={{ $labels.workflow | urlquery }}&agent_version={{ $labels.agent_version | urlquery }}{{ end }}
+          runbook_url: docs/runbook.md#rulebroken
+
       # With any traffic at all, a window closes by age. A new reference starts the clock again.
       - alert: NoRecentWindow
         expr: |

@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Everything in the submodules may change.
 """
 
-from offscript.detector import Finding, Guidance, NextStep, Score
+from offscript.detector import Finding, Guidance, NextStep, Score, Violation
 from offscript.drift.verdict import Verdict
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
@@ -11,6 +11,8 @@ from offscript.references.building import build_reference
 from offscript.references.distances import flow_score, published_flowkl
 from offscript.references.files import load_reference, save_reference
 from offscript.references.reference import Reference
+from offscript.rules.declared import Rules
+from offscript.rules.files import load_rules
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError
 
@@ -22,13 +24,16 @@ __all__ = [
     "NextStep",
     "OffscriptError",
     "Reference",
+    "Rules",
     "Score",
     "Turn",
     "Verdict",
+    "Violation",
     "build_reference",
     "flow_score",
     "load_encoder",
     "load_reference",
+    "load_rules",
     "published_flowkl",
     "save_reference",
 ]

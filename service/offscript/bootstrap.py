@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
+from offscript.operations.rules import RuleVersions
 from offscript.operations.search import Search
 from offscript.operations.versions import ReferenceVersions
+from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.counters import Counters
 from offscript.pipeline.ingest import Ingest, KafkaIngest
 from offscript.pipeline.judge import Judge
@@ -18,9 +20,11 @@ from offscript.pipeline.score import Scorer
 from offscript.pipeline.stage import Stage
 from offscript.pipeline.sweep import Sweeper
 from offscript.references.files import read_bytes
+from offscript.rules.files import read_text
 from offscript.settings import Settings
 from offscript.store.database import Database, existing_database
 from offscript.store.reference_cache import ReferenceCache
+from offscript.store.rule_cache import RuleCache
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.kafka.source import KafkaSource
 
@@ -39,7 +43,11 @@ class Parts:
         self.versions, self.search = ReferenceVersions(database, self.cache), Search(database, self.cache)
         self.ingest = Ingest(database, settings, counters)
         self.refitter = Refitter(database, self.cache, settings)
-        self.scorer = Scorer(database, self.cache, settings, counters)
+        self.rules = RuleCache(database, settings)
+        self.rule_versions = RuleVersions(database, self.rules, settings.lately)
+        self.scorer = Scorer(
+            database, self.cache, RuleChecker(database, self.rules, settings), settings, counters
+        )
         self.judge = Judge(database, self.cache, settings)
         self.sweeper = Sweeper(database, settings)
 
@@ -67,10 +75,13 @@ def open_for_command(settings: Settings, *, writes: bool, may_create: bool = Fal
 def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
     """Checks everything that can be wrong at start-up. The caller starts the stages."""
     files = {str(path): read_bytes(path) for path in settings.reference}
+    rules = {str(path): read_text(path) for path in settings.rules}
     with ExitStack() as opening:
         database = opening.enter_context(closing(Database(settings.database_url)))
         database.migrate()
-        _load_references(parts := Parts(database, settings), files)
+        parts = Parts(database, settings)
+        parts.rule_versions.offer(rules)
+        _load_references(parts, files)
         steps = {"score": parts.score, "judge": parts.judge.step, "sweep": parts.sweeper.step}
         if settings.kafka:
             source = KafkaSource(
@@ -99,7 +110,7 @@ def _load_references(parts: Parts, files: dict[str, bytes]) -> None:
     active = parts.cache.active()
     for reference in active.values():
         parts.cache.get(reference)
-    if not active:
+    if not active and not parts.rules.active():
         log.warning("There is no reference yet, so conversations wait unscored: see `offscript reference`.")
-    elif parts.settings.default_workflow not in (None, *active):
+    elif active and parts.settings.default_workflow not in (None, *active, *parts.rules.active()):
         raise OffscriptError(f"The default_workflow must name a reference: {', '.join(sorted(active))}.")

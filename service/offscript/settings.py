@@ -28,6 +28,7 @@ from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.drift.watch import Watch
 from offscript.drift.window_test import Strictness
 from offscript.drift.windowing import Windowing
+from offscript.rules.recent import LONGEST_SECONDS, Lately
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.kafka.connection import Cluster
@@ -84,6 +85,7 @@ class Settings(BaseSettings):
     deletion_memory_days: Days = 365
 
     reference: Paths = []
+    rules: Paths = []
     default_workflow: str | None = None
     encoder: str | None = None
 
@@ -118,6 +120,7 @@ class Settings(BaseSettings):
     resolve_after_windows: Count = AlertRule().resolve_after_windows
     sequential_alert: bool | None = None
     alert_on_rewording: bool = False
+    rule_period_seconds: Annotated[float, Field(gt=0, le=LONGEST_SECONDS)] = 3600
     alert_hold_seconds: Seconds = 45
     retire_after_seconds: Seconds = 3600
     max_agent_versions: Count = 50
@@ -205,6 +208,10 @@ class Settings(BaseSettings):
         is_wanted = self.threshold is None and self.fire_after_windows <= AlertRule().fire_after_windows
         sequential = is_wanted if self.sequential_alert is None else self.sequential_alert
         return Watch(self.windowing, self.strictness, rule, sequential)
+
+    @property
+    def lately(self) -> Lately:
+        return Lately(self.rule_period_seconds, self.window)
 
     @property
     def cluster(self) -> Cluster:

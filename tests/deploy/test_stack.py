@@ -115,6 +115,7 @@ def test_compose_s_service_and_traffic_give_every_query_data(services, broker, p
         server.http.post(
             "/v1/references/clinic_appointment/build?agent_version=1.0&use=shadow"
         ).raise_for_status()
+        server.http.post("/v1/rules", content="[{name: a, step: erase, never: true}]").raise_for_status()
         server.http.post("/v1/events", json=[{"odd": 1}, *(c.as_json() for c in clinic.healthy[:20])])
         for query in queries():
             for variable, value in VARIABLES.items():

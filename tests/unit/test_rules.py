@@ -25,16 +25,16 @@ def history(calls, finished=True):
 @pytest.mark.parametrize(
     ("rule", "calls", "breaches"),
     [
-        (Rule("pay", after=("check",)), "check pay", []),
-        (Rule("pay", after=("check",)), "pay check pay", [("too_early", 0)]),
-        (Rule("pay", after=("check",)), "check! pay", [("too_early", 1)]),
-        (Rule("pay", after=("by_name", "by_mail")), "by_mail pay", []),
-        (Rule("pay", required=True), "check check", [("missing", 2)]),
-        (Rule("pay", at_most=1), "pay! pay pay", [("doubled", 2)]),
-        (Rule("pay", distinct=True), "pay:1! pay:1 pay:2 pay:1", [("doubled", 3)]),
-        (Rule("pay", distinct=True), "pay pay", []),
-        (Rule("pay", unless_refused=True), "-check pay -pay", [("refused", 2)]),
-        (Rule("pay", succeeds=True), "check! pay!", [("failed", 1)]),
+        (Rule(("pay",), after=("check",)), "check pay", []),
+        (Rule(("pay",), after=("check",)), "pay check pay", [("too_early", 0)]),
+        (Rule(("pay",), after=("check",)), "check! pay", [("too_early", 1)]),
+        (Rule(("pay",), after=("by_name", "by_mail")), "by_mail pay", []),
+        (Rule(("pay",), required=True), "check check", [("missing", 2)]),
+        (Rule(("pay",), at_most=1), "pay! pay pay", [("doubled", 2)]),
+        (Rule(("pay",), distinct=True), "pay:1! pay:1 pay:2 pay:1", [("doubled", 3)]),
+        (Rule(("pay",), distinct=True), "pay pay", []),
+        (Rule(("pay",), unless_refused=True), "-check pay -pay", [("refused", 2)]),
+        (Rule(("pay",), succeeds=True), "check! pay!", [("failed", 1)]),
     ],
 )
 def test_a_rule_is_broken_at_the_turn_that_breaks_it(rule, calls, breaches):
@@ -45,7 +45,7 @@ def test_a_rule_is_broken_at_the_turn_that_breaks_it(rule, calls, breaches):
     st.lists(st.sampled_from(["check", "check!", "pay:1", "-pay:2", "pay:1!"]), max_size=8), st.integers(0, 8)
 )
 def test_later_calls_change_no_earlier_breach(calls, cut):
-    rule = Rule("pay", ("check",), True, 2, True, True, True)
+    rule = Rule(("pay",), ("check",), True, 2, True, True, True)
     whole = history(" ".join(calls), finished=False).breaches(rule)
     assert list(history(" ".join(calls[:cut]), False).breaches(rule)) == [b for b in whole if b[1] < cut]
 

@@ -23,6 +23,7 @@ from offscript.cli.inspect import inspect
 from offscript.cli.logs import convert, send
 from offscript.cli.reference import reference_commands
 from offscript.cli.rejects import reject_commands
+from offscript.cli.rules import rule_commands
 from offscript.cli.serve import serve
 from offscript.cli.similar import similar
 from offscript.logs import configure_logging
@@ -46,6 +47,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(reference_commands, name="reference")
+app.add_typer(rule_commands, name="rules")
 app.add_typer(feedback_commands, name="feedback")
 app.add_typer(reject_commands, name="rejects")
 

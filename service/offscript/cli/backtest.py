@@ -12,8 +12,10 @@ from typer import Exit
 from offscript.cli import options
 from offscript.cli.console import TOO_LITTLE_DATA, note, plural, say
 from offscript.cli.explanation import STYLES
-from offscript.cli.inputs import check_output, describe_paths, one_reference, records_in, report
+from offscript.cli.inputs import check_output, describe_paths, records_in, report
+from offscript.cli.rule_report import note_typos, reference_and_rules, say_rules
 from offscript.operations.backtest import backtest as run_backtest
+from offscript.operations.backtest import backtest_rules
 from offscript.periods import period, written
 from offscript.references.files import write_bytes
 from offscript.references.routing import taken_by
@@ -25,6 +27,7 @@ from offscript_consumers.sources.reading import Account, Timed, read_timed
 def backtest(
     files: options.OptionalFiles = None,
     reference: options.ReferenceFile = None,
+    rules: options.RulesFile = None,
     html: options.Html = None,
     as_json: options.AsJson = False,
     kafka: options.Kafka = None,
@@ -39,27 +42,38 @@ def backtest(
 ) -> None:
     """Run past logs through the alert rule, and show when it would have fired."""
     flags = {"kafka": kafka, "topic": topic, "window": window, "threshold": threshold, "encoder": encoder}
-    settings = load_settings(config, reference=reference and [reference], **flags)
+    settings = load_settings(config, reference=reference and [reference], rules=rules and [rules], **flags)
     if not (files or settings.kafka):
         raise OffscriptError("Say which logs to replay: files, or --kafka HOST:PORT --topic NAME.")
     if html is not None:
-        check_output(html, [*(files or []), *settings.reference])
-    times, loaded = period(since, until), one_reference(settings)
-    result = run_backtest(loaded, _past(files, settings, workflow, loaded.name, *times), settings)
+        check_output(html, [*(files or []), *settings.reference, *settings.rules])
+    times, (loaded, declared) = period(since, until), reference_and_rules(settings, workflow)
+    name = loaded.name if loaded else declared.workflow if declared else None
+    past = list(_past(files, settings, workflow, name, *times))
+    result: dict[str, Any] = (
+        {"workflow": workflow or name} if loaded is None else run_backtest(loaded, past, settings)
+    )
+    if declared is not None and declared.workflow in (None, name):
+        result |= backtest_rules(declared, past, settings)
+        note_typos(result)
+    elif declared is not None:
+        raise OffscriptError(
+            f"The rules are for the workflow {declared.workflow!r}, and the reference for {name!r}."
+        )
     if html is not None:
         write_bytes(html, _as_html(result).encode())
     if as_json:
         print(json.dumps(result))
     else:
         _say(result)
-    raise Exit(0 if _judged(result) else TOO_LITTLE_DATA)
+    raise Exit(0 if _judged(result) or (declared and past) else TOO_LITTLE_DATA)
 
 
 def _past(
     files: list[Path] | None,
     settings: Settings,
     workflow: str | None,
-    name: str,
+    name: str | None,
     since: float | None,
     until: float | None,
 ) -> Iterator[Timed]:
@@ -71,7 +85,9 @@ def _past(
     report(account, describe_paths(files) if files else "the topic", anything_read=bool(log))
     # A workflow that is asked for by name also takes what names none.
     default, workflow = workflow or settings.default_workflow, workflow or name
-    taken = taken_by(workflow, [timed.conversation for timed in log], default)
+    taken = (
+        taken_by(workflow, [timed.conversation for timed in log], default) if workflow else [True] * len(log)
+    )
     for (conversation, first, last), is_taken in zip(log, taken, strict=True):
         if not is_taken:
             others[conversation.workflow or conversation.agent or settings.default_workflow or "none"] += 1
@@ -89,7 +105,7 @@ def _past(
 
 
 def _judged(result: Mapping[str, Any]) -> bool:
-    return any(window["status"] != "too_little_data" for window in result["windows"])
+    return any(window["status"] != "too_little_data" for window in result.get("windows", ()))
 
 
 def _summary(result: Mapping[str, Any]) -> str:
@@ -103,7 +119,7 @@ def _summary(result: Mapping[str, Any]) -> str:
 
 def _by_version(result: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
     versions = defaultdict(list)
-    for window in result["windows"]:
+    for window in result.get("windows", ()):
         versions[window["agent_version"]].append(window)
     return versions
 
@@ -127,7 +143,15 @@ def _say(result: Mapping[str, Any]) -> None:
                 style=STYLES[w["status"]],
             )
         say()
-    say(_summary(result), style="bold")
+    if "windows" in result:
+        say(_summary(result), style="bold")
+    if "rules" in result:
+        say_rules(result)
+    for fired in result.get("rule_alerts", ()):
+        when = f" at {written(fired['fired_at'])} UTC" if fired["fired_at"] else ""
+        until = f", until {written(fired['resolved_at'])}" if fired["resolved_at"] else ""
+        cause = f"version {fired['agent_version']}, on {fired['conversation_id']}"
+        say(f"The alert for {fired['rule']} would have fired{when} ({cause}){until}.", style="red")
 
 
 def _as_html(result: Mapping[str, Any]) -> str:
@@ -135,4 +159,5 @@ def _as_html(result: Mapping[str, Any]) -> str:
     from offscript.display.rendering import render
 
     timelines = {version: (own, charts.timeline(own)) for version, own in _by_version(result).items()}
-    return render("backtest.html", result=result, summary=_summary(result), timelines=timelines)
+    summary = _summary(result) if "windows" in result else None
+    return render("backtest.html", result=result, summary=summary, timelines=timelines)

@@ -37,3 +37,4 @@ Donors = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Dialogues of another workflow, to splice in.")
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+RulesFile = Annotated[Path | None, Option("--rules", help="A file of declared rules.")]

@@ -17,6 +17,7 @@ def serve(
     reference: Annotated[
         list[Path] | None, Option(help="A reference file; repeat it for each workflow.")
     ] = None,
+    rules: Annotated[list[Path] | None, Option(help="A rules file; repeat it for each workflow.")] = None,
     kafka: options.Kafka = None,
     topic: options.Topic = None,
     database: options.Database = None,
@@ -34,6 +35,7 @@ def serve(
     settings = load_settings(
         config,
         reference=reference,
+        rules=rules,
         kafka=kafka,
         topic=topic,
         database=database,

@@ -3,12 +3,15 @@
 Other packages import from here alone.
 """
 
-from offscript.detector.consent import EXAMPLES, Consent, learn_consent
+from offscript.detector.calls import Call, call_of
+from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
 from offscript.detector.detector import Detector, learned_paths
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.fitting import fit
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION
+from offscript.detector.procedure import Habit, learn_procedure
 from offscript.detector.reading import Reading
+from offscript.detector.rules import AnyOf, History, Rule, Says, step_in_words
 from offscript.detector.sample import Sample
 from offscript.detector.score import (
     END,
@@ -21,12 +24,16 @@ from offscript.detector.score import (
     NextStep,
     Score,
     Steps,
+    Violation,
     step_name,
 )
+from offscript.detector.speech import SpokenStep, Utterance
 from offscript.detector.wording import sentences, wording_of
 
 __all__ = [
     "CONVERSATION_FALSE_ALARM_RATE", "END", "EXAMPLES", "MINOR", "NEW", "PARAMETERS", "START", "VERSION",
-    "Consent", "Detector", "Dialogue", "Finding", "FindingKind", "Guidance", "NextStep", "Reading", "Sample",
-    "Score", "Steps", "fit", "learn_consent", "learned_paths", "sentences", "step_name", "wording_of",
+    "AnyOf", "Call", "Consent", "Detector", "Dialogue", "Finding", "FindingKind", "Guidance", "Habit",
+    "History", "NextStep", "Reading", "Rule", "Sample", "Says", "Score", "SpokenStep", "Stance", "Steps",
+    "Utterance", "Violation", "call_of", "fit", "learn_consent", "learn_procedure", "learned_paths",
+    "sentences", "step_in_words", "step_name", "wording_of",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """A conversation's tool calls: on whose word each was made, and how it went."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -34,6 +35,15 @@ class Call:
     def repeats(self, earlier: "Call") -> bool:
         return self.arguments is not None and bool(self.arguments == earlier.arguments)
 
+    def value_of(self, name: str) -> str | None:
+        """As text, since one tool may take an id as a number and the next as a string."""
+        value = self.arguments.get(name) if isinstance(self.arguments, dict) else None
+        return value if value is None or isinstance(value, str) else json.dumps(value, sort_keys=True)
+
+    def shares(self, other: "Call", names: Iterable[str]) -> bool:
+        """Of these arguments, those that this call has."""
+        return all(self.value_of(name) in (None, other.value_of(name)) for name in names)
+
 
 def calls_in(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> list[Call]:
     """`forms` has the form of a result, for each tool that keeps to one."""
@@ -42,16 +52,17 @@ def calls_in(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> 
     def stance(turn: int) -> Stance:
         return "neither" if turn < 0 else consent.stance(dialogue.turns[turn].text, dialogue.vectors[turn])
 
-    calls = []
-    for move, turn, prompt in zip(dialogue.moves, dialogue.places, dialogue.prompts, strict=False):
-        if move.role == "tool_call":
-            result = (move.result or "").strip()
-            failed = _says_failed(move) or (
-                move.result is not None and move.text in forms and _form(result) != forms[move.text]
-            )
-            worked = not failed and result.lower() != "false"
-            calls.append(Call(int(turn), move.text, move.arguments, failed, worked, stance(prompt)))
-    return calls
+    return [
+        call_of(move, int(turn), stance(prompt), forms.get(move.text))
+        for move, turn, prompt in zip(dialogue.moves, dialogue.places, dialogue.prompts, strict=False)
+        if move.role == "tool_call"
+    ]
+
+
+def call_of(move: Turn, turn: int, stance: Stance, form: str | None = None) -> Call:
+    result = (move.result or "").strip()
+    failed = _says_failed(move) or (move.result is not None and form not in (None, _form(result)))
+    return Call(turn, move.text, move.arguments, failed, not failed and result.lower() != "false", stance)
 
 
 def usual_forms(dialogues: Iterable[Dialogue]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from offscript.detector.procedure import Procedure
 from offscript.detector.reading import Reading
 from offscript.detector.sample import Sample, split_paths
 from offscript.detector.score import Score, Steps
+from offscript.detector.steps import shorten
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import digest
 
@@ -49,6 +50,13 @@ class Detector:
     def talk(self) -> float:
         """From 0 to 1: how far the procedure lies in what is said, beside what is called."""
         return float(self._knowledge.scales.talk)
+
+    @property
+    def typical_utterances(self) -> list[str]:
+        """One for each spoken step, whole, where its name may be cut short."""
+        said = [move.text for exemplar in self.exemplars for move in exemplar.moves if move.role == "agent"]
+        by_name = {shorten(text): text for text in said}
+        return [by_name[name] for name in self.steps.names[~self.steps.is_tool].tolist() if name in by_name]
 
     @cached_property
     def telling_steps(self) -> Bools:

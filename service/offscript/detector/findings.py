@@ -58,7 +58,7 @@ def _missing(known: Knowledge, seen: Observed, chances: Floats) -> Iterator[Find
     wanted: dict[int, float] = defaultdict(float)
     for breach, _, rule, weight in seen.broken:
         if breach == "missing" or (breach == "too_early" and len(rule.after) == 1):
-            step = known.steps.tools[(rule.after or (rule.tool,))[0]]
+            step = known.steps.tools[(rule.after or rule.step)[0]]
             wanted[step] = max(wanted[step], weight)
     for step in np.flatnonzero(~seen.has).tolist():
         weight = -math.log(max(1 - chances[step], PARAMETERS.least_chance))
@@ -79,7 +79,7 @@ def _breaches(known: Knowledge, seen: Observed, chances: Floats) -> Iterator[Fin
             if not is_called_for or weight <= PARAMETERS.least_precedence:
                 continue
         if breach != "missing" and weight > PARAMETERS.least_finding:
-            yield Finding(breach, turn, known.steps.tools[rule.tool], round(weight, DIGITS), after)
+            yield Finding(breach, turn, known.steps.tools[rule.step[0]], round(weight, DIGITS), after)
 
 
 def _inverted(known: Knowledge, seen: Observed) -> Iterator[Finding]:

@@ -164,6 +164,14 @@ class Parameters:
     answer_words: float = 2.0
     refusal_margin: float = 0.15
 
+    # A turn says a declared sentence from this match on: their cosine, plus this for all of its key words,
+    # less this if only one of the two asks a question. Words are compared by their first letters.
+    says_match: float = 0.8
+    key_words: float = 0.47
+    other_mood: float = 0.32
+    stem_letters: int = 5
+    most_sentences: int = 40
+
     # The regression that predicts a step: its penalty, and the scales of its predictors.
     ridge: float = 10.0
     opening_weight: float = 0.2

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from offscript.detector.parameters import PARAMETERS, Standard
 from offscript.detector.rules import Breach, History, Rule
@@ -61,20 +61,24 @@ class Procedure:
     @classmethod
     def from_text(cls, text: str) -> Self:
         habits, callers, forms = json.loads(text)
-        rules = (Habit(Rule(**rule | {"after": tuple(rule["after"])}), *rest) for rule, *rest in habits)
-        return cls(list(rules), callers, forms)
+        return cls([Habit(_rule(stored), *counts) for stored, *counts in habits], callers, forms)
 
     @cached_property
     def _on_calling(self) -> Mapping[str, list[Habit]]:
         grouped = defaultdict(list)
         for habit in self.habits:
             if not habit.rule.required:
-                grouped[habit.rule.tool].append(habit)
+                grouped[habit.rule.step[0]].append(habit)
         return grouped
 
     @cached_property
     def _required(self) -> list[Habit]:
         return [habit for habit in self.habits if habit.rule.required]
+
+
+def _rule(stored: Mapping[str, Any]) -> Rule:
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+    return Rule(**fields)
 
 
 def learn_procedure(
@@ -95,14 +99,14 @@ def learn_procedure(
 
 def _candidates(tool: str, callers: Sequence[History]) -> Iterator[tuple[Rule, Standard]]:
     calls = [call for history in callers for call in history.calls[tool]]
-    yield Rule(tool, required=True), PARAMETERS.any_rule
-    yield Rule(tool, succeeds=True), PARAMETERS.any_rule
+    yield Rule((tool,), required=True), PARAMETERS.any_rule
+    yield Rule((tool,), succeeds=True), PARAMETERS.any_rule
     if any(call.arguments is not None for call in calls):
-        yield Rule(tool, distinct=True), PARAMETERS.distinct_rule
+        yield Rule((tool,), distinct=True), PARAMETERS.distinct_rule
     else:
-        yield Rule(tool, at_most=1), PARAMETERS.once_rule
+        yield Rule((tool,), at_most=1), PARAMETERS.once_rule
     if sum(call.stance == "agrees" for call in calls) >= PARAMETERS.agreed_share * len(calls):
-        yield Rule(tool, unless_refused=True), PARAMETERS.any_rule
+        yield Rule((tool,), unless_refused=True), PARAMETERS.any_rule
 
 
 def _precedence(tool: str, callers: Sequence[History], tools: Collection[str]) -> Iterator[Habit]:
@@ -118,11 +122,11 @@ def _precedence(tool: str, callers: Sequence[History], tools: Collection[str]) -
     counts, size = Counter(other for before in earlier for other in sorted(before)), len(callers)
     for other, count in counts.items():
         if count >= PARAMETERS.precedence_share * size:
-            yield Habit(Rule(tool, after=(other,)), size, size - count)
+            yield Habit(Rule((tool,), after=(other,)), size, size - count)
     # Two ways to one end, such as looking a customer up by name or by address.
     partial = [o for o, count in counts.items() if count < (1 - 2 * PARAMETERS.any_rule.exceptions) * size]
     lacking = {pair: sum(b.isdisjoint(pair) for b in earlier) for pair in combinations(partial, 2)}
     if lacking and size >= 2 * PARAMETERS.any_rule.support:
         pair = min(lacking, key=lacking.__getitem__)
         if lacking[pair] <= PARAMETERS.any_rule.exceptions * size:
-            yield Habit(Rule(tool, after=pair), size, lacking[pair])
+            yield Habit(Rule((tool,), after=pair), size, lacking[pair])

@@ -85,6 +85,18 @@ class NextStep:
 
 
 @dataclass(frozen=True, slots=True)
+class Violation:
+    """One turn that breaks a declared rule."""
+
+    rule: str
+    conversation_id: str
+    # For a step that was not followed as it should be, its own turn. For one that never came, the last.
+    turn: int
+    # What the rule demands, in words.
+    description: str
+
+
+@dataclass(frozen=True, slots=True)
 class Guidance:
     """On one conversation so far. Turns count from 0."""
 
@@ -93,9 +105,11 @@ class Guidance:
     off_track: bool
     # The turn at which the evidence passed the limit. No later turn changes it.
     off_track_turn: int | None
-    # The first large surprise of the worst run of moves up to `off_track_turn`, and what was due there.
+    # Where it went wrong, which may be before `off_track_turn`, and what was due there.
     departure_turn: int | None
     expected_steps: tuple[NextStep, ...]
     # What the reference does after the last turn, likeliest first.
     next_steps: tuple[NextStep, ...]
     surprise: float
+    # Of declared rules, by any turn so far.
+    violations: tuple[Violation, ...] = ()

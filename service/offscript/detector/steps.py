@@ -105,7 +105,7 @@ def learn_steps(exemplars: Sequence[Dialogue], states: States) -> StepMatcher:
     is_tool = np.array([states.symbols[own[0]] >= 0 for own in kept], bool)
     tools = [name * tool for name, tool in zip(names, is_tool.tolist(), strict=True)]
     markers = _markers(exemplars, [of_state[states.owners == n] for n in range(len(exemplars))], len(kept))
-    shown = np.array(_distinct(list(map(_shorten, names))), str)
+    shown = np.array(_distinct(list(map(shorten, names))), str)
     return StepMatcher(shown, is_tool, of_state, np.array(tools, str), np.array(markers, str))
 
 
@@ -178,7 +178,7 @@ def _typical(own: Ints, speech: Ints, match: Floats) -> int:
     return int(own[match[np.ix_(rows, rows)].mean(axis=1).argmax()])
 
 
-def _shorten(text: str) -> str:
+def shorten(text: str) -> str:
     line = " ".join(text.split())
     return line if len(line) <= NAME_CHARACTERS else line[: NAME_CHARACTERS - 3].rsplit(" ", 1)[0] + "..."
 

@@ -32,6 +32,14 @@ def sentences(text: str) -> list[str]:
     return _SENTENCE_BREAK.split(text[:LONGEST_TEXT])
 
 
+def words_of(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text[:LONGEST_TEXT]) if word not in _QUESTION_MARKS]
+
+
+def asks(text: str) -> bool:
+    return any(mark in text for mark in _QUESTION_MARKS)
+
+
 def wording_of(move: Turn) -> Wording:
     if move.role != "agent":
         return Wording()

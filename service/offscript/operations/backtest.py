@@ -9,6 +9,9 @@ from typing import Any
 from offscript.detector import Score
 from offscript.drift.explanation import departure
 from offscript.references.reference import SCORED_TOGETHER, Reference
+from offscript.rules.declared import Rules
+from offscript.rules.recent import Bucket, is_alerting, totals
+from offscript.rules.report import rules_report
 from offscript.settings import Settings
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.masking import mask_turns
@@ -47,6 +50,29 @@ def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) ->
         "alerts": [alert for own in windows.values() for alert in _alerts(own)],
         "windows": every,
     }
+
+
+def backtest_rules(rules: Rules, past: Sequence[Timed], settings: Settings) -> dict[str, Any]:
+    """Without times, a log counts as one period."""
+    is_timed = all(timed.last for timed in past)
+    past = sorted(past, key=lambda timed: timed.last) if is_timed else past
+    log = [timed.conversation for timed in past]
+    outcomes, lately = rules.outcomes(log), settings.lately
+    recent: dict[tuple[str, str], list[Bucket]] = defaultdict(list)
+    alerts, firing = [], dict[tuple[str, str], dict[str, Any]]()
+    for (conversation, _, last), outcome in zip(past, outcomes, strict=True):
+        version, time, broken = conversation.agent_version or NO_VERSION, last * is_timed, outcome.broken
+        for one in rules.declared:
+            key = version, one.name
+            recent[key] = lately.added(recent[key], Bucket(time, 1, one.name in broken))
+            is_over = is_alerting(*totals(lately.kept(recent[key], time)), one.tolerate)
+            if is_over and key not in firing:
+                at = {"conversation_id": conversation.conversation_id, "fired_at": time, "resolved_at": None}
+                firing[key] = {"rule": one.name, "agent_version": version, **at}
+                alerts.append(firing[key])
+            elif not is_over and key in firing:
+                firing.pop(key)["resolved_at"] = time
+    return {"conversations": len(log), **rules_report(rules, log, outcomes), "rule_alerts": alerts}
 
 
 def _windows(

@@ -84,7 +84,7 @@ def embedded_ahead(
 ) -> Iterator[tuple[list[Job], Future[list[Dialogue]]]]:
     """In parts. The next is embedded while this one is scored, which alone would keep only one core busy."""
     with ThreadPoolExecutor(1, thread_name_prefix="embed") as worker:
-        started = ((part, worker.submit(dialogues_of, part, encoder)) for part in _in_parts(jobs))
+        started = ((part, worker.submit(dialogues_of, part, encoder)) for part in in_parts(jobs))
         current = next(started, None)
         while current is not None:
             following = next(started, None)
@@ -92,7 +92,7 @@ def embedded_ahead(
             current = following
 
 
-def _in_parts(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+def in_parts(jobs: Sequence[Job]) -> Iterator[list[Job]]:
     part: list[Job] = []
     turns = 0
     for job in jobs:

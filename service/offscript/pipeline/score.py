@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from offscript.detector import Dialogue
 from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead, given_up, measured
+from offscript.pipeline.check import Checked, RuleChecker
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
 from offscript.similarity.sketch import Sketches
@@ -27,9 +28,14 @@ SMALLEST_BATCH, LARGEST_BATCH = 64, 256
 
 class Scorer:
     def __init__(
-        self, database: Database, cache: ReferenceCache, settings: Settings, counters: Counters
+        self,
+        database: Database,
+        cache: ReferenceCache,
+        checker: RuleChecker,
+        settings: Settings,
+        counters: Counters,
     ) -> None:
-        self._database, self._cache = database, cache
+        self._database, self._cache, self._checker = database, cache, checker
         self._settings, self._counters = settings, counters
         self._unusable_candidates: set[int] = set()
         self._interrupted: list[Lease] = []
@@ -70,7 +76,7 @@ class Scorer:
             in_use, outdated = references.in_use(connection), {row.id for row in refits.outdated(connection)}
         if outdated & set(in_use.active.values()):
             # It was activated just now. Its scores would be filed under the earlier fit.
-            self._commit(token, [], in_use, taken)
+            self._commit(token, [], [], in_use, taken)
             return
         if fatal:
             log.error("The process died on one conversation each time, so it is set aside; see /v1/rejects.")
@@ -86,7 +92,7 @@ class Scorer:
             candidate, scored = in_use.shadow.get(workflow), [job for job in own if job.scores]
             if scored and candidate is not None and candidate not in outdated and self._is_usable(candidate):
                 self._score_all(scored, candidate, renew, shadow=True)
-        self._commit(token, jobs, in_use, taken)
+        self._commit(token, jobs, self._checker.check(jobs, renew), in_use, taken)
 
     def _routed(self, jobs: Sequence[Job], in_use: InUse) -> dict[str, list[Job]]:
         continued = set()
@@ -155,7 +161,14 @@ class Scorer:
         if not shadow:
             job.status, job.sketch = "scored", Sketches.of(dialogue).packed()
 
-    def _commit(self, token: str, jobs: Sequence[Job], in_use: InUse, taken: Sequence[Lease]) -> None:
+    def _commit(
+        self,
+        token: str,
+        jobs: Sequence[Job],
+        checked: Sequence[Checked],
+        in_use: InUse,
+        taken: Sequence[Lease],
+    ) -> None:
         """Results count only if the lease, the events and the references are as they were."""
         settings = self._settings
         # One that waits for a reference, or for its first turn, still needs its events.
@@ -174,6 +187,7 @@ class Scorer:
             results = [score for job in scored for score in job.scores]
             scores.add(connection, results, max_agent_versions=settings.max_agent_versions)
             sketches.add(connection, {j.lease.number: (j.scores[0].reference, j.sketch) for j in scored})
+            self._checker.store(connection, [one for one in checked if one.job.lease.number in unchanged])
             failures = [job.reject for job in done if job.reject]
             failed = rejects.keep(connection, failures, time, keep_text=settings.keep_text)
             texts.drop_results(connection, [job.lease.number for job in done if job.status == "empty"])
@@ -185,7 +199,10 @@ class Scorer:
         self._counters.count_rejects(failed)
         for job in scored:
             self._counters.delay.observe(max(0, time - job.lease.finished_at))
-        unmatched = [job.conversation for job in done if job.conversation and job.status == "unmatched"]
+        # Rules alone are a way of watching a workflow, if they are meant for it.
+        watched = {one.job.lease.number for one in checked if one.rules.workflow or not in_use.active}
+        waiting = [job for job in done if job.status == "unmatched" and job.lease.number not in watched]
+        unmatched = [job.conversation for job in waiting if job.conversation]
         self._counters.unmatched.inc(len(unmatched))
         if unmatched:
             log.warning(

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,11 @@ def unpack(data: bytes, label: str) -> tuple[Archive, str]:
         raise OffscriptError(
             f"{label} is damaged or is not a reference file: make one with `offscript reference build`."
         ) from None
+
+
+def is_archive(path: Path) -> bool:
+    """Whether a file that may also be a log is a reference."""
+    return path.is_file() and zipfile.is_zipfile(path) and zipfile.Path(path, _MANIFEST).exists()
 
 
 def _hash(manifest: Mapping[str, Any], members: Mapping[str, bytes]) -> str:

@@ -17,6 +17,8 @@ from offscript.web.metrics import PipelineCollector
 from offscript.web.page import page_routes
 from offscript.web.queries import query_routes
 from offscript.web.references import reference_routes
+from offscript.web.rule_metrics import RuleCollector
+from offscript.web.rules import rule_routes, rules_screen
 from offscript.web.similar import similar_routes
 from offscript.web.timing import Timing, request_durations
 from offscript.web.views import Views
@@ -27,11 +29,13 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     parts, stages = pipeline.parts, pipeline.stages
     database, settings = parts.database, parts.settings
     parts.registry.register(PipelineCollector(database, stages, settings, port))
+    parts.registry.register(RuleCollector(parts.rule_versions))
     ProcessCollector(registry=parts.registry)
     # The interactive docs load their scripts from the internet; /openapi.json needs none.
     app = FastAPI(title="Offscript", version=version("offscript"), docs_url=None, redoc_url=None)
     app.include_router(intake_routes(parts.ingest, settings.mapping))
-    app.include_router(guard_routes(parts.cache, settings))
+    app.include_router(guard_routes(parts.cache, parts.rules, settings))
+    app.include_router(rule_routes(parts.rule_versions))
     app.include_router(compare_routes(database, parts.cache, settings))
     app.include_router(feedback_routes(database, parts.cache, settings))
     app.include_router(query_routes(database))
@@ -39,6 +43,7 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(similar_routes(parts.search, settings.mapping))
     app.include_router(health_routes(parts.registry, stages, parts.cache))
     screens = Views(database, parts.search, settings).screens | {
+        "rules": rules_screen(parts.rule_versions),
         "compare": compare_screen(database, parts.cache, settings),
         "feedback": feedback_screen(database, parts.cache, settings),
     }
