@@ -1,5 +1,105 @@
 """`compare`."""
 
+import json
+import os
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
 
-def compare() -> None:
-    raise NotImplementedError
+from typer import Argument, Exit
+
+from offscript.cli import console, options
+from offscript.cli.console import note, plural, say
+from offscript.cli.inputs import check_output, conversations_in, of_one_workflow
+from offscript.cli.stored import reading
+from offscript.encoding.loading import load_encoder
+from offscript.operations.comparison import Version, compare_versions
+from offscript.references.files import write_bytes
+from offscript.settings import Settings, load_settings
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.fields import storable
+
+_EXIT_STATUS = {"different": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
+_STYLES = {"same": "green", "different": "red", "reworded": "magenta", "too_little_data": "yellow"}
+
+
+def compare(
+    old: Annotated[str, Argument(help="A log (a file, a folder or -), or an agent version in the database.")],
+    new: Annotated[str, Argument(help="The same for the other version.")],
+    as_json: options.AsJson = False,
+    html: options.Html = None,
+    workflow: options.Workflow = None,
+    database: options.Database = None,
+    encoder: options.EncoderName = None,
+    config: options.Config = None,
+) -> None:
+    """Compare two versions. Exits 0 for the same procedure, 1 different, 2 error, 3 too little data."""
+    settings = load_settings(config, database=database, encoder=encoder)
+    # A folder may well have a version's name, so the option settles it.
+    logs = [name for name in (old, new) if database is None and _is_log(name)]
+    if html is not None:
+        check_output(html, [Path(name) for name in logs])
+    result = _of_logs(old, new, workflow, settings) if logs else _of_stored(old, new, workflow, settings)
+    for own in (result["old"], result["new"]):
+        if own["left_out"]:
+            count = plural(own["left_out"], "conversation")
+            note(f"Left out {count} of {own['name']}: unfinished, or without a turn of the agent.")
+    if html is not None:
+        from offscript.display.rendering import render
+
+        write_bytes(html, render("compare_report.html", result=result).encode())
+    if as_json:
+        print(json.dumps(result))
+    else:
+        _say(result)
+    raise Exit(_EXIT_STATUS.get(result["status"], console.NO_DRIFT))
+
+
+def _is_log(name: str) -> bool:
+    # Unlike Path's, this takes an empty or overlong name for no file.
+    return name == "-" or os.path.exists(name)  # noqa: PTH110
+
+
+def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> dict[str, Any]:
+    if old == new == "-":
+        raise OffscriptError("Only one of the two logs can come from standard input.")
+    for name in (old, new):
+        if not _is_log(name):
+            raise OffscriptError(f"There is no file {name}. Give two logs, or two versions and --database.")
+    first, second = (
+        Version(storable(name), of_one_workflow(conversations_in([Path(name)], settings.mapping), workflow))
+        for name in (old, new)
+    )
+    return {"workflow": workflow, **compare_versions(first, second, load_encoder(settings.encoder))}
+
+
+def _of_stored(old: str, new: str, workflow: str | None, settings: Settings) -> dict[str, Any]:
+    from offscript.operations.stored_comparison import compare_stored
+
+    try:
+        with reading(settings) as parts:
+            names = workflow and storable(workflow), storable(old), storable(new)
+            return compare_stored(parts.database, parts.cache, settings, *names)
+    except OffscriptError as error:
+        if "database" in settings.model_fields_set:
+            raise
+        raise OffscriptError(
+            f"Neither {old} nor {new} is a file, so they were taken for versions. {error}"
+        ) from None
+
+
+def _say(result: Mapping[str, Any]) -> None:
+    say(result["summary"], style=f"bold {_STYLES[result['status']]}")
+    for side in ("old", "new"):
+        say(f"  {side}: {result[side]['name']}, {plural(result[side]['conversations'], 'conversation')}")
+    if result["changes"]:
+        say("What moved (share of conversations, old -> new, with a 95% interval in points):", style="bold")
+    for change in result["changes"]:
+        low, high = (100 * end for end in change["interval"])
+        shares = "{old_share:4.0%} -> {new_share:4.0%}".format_map(change)
+        say(f"  {shares}  ({low:+.0f} to {high:+.0f})  {change['description']}")
+        for example in change["examples"]:
+            said = example["said"]
+            did = "it ends" if said is None else f'"{textwrap.shorten(said, 80, placeholder="...")}"'
+            say("      {version} {conversation_id}, turn {turn}: ".format_map(example) + did, style="dim")
