@@ -23,7 +23,7 @@ MOST_CONVERSATIONS = 1_000
 MOST_CHANGES, MOST_EXAMPLES = 12, 3
 _OF_STEPS = ("vanished", "appeared")
 _IN_GENERAL = {
-    None: "conversations stray from the {} version's procedure, at no step in particular",
+    "off_procedure": "conversations stray from the {} version's procedure, at no step in particular",
     "new_step": "the agent says things that the {} version does not",
 }
 
@@ -43,7 +43,8 @@ def compare_versions(old: Version, new: Version, encoder: Encoder) -> dict[str, 
         for side, other in (("old", "new"), ("new", "old"))
         if len(taken[side]) >= FEWEST_DIALOGUES and len(taken[other]) >= FEWEST_CONVERSATIONS
     }
-    changes = [_change(lapse, side, view, taken) for side, view in views.items() for lapse in lapses(view)]
+    found = [_change(lapse, side, view, taken) for side, view in views.items() for lapse in lapses(view)]
+    changes = [change for change in found if not _is_echo(change, found)]
     # A lost step takes rules and order with it, and is their cause. What is specific says more.
     changes.sort(key=lambda c: (c["step"] is None, c["kind"] not in _OF_STEPS, -abs(c["difference"])))
     needed = {side: 0 if changes else max(0, ENOUGH_CONVERSATIONS - len(own)) for side, own in taken.items()}
@@ -116,14 +117,21 @@ def _change(lapse: Lapse, standard: str, view: View, taken: dict[str, list[Conve
     }
 
 
+def _is_echo(change: dict[str, Any], changes: Sequence[dict[str, Any]]) -> bool:
+    """A step that one version lacks is also, by its standard, something strange that the other does."""
+    cause = "appeared" if change["difference"] > 0 else "vanished"
+    is_vague = change["kind"] in _IN_GENERAL and change["step"] is None
+    return is_vague and any(other["kind"] == cause for other in changes)
+
+
 def _in_words(found: Finding | None, steps: Steps, standard: str) -> tuple[str, str]:
     is_rise = standard == "old"
     if found is not None and found.kind == "missing":
         step = label(found.step, steps)
         return ("vanished", f"{step} is missing") if is_rise else ("appeared", f"{step} appears more often")
     if found is None or (found.kind == "new_step" and found.step in (NEW, MINOR)):
-        kind = found and found.kind
-        return kind or "off_procedure", _IN_GENERAL[kind].format(standard)
+        kind = "off_procedure" if found is None else "new_step"
+        return kind, _IN_GENERAL[kind].format(standard)
     return found.kind, describe(found, steps) if is_rise else f"less often: {describe(found, steps)}"
 
 
@@ -149,4 +157,5 @@ def _summary(result: dict[str, Any]) -> str:
         "reworded": "The same procedure, in other words.",
         "same": "The same procedure.",
     }
-    return words[result["status"]] + " Users also open with other requests." * bool(result["traffic_changed"])
+    traffic = " Users open with other requests." if result["traffic_changed"] else ""
+    return f"{words[result['status']]}{traffic}"

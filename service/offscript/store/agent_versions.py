@@ -25,7 +25,7 @@ def by_workflow(connection: Connection) -> dict[str, list[str]]:
 def latest(connection: Connection, workflow: str, version: str, most: int) -> list[Conversation]:
     """Of those that still have their text."""
     query = select(conversations.c.assembled).where(
-        _IS_CLOSED, conversations.c.has_text, workflow == _WORKFLOW, version == _VERSION
+        _IS_CLOSED, conversations.c.has_text, _WORKFLOW.in_([workflow]), _VERSION.in_([version])
     )
     stored = connection.scalars(query.order_by(conversations.c.id.desc()).limit(most))
     return [Conversation.from_json(data) for data in stored][::-1]
