@@ -23,6 +23,19 @@ That sounds good. Please make the reservation. | Okay, that's not ideal, but ple
 Yes, I'm sure. I don't want to wait any longer. | Please book it. | Alright, transfer the money then.
 Yes, switch me to the new plan and keep my number. | I agree to the terms.
 Sure, you can change the address. Thanks for your help.
+I'll go with the first one, the Tuesday slot. | I'll go with the larger room, since it has a view.
+I'd like to go with plan B. Could you proceed with that? | I would like to book option 3, please.
+The second option, please. | I'll have the earlier one. | I choose the store credit.
+Oh, I see. Yes, please use the voucher and charge the rest. | I understand. Yes, that is what I want.
+Hmm, all right. Yes, do that. | In that case, just proceed with the standard delivery.
+I see. Let's just proceed with the repair then. Thank you! | Thanks for checking. Please go ahead and close it.
+It arrived broken, that is the reason. Let's proceed with the return and refund my card.
+I'll go ahead without the warranty. You have my details, so let's order it.
+Thank you for explaining. Please move all of them to the basic plan. | That would be lovely, yes.
+Yes please, my sister is visiting next week and I am so excited. | Yes please. Is there parking nearby?
+Yes, that would help. I'm not sure of the number, though, as I don't have it here. | Lock it in.
+Yeah, I have a meeting that day so that works. How long does it take?
+That time suits me. | That's perfect, thank you. | Great, book it for me. | I suppose so. | That'll do.
 Yes, I would appreciate being put through to someone. | Sí. | Sí, por favor, adelante. | Vale, de acuerdo.
 Claro, hágalo. | Perfecto, confirmo. | Sí, cancélelo. | Oui, allez-y. | D'accord, je confirme. | Ja, bitte.
 Ja, machen Sie das. | Sim, pode fazer. | Sì, va bene.
@@ -77,6 +90,9 @@ I'm looking for something in the morning, with no stops, and I don't need insura
 That's odd, I thought I had paid for it already. Can you check again?
 I bought it last week and it is too small.
 I would like to change the date and add a bag. How much is that in total?
+Yes, but first tell me what it would cost. | Okay, but is there a fee? | Before you do, can I still change it later?
+Great! Could you also add a second line to my plan? | Thanks! One more thing, can you update my address?
+I would like to return all of the items, please. | I'll pay with the debit card ending in 8841.
 I think there is a mix-up with my account. | Hola, buenos días. | ¿Cuánto cuesta? | Quiero cancelar mi pedido.
 No tengo el número a mano. | No me funciona internet. | Bonjour, je voudrais réserver. | Combien ça coûte ?
 Was kostet das? | Meine Nummer ist 5512. | Qual é o preço?

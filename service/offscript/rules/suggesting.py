@@ -18,6 +18,8 @@ from offscript_consumers.conversation import Conversation
 LEAST_KEPT, LEAST_SUPPORT = 1 - PARAMETERS.any_rule.exceptions, PARAMETERS.any_rule.support
 # A tool that comes in nearly every dialogue follows much else by chance.
 MOST_SHARE_OF_FOLLOWER = 0.95
+# Two tools are ways to one end only if few dialogues call both.
+MOST_SHARE_OF_BOTH = 0.1
 _HEADER = """\
 # Drafted from {count:,} conversations, the best kept first. Keep the rules that matter, and delete the rest.
 # Where these conversations break a rule, `tolerate` lets them pass: lower it if they were wrong.
@@ -48,7 +50,12 @@ def _gist(utterance: str) -> Says:
 
 
 def _drafts(histories: Sequence[History], tools: Sequence[str], spoken: Sequence[Says]) -> Iterator[Rule]:
-    yield from (habit.rule for habit in learn_procedure(histories, tools, {}).habits if habit.rule.after)
+    for rule, *_ in learn_procedure(histories, tools, {}).habits:
+        has = [
+            [tool in history.calls for tool in rule.after] for history in histories if history.of(rule.step)
+        ]
+        if len(rule.after) == 1 or (rule.after and sum(map(all, has)) <= MOST_SHARE_OF_BOTH * len(has)):
+            yield rule
     for tool in tools:
         yield from (Rule((tool,), confirmed=True), Rule((tool,), required=True), Rule((tool,), at_most=1))
     for first, second in permutations(tools, 2):

@@ -1,0 +1,50 @@
+"""From an agent's logs through a drafted and edited rules file to a page that names the rule."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.support import airline
+from tests.support.browser import browser_page
+from tests.support.monitoring import Alertmanager, Prometheus, webhook
+from tests.support.offscript import Server, offscript
+from tests.support.processes import eventually
+from tests.support.traffic import json_lines, renamed, write_lines
+
+NAME = "look <b>first</b>"
+
+
+def test_a_suggested_rule_is_edited_and_then_pages_by_its_name(tmp_path):
+    log = write_lines(tmp_path / "log.jsonl", airline.conversations(0, 60))
+    drafted = offscript("rules", "suggest", log).stdout
+    (kept,) = re.findall(r"  - name: cancel_booking-after-get_booking\n(?:    .*\n)+", drafted)
+    edited = kept.replace("cancel_booking-after-get_booking", NAME).replace(
+        "cancel_booking", "[cancel_*, change_*]"
+    )
+    (tmp_path / "rules.yaml").write_text(f"rules:\n{edited}    tolerate: 0.05\n")
+    live = airline.conversations(100, 40)
+
+    with (
+        webhook() as (url, sent),
+        Server(tmp_path, rules=tmp_path / "rules.yaml") as server,
+        Alertmanager(tmp_path, url) as alertmanager,
+        Prometheus(tmp_path, [server], alertmanager) as prometheus,
+    ):
+        server.http.post("/v1/events", content=json_lines(renamed(live, "good", agent_version="2")))
+        eventually(lambda: prometheus.query("count_over_time(offscript_rule_alerting[1m]) > 2"), "scrapes")
+        assert prometheus.query("ALERTS") == []
+
+        broken = [airline.unchecked(talk) for talk in live if airline.writes(talk)][:10]
+        server.http.post("/v1/events", content=json_lines(renamed(broken, "bad", agent_version="2")))
+        alert = eventually(lambda: sent, "the page")[0]
+        assert (alert["labels"]["alertname"], alert["labels"]["rule"]) == ("RuleBroken", NAME)
+        assert alert["annotations"]["description"] == (
+            "cancel_* or change_* comes only after get_booking has succeeded with the same booking_id. "
+            "Lately 20% of conversations break this, and 5% may."
+        )
+        with browser_page() as page:
+            page.goto(alert["annotations"]["page_url"].replace("localhost", "127.0.0.1"))
+            expect(page.locator("#rules")).to_contain_text(NAME)
+            expect(page.locator("#violations td a")).to_have_count(10)
+            page.get_by_role("link", name="bad-3").click()
+            expect(page.locator("main")).to_contain_text(f"Turn 8 breaks the rule {NAME}")
