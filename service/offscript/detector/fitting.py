@@ -43,9 +43,8 @@ def fit(dialogues: Sequence[Dialogue], consent: Consent) -> Detector:
         strayed = flow.strayed()
     outlying = _outlying(strayed)
     # One may be an accident. Several show that nobody checked, and lesser faults will be there too.
-    is_unchecked = (outlying.clip(1, PARAMETERS.plainly_wrong) - 1).sum() > PARAMETERS.unchecked_excess * max(
-        1, len(dialogues) / 100
-    )
+    excess = (outlying.clip(PARAMETERS.suspect, PARAMETERS.plainly_wrong) - PARAMETERS.suspect).sum()
+    is_unchecked = excess > PARAMETERS.unchecked_excess * max(1, len(dialogues) / 100)
     is_kept = outlying < (PARAMETERS.probably_wrong if is_unchecked else PARAMETERS.plainly_wrong)
     is_kept[: len(flow.exemplars)] = True
     known, baseline, related = _calibrated(flow, is_kept, consent)

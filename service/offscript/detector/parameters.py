@@ -133,14 +133,14 @@ class Parameters:
     # The fence for the reference's own surprises: a multiple of their upper quartile, and the least amount.
     fence: tuple[float, float] = (4.0, 6.5)
     # In fences: if an exemplar is suspect, the model is made again without the doubtful, up to this often.
-    suspect: float = 1.25
+    suspect: float = 1.3
     doubtful: float = 0.5
     second_looks: int = 2
     # In fences: what is set aside from any reference, and what from an unchecked one.
-    plainly_wrong: float = 2.5
-    probably_wrong: float = 0.7
-    # A reference is unchecked if a hundred dialogues pass the fence by this much in all.
-    unchecked_excess: float = 1.7
+    plainly_wrong: float = 3.0
+    probably_wrong: float = 0.65
+    # A reference is unchecked if a hundred dialogues lie this far beyond suspicion in all.
+    unchecked_excess: float = 2.3
 
     # One tool comes before another if it does in this share of dialogues.
     precedence_share: float = 0.3
@@ -268,8 +268,8 @@ class Parameters:
 
     # The sequential test. What a conversation may show of a step or a rule beyond the reference's share,
     # and the sum of such excesses that is an alarm.
-    sequential_allowance: float = 0.25
-    sequential_limit: float = 8.0
+    sequential_allowance: float = 0.37
+    sequential_limit: float = 6.0
     # The same for its rarity: the allowance beyond an alert's least ratio, the most that counts, the sum.
     rarity_allowance: float = 0.3
     most_rarity: float = 8.0
