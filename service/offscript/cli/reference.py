@@ -8,6 +8,7 @@ from typer import Option, Typer
 
 from offscript.cli import options
 from offscript.cli import reference_versions as versions
+from offscript.cli.accept import accept
 from offscript.cli.console import note, progress_bar, say
 from offscript.cli.inputs import check_output, of_one_workflow, report
 from offscript.cli.reference_report import say_quality
@@ -17,6 +18,7 @@ from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
 from offscript.references import building
 from offscript.references.building import FEWEST_DIALOGUES, FEWEST_POSSIBLE, check_name
+from offscript.references.conditions import Sieve
 from offscript.references.files import save_reference
 from offscript.references.quality import assess
 from offscript.settings import Settings, load_settings
@@ -39,6 +41,10 @@ def build(
     since: options.Since = None,
     until: options.Until = None,
     agent_version: options.AgentVersion = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="FIELD=VALUE", help="Take only those with this, or with != >= <= > <; repeat it."),
+    ] = None,
     database: options.Database = None,
     encoder: options.EncoderName = None,
     config: options.Config = None,
@@ -49,13 +55,15 @@ def build(
     check_name(name)
     if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.kafka):
         raise OffscriptError("Give one source of dialogues: files, --stored, or --kafka and --topic.")
-    model, fewest = None, FEWEST_DIALOGUES
+    model, fewest, sieve = None, FEWEST_DIALOGUES, Sieve(where or ())
     if files:
         if since or until:
             raise OffscriptError("--since and --until go with --stored or a topic, not with files.")
-        conversations, fewest = _in_files(files, settings, name, workflow, agent_version)
+        conversations, fewest = _in_files(files, settings, name, workflow, agent_version, sieve)
     else:
-        conversations, model = _gathered(settings, stored, workflow or name, since, until, agent_version)
+        conversations, model = _gathered(
+            settings, stored, workflow or name, since, until, agent_version, sieve
+        )
     with progress_bar("Embedding turns") as progress:
         if encoder is not None or model is None:
             model = None if settings.encoder is None else load_encoder(settings.encoder)
@@ -71,14 +79,23 @@ def build(
 
 
 def _in_files(
-    files: list[Path], settings: Settings, name: str, workflow: str | None, version: str | None
+    files: list[Path], settings: Settings, name: str, workflow: str | None, version: str | None, sieve: Sieve
 ) -> tuple[list[Conversation], int]:
     """The dialogues, and how many are needed."""
     examples = [
-        e for e in examples_in(files, settings.mapping) if version in (None, e.conversation.agent_version)
+        e
+        for e in examples_in(files, settings.mapping, sieve)
+        if version in (None, e.conversation.agent_version)
     ]
     if not any(example.in_dialfork for example in examples):
-        return of_one_workflow((example.conversation for example in examples), workflow), FEWEST_DIALOGUES
+        own = of_one_workflow((example.conversation for example in examples), workflow)
+        passed = list(filter(sieve.passes, own))
+        sieve.check()
+        if sieve.conditions:
+            note(f"Left out {sieve.left_out:,} for not meeting the conditions.")
+        return passed, FEWEST_DIALOGUES
+    if sieve.conditions:
+        raise OffscriptError("--where does not go with DialFork's rows, which are chosen by their labels.")
     allowed = [e.conversation for e in examples if e.label is None and e.split != "test"]
     is_one_task = len({conversation.workflow for conversation in allowed}) == 1
     chosen = of_one_workflow(allowed, workflow or (None if is_one_task else name))
@@ -89,7 +106,13 @@ def _in_files(
 
 
 def _gathered(
-    settings: Settings, stored: bool, workflow: str, since: str | None, until: str | None, version: str | None
+    settings: Settings,
+    stored: bool,
+    workflow: str,
+    since: str | None,
+    until: str | None,
+    version: str | None,
+    sieve: Sieve,
 ) -> tuple[list[Conversation], Encoder | None]:
     """The conversations, and the encoder of the version that the new one would follow."""
     from offscript.operations import training_data
@@ -101,10 +124,13 @@ def _gathered(
             parts = stack.enter_context(reading(settings))
             database, model = parts.database, parts.versions.encoder_for(workflow)
         if stored and database is not None:
-            return training_data.stored(database, settings, wanted), model
-        found = training_data.on_topic(settings, wanted, account, database)
+            data = training_data.stored(database, settings, wanted, sieve)
+        else:
+            data = training_data.on_topic(settings, wanted, account, database, sieve)
     report(account, "the topic", anything_read=True)
-    return found, model
+    for line in data.notes():
+        note(line)
+    return data.conversations, model
 
 
 for command in (
@@ -113,7 +139,7 @@ for command in (
     versions.activate,
     versions.rollback,
     versions.shadow,
-    versions.accept,
+    accept,
 ):
     reference_commands.command()(command)
 reference_commands.command("list")(versions.list_versions)

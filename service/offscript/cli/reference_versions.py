@@ -1,7 +1,6 @@
 """The `reference` commands that work on the service's database. A running service follows them at once."""
 
 import json
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from offscript.cli import options
-from offscript.cli.console import note, plural, progress_bar, say
+from offscript.cli.console import plural, say
 from offscript.cli.stored import reading, writing
 from offscript.periods import written
 from offscript.references.files import read_bytes, write_bytes
@@ -17,7 +16,6 @@ from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
 
 Workflow = Annotated[str, Argument(help="The reference's name.", show_default=False)]
-SMALL_DIALOGUES = 100
 
 
 def add(
@@ -39,7 +37,7 @@ def add(
             "active" if activate else "shadow" if shadow else None,
             origin=f"the file {file.name}",
         )
-    _say_use(added)
+    say_use(added)
 
 
 def list_versions(
@@ -81,7 +79,7 @@ def show(
     if as_json:
         print(json.dumps(shown))
         return
-    _say_use(shown)
+    say_use(shown)
     say(f"{plural(shown['dialogues'], 'dialogue')} from {shown['origin']}, read by {shown['encoder']}.")
     say("  dialogues  step", style="bold")
     for name, share in zip(shown["steps"], shown["step_shares"], strict=True):
@@ -93,13 +91,13 @@ def activate(
 ) -> None:
     """Make a version the one that alerts."""
     with writing(load_settings(config, database=database)) as parts:
-        _say_use(parts.versions.use(workflow, version, "active"))
+        say_use(parts.versions.use(workflow, version, "active"))
 
 
 def rollback(workflow: Workflow, database: options.Database = None, config: options.Config = None) -> None:
-    """Return to the version that was active before."""
+    """Return to the version that was active before. Each call goes further back."""
     with writing(load_settings(config, database=database)) as parts:
-        _say_use(parts.versions.roll_back(workflow))
+        say_use(parts.versions.roll_back(workflow))
 
 
 def shadow(
@@ -113,43 +111,14 @@ def shadow(
     if off == (version is not None):
         raise OffscriptError("Give either a version or --off.")
     with writing(load_settings(config, database=database)) as parts:
-        _say_use(
+        say_use(
             parts.versions.end_shadow(workflow)
             if version is None
             else parts.versions.use(workflow, version, "shadow")
         )
 
 
-def accept(
-    workflow: Workflow,
-    agent_version: options.AgentVersion = None,
-    since: Annotated[
-        str | None, Option(metavar="TIME", help="When the change came.", show_default="the drift's start")
-    ] = None,
-    database: options.Database = None,
-    config: options.Config = None,
-) -> None:
-    """After an intended change, make the agent's new behaviour the active reference."""
-    from offscript.operations import training_data
-
-    settings = load_settings(config, database=database)
-    wanted = training_data.selection(workflow, since, None, agent_version)
-    with writing(settings) as parts, progress_bar("Embedding turns") as progress:
-        found = training_data.new_behaviour(parts.database, settings, wanted)
-        added = parts.versions.learn(
-            workflow, found, "active", training_data.origin("accepted", wanted), progress
-        )
-    say(f"Learned {plural(len(added['steps']), 'step')} from {plural(added['dialogues'], 'conversation')}.")
-    _say_use(added)
-    say(f"To undo this: offscript reference rollback {shlex.quote(workflow)}", style="dim")
-    if added["dialogues"] < SMALL_DIALOGUES:
-        note(
-            f"It will see more with {SMALL_DIALOGUES} conversations: accept again later, with --since.",
-            style="yellow",
-        )
-
-
-def _say_use(described: Mapping[str, Any]) -> None:
+def say_use(described: Mapping[str, Any]) -> None:
     use = (
         "active"
         if described["active"]

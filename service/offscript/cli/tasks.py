@@ -8,6 +8,7 @@ from offscript.cli.inputs import describe_paths, records_in, report
 from offscript.evaluation.datasets import read_examples
 from offscript.evaluation.examples import Example, Task, tasks_of
 from offscript.evaluation.splicing import shared_words
+from offscript.references.conditions import Sieve
 from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -18,9 +19,12 @@ from offscript_consumers.sources.reading import Account
 SAME_LANGUAGE_SHARE = 0.3
 
 
-def examples_in(paths: Sequence[Path], mapping: LogMapping) -> list[Example]:
-    account = Account()
-    examples = read_examples(paths, lambda path: records_in([path], mapping), mapping, account)
+def examples_in(paths: Sequence[Path], mapping: LogMapping, sieve: Sieve | None = None) -> list[Example]:
+    """With a sieve, they come with the fields that it needs, for the caller to pass them through it."""
+    account, sieve = Account(), sieve or Sieve()
+    examples = read_examples(
+        paths, lambda path: sieve.watching(records_in([path], mapping)), sieve.widened(mapping), account
+    )
     report(account, describe_paths(paths), anything_read=bool(examples))
     return examples
 

@@ -1,67 +1,144 @@
 """Conversations to learn a reference from: a stored period, the present drift, or a range of the topic."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from random import Random
-from typing import Literal
+from typing import Any, Literal, Self
+
+from sqlalchemy import Connection
 
 from offscript.periods import period, written
+from offscript.references.building import FEWEST_DIALOGUES
+from offscript.references.conditions import Sieve
 from offscript.references.routing import route, taken_by
 from offscript.settings import Settings
-from offscript.store import deletions, references, selections
+from offscript.store import deletions, selections
 from offscript.store.database import Database
-from offscript.store.selections import MOST_CONVERSATIONS, Selection
-from offscript_consumers.conversation import Conversation
+from offscript.store.marks import marked_conversations
+from offscript.store.selections import MOST_CONVERSATIONS, Scope, Selection
+from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record
 from offscript_consumers.sources.kafka.reader import topic_reader
 from offscript_consumers.sources.reading import Account, read_timed
 
+NEEDS_TEXT = "This needs text, and keep_text is off: build from files or a range of the topic."
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingData:
+    """The conversations, with an account of those that were left out or added."""
+
+    conversations: list[Conversation]
+    filtered_out: int = 0
+    marked_wrong: int = 0
+    # Those marked fine that the selection lacked. They are the last conversations.
+    marked_fine: int = 0
+    fine_without_text: int = 0
+    broke_rules: int = 0
+    by_rule: Mapping[str, int] = field(default_factory=dict)
+
+    def without(self, places: Collection[int], by_rule: Mapping[str, int]) -> Self:
+        """Without those that broke rules."""
+        first_added = len(self.conversations) - self.marked_fine
+        return replace(
+            self,
+            conversations=[c for place, c in enumerate(self.conversations) if place not in places],
+            marked_fine=self.marked_fine - sum(place >= first_added for place in places),
+            broke_rules=len(places),
+            by_rule=by_rule,
+        )
+
+    def need_enough(self) -> None:
+        """The build would refuse too, but could not say where the others went."""
+        if (count := len(self.conversations)) < FEWEST_DIALOGUES:
+            problem = f"A reference needs at least {FEWEST_DIALOGUES} dialogues, and 100 or more work best"
+            advice = ["Mend the agent, or change the rule."] if self.broke_rules else []
+            raise OffscriptError(" ".join([f"{problem}; got {count}.", *self.notes(), *advice]))
+
+    def notes(self) -> list[str]:
+        rules = ", ".join(f"{rule} ({count:,})" for rule, count in self.by_rule.items())
+        lines = (
+            ("Left out", self.filtered_out, "for not meeting the conditions"),
+            ("Left out", self.marked_wrong, "marked wrong"),
+            ("Added", self.marked_fine, "marked fine, from outside the selection"),
+            ("Could not add", self.fine_without_text, "marked fine, whose text was not kept"),
+            ("Left out", self.broke_rules, f"for breaking a declared rule: {rules}"),
+        )
+        return [f"{verb} {count:,} {why}." for verb, count, why in lines if count]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "conversations": len(self.conversations),
+            "left_out": {
+                "where": self.filtered_out,
+                "marked_wrong": self.marked_wrong,
+                "fine_without_text": self.fine_without_text,
+                "broke_rules": self.broke_rules,
+                "by_rule": dict(self.by_rule),
+            },
+            "added_as_fine": self.marked_fine,
+        }
+
 
 def selection(workflow: str, since: str | None, until: str | None, agent_version: str | None) -> Selection:
     return Selection(workflow, *period(since, until), agent_version)
 
 
-def stored(database: Database, settings: Settings, wanted: Selection) -> list[Conversation]:
+def stored(
+    database: Database, settings: Settings, wanted: Selection, sieve: Sieve | None = None
+) -> TrainingData:
+    sieve, scope = sieve or Sieve(), selections.period(wanted)
     with database.read() as connection:
-        found = _of_workflow(selections.in_period(connection, wanted), wanted.workflow)
-    _need_some(found, settings, f"No stored conversation of {_describe(wanted)} has its text")
-    return found
+        latest = selections.latest(connection, scope, sieve.passes)
+        sieve.check()
+        found = dict(compress(latest.items(), taken_by(wanted.workflow, list(latest.values()))))
+        if found:
+            return replace(_with_marks(connection, wanted.workflow, found), filtered_out=sieve.left_out)
+        # A command may be run without the service's settings, so the data decides too.
+        if not settings.keep_text or selections.lacks_text(connection, scope):
+            raise OffscriptError(NEEDS_TEXT)
+    raise OffscriptError(f"No stored conversation of {describe(wanted)} has its text.")
 
 
-def new_behaviour(database: Database, settings: Settings, wanted: Selection) -> list[Conversation]:
-    """Since the time given, or else since the present drift began."""
-    if wanted.since is not None:
-        return stored(database, settings, wanted)
+def of_drift(database: Database, workflow: str, scope: Scope) -> TrainingData:
     with database.read() as connection:
-        active = references.find(connection, wanted.workflow)
-        found = selections.since_drift_began(connection, active.id, wanted.agent_version)
-    problem = f"The latest windows of {_describe(wanted)} have not drifted, so name a period with `since`"
-    _need_some(found, settings, problem)
-    return found
+        if not (found := selections.latest(connection, scope)) and selections.lacks_text(connection, scope):
+            raise OffscriptError(NEEDS_TEXT)
+        return _with_marks(connection, workflow, found)
 
 
 def on_topic(
-    settings: Settings, wanted: Selection, account: Account, database: Database | None = None
-) -> list[Conversation]:
-    """A seeded sample. Given the database, it leaves out the conversations that were deleted by id."""
-    timed = read_timed(topic_records(settings, wanted.since, wanted.until), settings.mapping, account)
+    settings: Settings,
+    wanted: Selection,
+    account: Account,
+    database: Database | None = None,
+    sieve: Sieve | None = None,
+) -> TrainingData:
+    """A seeded sample. Given the database, it follows the marks and leaves out what was deleted by id."""
+    sieve = sieve or Sieve()
+    records = sieve.watching(topic_records(settings, wanted.since, wanted.until))
     matching = (
         c
-        for c, first, last in timed
+        for c, first, last in read_timed(records, sieve.widened(settings.mapping), account)
         if route(c, [wanted.workflow], wanted.workflow)
         and wanted.agent_version in (None, c.agent_version)
         and lies_in(first, last, wanted.since, wanted.until)
+        and sieve.passes(c)
     )
-    found = _of_workflow(_sampled(matching), wanted.workflow)
-    if database is not None:
+    found = _sampled(matching)
+    sieve.check()
+    data = TrainingData(found := list(compress(found, taken_by(wanted.workflow, found))))
+    if found and database is not None:
         with database.read() as connection:
             gone = deletions.deleted_among(connection, [c.conversation_id for c in found])
-        found = [c for c in found if c.conversation_id not in gone]
+            found = [c for c in found if c.conversation_id not in gone]
+            data = _with_marks_by_id(connection, wanted.workflow, found)
     if not found:
-        raise OffscriptError(f"The topic has no conversation of {_describe(wanted)}.")
-    return found
+        raise OffscriptError(f"The topic has no conversation of {describe(wanted)}.")
+    return replace(data, filtered_out=sieve.left_out)
 
 
 def topic_records(settings: Settings, since: float | None, until: float | None) -> Iterator[Record]:
@@ -77,25 +154,49 @@ def lies_in(first: float, last: float, since: float | None, until: float | None)
     return (since is None or first >= since) and (until is None or last < until)
 
 
-def origin(source: Literal["stored", "topic", "accepted"], wanted: Selection) -> str:
+def origin(
+    source: Literal["stored", "topic", "accepted"], wanted: Selection, sieve: Sieve | None = None
+) -> str:
     what = {
         "stored": "stored conversations",
         "topic": "the topic's conversations",
         "accepted": "accepted behaviour",
     }
-    return f"{what[source]} of {_describe(wanted)}"
+    return f"{what[source]} of {describe(wanted)}" + (f" where {sieve}" if sieve and sieve.conditions else "")
 
 
-def _describe(wanted: Selection) -> str:
+def describe(wanted: Selection) -> str:
     times = (("since", wanted.since), ("until", wanted.until))
-    version = [] if wanted.agent_version is None else [f"version {wanted.agent_version}"]
+    version = [] if wanted.agent_version in (None, NO_VERSION) else [f"version {wanted.agent_version}"]
     return " ".join(
         [wanted.workflow, *version, *(f"{word} {written(at)} UTC" for word, at in times if at is not None)]
     )
 
 
-def _of_workflow(found: list[Conversation], workflow: str) -> list[Conversation]:
-    return list(compress(found, taken_by(workflow, found)))
+def _with_marks(connection: Connection, workflow: str, found: Mapping[int, Conversation]) -> TrainingData:
+    marks = marked_conversations(connection, workflow)
+    kept = [c for number, c in found.items() if marks.get(number) != "wrong"]
+    lacking = [number for number, mark in marks.items() if mark == "fine" and number not in found]
+    return _joined(kept, len(found), selections.numbered(connection, lacking))
+
+
+def _with_marks_by_id(connection: Connection, workflow: str, found: list[Conversation]) -> TrainingData:
+    """A topic's conversations have no numbers."""
+    marks = marked_conversations(connection, workflow)
+    marked, names = selections.numbered(connection, marks), {c.conversation_id for c in found}
+    wrong = {c.conversation_id for number, c, _ in marked if marks[number] == "wrong"}
+    lacking = [row for row in marked if marks[row[0]] == "fine" and row[1].conversation_id not in names]
+    return _joined([c for c in found if c.conversation_id not in wrong], len(found), lacking)
+
+
+def _joined(kept: list[Conversation], found: int, fine: list[tuple[int, Conversation, bool]]) -> TrainingData:
+    added = [conversation for _, conversation, has_text in fine if has_text]
+    return TrainingData(
+        kept + added,
+        marked_wrong=found - len(kept),
+        marked_fine=len(added),
+        fine_without_text=len(fine) - len(added),
+    )
 
 
 def _sampled(conversations: Iterable[Conversation]) -> list[Conversation]:
@@ -106,10 +207,3 @@ def _sampled(conversations: Iterable[Conversation]) -> list[Conversation]:
         elif (place := rng.randrange(seen + 1)) < MOST_CONVERSATIONS:
             kept[place] = conversation
     return kept
-
-
-def _need_some(found: list[Conversation], settings: Settings, problem: str) -> None:
-    if not found and not settings.keep_text:
-        raise OffscriptError("This needs text, and keep_text is off: build from a range of the topic.")
-    if not found:
-        raise OffscriptError(f"{problem}.")

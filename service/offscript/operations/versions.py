@@ -11,7 +11,8 @@ from offscript.encoding.encoder import Encoder, Progress
 from offscript.references.archive import unpack
 from offscript.references.building import build_reference
 from offscript.references.files import restore, to_bytes
-from offscript.store import references, trail
+from offscript.references.reference import Reference
+from offscript.store import handover, references, refits, trail, windows
 from offscript.store.database import CONVERSATIONS, Database
 from offscript.store.reference_cache import ReferenceCache
 from offscript_consumers.conversation import Conversation
@@ -36,18 +37,26 @@ class ReferenceVersions:
         if known is None:
             self.add(file, label, "active", origin=f"the file {PurePath(label).name}")
 
-    def add(self, file: bytes, label: str, use: Use | None, *, origin: str) -> Described:
-        """Without a `use`, a workflow's first version becomes active and a later one is only stored."""
+    def add(
+        self, file: bytes, label: str, use: Use | None, *, origin: str, of: str | None = None
+    ) -> Described:
+        """Without a `use`, a workflow's first version becomes active and a later one is only stored.
+
+        If it is `of` one version of the agent, it says nothing of the others, whose alerts go on firing.
+        """
         archive, sha256 = unpack(file, label)
         reference = restore(archive, self._cache.encoder, label)
         # The hash stays that of the file as it was given, by which a restart knows it.
         file = to_bytes(reference) if archive.is_outdated else file
-        with self._database.write(CONVERSATIONS) as connection:
+        locks = [] if of is None else self._segment_locks(archive.name)
+        with self._database.write(CONVERSATIONS, *locks) as connection:
             number = references.add(connection, reference, sha256, file, origin).id
-            is_first = archive.name not in references.in_use(connection).active
+            before = references.in_use(connection).active.get(archive.name)
             described = _put_to_use(
-                connection, archive.name, number, use or ("active" if is_first else "stored")
+                connection, archive.name, number, use or ("active" if before is None else "stored")
             )
+            if of is not None and before is not None:
+                handover.keep_firing(connection, before, number, but=of)
         self._cache.keep(number, reference)
         return self._changed(described)
 
@@ -58,16 +67,22 @@ class ReferenceVersions:
         use: Use | None,
         origin: str,
         progress: Progress | None = None,
+        *,
+        of: str | None = None,
     ) -> Described:
         reference = build_reference(
             found, encoder=self.encoder_for(workflow), name=workflow, progress=progress
         )
-        return self.add(to_bytes(reference), "The new reference", use, origin=origin)
+        return self.add(to_bytes(reference), "The new reference", use, origin=origin, of=of)
+
+    def active(self, workflow: str) -> Reference | None:
+        number = self._cache.active().get(workflow)
+        return None if number is None else self._cache.get(number)
 
     def encoder_for(self, workflow: str) -> Encoder | None:
         """A new version stays with its workflow's encoder, which may have been chosen for the language."""
-        number = self._cache.active().get(workflow)
-        return self._cache.encoder if number is None else self._cache.get(number).encoder
+        active = self.active(workflow)
+        return self._cache.encoder if active is None else active.encoder
 
     def show(self, workflow: str, version: int | None) -> Described:
         with self._database.read() as connection:
@@ -112,6 +127,13 @@ class ReferenceVersions:
             references.activate(connection, workflow, earlier[0], is_rollback=True)
             described = references.describe(connection, earlier[0])[0]
         return self._changed(described)
+
+    def _segment_locks(self, workflow: str) -> list[str]:
+        """They keep the judge from moving an alert that is being handed over."""
+        with self._database.read() as connection:
+            active = references.in_use(connection).active.get(workflow)
+            own = [] if active is None else refits.segments_of(connection, active)
+        return [windows.lock_of(segment) for segment in sorted(own)]
 
     def _changed(self, described: Described) -> Described:
         # This copy's guard then follows at once, and the others' within a second.

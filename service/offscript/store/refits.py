@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, exists, insert, select, update
+from sqlalchemy import Connection, Row, exists, select, update
 
 from offscript import detector
 from offscript.store import references, trail
 from offscript.store.database import now
-from offscript.store.schema import alerts, conversations, scores, segments
+from offscript.store.handover import copy_alerts, counterpart
+from offscript.store.schema import conversations, scores, segments
 from offscript.store.schema import reference_versions as versions
 from offscript.store.scores import Scored, as_row
 
@@ -55,10 +56,7 @@ def hand_over(connection: Connection, earlier: int, refit: int) -> None:
         update(versions).where(versions.c.id == refit, ~versions.c.active).values(use)
     ).rowcount:
         references.forget_alerts(connection, refit)
-        states = select(alerts).join(segments).where(segments.c.reference == earlier)
-        for state in connection.execute(states).all():
-            moved = {**state._asdict(), "segment": _counterpart(connection, state.segment, refit)}
-            connection.execute(insert(alerts).values(moved))
+        copy_alerts(connection, earlier, refit)
 
 
 def pending_with_text(connection: Connection, segment: int, limit: int) -> list[Row[Any]]:
@@ -71,18 +69,8 @@ def pending_with_text(connection: Connection, segment: int, limit: int) -> list[
 
 def replace_scores(connection: Connection, segment: int, refit: int, again: Sequence[Scored]) -> None:
     """Call it under the segment's lock too. A conversation still has one score, and is counted once."""
-    moved = {"segment": _counterpart(connection, segment, refit), "scored_at": now(connection)}
+    moved = {"segment": counterpart(connection, segment, refit), "scored_at": now(connection)}
     pending = update(scores).where(scores.c.segment == segment, scores.c.window.is_(None))
     for scored in again:
         own = pending.where(scores.c.conversation == scored.conversation)
         connection.execute(own.values(as_row(scored) | moved))
-
-
-def _counterpart(connection: Connection, segment: int, refit: int) -> int:
-    """The refit's segment for the same version of the agent."""
-    earlier = connection.execute(select(segments).where(segments.c.id == segment)).one()
-    labels = {"reference": refit, "agent_version": earlier.agent_version}
-    if (known := connection.scalar(select(segments.c.id).filter_by(**labels))) is not None:
-        return int(known)
-    created = insert(segments).values(**labels, scored=0, last_scored_at=earlier.last_scored_at)
-    return int(connection.execute(created.returning(segments.c.id)).scalar_one())

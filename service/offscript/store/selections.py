@@ -1,13 +1,16 @@
 """Stored conversations to learn a reference from."""
 
 from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import takewhile
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, and_, exists, func, inspect, select
 
-from offscript.store.schema import conversations, reference_versions, scores, segments, windows
-from offscript_consumers.conversation import Conversation
+from offscript.store.database import in_chunks
+from offscript.store.schema import alerts, conversations, reference_versions, scores, segments, windows
+from offscript.store.scores import LABEL_CHARACTERS
+from offscript_consumers.conversation import NO_VERSION, Conversation
 
 # A reference calibrates on no more than this.
 MOST_CONVERSATIONS = 2_000
@@ -15,6 +18,11 @@ WINDOWS_SEARCHED = 200
 # With this many later conversations, the window in which the change came is left out.
 ENOUGH_CONVERSATIONS = 60
 _UNCHANGED = ("ok", "traffic_change")
+_FINISHED = conversations.c.status.in_(("scored", "unmatched"))
+# As a segment names it.
+_VERSION = func.substr(func.coalesce(conversations.c.agent_version, NO_VERSION), 1, LABEL_CHARACTERS)
+
+Scope = ColumnElement[bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,39 +34,88 @@ class Selection:
 
 
 def in_period(connection: Connection, wanted: Selection) -> list[Conversation]:
-    """The latest ones, including those that found no reference and name no other workflow."""
-    where: list[ColumnElement[bool]] = [
-        (conversations.c.workflow == wanted.workflow) | conversations.c.workflow.is_(None)
-    ]
+    return list(latest(connection, period(wanted)).values())
+
+
+def period(wanted: Selection) -> Scope:
+    """It includes those that found no reference and name no other workflow."""
+    where: list[Scope] = [(conversations.c.workflow == wanted.workflow) | conversations.c.workflow.is_(None)]
     if wanted.since is not None:
         where.append(conversations.c.last_event_at >= wanted.since)
     if wanted.until is not None:
         where.append(conversations.c.last_event_at < wanted.until)
-    if wanted.agent_version is not None:
-        where.append(conversations.c.agent_version == wanted.agent_version)
-    return _latest(connection, *where)
+    if (version := wanted.agent_version) is not None:
+        where.append((conversations.c.agent_version == version) | (version == _VERSION))
+    return and_(*where)
 
 
-def since_drift_began(
-    connection: Connection, reference: int, agent_version: str | None
-) -> list[Conversation]:
-    """Of each agent version whose latest windows have drifted, or are reworded."""
-    # A drift that began before an upgrade has its first windows under the version that was refitted.
-    earlier = select(reference_versions.c.id).where(reference_versions.c.refitted_as == reference)
-    own = select(*segments.c["id", "agent_version"]).where(
-        (segments.c.reference == reference) | segments.c.reference.in_(earlier)
-    )
-    if agent_version is not None:
-        own = own.where(segments.c.agent_version == agent_version)
-    found, by_version = [], defaultdict(list)
-    for segment, version in connection.execute(own):
-        by_version[version].append(segment)
-    for numbers in by_version.values():
+def agent_versions(connection: Connection, wanted: Selection) -> list[str]:
+    own = select(_VERSION.label("version")).where(period(wanted), _FINISHED)
+    return sorted(connection.scalars(own.distinct()))
+
+
+def drifts(connection: Connection, reference: int) -> dict[str, Scope]:
+    """Each agent version whose latest windows have drifted or are reworded, and its conversations since."""
+    found: dict[str, Scope] = {}
+    for version, numbers in _segments(connection, reference).items():
         if drifted := _drifted_windows(connection, numbers):
             members = select(scores.c.conversation).where(
                 scores.c.segment.in_(numbers), scores.c.window.in_(drifted) | scores.c.window.is_(None)
             )
-            found += _latest(connection, conversations.c.id.in_(members))
+            found[version] = conversations.c.id.in_(members)
+    return found
+
+
+def latest(
+    connection: Connection, scope: Scope, passes: Callable[[Conversation], bool] = lambda _: True
+) -> dict[int, Conversation]:
+    """Of those that have their text, by number, the earliest first."""
+    query = select(*conversations.c["id", "assembled"]).where(_FINISHED, conversations.c.has_text, scope)
+    page = query = query.order_by(conversations.c.id.desc()).limit(MOST_CONVERSATIONS)
+    found: dict[int, Conversation] = {}
+    while len(found) < MOST_CONVERSATIONS and (rows := connection.execute(page).all()):
+        for number, data in rows:
+            if len(found) < MOST_CONVERSATIONS and passes(conversation := Conversation.from_json(data)):
+                found[number] = conversation
+        page = query.where(conversations.c.id < rows[-1].id)
+    return dict(reversed(found.items()))
+
+
+def lacks_text(connection: Connection, scope: Scope) -> bool:
+    return bool(connection.scalar(select(exists().where(_FINISHED, ~conversations.c.has_text, scope))))
+
+
+def numbered(connection: Connection, numbers: Collection[int]) -> list[tuple[int, Conversation, bool]]:
+    """Each with its number, and whether it has its text."""
+    query = select(*conversations.c["id", "assembled", "has_text"]).where(_FINISHED)
+    return [
+        (number, Conversation.from_json(data), has_text)
+        for chunk in in_chunks(sorted(numbers))
+        for number, data, has_text in connection.execute(
+            query.where(conversations.c.id.in_(chunk)).order_by(conversations.c.id)
+        )
+    ]
+
+
+def _segments(connection: Connection, reference: int) -> dict[str, list[int]]:
+    """By agent version. A drift may have begun before a refit, or before its alert was handed over."""
+    own = segments.c.reference == reference
+    # Commands that only read leave the schema of release 0.1 as it is.
+    if any(c["name"] == "refitted_as" for c in inspect(connection).get_columns(reference_versions.name)):
+        refitted = select(reference_versions.c.id).where(reference_versions.c.refitted_as == reference)
+        own |= segments.c.reference.in_(refitted)
+    workflow = select(reference_versions.c.workflow).where(reference_versions.c.id == reference)
+    query = select(*segments.c["id", "agent_version", "reference"], *alerts.c["firing", "fired_at"], own)
+    rows = connection.execute(
+        query.select_from(segments.join(reference_versions).outerjoin(alerts)).where(
+            reference_versions.c.workflow == connection.scalar(workflow)
+        )
+    ).all()
+    firing = {(row.agent_version, row.fired_at) for row in rows if row.firing and row.reference == reference}
+    found = defaultdict(list)
+    for row in rows:
+        if row[-1] or (row.agent_version, row.fired_at) in firing:
+            found[row.agent_version].append(row.id)
     return found
 
 
@@ -71,11 +128,3 @@ def _drifted_windows(connection: Connection, numbers: list[int]) -> list[int]:
         run.pop()
     later = sum(row.verdict["conversations"] for row in run[:-1])
     return [row.id for row in (run[:-1] if later >= ENOUGH_CONVERSATIONS else run)]
-
-
-def _latest(connection: Connection, *where: ColumnElement[bool]) -> list[Conversation]:
-    query = select(conversations.c.assembled).where(
-        conversations.c.status.in_(("scored", "unmatched")), conversations.c.has_text, *where
-    )
-    stored = connection.scalars(query.order_by(conversations.c.id.desc()).limit(MOST_CONVERSATIONS))
-    return [Conversation.from_json(data) for data in stored][::-1]

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
-from offscript.operations import training_data
+from offscript.operations import acceptance, training_data
 from offscript.operations.versions import ReferenceVersions, Use
+from offscript.references.conditions import Sieve
 from offscript.settings import Settings
 from offscript.store.database import Database
+from offscript.store.rule_cache import RuleCache
 from offscript.web.bodies import read_limited
 from offscript.web.parameters import Name, Number, Time
 from offscript_consumers.sources.reading import Account
@@ -60,7 +62,7 @@ def reference_routes(database: Database, versions: ReferenceVersions, settings: 
 
     @router.post("/{workflow:path}/rollback")
     def roll_back(workflow: Name) -> dict[str, Any]:
-        """Return to the version that was active before."""
+        """Return to the version that was active before. Each call goes further back."""
         return versions.roll_back(workflow)
 
     @router.post("/{workflow:path}/build", status_code=201)
@@ -71,20 +73,36 @@ def reference_routes(database: Database, versions: ReferenceVersions, settings: 
         until: Time = None,
         agent_version: Name | None = None,
         use: Use | None = None,
+        where: Annotated[
+            list[Name] | None, Query(description="Such as outcome=resolved or rating>=4.")
+        ] = None,
     ) -> dict[str, Any]:
         """Learn a new version from a period that is known to be good."""
         wanted = training_data.selection(workflow, since, until, agent_version)
+        sieve = Sieve(where or ())
         if source == "topic":
-            found = training_data.on_topic(settings, wanted, Account(), database)
+            data = training_data.on_topic(settings, wanted, Account(), database, sieve)
         else:
-            found = training_data.stored(database, settings, wanted)
-        return versions.learn(workflow, found, use, training_data.origin(source, wanted))
+            data = training_data.stored(database, settings, wanted, sieve)
+        origin = training_data.origin(source, wanted, sieve)
+        data.need_enough()
+        return data.as_json() | versions.learn(workflow, data.conversations, use, origin)
 
     @router.post("/{workflow:path}/accept", status_code=201)
-    def accept(workflow: Name, since: Time = None, agent_version: Name | None = None) -> dict[str, Any]:
-        """Make the agent's new behaviour the active reference."""
+    def accept(
+        workflow: Name,
+        response: Response,
+        since: Time = None,
+        agent_version: Name | None = None,
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
+        """Make one agent version's new behaviour the active reference, or only say what that would mean."""
         wanted = training_data.selection(workflow, since, None, agent_version)
-        found = training_data.new_behaviour(database, settings, wanted)
-        return versions.learn(workflow, found, "active", training_data.origin("accepted", wanted))
+        proposal = acceptance.propose(database, versions, RuleCache(database, settings), settings, wanted)
+        shown = proposal.as_json() | {"dry_run": dry_run}
+        if dry_run:
+            response.status_code = 200
+            return shown
+        return shown | acceptance.accept(versions, proposal)
 
     return router

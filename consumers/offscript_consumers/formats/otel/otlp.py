@@ -81,7 +81,7 @@ def _read_item(item: Json, resource: Json, mapping: LogMapping) -> Iterator[Foun
         or (event.results and event.names)
         or (event.conversation_id and event.aliases and body is None)
     ):
-        yield replace(event, metadata=metadata_of(resource | attributes, trace, mapping))
+        yield replace(event, metadata=metadata_of({**resource, **attributes}, trace, mapping))
 
 
 def _attributes(pairs: object) -> dict[str, Any]:
