@@ -76,6 +76,10 @@ def test_any_slip_of_the_hand_gives_rules_or_a_clear_error(at, removed, typed):
     assert refusal.startswith("my.yaml")
 
 
+def test_no_break_spaces_are_spaces():
+    assert parse_rules(FILE.replace(" ", "\xa0"), "") == parse_rules(FILE, "")
+
+
 def test_a_file_past_the_limit_is_refused(tmp_path):
     (tmp_path / "big.yaml").write_bytes(b"#" * (MOST_BYTES + 1))
     with pytest.raises(OffscriptError, match="256 KiB"):

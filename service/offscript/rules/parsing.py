@@ -29,6 +29,7 @@ _DEMANDS = (
     "succeeds",
 )
 _SYNTAX_FIXES = {
+    "'`'": "remove the ``` lines around it",
     "alias": 'put a glob that starts with * in quotes, as in "*_order"',
     "'\\t'": "indent with spaces, not tabs",
     "mapping values": "line the keys of a rule up under each other, and put text that has a colon in quotes",
@@ -45,7 +46,8 @@ class _Mistake(Exception):
 def parse_rules(text: str, label: str) -> tuple[list[Declared], str | None]:
     """The rules, and the one workflow in which they hold if the file names one."""
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        # Text that is pasted from a web page is often indented with no-break spaces.
+        root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)
         if root is None:
             raise OffscriptError(
                 f"{label} is empty: start it with `rules:`, or see `offscript rules suggest`."
