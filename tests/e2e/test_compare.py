@@ -27,7 +27,8 @@ def test_the_exit_status_is_the_verdict(tmp_path, monkeypatch):
     (folder := tmp_path / "logs").mkdir()
     write_lines(folder / "monday.jsonl", airline.conversations(200, 30))
     same, little = compare(old, folder), compare(old, few, "--json")
-    assert (same.exit_code, same.stdout.splitlines()[0]) == (0, "The same procedure.")
+    assert same.exit_code == 0
+    assert same.stdout.startswith("The same procedure. With under 60 conversations")
     assert (little.exit_code, json.loads(little.stdout)["new"]["more_needed"]) == (3, 26)
     assert "There is no file b.jsonl" in str(compare(old, "b.jsonl").exception)
     assert "Neither a.jsonl nor b.jsonl is a file" in str(compare("a.jsonl", "b.jsonl").exception)

@@ -72,7 +72,8 @@ def test_a_rule_is_seen_to_break_and_to_be_mended(compare, fault, kind):
 def test_a_tool_that_often_failed_before_is_seen_to_fail_more(compare):
     def failing(talks, count):
         def marked(talk):
-            return replace(talk, turns=tuple(replace(t, error=t.text == "get_user") for t in talk.turns))
+            turns = (replace(t, result="Error: busy") if t.text == "get_user" else t for t in talk.turns)
+            return replace(talk, turns=tuple(turns))
 
         return [*map(marked, talks[:count]), *talks[count:]]
 

@@ -18,6 +18,8 @@ from offscript_consumers.conversation import Conversation
 
 # With fewer on either side, finding no difference says too little.
 ENOUGH_CONVERSATIONS = 30
+# With fewer, a step that is lost in three conversations of ten often goes unseen.
+AMPLE_CONVERSATIONS = 60
 # More would add to the wait, and find only moves too small to count.
 MOST_CONVERSATIONS = 1_000
 MOST_CHANGES, MOST_EXAMPLES = 12, 3
@@ -158,4 +160,6 @@ def _summary(result: dict[str, Any]) -> str:
         "same": "The same procedure.",
     }
     traffic = " Users open with other requests." if result["traffic_changed"] else ""
-    return f"{words[result['status']]}{traffic}"
+    is_few = min(result[side]["conversations"] for side in ("old", "new")) < AMPLE_CONVERSATIONS
+    caveat = f" With under {AMPLE_CONVERSATIONS} conversations of a version, only a large change would show."
+    return f"{words[result['status']]}{traffic}{caveat if is_few and not result['different'] else ''}"
