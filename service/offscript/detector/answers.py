@@ -28,7 +28,8 @@ I'd like to go with plan B. Could you proceed with that? | I would like to book 
 The second option, please. | I'll have the earlier one. | I choose the store credit.
 Oh, I see. Yes, please use the voucher and charge the rest. | I understand. Yes, that is what I want.
 Hmm, all right. Yes, do that. | In that case, just proceed with the standard delivery.
-I see. Let's just proceed with the repair then. Thank you! | Thanks for checking. Please go ahead and close it.
+I see. Let's just proceed with the repair then. Thank you!
+Thanks for checking. Please go ahead and close it.
 It arrived broken, that is the reason. Let's proceed with the return and refund my card.
 I'll go ahead without the warranty. You have my details, so let's order it.
 Thank you for explaining. Please move all of them to the basic plan. | That would be lovely, yes.
@@ -90,7 +91,8 @@ I'm looking for something in the morning, with no stops, and I don't need insura
 That's odd, I thought I had paid for it already. Can you check again?
 I bought it last week and it is too small.
 I would like to change the date and add a bag. How much is that in total?
-Yes, but first tell me what it would cost. | Okay, but is there a fee? | Before you do, can I still change it later?
+Yes, but first tell me what it would cost. | Okay, but is there a fee?
+Before you do, can I still change it later?
 Great! Could you also add a second line to my plan? | Thanks! One more thing, can you update my address?
 I would like to return all of the items, please. | I'll pay with the debit card ending in 8841.
 I think there is a mix-up with my account. | Hola, buenos días. | ¿Cuánto cuesta? | Quiero cancelar mi pedido.
