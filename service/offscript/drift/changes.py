@@ -97,7 +97,8 @@ def _of_findings(scores: Sequence[Score], baseline: Sample, steps: Steps) -> Ite
                 seen, usual = np.isin(range(len(scores)), list(live[group])), len(own.get(group, ()))
                 kind, usual_share = _KINDS.get(group.kind, "broken_rule"), usual / len(baseline)
                 step, after = None if group == whole else group.step, next(iter(group.after), None)
-                change = Change(kind, describe(group, steps), step, after, usual_share, float(seen.mean()))
+                shares = usual_share, float(seen.mean())
+                change = Change(kind, describe(group, steps), step, after, *shares, group.kind)
                 yield Explained(change, live[group], seen, usual_share)
 
 

@@ -1,6 +1,7 @@
 """Put a finding into words. They name the reference's steps, and never live text."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,16 @@ def label(step: int, steps: Steps) -> str:
     if step < 0:
         return steps.name(step)
     return f"the tool {steps.name(step)}" if steps.is_tool[step] else f'"{steps.name(step)}"'
+
+
+def with_names(description: str, names: Mapping[str, str]) -> str:
+    """A description with the names that people gave. `names` is keyed by each step's own text."""
+    labels = {form.format(text): name for text, name in names.items() for form in ('"{}"', "the tool {}")}
+    if not labels:
+        return description
+    # In one pass, so that a name is never taken for another step's text.
+    pattern = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    return re.sub(rf"(?<!\S)(?:{pattern})(?!\S)", lambda found: f'"{labels[found[0]]}"', description)
 
 
 def what_went_wrong(score: Score, names: Sequence[str]) -> str | None:

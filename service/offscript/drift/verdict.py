@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from offscript.detector import FindingKind
+
 Status = Literal["ok", "drift", "reworded", "traffic_change", "too_little_data"]
 ChangeKind = Literal[
     "appeared", "vanished", "repeats", "repeats_less", "new_step", "off_procedure", "broken_rule", "reworded"
@@ -23,6 +25,8 @@ class Change:
     after: int | None
     reference_share: float
     live_share: float
+    # What went wrong in each conversation, unless the change is in the share of a step.
+    finding: FindingKind | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,6 +71,12 @@ class Watch:
         is_held = alert.firing and sums[-1].max() > PARAMETERS.holding_share
         return Closed(count, verdict, replace(after, firing=True, streak=0) if is_held else after)
 
+    def holds(self, test: WindowTest, scores: Sequence[Score]) -> bool:
+        """Whether the sequential test would keep an alert firing after these, the latest conversations."""
+        if not (self.sequential and scores):
+            return False
+        return bool(_sums(test.evidence(scores, self.strictness))[-1].max() > PARAMETERS.holding_share)
+
     def replay(
         self, test: WindowTest, scores: Sequence[Score], finished_at: Sequence[float]
     ) -> Iterator[tuple[int, Closed]]:

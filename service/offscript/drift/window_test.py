@@ -1,7 +1,9 @@
 """Test one window against the held-out scores of its reference, and explain the result."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from offscript.arrays import Bools, Floats
 from offscript.detector import PARAMETERS, Detector, Sample, Score
 from offscript.drift.broken_rules import BrokenRulesTest
 from offscript.drift.changes import Explained, explain
+from offscript.drift.excuses import Excuse, excused
 from offscript.drift.flowkl import SurpriseTest
 from offscript.drift.statistics import excess_share
 from offscript.drift.step_frequency import StepFrequencyTest
@@ -46,6 +49,13 @@ class WindowTest:
         # The margins keep rounding from making a uniform reference's own twin unusual.
         self._unusual_above = 1.01 * _high(baseline.surprises) + 1e-6
         self._reworded_above = _high(baseline.new_wording) + PARAMETERS.least_new_wording
+        self._excuses: Sequence[Excuse] = ()
+
+    def excusing(self, excuses: Sequence[Excuse]) -> Self:
+        """The same test, for which these changes are no drift."""
+        test = copy(self)
+        test._excuses = excuses
+        return test
 
     def threshold(self, size: int, strictness: Strictness, doubt: float = 1.0, times: float = 1.0) -> float:
         if strictness.fixed_threshold is not None:
@@ -56,7 +66,8 @@ class WindowTest:
         )
 
     def compare(self, scores: Sequence[Score], strictness: Strictness) -> Verdict:
-        live = self._sample(scores)
+        scores = self._prepared(scores)
+        live = Sample.of(scores)
         is_enough, traffic = len(scores) >= FEWEST_CONVERSATIONS, Traffic(changed=False, doubt=1.0)
         if is_enough:
             traffic = compare_traffic(self._baseline.requests, self._families, live.requests)
@@ -79,6 +90,7 @@ class WindowTest:
 
         rate = (1 - PARAMETERS.flowkl_budget) * strictness.false_alarm_rate
         shifts = self._frequencies.shifts(live, rate, traffic.doubt)
+        shifts = [shift for shift in shifts if not any(e.covers_shift(shift) for e in self._excuses)]
         most = PARAMETERS.most_rule_window if strictness.minimum_effect else len(live)
         breaches = self._rules.shifts(live, rate * PARAMETERS.rule_budget, most, self._talk)
         largest = max([*(shift.adjusted for shift in shifts), *breaches.values()])
@@ -93,7 +105,7 @@ class WindowTest:
             status = "drift"
             explained = explain(scores, self._baseline, shifts, self._steps, is_reworded=is_reworded)
             explained = explained or [_in_general("off_procedure", scores, unusual)]
-        elif is_reworded and strictness.alert_on_rewording:
+        elif is_reworded and self._minds_wording(strictness):
             status, explained = "drift", [_in_general("reworded", scores, reworded)]
         elif status == "traffic_change":
             explained = explain(scores, self._baseline, shifts, self._steps, is_reworded=False)
@@ -102,19 +114,22 @@ class WindowTest:
 
     def evidence(self, scores: Sequence[Score], strictness: Strictness) -> Floats:
         """Conversations by checks: what each adds to a sequential test whose limit is 1."""
-        live = self._sample(scores)
+        live = Sample.of(self._prepared(scores))
         shares = [self._frequencies.excess(live), self._rules.excess(live)]
-        if strictness.alert_on_rewording:
+        if self._minds_wording(strictness):
             shares.append((live.new_wording > self._reworded_above) - PARAMETERS.unusual_share)
         rarity = self._surprise.excess(live.surprises) - PARAMETERS.rarity_allowance
         counted = (np.column_stack(shares) - PARAMETERS.sequential_allowance) / PARAMETERS.sequential_limit
         return np.column_stack([rarity / PARAMETERS.rarity_limit, counted])
 
-    def _sample(self, scores: Sequence[Score]) -> Sample:
+    def _minds_wording(self, strictness: Strictness) -> bool:
+        return strictness.alert_on_rewording and all(e.cause != "reworded" for e in self._excuses)
+
+    def _prepared(self, scores: Sequence[Score]) -> Sequence[Score]:
         # A score that names no fit was stored, or made by hand.
         if any(s.fit not in (None, self._fit) or len(s.due) != len(self._steps.names) for s in scores):
             raise OffscriptError("Some of these scores are another reference's: score them with this one.")
-        return Sample.of(scores)
+        return [excused(score, self._excuses) for score in scores] if self._excuses else scores
 
     def _with_examples(
         self, verdict: Verdict, scores: Sequence[Score], unusual: Bools, lead: Explained | None

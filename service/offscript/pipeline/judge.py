@@ -4,10 +4,12 @@ import logging
 import math
 
 from offscript.drift.watch import LOOK_BACK
+from offscript.pipeline.carry_over import carry_over
 from offscript.settings import Settings
 from offscript.store import windows
 from offscript.store.database import Database, now
 from offscript.store.reference_cache import ReferenceCache
+from offscript.store.version_feedback import feedback_on
 from offscript.store.windows import Segment
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,8 @@ class Judge:
     def step(self) -> bool:
         with self._database.read() as connection:
             waiting = windows.waiting(connection)
+        # After the look at what waits, so that every version with scores there has its marks.
+        carry_over(self._database, self._cache)
         seen, self._seen, closed = self._seen, {}, 0
         for segment, size, age, last in waiting:
             is_due = self._watch.windowing.is_due(size, age) or not segment.reference_is_in_use
@@ -42,7 +46,7 @@ class Judge:
             waited = now(connection) - min((member.scored_at for member in members), default=math.inf)
             before = windows.alert(connection, segment.id)
             closed = self._watch.next_window(
-                reference.window_test,
+                reference.window_test.excusing(feedback_on(connection, segment.reference).excuses),
                 before,
                 windows.rest(connection, segment.id),
                 [member.score for member in earlier],

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 from offscript.store.database import in_chunks, now
 from offscript.store.schema import alerts, reference_versions, segments, windows
 from offscript.store.scores import REMEMBERED_SECONDS
+from offscript.store.version_feedback import feedback_on
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,12 +67,7 @@ def segment_states(
         scored[labels] += row.scored
 
     wanted = {w for row in rows if row.active or row.shadow for w in row[-3:] if w is not None}
-    columns = windows.c["id", "ended_at", "flowkl_published", "verdict"]
-    loaded = {
-        row.id: WindowState(*row)
-        for ids in in_chunks(list(wanted))
-        for row in connection.execute(select(*columns).where(windows.c.id.in_(ids))).all()
-    }
+    loaded = _window_states(connection, list(wanted))
 
     # The active reference's segment comes last and wins. Until it has one, the labels report no data.
     states = {}
@@ -96,3 +92,17 @@ def segment_states(
             explaining_window=shown.get(row.last_drifted_window if alerting else row.last_judged_window),
         )
     return list(states.values())
+
+
+def _window_states(connection: Connection, numbers: list[int]) -> dict[int, WindowState]:
+    """As they stand now: with the steps' names, and as tested again since a change was marked fine."""
+    query = select(*windows.c["id", "ended_at", "flowkl_published", "verdict"], segments.c.reference)
+    query = query.select_from(windows.join(segments))
+    rows = [r for ids in in_chunks(numbers) for r in connection.execute(query.where(windows.c.id.in_(ids)))]
+    feedback = {number: feedback_on(connection, number) for number in {row.reference for row in rows}}
+    states = {}
+    for row in rows:
+        verdict = row.verdict | row.verdict.get("reviewed", {})
+        verdict["changes"] = feedback[row.reference].shown(verdict["changes"])
+        states[row.id] = WindowState(row.id, row.ended_at, row.flowkl_published, verdict)
+    return states

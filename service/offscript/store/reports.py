@@ -1,13 +1,13 @@
 """Windows and conversations, in the shape that the API returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from offscript.detector import step_name
 from offscript.drift.explanation import departure, what_went_wrong
-from offscript.store import leases
+from offscript.store import leases, marks
 from offscript.store.database import in_chunks
 from offscript.store.schema import (
     aliases,
@@ -19,6 +19,7 @@ from offscript.store.schema import (
     windows,
 )
 from offscript.store.scores import score_from_json
+from offscript.store.version_feedback import feedback_on
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import NotFound, Unreadable
@@ -45,14 +46,19 @@ def latest_windows(
     if agent_version is not None:
         where.append(segments.c.agent_version == agent_version)
     found = _windows(connection, where, limit)
-    return _with_worst(connection, found) if with_worst else found
+    return _shown(connection, found, with_worst=with_worst)
 
 
 def window(connection: Connection, number: int) -> dict[str, Any]:
+    return _shown(connection, [stored_window(connection, number)], with_worst=True)[0]
+
+
+def stored_window(connection: Connection, number: int) -> dict[str, Any]:
+    """In the reference's own words, and with that version's id as `reference`."""
     found = _windows(connection, [windows.c.id == number], 1)
     if not found:
         raise NotFound("No window has this id; retention may have removed it.")
-    return _with_worst(connection, found)[0]
+    return found[0]
 
 
 def paths_in(connection: Connection, window: int) -> list[list[int]]:
@@ -85,6 +91,7 @@ def conversation_at(connection: Connection, number: int, score_id: int | None = 
         "status": row.status,
         "text_kept": row.has_text,
         "late_events": connection.scalar(late),
+        "mark": marks.of_conversation(connection, row.id),
         **_score(connection, row.id, score_id),
     }
 
@@ -108,7 +115,7 @@ def _windows(
     query = select(
         windows.c.id,
         reference_versions.c.workflow,
-        segments.c.agent_version,
+        *segments.c["agent_version", "reference"],
         _REFERENCE_VERSION,
         *windows.c["started_at", "ended_at", "alerting", "shadow", "flowkl_published", "verdict"],
     ).select_from(windows.join(segments).join(reference_versions))
@@ -118,13 +125,23 @@ def _windows(
         window.update({"note": None, "wording_changed": False, "sequence": None, **window.pop("verdict")})
         window.pop("rest", None)
         window.pop("affected", None)
+        window["excused"] = window.pop("reviewed", {}).get("drifted") is False
     return found
 
 
-def _with_worst(connection: Connection, found: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    query = select(
-        scores.c.id, scores.c.score, conversations.c.assembled, reference_versions.c.steps
-    ).select_from(scores.join(conversations).join(segments).join(reference_versions))
+def _shown(connection: Connection, found: list[dict[str, Any]], *, with_worst: bool) -> list[dict[str, Any]]:
+    feedback = {number: feedback_on(connection, number) for number in {w["reference"] for w in found}}
+    for window in found:
+        window["changes"] = feedback[window.pop("reference")].shown(window["changes"])
+    names = {number: own.steps for number, own in feedback.items()}
+    return _with_worst(connection, found, names) if with_worst else found
+
+
+def _with_worst(
+    connection: Connection, found: list[dict[str, Any]], names: Mapping[int, Sequence[str]]
+) -> list[dict[str, Any]]:
+    query = select(scores.c.id, scores.c.score, conversations.c.assembled, segments.c.reference)
+    query = query.select_from(scores.join(conversations).join(segments))
     worst = {}
     for ids in in_chunks([score for window in found for score in window["worst"]]):
         for row in connection.execute(query.where(scores.c.id.in_(ids))):
@@ -133,7 +150,7 @@ def _with_worst(connection: Connection, found: list[dict[str, Any]]) -> list[dic
                 row.assembled["conversation_id"],
                 turns,
                 score_from_json(row.score),
-                row.steps,
+                names[row.reference],
             )
     return [w | {"worst": [worst[score] for score in w["worst"] if score in worst]} for w in found]
 
@@ -148,7 +165,8 @@ def _so_far(connection: Connection, number: int) -> dict[str, Any]:
 
 def _score(connection: Connection, number: int, score_id: int | None) -> dict[str, Any]:
     query = select(
-        *reference_versions.c["workflow", "steps"],
+        reference_versions.c.workflow,
+        segments.c.reference,
         _REFERENCE_VERSION,
         *scores.c["window", "finished_at", "score"],
     ).select_from(scores.join(segments).join(reference_versions))
@@ -156,7 +174,8 @@ def _score(connection: Connection, number: int, score_id: int | None) -> dict[st
     if (row := connection.execute(query.where(scores.c.conversation == number, wanted)).first()) is None:
         return {}
     found = row._asdict()
-    names, score = found.pop("steps"), score_from_json(found.pop("score"))
+    names = feedback_on(connection, found.pop("reference")).steps
+    score = score_from_json(found.pop("score"))
     return found | {
         **{
             name: getattr(score, name)

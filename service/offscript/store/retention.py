@@ -5,6 +5,7 @@ from sqlalchemy import ColumnElement, Connection, Delete, Table, delete, exists,
 from offscript.store.schema import (
     alerts,
     continuations,
+    conversation_marks,
     conversations,
     deletions,
     reference_versions,
@@ -21,7 +22,8 @@ REFERENCE_FILES_KEPT = 20
 
 
 def expire(connection: Connection, *, before: float, deletions_before: float) -> bool:
-    """Whether more may be left. Nothing goes that is yet to be scored or judged."""
+    """Whether more may be left. Nothing goes that is yet to be scored or judged, or has a mark."""
+    marked = exists().where(conversation_marks.c.conversation == conversations.c.id)
     unjudged = exists().where(scores.c.conversation == conversations.c.id, scores.c.window.is_(None))
     idle = select(segments.c.id).where(
         segments.c.last_scored_at < before, ~exists().where(scores.c.segment == segments.c.id)
@@ -31,7 +33,9 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
     )
     has_scores = exists().where(scores.c.window == windows.c.id)
     statements = [
-        _oldest(conversations, "id", "created_at", before, (conversations.c.status != "open") & ~unjudged),
+        _oldest(
+            conversations, "id", "created_at", before, conversations.c.status != "open", ~unjudged, ~marked
+        ),
         delete(alerts).where(alerts.c.segment.in_(idle)),
         _oldest(windows, "id", "closed_at", before, ~shown & ~has_scores),
         delete(segments).where(segments.c.id.in_(idle), ~exists().where(windows.c.segment == segments.c.id)),

@@ -74,9 +74,11 @@ def pending(connection: Connection, segment: int, limit: int) -> list[Pending]:
     return _members(connection, query.order_by(scores.c.finished_at, scores.c.conversation).limit(limit))
 
 
-def earlier(connection: Connection, segment: int, limit: int) -> list[Pending]:
-    """The latest scores that are in windows, in the order in which they were judged."""
+def earlier(connection: Connection, segment: int, limit: int, *, until: int | None = None) -> list[Pending]:
+    """The latest scores that are in windows, up to the window `until`, in the order of their judging."""
     latest = select(windows.c.id).where(windows.c.segment == segment).order_by(windows.c.id.desc())
+    if until is not None:
+        latest = latest.where(windows.c.id <= until)
     # Windows are read until they hold enough, since one may hold a single conversation or thousands.
     ids, held = [], 0
     for window, size in connection.execute(

@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+from sqlalchemy import Connection
+
+from offscript.detector import Steps
 from offscript.display import charts
 from offscript.display.graph import draw
 from offscript.drift.flow_graph import flow_graph
 from offscript.drift.path_features import PathFeatures
+from offscript.operations.feedback_lists import listed as listed_feedback
 from offscript.operations.search import Search
 from offscript.operations.versions import use_of
 from offscript.settings import Settings
 from offscript.store import references, rejects, reports
 from offscript.store.database import Database
 from offscript.store.drift import SegmentState
+from offscript.store.version_feedback import feedback_on
 from offscript.web.metrics import segment_states
 from offscript.web.page import Screen
 from offscript_consumers.conversation import NO_VERSION
@@ -52,7 +58,10 @@ class Views:
         state = next((s for s in own if agent_version in (None, s.agent_version)), None)
         if state is not None:
             workflow, agent_version = state.workflow, state.agent_version
+        with self._read() as connection:
+            marked = listed_feedback(connection, workflow, limit=0)["changes"] if workflow else []
         values = {
+            "fine_changes": [change for change in marked if change["silences"]],
             "segments": segments,
             "state": state,
             "workflow": workflow,
@@ -96,7 +105,9 @@ class Views:
             "newer": newer,
             "last_drifted": max((w["id"] for w in history if w["drifted"]), default=None),
             "worst": worst,
-            "accept_command": shlex.join(["offscript", "reference", "accept", workflow]),
+            "accept_command": shlex.join(
+                ["offscript", "reference", "accept", workflow, "--agent-version", window["agent_version"]]
+            ),
             **self._drawing(reference, paths, window),
         }
 
@@ -107,7 +118,7 @@ class Views:
                 "why_no_drawing": "Most of this window's conversations have been deleted.",
             }
         with self._read() as connection:
-            steps, own = references.paths_of(connection, reference)
+            steps, own = _named_paths(connection, reference)
         return {"drawing": draw(flow_graph(PathFeatures(own), PathFeatures(paths), window["changes"]), steps)}
 
     def conversation(self, name: str) -> Values:
@@ -126,10 +137,15 @@ class Views:
         if shown is None:
             return values
         with self._read() as connection:
-            steps, own = references.paths_of(connection, shown.id)
+            steps, own = _named_paths(connection, shown.id)
         return values | {"drawing": draw(flow_graph(PathFeatures(own), PathFeatures(own), ()), steps)}
 
     def rejects(self, before: int | None) -> Values:
         with self._read() as connection:
             found = rejects.latest(connection, limit=REJECTS_SHOWN + 1, before=before)
         return {"rejects": found[:REJECTS_SHOWN], "has_more": len(found) > REJECTS_SHOWN}
+
+
+def _named_paths(connection: Connection, reference: int) -> tuple[Steps, list[list[int]]]:
+    steps, paths = references.paths_of(connection, reference)
+    return Steps(np.array(feedback_on(connection, reference).steps, str), steps.is_tool), paths

@@ -21,7 +21,7 @@ if (latestWindow !== undefined) {
     const address = new URL("v1/windows?limit=1", location.origin + location.pathname);
     const answer = await fetch(address).catch(() => null);
     document.querySelector("#stale").hidden = Boolean(answer?.ok);
-    if (!answer?.ok || scrollY > 200 || document.activeElement.matches("input")) return;
+    if (!answer?.ok || scrollY > 200 || document.activeElement.matches("input, dialog *")) return;
     const { windows } = await answer.json();
     if (String(windows[0]?.id ?? 0) !== latestWindow) location.reload();
   }, REFRESH_MS);
