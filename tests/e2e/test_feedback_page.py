@@ -1,6 +1,7 @@
 """Feedback in Chromium, and from the command line, against a running service."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -40,6 +41,7 @@ def test_the_buttons_mark_name_and_undo(server):
             "accept clinic_appointment --agent-version '2 b'"
         )
         page.get_by_role("link", name="Name the steps").click()
+        page.wait_for_url(re.compile("view=feedback"))
         step = page.locator(".names tr", has_text="date of birth")
         step.get_by_label("Name").fill(MARKUP)
         step.get_by_role("button", name="Save").click()
@@ -49,16 +51,16 @@ def test_the_buttons_mark_name_and_undo(server):
         expect(page.locator("#flow .step.vanished")).to_contain_text(MARKUP)
         page.locator(".example").first.get_by_role("button", name="Wrong").click()
         expect(page.locator(".example").first).to_contain_text("Marked wrong")
+        page.wait_for_load_state()
         change = page.locator(".changes tr", has_text=f'"{MARKUP}" is missing')
         change.get_by_label("Note").fill("The app asks for it now")
         change.get_by_role("button", name="Fine").click()
         expect(page.locator(".notice.ok")).to_contain_text("The app asks for it now")
         assert server.metric("drift_alerting") == 0
-        page.screenshot(path="/tmp/wc-1.png")  # SHOT
 
         page.get_by_role("link", name="Feedback").click()
-        page.screenshot(path="/tmp/wc-2.png")  # SHOT
         page.locator("#conversations td a").click()
+        page.wait_for_url(re.compile("conversation="))
         page.get_by_role("button", name="Undo").click()
         expect(page.get_by_role("button", name="Wrong")).to_be_visible()
 
@@ -67,7 +69,6 @@ def test_the_buttons_mark_name_and_undo(server):
         reader.goto(server.url)
         reader.locator(".notice.ok").get_by_role("button", name="Undo").click()
         expect(reader.get_by_role("alert")).to_contain_text("only with the admin token")
-        reader.screenshot(path="/tmp/wc-3.png")  # SHOT
         for token in "b", "a":
             reader.get_by_label("Admin token").fill(token)
             reader.get_by_role("button", name="Try again").click()

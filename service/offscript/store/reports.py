@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from offscript.detector import step_name
 from offscript.drift.explanation import departure, what_went_wrong
-from offscript.store import leases, marks
+from offscript.store import leases, marks, violations
 from offscript.store.database import in_chunks
 from offscript.store.schema import (
     aliases,
@@ -92,6 +92,7 @@ def conversation_at(connection: Connection, number: int, score_id: int | None = 
         "text_kept": row.has_text,
         "late_events": connection.scalar(late),
         "mark": marks.of_conversation(connection, row.id),
+        "violations": violations.of_conversation(connection, row.id),
         **_score(connection, row.id, score_id),
     }
 

@@ -28,7 +28,7 @@ def drifted_segments(connection: Connection, workflow: str) -> list[Segment]:
     return [Segment(r.id, r.reference, workflow, r.agent_version, True) for r in connection.execute(query)]
 
 
-def last_drifted(connection: Connection, segment: int) -> Row[Any] | None:
+def last_drifted(connection: Connection, segment: int) -> Row[*tuple[Any, ...]] | None:
     query = select(
         *windows.c["id", "alerting", "verdict"],
         segments.c.reference,
@@ -37,7 +37,7 @@ def last_drifted(connection: Connection, segment: int) -> Row[Any] | None:
     return connection.execute(query.where(alerts.c.segment == segment)).first()
 
 
-def note(connection: Connection, window: Row[Any], verdict: Verdict | None) -> None:
+def note(connection: Connection, window: Row[*tuple[Any, ...]], verdict: Verdict | None) -> None:
     """Beside the first verdict, which stays as the record. None takes the second look back."""
     stored = {key: value for key, value in window.verdict.items() if key != "reviewed"}
     if verdict is not None:
