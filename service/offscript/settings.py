@@ -28,6 +28,7 @@ from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.drift.watch import Watch
 from offscript.drift.window_test import Strictness
 from offscript.drift.windowing import Windowing
+from offscript.links import checked_template
 from offscript.rules.recent import LONGEST_SECONDS, Lately
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
@@ -72,6 +73,7 @@ class Settings(BaseSettings):
     log_format: Literal["auto", "json", "text"] = "auto"
     public_url: Url | None = None
     grafana_url: Url | None = None
+    trace_url: Annotated[str, AfterValidator(checked_template)] | None = None
 
     ingest_token: SecretStr | None = None
     read_token: SecretStr | None = None

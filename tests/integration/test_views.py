@@ -2,7 +2,7 @@
 
 import offscript
 from offscript.references.files import to_bytes
-from offscript.web import views
+from offscript.web import drift_screen
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed
 
@@ -28,7 +28,7 @@ def test_a_new_installation_says_what_it_waits_for(new_rig, clinic, reference):
 def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long_history(
     new_rig, clinic, monkeypatch
 ):
-    monkeypatch.setattr(views, "TIMELINE_WINDOWS", 3)
+    monkeypatch.setattr(drift_screen, "TIMELINE_WINDOWS", 3)
     rig, newer = (
         new_rig(window=10, sequential_alert=False, alert_hold_seconds=0),
         offscript.build_reference(clinic.reference[:40], name="clinic_appointment"),

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from offscript.detector import step_name
 from offscript.drift.explanation import departure, what_went_wrong
-from offscript.store import leases, marks, violations
+from offscript.store import leases, log_times, marks, violations
 from offscript.store.database import in_chunks
 from offscript.store.schema import (
     aliases,
@@ -90,6 +90,7 @@ def conversation_at(connection: Connection, number: int, score_id: int | None = 
         **(_so_far(connection, row.id) if row.status == "open" else row.assembled or {}),
         "status": row.status,
         "text_kept": row.has_text,
+        "logged_at": log_times.of_conversation(connection, row.id),
         "late_events": connection.scalar(late),
         "mark": marks.of_conversation(connection, row.id),
         "violations": violations.of_conversation(connection, row.id),
@@ -123,7 +124,10 @@ def _windows(
     rows = connection.execute(query.where(*where).order_by(windows.c.id.desc()).limit(limit))
     found = [row._asdict() for row in rows]
     for window in found:
-        window.update({"note": None, "wording_changed": False, "sequence": None, **window.pop("verdict")})
+        times = {"logged_from": window["started_at"], "logged_until": window["ended_at"]}
+        window.update(
+            {"note": None, "wording_changed": False, "sequence": None, **times}, **window.pop("verdict")
+        )
         window.pop("rest", None)
         window.pop("affected", None)
         window["excused"] = window.pop("reviewed", {}).get("drifted") is False

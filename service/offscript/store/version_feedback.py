@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection, Row, select
 
+from offscript.detector import Steps
 from offscript.drift.excuses import Excuse, cause_of
 from offscript.drift.explanation import with_names
+from offscript.store import references
 from offscript.store.marks import has_feedback
 from offscript.store.schema import change_marks, reference_versions, step_matches, step_names
 
@@ -102,3 +105,8 @@ def feedback_on(connection: Connection, reference: int) -> VersionFeedback:
     )
     matches = select(*step_matches.c["text", "step"]).where(step_matches.c.reference == reference)
     return VersionFeedback(texts, names, marks, {row.text: row.step for row in connection.execute(matches)})
+
+
+def named_paths(connection: Connection, reference: int) -> tuple[Steps, list[list[int]]]:
+    steps, paths = references.paths_of(connection, reference)
+    return Steps(np.array(feedback_on(connection, reference).steps, str), steps.is_tool), paths

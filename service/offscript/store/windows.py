@@ -10,6 +10,7 @@ from offscript import detector
 from offscript.detector import Score
 from offscript.drift.alert import Alert
 from offscript.drift.watch import Closed
+from offscript.store import log_times
 from offscript.store.database import in_chunks, now
 from offscript.store.schema import alerts, reference_versions, scores, segments, windows
 from offscript.store.scores import score_from_json
@@ -125,7 +126,10 @@ def close(
     time, verdict, after = now(connection), closed.verdict, closed.alert
     # Negative positions reach back into `earlier`.
     ids = [member.id for member in (*members, *earlier)]
+    logged = log_times.of_scores(connection, ids[: len(members)]).values()
     stored = {
+        "logged_from": min(logged, default=members[0].finished_at),
+        "logged_until": max(logged, default=members[-1].finished_at),
         "worst": [ids[row] for row in verdict.worst],
         "affected": [(ids[row], turn) for row, turn in verdict.affected],
         "rest": closed.rest,

@@ -9,6 +9,7 @@ from prometheus_client import ProcessCollector
 from offscript.bootstrap import Pipeline
 from offscript.web.access import Access
 from offscript.web.compare import compare_routes, compare_screen
+from offscript.web.drift_screen import DriftScreen
 from offscript.web.feedback import feedback_routes, feedback_screen
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
@@ -43,6 +44,7 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(similar_routes(parts.search, settings.mapping))
     app.include_router(health_routes(parts.registry, stages, parts.cache))
     screens = Views(database, parts.search, settings).screens | {
+        "drift": DriftScreen(database, settings),
         "rules": rules_screen(parts.rule_versions),
         "compare": compare_screen(database, parts.cache, settings),
         "feedback": feedback_screen(database, parts.cache, settings),

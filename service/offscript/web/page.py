@@ -36,6 +36,10 @@ class Choice(BaseModel):
     version: Id = None
     before: Id = None
     rule: Name | None = None
+    incident: Id = None
+    # The words of a fault, and metadata as KEY=VALUE, by which a list is narrowed.
+    fault: Name | None = None
+    where: list[Name] = []
     # Two agent versions.
     old: Name | None = None
     new: Name | None = None
@@ -55,6 +59,8 @@ def page_routes(screens: Mapping[str, Screen], grafana_url: str | None) -> APIRo
             if choice.view not in screens:
                 raise NotFound("There is no such screen.")
             name = choice.view if choice.view not in _OF_ONE_CONVERSATION else "drift"
+            if choice.incident is not None:
+                name = "incident"
             if choice.conversation is not None:
                 name = "similar" if choice.view == "similar" else "conversation"
             return name, screens[name](choice)

@@ -1,33 +1,21 @@
-"""What each view of the page shows."""
+"""What the smaller screens show."""
 
-import shlex
-from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-import numpy as np
-from sqlalchemy import Connection
-
-from offscript.detector import Steps
-from offscript.display import charts
 from offscript.display.graph import draw
 from offscript.drift.flow_graph import flow_graph
 from offscript.drift.path_features import PathFeatures
-from offscript.operations.feedback_lists import listed as listed_feedback
 from offscript.operations.search import Search
 from offscript.operations.versions import use_of
 from offscript.settings import Settings
 from offscript.store import references, rejects, reports
 from offscript.store.database import Database
-from offscript.store.drift import SegmentState
-from offscript.store.version_feedback import feedback_on
-from offscript.web.metrics import segment_states
+from offscript.store.version_feedback import named_paths
 from offscript.web.page import Screen
-from offscript_consumers.conversation import NO_VERSION
 
 Values = dict[str, Any]
 
-TIMELINE_WINDOWS, REJECTS_SHOWN, SIMILAR_SHOWN = 200, 50, 10
+REJECTS_SHOWN, SIMILAR_SHOWN = 50, 10
 
 
 class Views:
@@ -37,89 +25,11 @@ class Views:
     @property
     def screens(self) -> dict[str, Screen]:
         return {
-            "drift": lambda c: self.drift(c.workflow, c.agent_version, c.window),
             "conversation": lambda c: self.conversation((c.conversation or "").strip()),
             "similar": lambda c: self.similar(c.conversation or ""),
             "references": lambda c: self.references(c.workflow, c.version),
             "rejects": lambda c: self.rejects(c.before),
         }
-
-    def drift(self, workflow: str | None, agent_version: str | None, number: int | None) -> Values:
-        """Without a choice, the segment that most needs a look, and the window that explains it."""
-        with self._read() as connection:
-            segments = [s for s in segment_states(connection, self._settings) if not s.shadow]
-            window = None if number is None else reports.window(connection, number)
-            latest = reports.latest_windows(connection, limit=1, with_worst=False)
-            unmatched = reports.count_conversations(connection, "unmatched")
-        segments.sort(key=lambda s: (not s.alerting, s.status != "drift", s.retired))
-        if window is not None:
-            workflow, agent_version = window["workflow"], window["agent_version"]
-        own = (s for s in segments if workflow in (None, s.workflow))
-        state = next((s for s in own if agent_version in (None, s.agent_version)), None)
-        if state is not None:
-            workflow, agent_version = state.workflow, state.agent_version
-        with self._read() as connection:
-            marked = listed_feedback(connection, workflow, limit=0)["changes"] if workflow else []
-        values = {
-            "fine_changes": [change for change in marked if change["silences"]],
-            "segments": segments,
-            "state": state,
-            "workflow": workflow,
-            "agent_version": agent_version or NO_VERSION,
-            "unmatched": unmatched,
-            "window": None,
-            "window_size": self._settings.window,
-            "latest_window": None if window else latest[0]["id"] if latest else 0,
-        }
-        return values if workflow is None else values | self._history(workflow, agent_version, state, window)
-
-    def _history(
-        self, workflow: str, version: str | None, state: SegmentState | None, window: Values | None
-    ) -> Values:
-        with self._read() as connection:
-            listed = partial(
-                reports.latest_windows,
-                connection,
-                workflow=workflow,
-                agent_version=version,
-                limit=TIMELINE_WINDOWS,
-                with_worst=False,
-            )
-            history, candidates = listed()[::-1], listed(shadow=True)[::-1]
-            if not history:
-                return {}
-            if window is None:
-                explaining = state.explaining_window if state and state.alerting else None
-                window = reports.window(connection, explaining.id if explaining else history[-1]["id"])
-            newer = next((w["id"] for w in history if w["id"] > window["id"]), None)
-            if window["id"] <= history[0]["id"] and len(history) == TIMELINE_WINDOWS:
-                history = listed(before=window["id"] + 1)[::-1] or history
-            worst = reports.worst_in(connection, window["id"])
-            paths = reports.paths_in(connection, window["id"])
-            reference = references.find(connection, workflow, window["reference_version"]).id
-        numbers = [w["id"] for w in history]
-        return {
-            "window": window,
-            "timeline": charts.timeline(history, window["id"], candidates),
-            "older": max((n for n in numbers if n < window["id"]), default=None),
-            "newer": newer,
-            "last_drifted": max((w["id"] for w in history if w["drifted"]), default=None),
-            "worst": worst,
-            "accept_command": shlex.join(
-                ["offscript", "reference", "accept", workflow, "--agent-version", window["agent_version"]]
-            ),
-            **self._drawing(reference, paths, window),
-        }
-
-    def _drawing(self, reference: int, paths: Sequence[Sequence[int]], window: Values) -> Values:
-        if len(paths) < window["conversations"] / 2:
-            return {
-                "drawing": None,
-                "why_no_drawing": "Most of this window's conversations have been deleted.",
-            }
-        with self._read() as connection:
-            steps, own = _named_paths(connection, reference)
-        return {"drawing": draw(flow_graph(PathFeatures(own), PathFeatures(paths), window["changes"]), steps)}
 
     def conversation(self, name: str) -> Values:
         with self._read() as connection:
@@ -137,15 +47,10 @@ class Views:
         if shown is None:
             return values
         with self._read() as connection:
-            steps, own = _named_paths(connection, shown.id)
+            steps, own = named_paths(connection, shown.id)
         return values | {"drawing": draw(flow_graph(PathFeatures(own), PathFeatures(own), ()), steps)}
 
     def rejects(self, before: int | None) -> Values:
         with self._read() as connection:
             found = rejects.latest(connection, limit=REJECTS_SHOWN + 1, before=before)
         return {"rejects": found[:REJECTS_SHOWN], "has_more": len(found) > REJECTS_SHOWN}
-
-
-def _named_paths(connection: Connection, reference: int) -> tuple[Steps, list[list[int]]]:
-    steps, paths = references.paths_of(connection, reference)
-    return Steps(np.array(feedback_on(connection, reference).steps, str), steps.is_tool), paths
