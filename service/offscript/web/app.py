@@ -15,7 +15,7 @@ from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
 from offscript.web.metrics import PipelineCollector
-from offscript.web.page import page_routes
+from offscript.web.page import Screen, page_routes
 from offscript.web.queries import query_routes
 from offscript.web.references import reference_routes
 from offscript.web.rule_metrics import RuleCollector
@@ -43,7 +43,7 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(reference_routes(database, parts.versions, settings))
     app.include_router(similar_routes(parts.search, settings.mapping))
     app.include_router(health_routes(parts.registry, stages, parts.cache))
-    screens = Views(database, parts.search, settings).screens | {
+    screens: dict[str, Screen] = Views(database, parts.search, settings).screens | {
         "drift": DriftScreen(database, settings),
         "rules": rules_screen(parts.rule_versions),
         "compare": compare_screen(database, parts.cache, settings),
