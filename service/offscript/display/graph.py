@@ -56,6 +56,9 @@ class Drawing:
     arrows: list[Arrow]
     rare_steps: int
 
+    def name(self, step: int) -> str:
+        return next(box.name for box in self.boxes if box.part.step == step)
+
 
 def draw(graph: FlowGraph, steps: Steps) -> Drawing:
     names = {part.step: _NAMES.get(part.step) or steps.name(part.step) for part in graph.steps}

@@ -1,6 +1,8 @@
 """Templates, which escape every value, and the files that they need."""
 
 import json
+import unicodedata
+from collections import Counter
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from offscript.ordering import natural
 from offscript.periods import written
 
 _HERE = Path(__file__).parent
@@ -37,6 +40,12 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.0%}"
 
 
+def direction(text: str | None) -> str:
+    """By most of its letters. A browser goes by the first, which may be the O of "OK"."""
+    kinds = Counter(map(unicodedata.bidirectional, text or ""))
+    return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
+
+
 def _fixed(value: float | None, digits: int = 2) -> str:
     return "n/a" if value is None else f"{value:,.{digits}f}"
 
@@ -53,6 +62,8 @@ def _environment() -> Environment:
     environment.filters |= {
         "percent": percent,
         "fixed": _fixed,
+        "direction": direction,
+        "naturally": lambda names: sorted(names, key=natural),
         "as_json": lambda value: json.dumps(value, ensure_ascii=False),
         "utc": lambda seconds: written(seconds, "%Y-%m-%d %H:%M:%S UTC") if seconds else "no time",
         "status": STATUS_WORDS.__getitem__,
