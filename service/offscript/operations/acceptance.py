@@ -14,6 +14,7 @@ from offscript.encoding.encoder import Progress
 from offscript.operations import training_data
 from offscript.operations.training_data import TrainingData
 from offscript.operations.versions import Described, ReferenceVersions
+from offscript.ordering import natural
 from offscript.settings import Settings
 from offscript.store import references, selections
 from offscript.store.database import Database
@@ -104,7 +105,9 @@ def _only(candidates: Sequence[str], wanted: Selection) -> str | None:
         return next(iter(candidates), None)
     command = ["offscript", "reference", "accept", wanted.workflow]
     command += [] if wanted.since is None else ["--since", f"{wanted.since:.0f}"]
-    commands = (shlex.join([*command, "--agent-version", version]) for version in sorted(candidates))
+    commands = (
+        shlex.join([*command, "--agent-version", version]) for version in sorted(candidates, key=natural)
+    )
     raise OffscriptError(
         f"Accept takes one version of the agent, and {len(candidates)} could be meant. Name it with "
         f"agent_version: {' or '.join(f'`{one}`' for one in commands)}."

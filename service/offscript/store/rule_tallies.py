@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select
 
+from offscript.ordering import natural
 from offscript.rules.declared import Declared, Outcome, Rules
 from offscript.rules.recent import Bucket, Lately, is_alerting, totals
 from offscript.store.database import now
@@ -83,7 +84,8 @@ def states(connection: Connection, active: Mapping[str, Rules], lately: Lately) 
     """Of the rules in force, for the labels that were checked within a day."""
     time, found = now(connection), []
     query = select(tallies).where(tallies.c.last_checked_at > time - REMEMBERED_SECONDS)
-    for row in connection.execute(query.order_by(*tallies.primary_key)):
+    rows = connection.execute(query)
+    for row in sorted(rows, key=lambda row: [*map(natural, (row.workflow, row.agent_version, row.rule))]):
         rules = in_force(active, row.workflow)
         if one := next((one for one in (rules.declared if rules else ()) if one.name == row.rule), None):
             buckets, seen = _so_far(row, one)
