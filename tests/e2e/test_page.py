@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 import offscript
 from offscript import Conversation, Turn
 from tests.support.browser import browser_page
+from tests.support.layout import layout_faults
 from tests.support.offscript import Server
 from tests.support.offscript import offscript as run
 from tests.support.traffic import json_lines, renamed, write_lines
@@ -94,7 +95,7 @@ def test_from_the_alert_to_the_step_the_conversation_and_its_neighbours(server, 
     expect(page.locator("#aligned td.ok", has_text="birth")).to_have_count(1)
 
     page.get_by_role("link", name="Rejects").click()
-    expect(page.locator("main code")).to_contain_text(MARKUP)
+    expect(page.locator("main .excerpt")).to_contain_text(MARKUP)
     page.get_by_role("link", name="References").click()
     expect(page.locator("main .pill.active")).to_have_count(2)
     page.get_by_label("Conversation id").fill("nobody")
@@ -103,6 +104,7 @@ def test_from_the_alert_to_the_step_the_conversation_and_its_neighbours(server, 
 
 
 def test_thirty_steps_stay_legible(server, page):
+    page.set_viewport_size({"width": 1280, "height": 800})
     page.goto(f"{server.url}/?workflow=permit")
     expect(page.locator("#flow .step.tool")).to_have_count(30)
     expect(page.locator("#flow .step.vanished")).to_contain_text("check_stage_21")
@@ -111,7 +113,12 @@ def test_thirty_steps_stay_legible(server, page):
     for a, b in combinations(boxes, 2):
         assert abs(a["x"] - b["x"]) >= a["width"] or abs(a["y"] - b["y"]) >= a["height"]
     assert page.locator("#flow .road").count() < 2 * 30
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert layout_faults(page) == []
+    page.set_viewport_size({"width": 390, "height": 844})
+    page.reload()
+    expect(page.locator("#flow .outline li:visible")).to_have_count(30)
+    expect(page.locator("#flow .outline li.vanished")).to_contain_text("check_stage_21")
+    assert layout_faults(page) == []
 
 
 def test_a_backtest_gives_the_service_s_windows_as_a_table_and_a_report(
@@ -145,10 +152,11 @@ def test_a_backtest_gives_the_service_s_windows_as_a_table_and_a_report(
     for past_window, window in zip(replayed["windows"][:3], live, strict=True):
         for name in ("flowkl", "threshold", "step_shift"):
             assert past_window[name] == pytest.approx(window[name], abs=1e-5)
-        assert (past_window["alerting"], past_window["changes"]) == (window["alerting"], window["changes"])
+        assert past_window["alerting"] == window["alerting"]
+        assert [change | {"mark": None} for change in past_window["changes"]] == window["changes"]
     assert [(alert["fired_window"], alert["resolved_window"]) for alert in replayed["alerts"]] == [(3, 5)]
 
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator(".chart .point")).to_have_count(2 * 5)
-    expect(page.locator("h2")).to_contain_text(MARKUP)
+    expect(page.locator("h2", has_text="Version")).to_contain_text(MARKUP)
     expect(page.locator(".changes")).to_contain_text("date of birth")

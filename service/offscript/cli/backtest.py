@@ -1,27 +1,25 @@
 """`backtest`."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from typer import Exit
 
 from offscript.cli import options
-from offscript.cli.console import TOO_LITTLE_DATA, note, plural, say
+from offscript.cli.backtest_log import read_past
+from offscript.cli.backtest_outcome import doubts, is_judged, summary, tone
+from offscript.cli.console import TOO_LITTLE_DATA, say
 from offscript.cli.explanation import STYLES
-from offscript.cli.inputs import check_output, describe_paths, records_in, report
+from offscript.cli.inputs import check_output
 from offscript.cli.rule_report import note_typos, reference_and_rules, say_rules
 from offscript.operations.backtest import backtest as run_backtest
 from offscript.operations.backtest import backtest_rules
 from offscript.periods import period, written
 from offscript.references.files import write_bytes
-from offscript.references.routing import taken_by
-from offscript.settings import Settings, load_settings
+from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.sources.reading import Account, Timed, read_timed
 
 
 def backtest(
@@ -49,10 +47,15 @@ def backtest(
         check_output(html, [*(files or []), *settings.reference, *settings.rules])
     times, (loaded, declared) = period(since, until), reference_and_rules(settings, workflow)
     name = loaded.name if loaded else declared.workflow if declared else None
-    past = list(_past(files, settings, workflow, name, *times))
+    log = read_past(files, settings, workflow, name, *times)
+    past = log.conversations
     result: dict[str, Any] = (
         {"workflow": workflow or name} if loaded is None else run_backtest(loaded, past, settings)
     )
+    result["inputs"] = log.as_json() | {
+        "reference": str(settings.reference[0]) if loaded else None,
+        "rules": [str(file) for file in settings.rules],
+    }
     if declared is not None and declared.workflow in (None, name):
         result |= backtest_rules(declared, past, settings)
         note_typos(result)
@@ -66,55 +69,7 @@ def backtest(
         print(json.dumps(result))
     else:
         _say(result)
-    raise Exit(0 if _judged(result) or (declared and past) else TOO_LITTLE_DATA)
-
-
-def _past(
-    files: list[Path] | None,
-    settings: Settings,
-    workflow: str | None,
-    name: str | None,
-    since: float | None,
-    until: float | None,
-) -> Iterator[Timed]:
-    from offscript.operations.training_data import lies_in, topic_records
-
-    records = records_in(files, settings.mapping) if files else topic_records(settings, since, until)
-    account, others = Account(), Counter[str]()
-    log = list(read_timed(records, settings.mapping, account))
-    report(account, describe_paths(files) if files else "the topic", anything_read=bool(log))
-    # A workflow that is asked for by name also takes what names none.
-    default, workflow = workflow or settings.default_workflow, workflow or name
-    taken = (
-        taken_by(workflow, [timed.conversation for timed in log], default) if workflow else [True] * len(log)
-    )
-    for (conversation, first, last), is_taken in zip(log, taken, strict=True):
-        if not is_taken:
-            others[conversation.workflow or conversation.agent or settings.default_workflow or "none"] += 1
-        elif not last and (since or until):
-            raise OffscriptError("These logs have no timestamps, so leave out --since and --until.")
-        elif lies_in(first, last, since, until):
-            yield Timed(replace(conversation, finished=True), first, last)
-    if others:
-        names = sorted(others)[:10]
-        if others.total() == len(log):
-            raise OffscriptError(
-                f"No conversation has the workflow {workflow!r}: pass --workflow, one of {names}."
-            )
-        note(f"Left out {plural(others.total(), 'conversation')} of other workflows: {names}.")
-
-
-def _judged(result: Mapping[str, Any]) -> bool:
-    return any(window["status"] != "too_little_data" for window in result.get("windows", ()))
-
-
-def _summary(result: Mapping[str, Any]) -> str:
-    count, size = len(result["alerts"]), plural(result["conversations"], "conversation")
-    if not _judged(result):
-        return f"Too little data: these {size} filled no window, and held too little evidence to alert."
-    outcome = f"have fired {plural(count, 'time')}" if count else "not have fired"
-    rest = f" The last {result['in_open_windows']:,} fill no window." if result["in_open_windows"] else ""
-    return f"The alert would {outcome} in {plural(len(result['windows']), 'window')} of {size}.{rest}"
+    raise Exit(0 if is_judged(result) or (declared and past) else TOO_LITTLE_DATA)
 
 
 def _by_version(result: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -143,8 +98,10 @@ def _say(result: Mapping[str, Any]) -> None:
                 style=STYLES[w["status"]],
             )
         say()
+    for doubt in doubts(result):
+        say(doubt, style="yellow")
     if "windows" in result:
-        say(_summary(result), style="bold")
+        say(summary(result), style="bold")
     if "rules" in result:
         say_rules(result)
     for fired in result.get("rule_alerts", ()):
@@ -159,5 +116,5 @@ def _as_html(result: Mapping[str, Any]) -> str:
     from offscript.display.rendering import render
 
     timelines = {version: (own, charts.timeline(own)) for version, own in _by_version(result).items()}
-    summary = _summary(result) if "windows" in result else None
-    return render("backtest.html", result=result, summary=summary, timelines=timelines)
+    outcome = {"summary": summary(result), "tone": tone(result)} if "windows" in result else {"summary": None}
+    return render("backtest.html", result=result, doubts=list(doubts(result)), timelines=timelines, **outcome)

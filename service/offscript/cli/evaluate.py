@@ -18,11 +18,14 @@ from offscript.evaluation.examples import FORK_TYPES
 from offscript.evaluation.measures import figures, predictions
 from offscript.evaluation.splicing import Splicer
 from offscript.evaluation.trials import SHARES, Rules, Trials, run_trials, splits_of
+from offscript.ordering import natural
 from offscript.references.files import write_bytes
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
 
 SPLICED_SOURCES = 30
+_FORK = "A fork is a faulty conversation: it opens like a correct one, and then leaves the procedure."
+_GUARD = "The guard flags single conversations. A flag pages nobody, so these are not the alert's rates."
 
 
 def evaluate(
@@ -73,9 +76,13 @@ def evaluate(
     result = {
         "encoder": model.name,
         "window": settings.window,
+        "fire_after_windows": settings.fire_after_windows,
+        "sequential_alert": settings.watch.sequential,
         "spliced": [task.name for task in unforked],
         **figures(trials),
-        "workflows": {own.task.name: figures([own]) for own in trials},
+        "workflows": {
+            own.task.name: figures([own]) for own in sorted(trials, key=lambda t: natural(t.task.name))
+        },
     }
     if html is not None:
         write_bytes(html, _as_html(result, trials).encode())
@@ -106,9 +113,16 @@ def _shown(value: float | None, form: str, width: int) -> str:
     return ("-" if value is None else format(value, form)).rjust(width)
 
 
+def _paging(result: Mapping[str, Any]) -> str:
+    count = result["fire_after_windows"]
+    needs = "One drifted window fires the alert" if count == 1 else f"An alert needs {count} in a row"
+    return needs + (", though overwhelming evidence fires it sooner." if result["sequential_alert"] else ".")
+
+
 def _say(result: Mapping[str, Any]) -> None:
     sizes = "{dialogues:,} correct dialogues, {reference_dialogues:,} as the reference, and {forks:,} forks."
     say(sizes.format_map(result))
+    say(_FORK)
     say()
     say(f"Windows of {result['window']} that drift, by their share of forks:", style="bold")
     say(f"  {'':43}" + "".join(f"{share:6.0%}" for share in SHARES))
@@ -117,12 +131,12 @@ def _say(result: Mapping[str, Any]) -> None:
             f"  {kind:6}{meaning:37}"
             + "".join(_shown(share, ".0%", 6) for share in result["detection"][kind].values())
         )
-    say(f"  Healthy windows that drift: {result['false_alarms']:.1%}. An alert needs two in a row.")
+    say(f"  Healthy windows that drift: {result['false_alarms']:.1%}. {_paging(result)}")
     say()
     say("DialFork's measures:", style="bold")
     rows = result["workflows"] | ({"(mean)": result} if len(result["workflows"]) > 1 else {})
     width = max(len("workflow"), *map(len, rows))
-    say(f"  {'workflow':{width}}  set tau  pair tau  guard score  caught  false alarms  error in turns")
+    say(f"  {'workflow':{width}}  set tau  pair tau  guard score  caught  correct flagged  error in turns")
     for name, row in rows.items():
         guard = row["guard"]
         cells = [
@@ -132,10 +146,11 @@ def _say(result: Mapping[str, Any]) -> None:
         ]
         cells += [
             _shown(guard["caught"], ".0%", 8),
-            _shown(guard["false_alarms"], ".0%", 14),
+            _shown(guard["false_alarms"], ".0%", 17),
             _shown(guard["error_turns"], ".1f", 16),
         ]
         say(f"  {name:{width}}{''.join(cells)}")
+    say(f"  {_GUARD}")
 
 
 def _as_html(result: Mapping[str, Any], trials: Sequence[Trials]) -> str:
@@ -153,6 +168,7 @@ def _as_html(result: Mapping[str, Any], trials: Sequence[Trials]) -> str:
         "evaluation.html",
         result=result,
         types=FORK_TYPES,
+        words={"fork": _FORK, "guard": _GUARD, "paging": _paging(result)},
         shares=SHARES,
         detection=charts.lines(detection, "Share of forks in the window", "Windows that drift"),
         surprises=charts.boxes(surprises, "Surprise"),

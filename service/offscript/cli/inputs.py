@@ -1,6 +1,6 @@
 """Read the files named on the command line, and say what was left out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from offscript.cli.console import note, plural
@@ -17,11 +17,13 @@ from offscript_consumers.sources.files.opening import files_under, read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
 
-def records_in(paths: Sequence[Path], mapping: LogMapping) -> Iterator[Record]:
+def records_in(
+    paths: Sequence[Path], mapping: LogMapping, warn: Callable[[str], None] = note
+) -> Iterator[Record]:
     for path in paths:
         files, others = files_under(path)
         if others:
-            note(f"Passed over {plural(others, 'file')} in {path} whose names are not those of logs.")
+            warn(f"Passed over {plural(others, 'file')} in {path} whose names are not those of logs.")
         for file in files:
             yield from read_file(file, mapping)
 
@@ -59,18 +61,26 @@ def describe_paths(paths: Sequence[Path]) -> str:
 
 
 def report(account: Account, where: str, *, anything_read: bool) -> None:
-    skipped = ", ".join(f"{what}: {count:,}" for what, count in account.skipped.most_common())
+    skipped = _skipped(account)
     if not anything_read:
         cause = account.first_rejects[0] if account.first_rejects else skipped and f"skipped {skipped}"
         raise OffscriptError(f"Found no conversation in {where}{cause and f' ({cause})'}.")
     for reject in account.first_rejects:
         note(f"Rejected {reject}.", style="yellow")
     if account.rejected or account.skipped or account.duplicates:
-        note(
-            f"Read {plural(account.records, 'record')}: {account.rejected:,} rejected, "
-            f"{plural(account.duplicates, 'duplicate')}, {account.skipped.total():,} skipped"
-            + (f" ({skipped})." if skipped else ".")
-        )
+        note(describe_account(account))
+
+
+def describe_account(account: Account) -> str:
+    return (
+        f"Read {plural(account.records, 'record')}: {account.rejected:,} rejected, "
+        f"{plural(account.duplicates, 'duplicate')}, {account.skipped.total():,} skipped"
+        + (f" ({_skipped(account)})." if account.skipped else ".")
+    )
+
+
+def _skipped(account: Account) -> str:
+    return ", ".join(f"{what}: {count:,}" for what, count in account.skipped.most_common())
 
 
 def check_output(out: Path, inputs: Sequence[Path]) -> None:

@@ -62,6 +62,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "percent": percent,
         "fixed": _fixed,
+        "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
         "direction": direction,
         "naturally": lambda names: sorted(names, key=natural),
         "as_json": lambda value: json.dumps(value, ensure_ascii=False),

@@ -8,6 +8,7 @@ from typing import Any
 
 from offscript.detector import Score
 from offscript.drift.explanation import departure
+from offscript.ordering import natural
 from offscript.references.reference import SCORED_TOGETHER, Reference
 from offscript.rules.declared import Rules
 from offscript.rules.recent import Bucket, is_alerting, totals
@@ -39,7 +40,8 @@ def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) ->
         ):
             versions[conversation.agent_version or NO_VERSION].append(_Past(last, score, conversation))
     windows = {
-        version: list(_windows(reference, own, version, settings)) for version, own in versions.items()
+        version: list(_windows(reference, versions[version], version, settings))
+        for version in sorted(versions, key=natural)
     }
     every = [window for own in windows.values() for window in own]
     total = sum(map(len, versions.values()))
@@ -47,6 +49,23 @@ def backtest(reference: Reference, past: Iterable[Timed], settings: Settings) ->
         "workflow": reference.name,
         "conversations": total,
         "in_open_windows": total - sum(window["conversations"] for window in every),
+        "alert_rule": {
+            "window": settings.window,
+            "window_max_age_seconds": settings.window_max_age_seconds,
+            "fire_after_windows": settings.fire_after_windows,
+            "resolve_after_windows": settings.resolve_after_windows,
+            "sequential_alert": settings.watch.sequential,
+            "false_alarm_rate": settings.strictness.false_alarm_rate,
+            "threshold": settings.threshold,
+        },
+        "versions": [
+            {
+                "agent_version": version,
+                "conversations": len(versions[version]),
+                "judged_windows": sum(window["status"] != "too_little_data" for window in own),
+            }
+            for version, own in windows.items()
+        ],
         "alerts": [alert for own in windows.values() for alert in _alerts(own)],
         "windows": every,
     }
