@@ -81,7 +81,7 @@ def test_inspect_then_fix_the_mapping_and_read_the_rejects_again(broker, referen
 
     with Server(tmp_path, reference=reference_file, **settings) as server:
         eventually(lambda: server.metric("records_rejected_total") == 3, "the rejects")
-        assert offscript("rejects", "list", **settings).stdout.count("unknown_format") == 2
+        assert "2 records: unknown_format" in offscript("rejects", "list", **settings).stdout
         retried = offscript("rejects", "retry", "--config", tmp_path / "c.yaml", **settings)
         assert "2 records could be read now, and 1 still cannot" in retried.stdout
         assert [turn["text"] for turn in server.conversation("k")["turns"]] == ["A", "B"]

@@ -50,6 +50,38 @@ def test_one_token_closes_every_scope_and_a_browser_is_asked_for_it(new_rig):
 
 
 @on_sqlite
+def test_only_a_browser_gets_a_page_in_place_of_json(new_rig):
+    rig, browser = new_rig(read_token="re-2", ingest_token="in-1"), {"Accept": "text/html"}
+    for token, path, status in (("no", "/", 401), ("in-1", "/", 403), ("re-2", "/nowhere", 404)):
+        plain, page = (rig.http.get(path, auth=("", token), headers=own) for own in ({}, browser))
+        assert (plain.status_code, list(plain.json())) == (status, ["detail"])
+        assert (page.status_code, page.headers["Content-Type"][:9]) == (status, "text/html")
+        assert "Basic" not in page.headers.get("WWW-Authenticate", "")
+    assert rig.http.get("/v1/windows", headers=browser).json()["detail"].startswith("This needs")
+
+
+@on_sqlite
+def test_a_session_has_its_token_s_rights_for_as_long_as_the_token_holds(new_rig):
+    rig = new_rig(read_token="re-2", admin_token="ad-3")
+    for form in (b"token=no", b"\xff", b"token=re-2&" + b"x" * 10_000):
+        assert rig.http.post("/sign-in", content=form).status_code == 401
+    foreign = rig.http.post("/sign-in", data={"token": "re-2"}, headers={"Sec-Fetch-Site": "cross-site"})
+    assert (foreign.status_code, len(rig.http.cookies)) == (403, 0)
+
+    answer = rig.http.post("/sign-in?view=rules", data={"token": "re-2"}, follow_redirects=False)
+    assert answer.headers["Location"] == "./?view=rules"
+    assert "HttpOnly" in answer.headers["Set-Cookie"]
+    assert "re-2" not in answer.headers["Set-Cookie"]
+    assert rig.http.get("/v1/windows").status_code == 200
+    assert rig.http.delete("/v1/conversations/x").status_code == 403
+    assert rig.http.delete("/v1/conversations/x", headers={"Authorization": "Bearer ad-3"}).status_code == 200
+
+    replaced = new_rig(read_token="re-4")
+    replaced.http.cookies = rig.http.cookies
+    assert replaced.http.get("/v1/windows").status_code == 401
+
+
+@on_sqlite
 def test_another_site_cannot_make_a_browser_change_anything(rig):
     for headers in (
         {"Sec-Fetch-Site": "cross-site"},

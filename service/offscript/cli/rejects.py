@@ -1,7 +1,8 @@
 """`rejects list` and `rejects retry`."""
 
 import json
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
@@ -17,23 +18,40 @@ reject_commands = Typer(no_args_is_help=True, help="Records that the service cou
 @reject_commands.command("list")
 def list_rejects(
     database: options.Database = None,
-    limit: Annotated[int, Option(min=1)] = 50,
+    group: Annotated[str | None, Option(help="Show this group's records.")] = None,
+    limit: Annotated[int, Option(min=1, help="The most records in a group's list, or in the JSON.")] = 50,
     as_json: options.AsJson = False,
     config: options.Config = None,
 ) -> None:
-    """Show the latest rejects, with their reason and position."""
+    """Show the rejects by cause, each cause with its count and its fix."""
+    from offscript.operations import reject_groups
     from offscript.store import rejects
 
     with reading(load_settings(config, database=database)) as parts, parts.database.read() as connection:
-        found = rejects.latest(connection, limit=limit)
+        if group is None:
+            groups, rows = reject_groups.groups(connection), rejects.latest(connection, limit=limit)
+        else:
+            chosen, rows = reject_groups.group_with_rows(connection, group, limit=limit)
+            groups = [chosen]
     if as_json:
-        print(json.dumps({"rejects": found}))
+        print(json.dumps({"groups": groups, "rejects": rows}))
         return
-    for reject in found:
-        say(f"{reject['position']}: {reject['reason']}: {reject['detail']}")
-        say(f"  {reject['excerpt'][:160]}", style="dim")
-    if not found:
+    for one in groups:
+        _say_group(one, [one["latest"]] if group is None else rows)
+    if not groups:
         say("There are no rejects.")
+    elif group is None:
+        say("To see a group's records, add --group and the name in its brackets.")
+
+
+def _say_group(group: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> None:
+    rest = ", of several rarer causes" if group["is_mixed"] else ""
+    say(f"{plural(group['count'], 'record')}: {group['reason']}{rest} [{group['group']}]", style="bold")
+    say(f"  Fix: {group['fix']}")
+    for reject in rows:
+        say(f"  {reject['position']}: {reject['detail']}")
+        say(f"    {reject['excerpt'][:160]}", style="dim")
+    say()
 
 
 @reject_commands.command()

@@ -1,5 +1,6 @@
 """Find the stored conversations, and the reference dialogue, that unfolded most like a given one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from offscript.references.reference import Reference
 from offscript.similarity import dialfork
 from offscript.similarity.alignment import pair_turns
 from offscript.similarity.sketch import Sketches
-from offscript.store import references, reports, sketches
+from offscript.store import log_times, references, reports, sketches
 from offscript.store.database import Database
 from offscript.store.reference_cache import ReferenceCache
 from offscript_consumers.conversation import Conversation, Turn
@@ -32,6 +33,12 @@ class _Query:
     dialogue: Dialogue | None
     # The number of the stored conversation, which is not its own neighbour.
     stored: int | None = None
+
+
+def flagged_turn(score: Mapping[str, Any]) -> int | None:
+    """The first turn that went wrong, if one did. The evidence may pass its limit only at a later one."""
+    has_finding = score.get("finding") or score.get("findings")
+    return score.get("worst_turn") if has_finding or score.get("off_track_turn") is not None else None
 
 
 class Search:
@@ -71,6 +78,9 @@ class Search:
             nearest = {
                 row.id: dialfork.flow_score(query.dialogue, d) for row, d in zip(stored, others, strict=True)
             }
+        stored = sorted(stored, key=lambda row: (nearest[row.id], -row.id))[:limit]
+        with self._database.read() as connection:
+            logged = {row.id: log_times.of_conversation(connection, row.id) for row in stored}
         similar = [
             {
                 "conversation_id": row.assembled["conversation_id"],
@@ -79,8 +89,10 @@ class Search:
                 "finished_at": row.finished_at,
                 "surprise": row.score["surprise"],
                 "off_track_turn": row.score["off_track_turn"],
+                "flagged_turn": flagged_turn(row.score),
+                "logged_at": logged[row.id],
             }
-            for row in sorted(stored, key=lambda row: (nearest[row.id], -row.id))[:limit]
+            for row in stored
         ]
         return {
             "workflow": reference.name,

@@ -1,10 +1,10 @@
 """Records that could not be read, with their reason and position."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select
+from sqlalchemy import Connection, CursorResult, Row, delete, func, insert, select
 
 from offscript.store import deletions
 from offscript.store.database import in_chunks
@@ -16,6 +16,10 @@ from offscript_consumers.masking import mask
 from offscript_consumers.records import Position, Record, Reject
 
 EXCERPT_CHARACTERS = 2_000
+ROWS_PER_READ = 1_000
+_NEWEST_FIRST = select(*(c for c in rejects.c if c.name not in ("key", "origin"))).order_by(
+    rejects.c.id.desc()
+)
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 
 
@@ -38,14 +42,34 @@ def keep(connection: Connection, found: Sequence[Reject], now: float, *, keep_te
 
 
 def latest(connection: Connection, *, limit: int, before: int | None = None) -> list[dict[str, Any]]:
-    query = select(*(column for column in rejects.c if column.name not in ("key", "origin"))).order_by(
-        rejects.c.id.desc()
-    )
+    query = _NEWEST_FIRST if before is None else _NEWEST_FIRST.where(rejects.c.id < before)
+    return [_shown(row) for row in connection.execute(query.limit(limit))]
+
+
+def with_ids(connection: Connection, ids: Sequence[int]) -> list[dict[str, Any]]:
+    """Newest first."""
+    queries = (_NEWEST_FIRST.where(rejects.c.id.in_(part)) for part in in_chunks(sorted(ids, reverse=True)))
+    return [_shown(row) for query in queries for row in connection.execute(query)]
+
+
+def tallies(connection: Connection) -> Iterator[dict[str, Any]]:
+    """For each reason and detail, how many there are, since when, and the id of the latest."""
+    query = select(
+        *rejects.c["reason", "detail"],
+        func.count().label("count"),
+        func.min(rejects.c.rejected_at).label("first_at"),
+        func.max(rejects.c.id).label("latest"),
+    ).group_by(*rejects.c["reason", "detail"])
+    query = query.order_by("latest").execution_options(yield_per=ROWS_PER_READ)
+    return (row._asdict() for row in connection.execute(query))
+
+
+def details(connection: Connection, reason: str, before: int | None) -> CursorResult[Any]:
+    """Each `id` and `detail`, newest first and read as needed. Close it."""
+    query = select(*rejects.c["id", "detail"]).where(rejects.c.reason == reason)
     if before is not None:
         query = query.where(rejects.c.id < before)
-    return [
-        {**row._asdict(), "position": str(_position(row))} for row in connection.execute(query.limit(limit))
-    ]
+    return connection.execute(query.order_by(rejects.c.id.desc()).execution_options(yield_per=ROWS_PER_READ))
 
 
 def positions(connection: Connection) -> dict[str, Position]:
@@ -56,6 +80,10 @@ def positions(connection: Connection) -> dict[str, Position]:
 
 def forget(connection: Connection, records: Sequence[Record]) -> None:
     connection.execute(delete(rejects).where(rejects.c.origin.in_([record.origin for record in records])))
+
+
+def _shown(row: Row[Any]) -> dict[str, Any]:
+    return {**row._asdict(), "position": str(_position(row))}
 
 
 def _position(row: Row[Any]) -> Position:

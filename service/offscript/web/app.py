@@ -15,11 +15,12 @@ from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
 from offscript.web.metrics import PipelineCollector
-from offscript.web.page import Screen, page_routes
+from offscript.web.page import Screen, not_found, page_routes
 from offscript.web.queries import query_routes
 from offscript.web.references import reference_routes
 from offscript.web.rule_metrics import RuleCollector
 from offscript.web.rules import rule_routes, rules_screen
+from offscript.web.sign_in import sign_in_routes
 from offscript.web.similar import similar_routes
 from offscript.web.timing import Timing, request_durations
 from offscript.web.views import Views
@@ -50,6 +51,8 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
         "feedback": feedback_screen(database, parts.cache, settings),
     }
     app.include_router(page_routes(screens, settings.grafana_url))
+    app.include_router(sign_in_routes(settings.tokens))
+    app.add_exception_handler(404, not_found)
     app.add_middleware(Timing, durations=request_durations(parts.registry))
     app.add_middleware(Access, tokens=settings.tokens)
 

@@ -4,25 +4,20 @@ from collections.abc import Callable, Mapping
 from importlib.metadata import version as installed_version
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Query
-from fastapi.responses import FileResponse, HTMLResponse
-from pydantic import BaseModel, Field
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
+from pydantic import BaseModel, Field, ValidationError
+from starlette.datastructures import QueryParams
 
-from offscript.display.rendering import render, static_files
+from offscript.display.rendering import static_files
+from offscript.web.html import page_answer, wants_page
 from offscript.web.parameters import Name
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
+from offscript_consumers.formats.fields import quoted
 
 Id = Annotated[int | None, Field(ge=0, lt=2**63)]
+NEAR_SHOWN = 20
 _OF_ONE_CONVERSATION = ("conversation", "similar")
-# Even if a transcript's markup got through, it could neither run nor call out.
-_POLICY = (
-    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
-)
-_HEADERS = {
-    "Content-Security-Policy": _POLICY,
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
 
 
 class Choice(BaseModel):
@@ -43,6 +38,16 @@ class Choice(BaseModel):
     # Two agent versions.
     old: Name | None = None
     new: Name | None = None
+    # Of rejects.
+    group: Name | None = None
+
+
+class NoSuchId(NotFound):
+    """With the ids that may have been meant."""
+
+    def __init__(self, problem: str, near: list[str]) -> None:
+        super().__init__(problem)
+        self.near = near
 
 
 # Gives the values of the template that has its name.
@@ -54,23 +59,18 @@ def page_routes(screens: Mapping[str, Screen], grafana_url: str | None) -> APIRo
     shared = {"grafana_url": grafana_url, "plotly_version": installed_version("plotly")}
 
     @router.get("/")
-    def get_page(choice: Annotated[Choice, Query()]) -> HTMLResponse:
-        def chosen() -> tuple[str, dict[str, Any]]:
-            if choice.view not in screens:
-                raise NotFound("There is no such screen.")
-            name = choice.view if choice.view not in _OF_ONE_CONVERSATION else "drift"
-            if choice.incident is not None:
-                name = "incident"
-            if choice.conversation is not None:
-                name = "similar" if choice.view == "similar" else "conversation"
-            return name, screens[name](choice)
-
+    def get_page(request: Request) -> HTMLResponse:
+        frame = {**shared, "can_sign_out": request.state.has_token, "searched": ""}
         try:
-            (template, values), status = chosen(), 200
+            choice = _choice_in(request.query_params)
+            name = _screen_of(choice, screens)
+            return page_answer(name, 200, view=name, **frame, **screens[name](choice))
         except OffscriptError as error:
-            template, values = "problem", {"problem": str(error)}
             status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, Unavailable) else 400
-        return HTMLResponse(render(f"{template}.html", view=template, **shared, **values), status, _HEADERS)
+            near = error.near if isinstance(error, NoSuchId) else []
+            frame["searched"] = request.query_params.get("conversation", "")
+            values = {"problem": str(error), "near": near[:NEAR_SHOWN], "has_more": len(near) > NEAR_SHOWN}
+            return page_answer("problem", status, view="problem", **frame, **values)
 
     @router.get("/static/{name}")
     def get_static(name: str) -> FileResponse:
@@ -81,3 +81,31 @@ def page_routes(screens: Mapping[str, Screen], grafana_url: str | None) -> APIRo
         return FileResponse(files[name], headers={"Cache-Control": lifetime})
 
     return router
+
+
+async def not_found(request: Request, error: Exception) -> Response:
+    """A page for a browser that has lost its way, and JSON for everything else."""
+    path = request.scope["path"]
+    if wants_page(request) and not path.startswith("/v1/"):
+        return page_answer("lost", 404, root="../" * (path.count("/") - 1) or "./")
+    return JSONResponse({"detail": getattr(error, "detail", "Not Found")}, 404)
+
+
+def _choice_in(query: QueryParams) -> Choice:
+    try:
+        return Choice.model_validate({**query, "where": query.getlist("where")})
+    except ValidationError as error:
+        field = str(error.errors()[0]["loc"][0])
+        raise OffscriptError(
+            f"This address is damaged: its {field} cannot be {quoted(query[field])}. Was it copied exactly?"
+        ) from None
+
+
+def _screen_of(choice: Choice, screens: Mapping[str, Screen]) -> str:
+    if choice.view not in screens:
+        raise NotFound("There is no such screen.")
+    if choice.conversation is not None:
+        return "similar" if choice.view == "similar" else "conversation"
+    if choice.incident is not None:
+        return "incident"
+    return choice.view if choice.view not in _OF_ONE_CONVERSATION else "drift"

@@ -1,0 +1,40 @@
+"""Rejects, grouped by their cause."""
+
+import json
+
+from offscript.operations import reject_groups
+from tests.support.offscript import offscript
+
+
+def turn(**fields):
+    return {"conversation_id": "c", "role": "user", "text": "Hello", **fields}
+
+
+def test_records_with_one_cause_are_one_group_whatever_their_values(rig, database_url):
+    rig.post([turn(timestamp=f"the {n}th of 'never'") for n in range(7)] + [turn(role="boss")] * 2)
+    rig.post([turn(role="clerk")])
+    rig.http.post("/v1/events", content=b'{"a": \n{"text": "cut\n{"b" 1}\n')
+
+    def listed(*arguments):
+        return json.loads(offscript("rejects", "list", "--json", *arguments, database=database_url).stdout)
+
+    groups = listed()["groups"]
+    assert [(group["reason"], group["count"]) for group in groups] == [
+        ("invalid_field", 7),
+        ("malformed", 3),
+        ("unknown_role", 2),
+        ("unknown_role", 1),
+    ]
+    rows = listed("--group", groups[2]["group"])["rejects"]
+    assert ["boss" in row["detail"] for row in rows] == [True, True]
+    assert rig.http.get("/?view=rejects&group=gone").status_code == 404
+
+
+def test_a_reason_s_rarest_causes_share_a_group_and_none_is_lost(rig, monkeypatch):
+    monkeypatch.setattr(reject_groups, "MOST_GROUPS_OF_A_REASON", 1)
+    rig.post([turn(role=role) for role in ("boss", "boss", "boss", "clerk", "temp")])
+    with rig.parts.database.read() as connection:
+        largest, rest = reject_groups.groups(connection)
+        _, rows = reject_groups.group_with_rows(connection, rest["group"], limit=10)
+    assert (largest["count"], rest["count"], rest["is_mixed"]) == (3, 2, True)
+    assert [json.loads(row["excerpt"])["role"] for row in rows] == ["temp", "clerk"]
