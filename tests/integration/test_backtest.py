@@ -44,6 +44,7 @@ def test_the_same_log_gives_the_same_windows_and_alerts(
     live, past = (
         [{name: w[name] for name in FIGURES} for w in own] for own in (rig.windows(), replayed["windows"])
     )
-    assert live == past
+    # Only the service knows of marks.
+    assert live == [w | {"changes": [change | {"mark": None} for change in w["changes"]]} for w in past]
     assert [w["conversations"] for w in live] == [20, 13, 20, 20, 20, 20, 20]
     assert [(a["fired_window"], a["resolved_window"]) for a in replayed["alerts"]] == [(3, 7)]
