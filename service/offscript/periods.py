@@ -22,6 +22,14 @@ def written(seconds: float, form: str = "%Y-%m-%d %H:%M") -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime(form)
 
 
+def lasting(seconds: float) -> str:
+    """In the largest unit of which it has at least two, rounded down."""
+    for name in ("day", "hour", "minute"):
+        if (count := int(seconds // _UNIT_SECONDS[name[0]])) >= 2:
+            return f"{count:,} {name}s"
+    return f"{max(0, int(seconds))} second{'' if int(seconds) == 1 else 's'}"
+
+
 def _moment(text: str | None) -> float | None:
     if text is None:
         return None

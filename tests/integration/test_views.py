@@ -1,10 +1,55 @@
 """The page in the states that the test in Chromium does not reach."""
 
+import html
+import json
+import re
+import shlex
+import time
+
+import pytest
+from sqlalchemy import insert, update
+
 import offscript
 from offscript.references.files import to_bytes
+from offscript.store import schema
 from offscript.web import drift_screen
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed
+
+CLINIC = "/v1/references/clinic_appointment"
+DAY = 24 * 3600
+
+
+def words(rig, **query):
+    markup = rig.http.get("/", params=query).raise_for_status().text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).split())
+
+
+def linked_window(rig, label, **query):
+    link = re.search(rf'href="\?window=(\d+)">{label}<', rig.http.get("/", params=query).text)
+    return link and int(link[1])
+
+
+def figure(rig, **query):
+    return json.loads(
+        html.unescape(re.search('data-figure="(.*?)"', rig.http.get("/", params=query).text)[1])
+    )
+
+
+@pytest.fixture(scope="module")
+def other_file(clinic, encoder):
+    return to_bytes(
+        offscript.build_reference(clinic.reference[:40], encoder=encoder, name="clinic_appointment")
+    )
+
+
+@pytest.fixture
+def alerting(new_rig, changed):
+    rig = new_rig(sequential_alert=False, alert_hold_seconds=0)
+    rig.run(renamed(changed[:45], "bad"))
+    assert rig.metric("drift_alerting") == 1
+    assert "The last alert ended" not in words(rig)
+    return rig
 
 
 @on_sqlite
@@ -38,7 +83,134 @@ def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long
     assert "Candidate reference" in rig.http.get("/").text
     rig.http.post("/v1/references/clinic_appointment/versions/2/activate")
     rig.run(renamed(clinic.healthy[:17], "b"))
-    assert "Reference v2" in rig.http.get("/").text
+    assert [label["text"] for label in figure(rig)["layout"]["annotations"]] == ["v2"]
     pages = [rig.http.get(f"/?window={number}") for number in range(1, 10)]
     assert [page.status_code for page in pages] == [200] * 9
     assert sum("too few conversations for a verdict" in page.text for page in pages) == 1
+
+
+def test_an_accepted_change_stays_the_reason_after_a_rollback(alerting):
+    alerting.http.post(f"{CLINIC}/accept").raise_for_status()
+    # The five conversations that were left close as a window of the first version.
+    alerting.settle()
+    for active in (2, 1):
+        shown = words(alerting)
+        assert f"Reference v{active} is active" in shown
+        assert "the change was accepted, as reference v2" in shown
+        assert "What changed" not in shown
+        alerting.http.post(f"{CLINIC}/rollback")
+    assert linked_window(alerting, "See what had changed") == 2
+
+
+@on_sqlite
+def test_an_activation_and_a_rollback_are_named_as_the_reason(alerting, other_file, changed):
+    alerting.http.post("/v1/references?use=active", content=other_file).raise_for_status()
+    assert "reference v2 was activated" in words(alerting)
+    assert "Reference v1 is no longer active" in words(alerting, window=2)
+    alerting.run(renamed(changed[:40], "worse"))
+    assert alerting.metric("drift_alerting") == 1
+    alerting.http.post(f"{CLINIC}/rollback").raise_for_status()
+    assert "the reference was rolled back to v1" in words(alerting)
+
+
+@on_sqlite
+def test_a_recovery_stays_the_reason_after_an_activation(alerting, other_file, clinic):
+    alerting.run(renamed(clinic.reference[:75], "good"))
+    alerting.http.post("/v1/references?use=active", content=other_file).raise_for_status()
+    assert "the agent went back to its procedure" in words(alerting)
+
+
+@on_sqlite
+def test_a_mark_is_named_as_the_reason(alerting):
+    mark = {"window": 2, "rank": 1, "mark": "fine"}
+    alerting.http.post("/v1/feedback/changes", json=mark).raise_for_status()
+    assert "its change was marked fine" in words(alerting)
+
+
+@on_sqlite
+def test_the_link_of_a_version_that_retired_days_ago_still_opens(alerting, clinic):
+    with alerting.parts.database.write() as connection:
+        connection.execute(update(schema.segments).values(last_scored_at=time.time() - 3 * DAY))
+    alerting.run(renamed(clinic.healthy[:1], "next", agent_version="2"))
+    version = alerting.windows()[0]["agent_version"]
+    assert "this version stopped sending" in words(alerting, agent_version=version)
+
+
+@on_sqlite
+def test_an_alert_that_was_handed_over_is_shown_with_its_window(alerting, changed):
+    alerting.run(renamed(changed[:40], "also", agent_version="2"))
+    version = alerting.windows()[0]["agent_version"]
+    alerting.http.post(f"{CLINIC}/accept", params={"agent_version": version}).raise_for_status()
+    shown = words(alerting, agent_version="2")
+    assert "Its alert goes on" in shown
+    assert "The last alert ended" not in shown
+
+
+def test_only_the_present_candidate_is_compared_and_on_the_traffic_that_both_saw(
+    new_rig, clinic, changed, other_file
+):
+    rig = new_rig(sequential_alert=False)
+    rig.http.post("/v1/references?use=shadow", content=other_file)
+    rig.run(renamed(clinic.healthy[:20], "before"))
+    assert "Candidate reference v2 Would not alert" in words(rig)
+    unlike = offscript.build_reference(changed[:60], name="clinic_appointment")
+    rig.http.post("/v1/references?use=shadow", content=to_bytes(unlike))
+    assert "Candidate reference v3 No verdict yet" in words(rig)
+    rig.run(renamed(clinic.healthy[:40], "since"))
+    shown = words(rig)
+    assert "Candidate reference v3 Would alert On the same 40 conversations" in shown
+    assert "Active, v1 0 of 2 No Candidate, v3 2 of 2 · the latest Yes" in shown
+    assert [len(series["x"]) for series in figure(rig)["data"] if series["name"] == "Candidate"] == [2, 2]
+    rig.http.post(f"{CLINIC}/versions/3/activate")
+    assert "Judged as a candidate" in words(rig)
+    assert "Candidate reference" not in words(rig)
+
+
+@on_sqlite
+def test_what_is_not_watched_is_not_found(rig, clinic):
+    assert "No traffic yet" in words(rig, workflow="clinic_appointment")
+    rig.run(renamed(clinic.healthy[:1], "c", agent_version="1"))
+    unknown = [
+        {"workflow": "clinic"},
+        {"agent_version": "2"},
+        {"workflow": "clinic_appointment", "agent_version": "2"},
+    ]
+    assert [rig.http.get("/", params=query).status_code for query in unknown] == [404] * 3
+    assert "version 1" in words(rig, agent_version="1")
+
+
+@on_sqlite
+def test_newer_and_older_move_by_one_of_230_windows(rig, clinic):
+    rig.run(renamed(clinic.healthy[:20], "c"))
+    (first,) = rig.rows(schema.windows)
+    with rig.parts.database.write() as connection:
+        connection.execute(insert(schema.windows), [first._asdict() | {"id": n} for n in range(2, 231)])
+    for number in (1, 12, 30, 31, 32, 230):
+        assert linked_window(rig, "Older", window=number) == (number - 1 or None)
+        assert linked_window(rig, "Newer", window=number) == (number + 1 if number < 230 else None)
+        assert number in figure(rig, window=number)["data"][0]["customdata"]
+
+
+def test_unmatched_conversations_have_their_reason_and_a_quoted_command(
+    new_rig, reference_file, returns_file, clinic
+):
+    rig, name = new_rig(reference=[reference_file, returns_file]), "it's $(a) hotel"
+    for prefix, workflow in {"odd": name, "typo": "Clinic-appointment", "none": None}.items():
+        rig.run(renamed(clinic.healthy[:2], prefix, workflow=workflow, agent=None))
+    shown = words(rig)
+    assert f"{name} · 2 No reference is named {name!r}. The latest: odd-1, odd-0" in shown
+    assert f"build --stored --name {shlex.quote(name)} --out it_s_a_hotel.reference" in shown
+    assert "If the log means 'clinic_appointment'" in shown
+    assert "set default_workflow. The latest: none-1, none-0" in shown
+
+
+def test_rejects_are_mentioned_while_they_are_many_beside_what_is_read(rig):
+    def turns(count):
+        return [{"conversation_id": "c", "role": "user", "text": f"Turn {n}"} for n in range(count)]
+
+    rig.post([{"odd": number} for number in range(9)])
+    assert "were rejected" not in words(rig)
+    rig.post([{"odd": "tenth"}, *turns(50)])
+    assert "10 records were rejected" in words(rig)
+    rig.post(turns(200))
+    assert "were rejected" not in words(rig)

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from offscript.display.rendering import STATUS_WORDS
+from offscript.display.time_axis import TimeAxis
 from offscript.periods import written
 
 Figure = dict[str, Any]
@@ -20,65 +21,44 @@ _STATUS_COLOURS = {
     "too_little_data": GREY,
 }
 _GRID = "rgba(138,147,163,0.18)"
-MOST_TICKS = 7
+# The share of the axis that a version's label needs on a phone.
+LABEL_SHARE = 0.12
+
+
+class _Test(NamedTuple):
+    axis: str
+    label: str
+    value: str
+    limit: str
+
+
+_TESTS = (
+    _Test("y", "FlowKL", "flowkl", "threshold"),
+    _Test("y2", "Step shift", "step_shift", "step_shift_threshold"),
+)
 
 
 def timeline(
     windows: Sequence[Window], selected: int | None = None, candidates: Sequence[Window] = ()
 ) -> Figure:
-    """Oldest first, and evenly spaced: a backlog closes many windows in one moment."""
-    places = list(range(len(windows)))
+    """Oldest first."""
+    axis = TimeAxis([_time(window) for window in windows])
+    first = windows[0].get("logged_from", windows[0]["started_at"])
+    candidates = [window for window in candidates if _time(window) >= first]
     data = []
-    for axis, label, value, limit in (
-        ("y", "FlowKL", "flowkl", "threshold"),
-        ("y2", "Step shift", "step_shift", "step_shift_threshold"),
-    ):
-        judged = [None if w["status"] == "too_little_data" else w for w in windows]
-        shared = {
-            "x": places,
-            "yaxis": axis,
-            "customdata": [w["id"] for w in windows],
-            "showlegend": axis == "y",
-        }
-        line = {"color": GREY, "dash": "dash", "width": 1.5, "shape": "hvh"}
-        limits = [w and w[limit] for w in judged]
-        data.append(
-            {**shared, "name": "Threshold", "y": limits, "mode": "lines", "line": line, "hoverinfo": "skip"}
-        )
-        data.append(
-            {
-                **shared,
-                "name": "Window",
-                "y": [w[value] if w else 0 for w in judged],
-                "mode": "lines+markers",
-                "line": {"color": BLUE, "width": 1.5},
-                "marker": {
-                    "size": 9 if len(windows) < 80 else 5,
-                    "color": [_colour(w, value) for w in windows],
-                },
-                "text": [_described(w, label, value, limit) for w in windows],
-                "hoverinfo": "text",
-                "cliponaxis": False,
-            }
-        )
-    if candidates:
-        data.append(_candidate(windows, candidates))
-    ticks = places[:: max(1, -(-len(places) // MOST_TICKS))]
-    form = "%H:%M:%S" if windows[-1]["ended_at"] - windows[0]["ended_at"] < 3600 else "%d %b %H:%M"
-    labels = [written(windows[i]["ended_at"], form) if windows[i]["ended_at"] else str(i + 1) for i in ticks]
+    for test in _TESTS:
+        data += _series(windows, axis.written(axis.places), test)
+        if candidates:
+            data += _candidate(candidates, axis.written(axis.place_of(_time(c)) for c in candidates), test)
     layout = _layout(
-        260,
-        xaxis={
-            "tickvals": ticks,
-            "ticktext": labels,
-            "anchor": "y2",
-            "range": [-0.5, len(places) - 0.5],
-            "showgrid": False,
-        },
-        yaxis={"domain": [0.54, 1], "title": {"text": "FlowKL"}},
-        yaxis2={"domain": [0, 0.4], "title": {"text": "Step shift"}},
+        290,
+        xaxis={**axis.layout(), "anchor": "y2", "showgrid": False, "tickangle": 0},
+        yaxis={"domain": [0.56, 1], "title": {"text": "FlowKL"}, "nticks": 4},
+        yaxis2={"domain": [0, 0.42], "title": {"text": "Step shift"}, "nticks": 4},
     )
-    return {"data": data, "layout": layout | {"shapes": _shapes(windows, selected)}}
+    changes = _reference_changes(windows, axis)
+    marks = {"shapes": _shapes(windows, axis, changes, selected), "annotations": _labels(axis, changes)}
+    return {"data": data, "layout": layout | marks}
 
 
 def lines(series: Mapping[str, Mapping[float, float]], across: str, up: str) -> Figure:
@@ -107,75 +87,105 @@ def boxes(series: Mapping[str, Sequence[float]], up: str) -> Figure:
     return {"data": data, "layout": layout | {"colorway": [GREY, *SERIES_COLOURS]}}
 
 
-def _colour(window: Window, test: str) -> str:
+def _time(window: Window) -> float:
+    """A backtest has only the log's times, and 0 where the log has none."""
+    return float(window.get("logged_until", window["ended_at"]))
+
+
+def _series(windows: Sequence[Window], places: Sequence[float | str], test: _Test) -> list[dict[str, Any]]:
+    judged = [None if w["status"] == "too_little_data" else w for w in windows]
+    shared = {
+        "x": places,
+        "yaxis": test.axis,
+        "customdata": [w["id"] for w in windows],
+        "showlegend": test.axis == "y",
+    }
+    threshold = {
+        "name": "Threshold",
+        "y": [w and w[test.limit] for w in judged],
+        "mode": "lines",
+        "line": {"color": GREY, "dash": "dash", "width": 1.5, "shape": "hvh"},
+        "hoverinfo": "skip",
+    }
+    points = {
+        "name": "Window",
+        "y": [w[test.value] if w else 0 for w in judged],
+        "mode": "lines+markers",
+        "line": {"color": BLUE, "width": 1.5},
+        "marker": {"size": 9 if len(windows) < 80 else 5, "color": [_colour(w, test) for w in windows]},
+        "text": [_described(w, test) for w in windows],
+        "hoverinfo": "text",
+        "cliponaxis": False,
+    }
+    return [shared | threshold, shared | points]
+
+
+def _candidate(windows: Sequence[Window], places: Sequence[float | str], test: _Test) -> list[dict[str, Any]]:
+    """Coloured as the active reference's windows are, and against its own threshold."""
+    threshold, points = _series(windows, places, test)
+    threshold["line"] |= {"color": VIOLET, "dash": "dot"}
+    points["marker"] |= {"symbol": "diamond-open", "size": points["marker"]["size"] + 3, "line": {"width": 2}}
+    texts = [f"Candidate: {text}" for text in points["text"]]
+    return [
+        threshold | {"showlegend": False},
+        points | {"name": "Candidate", "mode": "markers", "text": texts},
+    ]
+
+
+def _colour(window: Window, test: _Test) -> str:
     """Red only for the test that found the drift."""
-    return BLUE if window["drifted"] and test not in window["reasons"] else _STATUS_COLOURS[window["status"]]
+    is_other_test = window["drifted"] and test.value not in window["reasons"]
+    return BLUE if is_other_test else _STATUS_COLOURS[window["status"]]
 
 
-def _described(window: Window, label: str, value: str, limit: str) -> str:
+def _described(window: Window, test: _Test) -> str:
     return (
         f"{STATUS_WORDS[window['status']]}, {window['conversations']} conversations<br>"
-        f"{label} {window[value]:.2f}, threshold {window[limit]:.2f}"
-        + (f"<br>{written(window['ended_at'])} UTC" if window["ended_at"] else "")
+        f"{test.label} {window[test.value]:.2f}, threshold {window[test.limit]:.2f}"
+        + (f"<br>{written(_time(window))} UTC" if _time(window) else "")
     )
 
 
-def _candidate(windows: Sequence[Window], candidates: Sequence[Window]) -> dict[str, Any]:
-    """A candidate's windows are plotted at the active reference's windows that ended nearest in time."""
-    shown = [c for c in candidates if c["ended_at"] >= windows[0]["started_at"]]
-    places = [
-        min(range(len(windows)), key=lambda i: abs(windows[i]["ended_at"] - c["ended_at"])) for c in shown
+def _reference_changes(windows: Sequence[Window], axis: TimeAxis) -> list[tuple[float, int]]:
+    """Where each is, and the version that took over."""
+    return [
+        (axis.edges[index], window["reference_version"])
+        for index, (before, window) in enumerate(pairwise(windows), 1)
+        if window.get("reference_version") != before.get("reference_version")
     ]
-    return {
-        "name": "Candidate reference",
-        "x": places,
-        "y": [c["flowkl"] for c in shown],
-        "customdata": [c["id"] for c in shown],
-        "text": [f"Candidate: {_described(c, 'FlowKL', 'flowkl', 'threshold')}" for c in shown],
-        "hoverinfo": "text",
-        "mode": "markers",
-        "marker": {"color": VIOLET, "symbol": "diamond-open", "size": 9},
-    }
 
 
-def _shapes(windows: Sequence[Window], selected: int | None) -> list[dict[str, Any]]:
-    def shape(first: float, last: float, label: str, **looks: Any) -> dict[str, Any]:
-        words = {
-            "text": label,
-            "textposition": "top left" if first < last else "end",
-            "textangle": 0,
-            "xanchor": "left",
-            "yanchor": "top",
-            "font": {"size": 11},
-        }
-        return {
-            "x0": first,
-            "x1": last,
-            "y0": 0,
-            "y1": 1,
-            "yref": "paper",
-            "layer": "below",
-            "label": words,
-            **looks,
-        }
+def _shapes(
+    windows: Sequence[Window], axis: TimeAxis, changes: Sequence[tuple[float, int]], selected: int | None
+) -> list[dict[str, Any]]:
+    def shape(first: float, last: float, **looks: Any) -> dict[str, Any]:
+        start, end = axis.written([first, last])
+        return {"x0": start, "x1": end, "y0": 0, "y1": 1, "yref": "paper", "layer": "below", **looks}
 
-    shapes = []
-    for is_alerting, run in groupby(range(len(windows)), key=lambda i: windows[i]["alerting"]):
-        if is_alerting and (own := list(run)):
-            shapes.append(
-                shape(
-                    own[0] - 0.5, own[-1] + 0.5, "Alert", fillcolor="rgba(217,56,47,0.1)", line={"width": 0}
-                )
-            )
-    for place, (before, window) in enumerate(pairwise(windows)):
-        if (version := window.get("reference_version")) != before.get("reference_version"):
-            dotted = {"color": VIOLET, "dash": "dot", "width": 1.5}
-            shapes.append(shape(place + 0.5, place + 0.5, f"Reference v{version}", type="line", line=dotted))
-    for place in (i for i, window in enumerate(windows) if window["id"] == selected):
-        shapes.append(
-            shape(place, place, "", type="line", line={"color": "rgba(47,111,222,0.25)", "width": 14})
-        )
-    return shapes
+    runs = groupby(range(len(windows)), key=lambda index: windows[index]["alerting"])
+    alerts = [list(run) for is_alerting, run in runs if is_alerting]
+    # The legend names them, since words beside short ones would overprint.
+    shaded = {"name": "Alert", "fillcolor": "rgba(217,56,47,0.12)", "line": {"width": 0}}
+    dotted = {"name": "Other reference", "type": "line", "line": {"color": GREY, "dash": "dot", "width": 1.5}}
+    band = {"type": "line", "line": {"color": "rgba(47,111,222,0.25)", "width": 14}}
+    return [
+        *(
+            shape(axis.edges[run[0]], axis.edges[run[-1] + 1], showlegend=not rank, **shaded)
+            for rank, run in enumerate(alerts)
+        ),
+        *(shape(place, place, showlegend=not rank, **dotted) for rank, (place, _) in enumerate(changes)),
+        *(shape(at, at, **band) for at, w in zip(axis.places, windows, strict=True) if w["id"] == selected),
+    ]
+
+
+def _labels(axis: TimeAxis, changes: Sequence[tuple[float, int]]) -> list[dict[str, Any]]:
+    """Between the two plots. Of changes that come close together, the last is named."""
+    room, named = LABEL_SHARE * (axis.edges[-1] - axis.edges[0]), list[tuple[float, int]]()
+    for place, version in reversed(changes):
+        if not named or named[-1][0] - place >= room:
+            named.append((place, version))
+    looks = {"y": 0.49, "yref": "paper", "xanchor": "left", "showarrow": False, "font": {"size": 11}}
+    return [{"x": axis.written([place])[0], "text": f"v{version}", **looks} for place, version in named]
 
 
 def _layout(height: int, **axes: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,8 @@ STATUS_WORDS = {
     "too_little_data": "Too little data",
     "no_data": "No window yet",
     "retired": "Retired",
+    "silent": "Silent",
+    "no_traffic": "No traffic yet",
 }
 
 

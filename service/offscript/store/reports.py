@@ -61,6 +61,25 @@ def stored_window(connection: Connection, number: int) -> dict[str, Any]:
     return found[0]
 
 
+def beside(connection: Connection, number: int, most: int) -> tuple[int | None, list[int]]:
+    """The window before this one, and up to `most` after it. A candidate's are a series of their own."""
+    joined = windows.join(segments).join(reference_versions)
+    labels = select(reference_versions.c.workflow, *segments.c["id", "agent_version"], windows.c.shadow)
+    own = connection.execute(labels.select_from(joined).where(windows.c.id == number)).one()
+    series = select(windows.c.id).select_from(joined)
+    if own.shadow:
+        series = series.where(segments.c.id == own.id)
+    else:
+        series = series.where(
+            reference_versions.c.workflow == own.workflow,
+            segments.c.agent_version == own.agent_version,
+            ~windows.c.shadow,
+        )
+    older = connection.scalar(series.where(windows.c.id < number).order_by(windows.c.id.desc()).limit(1))
+    newer = connection.scalars(series.where(windows.c.id > number).order_by(windows.c.id).limit(most))
+    return older, list(newer)
+
+
 def paths_in(connection: Connection, window: int) -> list[list[int]]:
     """The steps of each conversation that the window still has."""
     stored = connection.scalars(select(scores.c.score).where(scores.c.window == window))

@@ -5,23 +5,28 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from sqlalchemy import Connection
+
 from offscript.display import charts
 from offscript.display.graph import draw
 from offscript.drift.flow_graph import flow_graph
 from offscript.drift.path_features import PathFeatures
 from offscript.operations.feedback_lists import listed as listed_feedback
+from offscript.periods import lasting
 from offscript.settings import Settings
-from offscript.store import references, reports
-from offscript.store.database import Database
+from offscript.store import arrivals, candidates, endings, last_seen, references, reports, rule_versions
+from offscript.store.database import Database, now
 from offscript.store.drift import SegmentState
 from offscript.store.version_feedback import named_paths
 from offscript.web.metrics import segment_states
+from offscript.web.next_steps import advice
 from offscript.web.page import Choice
-from offscript_consumers.conversation import NO_VERSION
+from offscript.web.segment_list import Entry, chosen, entries, silence_seconds
 
 Values = dict[str, Any]
 
 TIMELINE_WINDOWS = 200
+UNMATCHED_WORKFLOWS = 10
 
 
 class DriftScreen:
@@ -29,81 +34,128 @@ class DriftScreen:
         self._read, self._settings = database.read, settings
 
     def __call__(self, choice: Choice) -> Values:
-        return self.drift(choice.workflow, choice.agent_version, choice.window)
-
-    def drift(self, workflow: str | None, agent_version: str | None, number: int | None) -> Values:
         """Without a choice, the segment that most needs a look, and the window that explains it."""
         with self._read() as connection:
-            segments = [s for s in segment_states(connection, self._settings) if not s.shadow]
-            window = None if number is None else reports.window(connection, number)
-            latest = reports.latest_windows(connection, limit=1, with_worst=False)
-            unmatched = reports.count_conversations(connection, "unmatched")
-        segments.sort(key=lambda s: (not s.alerting, s.status != "drift", s.retired))
-        if window is not None:
-            workflow, agent_version = window["workflow"], window["agent_version"]
-        own = (s for s in segments if workflow in (None, s.workflow))
-        state = next((s for s in own if agent_version in (None, s.agent_version)), None)
-        if state is not None:
-            workflow, agent_version = state.workflow, state.agent_version
-        with self._read() as connection:
-            marked = listed_feedback(connection, workflow, limit=0)["changes"] if workflow else []
-        values = {
-            "fine_changes": [change for change in marked if change["silences"]],
-            "segments": segments,
-            "state": state,
-            "workflow": workflow,
-            "agent_version": agent_version or NO_VERSION,
-            "unmatched": unmatched,
-            "window": None,
-            "window_size": self._settings.window,
-            "latest_window": None if window else latest[0]["id"] if latest else 0,
-        }
-        return values if workflow is None else values | self._history(workflow, agent_version, state, window)
-
-    def _history(
-        self, workflow: str, version: str | None, state: SegmentState | None, window: Values | None
-    ) -> Values:
-        with self._read() as connection:
-            listed = partial(
-                reports.latest_windows,
-                connection,
-                workflow=workflow,
-                agent_version=version,
-                limit=TIMELINE_WINDOWS,
-                with_worst=False,
+            time, versions = now(connection), references.describe(connection)
+            states = segment_states(connection, self._settings)
+            known = entries(
+                states,
+                last_seen.by_segment(connection),
+                (version["workflow"] for version in versions),
+                silent_before=time - silence_seconds(self._settings),
             )
-            history, candidates = listed()[::-1], listed(shadow=True)[::-1]
-            if not history:
-                return {}
-            if window is None:
-                explaining = state.explaining_window if state and state.alerting else None
-                window = reports.window(connection, explaining.id if explaining else history[-1]["id"])
-            newer = next((w["id"] for w in history if w["id"] > window["id"]), None)
-            if window["id"] <= history[0]["id"] and len(history) == TIMELINE_WINDOWS:
-                history = listed(before=window["id"] + 1)[::-1] or history
-            worst = reports.worst_in(connection, window["id"])
-            paths = reports.paths_in(connection, window["id"])
-            reference = references.find(connection, workflow, window["reference_version"]).id
-        numbers = [w["id"] for w in history]
+            asked = None if choice.window is None else reports.window(connection, choice.window)
+            if asked is None:
+                segment = chosen(known, choice.workflow or None, choice.agent_version or None)
+            else:
+                segment = chosen(known, asked["workflow"], asked["agent_version"])
+            values = self._arrivals(connection, versions) | {
+                "segments": [entry for entry in known if entry.is_listed or entry is segment],
+                "segment": segment,
+                "is_window_chosen": asked is not None,
+                "window_size": self._settings.window,
+                "ago": lambda moment: lasting(time - moment),
+                "timeline": None,
+                "window": None,
+                "trial": None,
+            }
+            if segment is None:
+                return values
+            own = [version for version in versions if version["workflow"] == segment.workflow]
+            active, candidate = (next((v for v in own if v[use]), None) for use in ("active", "shadow"))
+            return values | {
+                "active": active,
+                "candidate": candidate,
+                **_alert(connection, segment),
+                **_trial(connection, segment, states),
+                **_history(connection, segment, asked, candidate["version"] if candidate else None),
+            }
+
+    def _arrivals(self, connection: Connection, versions: Sequence[Values]) -> Values:
+        groups, default = arrivals.unmatched(connection, UNMATCHED_WORKFLOWS), self._settings.default_workflow
         return {
-            "window": window,
-            "timeline": charts.timeline(history, window["id"], candidates),
-            "older": max((n for n in numbers if n < window["id"]), default=None),
-            "newer": newer,
-            "last_drifted": max((w["id"] for w in history if w["drifted"]), default=None),
-            "worst": worst,
-            "accept_command": shlex.join(
-                ["offscript", "reference", "accept", workflow, "--agent-version", window["agent_version"]]
-            ),
-            **self._drawing(reference, paths, window),
+            "open": arrivals.still_open(connection),
+            "idle": lasting(self._settings.idle_seconds),
+            "unmatched": reports.count_conversations(connection, "unmatched"),
+            "unmatched_groups": [(group, advice(group, versions, default)) for group in groups],
+            "address": self._settings.public_url or f"http://localhost:{self._settings.port}",
+            "needs_token": bool(self._settings.tokens),
+            "has_rules": bool(rule_versions.active(connection)),
+            "rejected": arrivals.many_rejects(connection),
         }
 
-    def _drawing(self, reference: int, paths: Sequence[Sequence[int]], window: Values) -> Values:
-        if len(paths) < window["conversations"] / 2:
-            return {
-                "drawing": None,
-                "why_no_drawing": "Most of this window's conversations have been deleted.",
-            }
-        with self._read() as connection:
-            steps, own = named_paths(connection, reference)
-        return {"drawing": draw(flow_graph(PathFeatures(own), PathFeatures(paths), window["changes"]), steps)}
+
+def _alert(connection: Connection, segment: Entry) -> Values:
+    """What keeps it from firing, or has ended it."""
+    marked, ending = listed_feedback(connection, segment.workflow, limit=0)["changes"], None
+    if segment.agent_version is not None and not segment.alerting:
+        ending = endings.of_last_alert(
+            connection, segment.workflow, segment.agent_version, is_retired=segment.status == "retired"
+        )
+    return {"fine_changes": [change for change in marked if change["silences"]], "ending": ending}
+
+
+def _trial(connection: Connection, segment: Entry, states: Sequence[SegmentState]) -> Values:
+    workflow, version, in_use = segment.workflow, segment.agent_version, references.in_use(connection)
+    if version is None or segment.status == "retired" or workflow not in in_use.shadow:
+        return {}
+    number = references.describe(connection, in_use.shadow[workflow])[0]["version"]
+    own = (s for s in states if s.shadow and (s.workflow, s.agent_version) == (workflow, version))
+    return {
+        "trial": candidates.trial(connection, in_use.active[workflow], in_use.shadow[workflow], version),
+        "would_alert": any(state.alerting for state in own),
+        "activate_command": shlex.join(["offscript", "reference", "activate", workflow, str(number)]),
+    }
+
+
+def _history(connection: Connection, segment: Entry, asked: Values | None, candidate: int | None) -> Values:
+    if segment.agent_version is None:
+        return {}
+    listed = partial(
+        reports.latest_windows,
+        connection,
+        workflow=segment.workflow,
+        agent_version=segment.agent_version,
+        limit=TIMELINE_WINDOWS,
+        with_worst=False,
+    )
+    history, present = listed()[::-1], _present_window(segment.state)
+    window = asked or (None if present is None else reports.window(connection, present))
+    values = {"older": history[-1]["id"] if history else None, "newer": None}
+    values["last_drifted"] = max((w["id"] for w in history if w["drifted"]), default=None)
+    before = None
+    if window is not None:
+        older, newer = reports.beside(connection, window["id"], max(1, TIMELINE_WINDOWS // 2))
+        if len(history) == TIMELINE_WINDOWS and window["id"] < history[0]["id"]:
+            before = max([window["id"], *newer]) + 1
+            history = listed(before=before)[::-1]
+        values |= {"older": older, "newer": next(iter(newer), None), **_window(connection, window)}
+    if history:
+        tried = listed(shadow=True, before=before) if candidate is not None else []
+        own = [w for w in reversed(tried) if w["reference_version"] == candidate]
+        values["timeline"] = charts.timeline(history, window["id"] if window else None, own)
+    return values
+
+
+def _present_window(state: SegmentState | None) -> int | None:
+    """None until the active reference has one: a window of its predecessor says nothing of the present."""
+    if state is None:
+        return None
+    window = (state.explaining_window if state.alerting else None) or state.last_window
+    return None if window is None else window.id
+
+
+def _window(connection: Connection, window: Values) -> Values:
+    workflow, paths = window["workflow"], reports.paths_in(connection, window["id"])
+    accept = ["offscript", "reference", "accept", workflow, "--agent-version", window["agent_version"]]
+    drawing = None
+    if len(paths) >= window["conversations"] / 2:
+        reference = references.find(connection, workflow, window["reference_version"]).id
+        steps, own = named_paths(connection, reference)
+        drawing = draw(flow_graph(PathFeatures(own), PathFeatures(paths), window["changes"]), steps)
+    return {
+        "window": window,
+        "worst": reports.worst_in(connection, window["id"]),
+        "accept_command": shlex.join(accept),
+        "drawing": drawing,
+    }

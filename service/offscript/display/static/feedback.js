@@ -30,9 +30,9 @@ async function send(form, button) {
   refusal.showModal();
 }
 
-for (const form of document.querySelectorAll("form[data-path]")) {
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    send(form, event.submitter);
-  });
-}
+// On the document, since a screen that follows the service replaces its forms.
+document.addEventListener("submit", (event) => {
+  if (!event.target.matches("form[data-path]")) return;
+  event.preventDefault();
+  send(event.target, event.submitter);
+});
