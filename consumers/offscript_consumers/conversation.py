@@ -52,12 +52,15 @@ class Conversation:
     agent: str | None = None
     # What else the log says about it, such as a channel or an outcome. It never moves a score.
     metadata: Metadata = field(default_factory=dict, hash=False)
+    # The other workflows or agents that took it over, in order.
+    handed_to: tuple[str, ...] = ()
 
     def as_json(self) -> dict[str, Any]:
         labels = {"workflow": self.workflow, "agent": self.agent, "agent_version": self.agent_version}
         return {
             "conversation_id": self.conversation_id,
             **{name: value for name, value in labels.items() if value is not None},
+            **({"handed_to": list(self.handed_to)} if self.handed_to else {}),
             **({} if self.finished else {"finished": False}),
             **({"metadata": dict(self.metadata)} if self.metadata else {}),
             "turns": [turn.as_json() for turn in self.turns],
@@ -66,4 +69,5 @@ class Conversation:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         """The inverse of `as_json`. It checks nothing."""
-        return cls(**{**data, "turns": tuple(Turn(**turn) for turn in data["turns"])})
+        turns = tuple(Turn(**turn) for turn in data["turns"])
+        return cls(**{**data, "turns": turns, "handed_to": tuple(data.get("handed_to", ()))})

@@ -31,6 +31,7 @@ class Event:
     workflow: str | None = None
     agent: str | None = None
     agent_version: str | None = None
+    handed_to: tuple[str, ...] = ()
     # Other names of the same conversation, such as a trace or an earlier response.
     aliases: tuple[str, ...] = ()
     # From this timestamp on, the id names a new conversation.
@@ -118,6 +119,8 @@ class Event:
                 values[name] = [[turn.role, turn.text] for turn in values[name]]
         if "results" in values:
             details["results"] = [_optional(result) for result in values.pop("results")]
+        if self.handed_to:
+            details["handed_to"] = values.pop("handed_to")
         if self.metadata:
             details["metadata"] = dict(self.metadata)
         if details:
@@ -131,12 +134,13 @@ class Event:
             name: _turns(data.get(name, ()), details.get(name, {})) for name in ("turns", "history")
         }
         read["results"] = tuple(Result(**result) for result in details.get("results", ()))
+        read["handed_to"] = tuple(details.get("handed_to", ()))
         return cls(**{**data, **details, **read, "aliases": tuple(data.get("aliases", ()))})
 
 
 _DEFAULTS = [(f.name, f.default) for f in fields(Event) if f.name != "metadata"]
 # During an upgrade, copies of release 0.1 read what is stored, and a new field would stop them. They never
-# use this one once an event is stored, so it carries the details of tool calls, and the metadata.
+# use this one once an event is stored, so it carries the fields that they do not know.
 _DETAILS = "coarse_time"
 
 

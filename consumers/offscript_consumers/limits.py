@@ -15,6 +15,9 @@ ARGUMENTS_NESTING = 16
 # Of each string in arguments that are too large, so that one long text does not crowd out the ids.
 ARGUMENT_CHARACTERS = 200
 
+# Of the agents that take a conversation over, the first ones may choose its reference.
+HANDOFFS = 16
+
 # Metadata is cut to size too: of one event, and again of a whole conversation.
 METADATA_KEYS = 32
 METADATA_KEY_CHARACTERS = 64

@@ -15,6 +15,7 @@ tests:
       - {series: 'offscript_step_shift_threshold{instance="a",workflow="hotel & spa",agent_version="2"}', values: 1.1x9 stale}
       - {series: 'offscript_change_live_share{instance="a",workflow="hotel & spa",agent_version="2",rank="1",change="the tool verify is missing"}', values: 0.4x9 stale}
       - {series: 'offscript_change_reference_share{instance="a",workflow="hotel & spa",agent_version="2",rank="1"}', values: 0.98x9 stale}
+      - {series: 'offscript_incident_id{instance="a",workflow="hotel & spa",agent_version="2"}', values: 1234567x9 stale}
       - {series: 'offscript_info{instance="a",public_url="https://o.example",grafana_url="https://g.example"}', values: 1x9 stale}
       - {series: 'offscript_info{instance="b",public_url="https://o.example",grafana_url="https://g.example"}', values: 1x9 stale}
     alert_rule_test:
@@ -28,7 +29,7 @@ tests:
               description: >-
                 Leading change: the tool verify is missing (40% of conversations, against 98% in the reference).
                 FlowKL is 0.90 (threshold 0.20) and the step shift 2.00 (threshold 1.1).
-              page_url: https://o.example/?workflow=hotel+%26+spa&agent_version=2
+              page_url: https://o.example/?incident=1234567
               dashboard_url: https://g.example/d/offscript-drift?var-workflow=hotel+%26+spa
               runbook_url: docs/runbook.md#proceduredrift
       - {alertname: ProcedureDrift, eval_time: 42m}

@@ -26,7 +26,9 @@ groups:
             {{- with printf "max(offscript_step_shift_threshold{%s})" $segment | query }} (threshold {{ . | first | value }}).{{ end }}
           page_url: >-
             {{ with query "offscript_info" }}{{ . | first | label "public_url" -}}
-            /?workflow={{ $labels.workflow | urlquery }}&agent_version={{ $labels.agent_version | urlquery }}{{ end }}
+            {{ with printf "max(offscript_incident_id{workflow=%q,agent_version=%q})" $labels.workflow $labels.agent_version | query -}}
+            /?incident={{ . | first | value | printf "%.0f" }}{{ else -}}
+            /?workflow={{ $labels.workflow | urlquery }}&agent_version={{ $labels.agent_version | urlquery }}{{ end }}{{ end }}
           dashboard_url: >-
             {{ with query "offscript_info{grafana_url!=''}" }}{{ . | first | label "grafana_url" -}}
             /d/offscript-drift?var-workflow={{ $labels.workflow | urlquery }}{{ end }}

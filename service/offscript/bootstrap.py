@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
+from offscript.operations.incidents import Incidents
 from offscript.operations.rules import RuleVersions
 from offscript.operations.search import Search
 from offscript.operations.versions import ReferenceVersions
@@ -49,6 +50,7 @@ class Parts:
             database, self.cache, RuleChecker(database, self.rules, settings), settings, counters
         )
         self.judge = Judge(database, self.cache, settings)
+        self.incidents = Incidents(database, settings.trace_url)
         self.sweeper = Sweeper(database, settings)
 
     def score(self) -> bool:

@@ -41,13 +41,15 @@ def test_forked_traffic_pages_and_healthy_traffic_resolves(broker, reference_fil
             r"Leading change: .+ in the reference\)\. FlowKL is .+", page["annotations"]["description"]
         )
         address = page["annotations"]["page_url"]
-        assert address == f"http://localhost:{server.port}/?workflow=clinic_appointment&agent_version=2.1"
-        assert "Worst conversations" in server.http.get(address.partition(str(server.port))[2]).text
+        assert address == f"http://localhost:{server.port}/?incident=1"
+        link = address.partition(str(server.port))[2]
+        assert all(words in server.http.get(link).text for words in ("Alerting", "forked-", "Not yet"))
         server.wait_for_windows(5)
         assert pages("resolved") == []
 
         send("fixed", clinic.healthy + clinic.healthy)
         eventually(lambda: pages("resolved"), "the page to resolve")
+        assert "The agent returned to its procedure." in server.http.get(link).text
         server.wait_for_windows(9)
         assert server.metric("conversations_scored_total") == 9 * WINDOW
         assert server.metric("events_late_total") == 0

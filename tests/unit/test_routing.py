@@ -4,8 +4,8 @@ from offscript import Conversation
 from offscript.references.routing import default_among, route, taken_by
 
 
-def labelled(workflow=None, agent=None):
-    return Conversation("c", (), workflow, agent=agent)
+def labelled(workflow=None, agent=None, then=()):
+    return Conversation("c", (), workflow, agent=agent, handed_to=then)
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,9 @@ def labelled(workflow=None, agent=None):
         (labelled(agent="front desk"), ["hotel", "bank"], "hotel", "hotel"),
         (labelled(agent="front desk"), ["hotel"], None, "hotel"),
         (labelled(), ["hotel", "bank"], None, None),
+        (labelled(agent="triage", then=("taxi", "bank")), ["hotel", "bank"], "hotel", "bank"),
+        (labelled("triage", then=("bank",)), ["hotel", "bank"], None, "bank"),
+        (labelled(agent="hotel", then=("bank",)), ["hotel", "bank"], None, "hotel"),
     ],
 )
 def test_the_workflow_decides_then_the_agent_then_the_default(conversation, references, configured, expected):

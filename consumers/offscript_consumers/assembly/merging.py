@@ -23,11 +23,16 @@ def assemble(events: Sequence[Event]) -> Conversation:
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
     last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
+    workflow, agent = _earliest(e.workflow for e in labels), _earliest(e.agent for e in labels)
+    takers = dict.fromkeys(
+        name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to)
+    )
     return Conversation(
         conversation_id=_earliest(event.conversation_id for event in labels) or labels[0].names[0],
         turns=settled(_turns(_with_whole_replies([e for e in ordered if e.has_turns or e.results]))),
-        workflow=_earliest(event.workflow for event in labels),
-        agent=_earliest(event.agent for event in labels),
+        workflow=workflow,
+        agent=agent,
+        handed_to=tuple(name for name in takers if name and name not in (workflow, agent))[: limits.HANDOFFS],
         agent_version=_earliest(event.agent_version for event in labels),
         finished=last.extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
         # A router or a guardrail often runs on another model, so what it says counts least.

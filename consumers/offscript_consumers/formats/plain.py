@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from offscript_consumers import limits
 from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, Extent
@@ -112,10 +113,16 @@ def _event(
         workflow=read_name(data.get("workflow"), "workflow"),
         agent=read_name(agent or data.get("task") if isinstance(data.get("task"), str) else agent, "agent"),
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
+        handed_to=_handed_to(data.get("handed_to")),
         ends=ends,
         results=results,
         metadata=_metadata(data),
     )
+
+
+def _handed_to(given: object) -> tuple[str, ...]:
+    names = given[: limits.HANDOFFS] if isinstance(given, list) else ()
+    return tuple(name for one in names if isinstance(one, str) and (name := read_name(one, "handed_to")))
 
 
 def _metadata(data: Json) -> Metadata:

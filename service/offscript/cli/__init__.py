@@ -19,6 +19,7 @@ from offscript.cli.demo_traffic import demo_traffic
 from offscript.cli.evaluate import evaluate
 from offscript.cli.feedback import feedback_commands
 from offscript.cli.fork import fork
+from offscript.cli.incidents import incident_commands
 from offscript.cli.inspect import inspect
 from offscript.cli.logs import convert, send
 from offscript.cli.reference import reference_commands
@@ -46,6 +47,7 @@ for command in (
     demo_traffic,
 ):
     app.command()(command)
+app.add_typer(incident_commands, name="incidents")
 app.add_typer(reference_commands, name="reference")
 app.add_typer(rule_commands, name="rules")
 app.add_typer(feedback_commands, name="feedback")

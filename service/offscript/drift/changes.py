@@ -8,6 +8,7 @@ import numpy as np
 
 from offscript.arrays import Bools
 from offscript.detector import MINOR, NEW, PARAMETERS, START, Finding, FindingKind, Sample, Score, Steps
+from offscript.drift.excuses import Excuse
 from offscript.drift.explanation import describe, label
 from offscript.drift.step_frequency import Shift
 from offscript.drift.verdict import Change, ChangeKind
@@ -52,20 +53,26 @@ def explain(
     return sorted(moved + found, key=lambda one: -one.importance)[:MOST_CHANGES]
 
 
+def turns_showing(change: Change, scores: Sequence[Score]) -> dict[int, int]:
+    """The conversations that show a change in a step or a finding, each with the turn at which it does."""
+    if change.finding is None and change.kind != "vanished":
+        return {
+            row: own.steps.index(change.step) for row, own in enumerate(scores) if change.step in own.steps
+        }
+    covers = Excuse(change.finding or "missing", change.step, change.after).covers
+    first = (next(filter(covers, score.findings), None) for score in scores)
+    return {row: finding.turn for row, finding in enumerate(first) if finding is not None}
+
+
 def _of_shift(shift: Shift, scores: Sequence[Score], steps: Steps) -> Explained:
     step, shares = shift.step, (shift.reference_share, shift.live_share)
     has = np.array([step in score.steps for score in scores])
     if shift.live_share < shift.reference_share:
         change = Change("vanished", f"{label(step, steps)} is missing", step, None, *shares)
-        turns = {
-            row: finding.turn
-            for row, score in enumerate(scores)
-            for finding in score.findings
-            if (finding.kind, finding.step) == ("missing", step)
-        }
-        return Explained(change, turns, ~has, float(np.clip(1 - shift.expected_share, 0, 1)))
-    turns = {row: scores[row].steps.index(step) for row in np.flatnonzero(has).tolist()}
+        usual = float(np.clip(1 - shift.expected_share, 0, 1))
+        return Explained(change, turns_showing(change, scores), ~has, usual)
     change = Change("appeared", f"{label(step, steps)} appears more often", step, None, *shares)
+    turns = turns_showing(change, scores)
     if step == NEW:
         before = Counter(_step_before(scores[row], turn) for row, turn in turns.items())
         commonest, count = before.most_common(1)[0]

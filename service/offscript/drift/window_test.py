@@ -1,6 +1,6 @@
 """Test one window against the held-out scores of its reference, and explain the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from offscript.arrays import Bools, Floats
-from offscript.detector import PARAMETERS, Detector, Sample, Score
+from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, Detector, Sample, Score
 from offscript.drift.broken_rules import BrokenRulesTest
-from offscript.drift.changes import Explained, explain
+from offscript.drift.changes import Explained, explain, turns_showing
 from offscript.drift.excuses import Excuse, excused
 from offscript.drift.flowkl import SurpriseTest
 from offscript.drift.statistics import excess_share
@@ -20,6 +20,7 @@ from offscript.drift.verdict import FEWEST_CONVERSATIONS, Change, ChangeKind, St
 from offscript_consumers.errors import OffscriptError
 
 WORST_KEPT = 5
+_OF_THE_FLOW = ("new_step", "out_of_order", "repeated")
 _WORDS: dict[ChangeKind, str] = {
     "off_procedure": "conversations stray from the procedure, at no step in particular",
     "reworded": "the agent takes the same steps in other words",
@@ -121,6 +122,26 @@ class WindowTest:
         rarity = self._surprise.excess(live.surprises) - PARAMETERS.rarity_allowance
         counted = (np.column_stack(shares) - PARAMETERS.sequential_allowance) / PARAMETERS.sequential_limit
         return np.column_stack([rarity / PARAMETERS.rarity_limit, counted])
+
+    def showing(self, change: Change, scores: Sequence[Score]) -> Mapping[int, int]:
+        """The conversations that show a change of one of this reference's windows, each with its turn."""
+        scores = self._prepared(scores)
+        if change.step is not None or change.finding is not None or not scores:
+            return turns_showing(change, scores)
+        live = Sample.of(scores)
+        if change.kind == "reworded":
+            return _in_general("reworded", scores, live.new_wording > self._reworded_above).turns
+        return _in_general("off_procedure", scores, live.surprises > self._unusual_above).turns
+
+    def usual_share(self, change: Change) -> float:
+        """The share of correct conversations that show it."""
+        if change.finding in _OF_THE_FLOW:
+            # The limit is set so that this many are flagged, and it is chance which of these names they get.
+            return max(change.reference_share, CONVERSATION_FALSE_ALARM_RATE)
+        if change.kind != "vanished":
+            return change.reference_share
+        covers = Excuse("missing", change.step).covers
+        return len({row for row, found in self._baseline.findings if covers(found)}) / len(self._baseline)
 
     def _minds_wording(self, strictness: Strictness) -> bool:
         return strictness.alert_on_rewording and all(e.cause != "reworded" for e in self._excuses)

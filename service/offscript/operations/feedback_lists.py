@@ -1,22 +1,16 @@
 """Feedback as lists, and as files."""
 
-import csv
-import io
-import json
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import Connection
 
-from offscript.periods import written
+from offscript.exports import Format, csv_line, iso_time, json_lines
 from offscript.store import marks, references
 from offscript.store.version_feedback import VersionFeedback, feedback_on
 
 Rows = list[dict[str, Any]]
-Format = Literal["jsonl", "csv"]
 
 COLUMNS = ("type", "workflow", "agent_version", "conversation_id", "description", "mark", "note", "marked_at")
-# A spreadsheet would run a cell that begins with one of these.
-_FORMULA = ("=", "+", "-", "@")
 
 
 def listed(connection: Connection, workflow: str | None, limit: int | None = None) -> dict[str, Rows]:
@@ -69,14 +63,6 @@ def exported(connection: Connection, workflow: str | None, form: Format) -> str:
     found = listed(connection, workflow)
     rows = [{"type": kind, **row} for kind in ("change", "conversation") for row in found[f"{kind}s"]]
     if form == "jsonl":
-        return "".join(f"{json.dumps(row)}\n" for row in rows)
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(COLUMNS)
-    for row in rows:
-        row["marked_at"] = written(row["marked_at"], "%Y-%m-%dT%H:%M:%SZ")
-        writer.writerow(_as_text(row.get(column) or "") for column in COLUMNS)
-    return text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if cell.lstrip().startswith(_FORMULA) else cell
+        return "".join(json_lines(rows))
+    timed = [row | {"marked_at": iso_time(row["marked_at"])} for row in rows]
+    return "".join(map(csv_line, [COLUMNS, *([row.get(column) for column in COLUMNS] for row in timed)]))

@@ -143,4 +143,5 @@ def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> di
 
 def _conversation(found: dict[str, Any]) -> Conversation:
     turns = tuple(Turn(**turn) for turn in found["turns"])
-    return Conversation("", turns, found.get("workflow"), agent=found.get("agent"))
+    handed_to = tuple(found.get("handed_to", ()))
+    return Conversation("", turns, found.get("workflow"), agent=found.get("agent"), handed_to=handed_to)

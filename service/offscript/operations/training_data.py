@@ -16,6 +16,7 @@ from offscript.settings import Settings
 from offscript.store import deletions, selections
 from offscript.store.database import Database
 from offscript.store.marks import marked_conversations
+from offscript.store.references import ACCEPTED
 from offscript.store.selections import MOST_CONVERSATIONS, Scope, Selection
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import OffscriptError
@@ -160,7 +161,7 @@ def origin(
     what = {
         "stored": "stored conversations",
         "topic": "the topic's conversations",
-        "accepted": "accepted behaviour",
+        "accepted": ACCEPTED,
     }
     return f"{what[source]} of {describe(wanted)}" + (f" where {sieve}" if sieve and sieve.conditions else "")
 

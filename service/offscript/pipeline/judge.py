@@ -5,8 +5,9 @@ import math
 
 from offscript.drift.watch import LOOK_BACK
 from offscript.pipeline.carry_over import carry_over
+from offscript.pipeline.incidents import IncidentKeeper
 from offscript.settings import Settings
-from offscript.store import windows
+from offscript.store import incidents, windows
 from offscript.store.database import Database, now
 from offscript.store.reference_cache import ReferenceCache
 from offscript.store.version_feedback import feedback_on
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 class Judge:
     def __init__(self, database: Database, cache: ReferenceCache, settings: Settings) -> None:
         self._database, self._cache, self._watch = database, cache, settings.watch
+        self._incidents = IncidentKeeper(database, cache, settings)
         # For each segment, the count and last id of its scores when its window was last found to stay open.
         self._seen: dict[int, tuple[int, int]] = {}
 
@@ -26,6 +28,7 @@ class Judge:
             waiting = windows.waiting(connection)
         # After the look at what waits, so that every version with scores there has its marks.
         carry_over(self._database, self._cache)
+        self._incidents.reconcile()
         seen, self._seen, closed = self._seen, {}, 0
         for segment, size, age, last in waiting:
             is_due = self._watch.windowing.is_due(size, age) or not segment.reference_is_in_use
@@ -39,14 +42,16 @@ class Judge:
         reference = self._cache.get(segment.reference)
         # Slow the first time, so it is made outside the transaction.
         published = reference.corpus.published
-        with self._database.write(windows.lock_of(segment.id)) as connection:
+        locks = windows.lock_of(segment.id), incidents.lock_of(segment.workflow, segment.agent_version)
+        with self._database.write(*locks) as connection:
             # Another copy may have closed this window while we waited for the lock.
             members = windows.pending(connection, segment.id, self._watch.windowing.size)
             earlier = windows.earlier(connection, segment.id, LOOK_BACK if self._watch.sequential else 0)
             waited = now(connection) - min((member.scored_at for member in members), default=math.inf)
             before = windows.alert(connection, segment.id)
+            test = reference.window_test.excusing(feedback_on(connection, segment.reference).excuses)
             closed = self._watch.next_window(
-                reference.window_test.excusing(feedback_on(connection, segment.reference).excuses),
+                test,
                 before,
                 windows.rest(connection, segment.id),
                 [member.score for member in earlier],
@@ -55,6 +60,8 @@ class Judge:
                 waited if segment.reference_is_in_use else math.inf,
             )
             if closed is None:
+                if before.firing:
+                    self._incidents.follow(connection, segment, test, members)
                 return False
             members, verdict, after = members[: closed.count], closed.verdict, closed.alert
             likelihoods = [member.published_likelihood for member in members]
@@ -67,6 +74,8 @@ class Judge:
                 flowkl_published=published.flowkl(likelihoods) if len(members) > 1 else None,
                 earlier=earlier,
             )
+            if before.firing or after.firing:
+                self._incidents.follow(connection, segment, test, members)
         if members[-1].shadow:
             return True
         where = "%(workflow)r version %(agent_version)r"

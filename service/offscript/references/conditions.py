@@ -1,4 +1,4 @@
-"""Choose the dialogues of a reference by a field of their log, as in `outcome=resolved` or `rating>=4`."""
+"""Choose conversations by a field of their log, as in `outcome=resolved` or `rating>=4`."""
 
 import math
 import operator
@@ -20,7 +20,8 @@ from offscript_consumers.records import Record
 MOST_CONDITIONS = 10
 # These bound only what an error can list.
 RECORDS_SEARCHED, MOST_NAMES, NAMES_SHOWN, VALUES_SHOWN = 200, 1_000, 40, 5
-_WRITTEN = re.compile(r"([^=!<>]+)(!=|>=|<=|==?|>|<)\s*([^=<>\s].*)", re.DOTALL)
+# `rating=>4` is a slip, and `tenant=<none>` is not.
+_WRITTEN = re.compile(r"([^=!<>]+)(!=|>=|<=|==?|>|<)\s*(?!=|[<>][\s\d.-])(\S.*)", re.DOTALL)
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 # A record's own field travels to its conversation as metadata, under this and the condition's number.
 _CARRIED = "\x1f"
@@ -60,13 +61,21 @@ def parse(written: str) -> Condition:
     return condition
 
 
+def parse_all(written: Sequence[str]) -> list[Condition]:
+    if len(written) > MOST_CONDITIONS:
+        raise OffscriptError(f"Give at most {MOST_CONDITIONS} conditions.")
+    return [parse(one) for one in written]
+
+
+def are_met(conditions: Sequence[Condition], metadata: Metadata) -> bool:
+    return all(one.holds(_look_up(metadata, one.field, _CARRIED)) for one in conditions)
+
+
 class Sieve:
     """Passes the conversations that meet every condition, and remembers enough to explain a mistake."""
 
     def __init__(self, written: Sequence[str] = ()) -> None:
-        if len(written) > MOST_CONDITIONS:
-            raise OffscriptError(f"Give at most {MOST_CONDITIONS} conditions.")
-        self.conditions = [parse(one) for one in written]
+        self.conditions = parse_all(written)
         self.passed = self.left_out = 0
         self._names: dict[str, None] = {}
         self._values = [Counter[str]() for _ in self.conditions]

@@ -6,11 +6,14 @@ from offscript_consumers.conversation import Conversation
 
 
 def route(conversation: Conversation, references: Collection[str], default: str | None) -> str | None:
-    """The one that its workflow names. Without a workflow, the one that its agent names, else the default."""
-    name = conversation.workflow
-    if name is None:
-        name = conversation.agent if conversation.agent in references else default
-    return name if name in references else None
+    """The first that its workflow or else its agent names, or one that it was handed to.
+
+    Only a conversation without a workflow may take the default.
+    """
+    names = [conversation.workflow or conversation.agent, *conversation.handed_to]
+    if conversation.workflow is None:
+        names.append(default)
+    return next((name for name in names if name in references), None)
 
 
 def default_among(references: Collection[str], configured: str | None) -> str | None:
@@ -23,7 +26,7 @@ def taken_by(name: str, log: Sequence[Conversation], configured: str | None = No
     Its other references are not known here. Where the log has an agent of this name, each agent is taken
     to have its own.
     """
-    agents = {c.agent for c in log if c.agent is not None}
+    agents = {agent for c in log for agent in (c.agent, *c.handed_to) if agent is not None}
     references = agents if name in agents else {name}
     default = default_among(references, configured)
     return [route(conversation, references, default) == name for conversation in log]

@@ -17,6 +17,8 @@ from offscript.store.schema import alerts, segments
 from offscript.store.schema import reference_versions as versions
 from offscript_consumers.errors import NotFound
 
+# How the origin of a version begins that `accept` made.
+ACCEPTED = "accepted behaviour"
 IN_DATABASE = "A reference in the database"
 _DESCRIBED = versions.c[
     "workflow", "version", "active", "shadow", "sha256", "encoder", "dialogues", "steps", "origin",

@@ -8,6 +8,7 @@ from offscript.store.schema import (
     conversation_marks,
     conversations,
     deletions,
+    incidents,
     reference_versions,
     rejects,
     scores,
@@ -19,6 +20,8 @@ from offscript.store.schema import (
 ROWS_PER_CALL = 500
 # Of each workflow, this many versions keep their file at any age.
 REFERENCE_FILES_KEPT = 20
+# An incident's own row is small and has no users' text, so links to it go on working for this much longer.
+INCIDENT_SECONDS = 365 * 86_400
 
 
 def expire(connection: Connection, *, before: float, deletions_before: float) -> bool:
@@ -39,6 +42,7 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         delete(alerts).where(alerts.c.segment.in_(idle)),
         _oldest(windows, "id", "closed_at", before, ~shown & ~has_scores),
         delete(segments).where(segments.c.id.in_(idle), ~exists().where(windows.c.segment == segments.c.id)),
+        delete(incidents).where(incidents.c.resolved_at < before - INCIDENT_SECONDS),
         _oldest(rejects, "rejected_at", "rejected_at", before),
         _oldest(continuations, "seen_at", "seen_at", before),
         _oldest(deletions, "deleted_at", "deleted_at", deletions_before),

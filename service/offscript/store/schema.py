@@ -223,6 +223,42 @@ scores = Table(
     sqlite_autoincrement=True,
 )
 
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("workflow", Text, nullable=False),
+    Column("agent_version", Text, nullable=False),
+    # The version that last judged it, and its latest drifted window, which retention may have removed.
+    Column("reference", ForeignKey("reference_versions.id"), nullable=False),
+    Column("window", BigInteger),
+    # Of its first and last affected conversations, on the log's clock.
+    Column("began_at", Double, nullable=False),
+    Column("last_affected_at", Double),
+    Column("fired_at", Double, nullable=False),
+    Column("resolved_at", Double, index=True),
+    Column("ending", Text),
+    # It has no live text or metadata, so it can outlast the conversations.
+    Column("faults", JSON, nullable=False),
+    Column("conversations", BigInteger, nullable=False),
+    Index(None, "workflow", "agent_version", "id"),
+    sqlite_autoincrement=True,
+)
+
+# Every conversation since the onset. Those without a fault are what the others are compared with.
+incident_members = Table(
+    "incident_members",
+    metadata,
+    Column("incident", ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True),
+    # Deleted through its score, so that the judge never waits for a conversation's row.
+    Column("conversation", BigInteger, primary_key=True),
+    Column("score", ForeignKey("scores.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("logged_at", Double, nullable=False),
+    # A position in the incident's faults.
+    Column("fault", Integer),
+    Column("turn", Integer),
+)
+
 rule_versions = Table(
     "rule_versions",
     metadata,

@@ -13,6 +13,7 @@ from offscript.web.drift_screen import DriftScreen
 from offscript.web.feedback import feedback_routes, feedback_screen
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
+from offscript.web.incidents import incident_routes, incident_screens
 from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
 from offscript.web.metrics import PipelineCollector
 from offscript.web.page import Screen, not_found, page_routes
@@ -40,11 +41,13 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(rule_routes(parts.rule_versions))
     app.include_router(compare_routes(database, parts.cache, settings))
     app.include_router(feedback_routes(database, parts.cache, settings))
+    app.include_router(incident_routes(parts.incidents))
     app.include_router(query_routes(database))
     app.include_router(reference_routes(database, parts.versions, settings))
     app.include_router(similar_routes(parts.search, settings.mapping))
     app.include_router(health_routes(parts.registry, stages, parts.cache))
     screens: dict[str, Screen] = Views(database, parts.search, settings).screens | {
+        **incident_screens(parts.incidents),
         "drift": DriftScreen(database, settings),
         "rules": rules_screen(parts.rule_versions),
         "compare": compare_screen(database, parts.cache, settings),

@@ -5,9 +5,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from offscript.exports import MEDIA_TYPES, Format
 from offscript.operations import feedback_lists
 from offscript.operations.feedback import Feedback
-from offscript.operations.feedback_lists import Format
 from offscript.settings import Settings
 from offscript.store import references
 from offscript.store.database import Database
@@ -17,7 +17,6 @@ from offscript.web.page import Choice, Screen
 from offscript.web.parameters import Limit, Name, Number
 
 CONVERSATIONS_SHOWN = 200
-_MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 
 
 class Marking(BaseModel):
@@ -55,7 +54,7 @@ def feedback_routes(database: Database, cache: ReferenceCache, settings: Setting
         with database.read() as connection:
             text = feedback_lists.exported(connection, workflow, format)
         headers = {"Content-Disposition": f'attachment; filename="marks.{format}"'}
-        return Response(text, media_type=_MEDIA_TYPES[format], headers=headers)
+        return Response(text, media_type=MEDIA_TYPES[format], headers=headers)
 
     @router.put("/conversations/{conversation_id:path}")
     def mark_conversation(conversation_id: Name, marking: Marking) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from offscript.pipeline.stage import Stage
 from offscript.settings import Settings
-from offscript.store import drift, leases, positions, references, reports
+from offscript.store import drift, incident_lists, leases, positions, references, reports
 from offscript.store.database import Database
 from offscript.store.drift import SegmentState, WindowState
 from offscript_consumers.errors import Unavailable
@@ -84,7 +84,7 @@ class PipelineCollector(Collector):
                 states = segment_states(connection, self._settings)
                 active = [state for state in states if not state.shadow]
                 stored = [*_segments(active), *_changes(active), *_candidates(states)]
-                stored += [*_references(connection), *_queues(connection)]
+                stored += [_incidents(connection, active), *_references(connection), *_queues(connection)]
         except Unavailable:
             stored = []
         yield _single("database_up", "0 if the database is away; its gauges are then absent.", bool(stored))
@@ -139,6 +139,16 @@ def _changes(states: Sequence[SegmentState]) -> Iterator[Metric]:
         for test in verdict.get("reasons", ()):
             reason.add_metric([*_labels(state), test], 1)
     yield from (live, before, reason)
+
+
+def _incidents(connection: Connection, states: Sequence[SegmentState]) -> Metric:
+    """As a value, since a label would make a new series of each incident."""
+    gauge = _gauge("incident_id", "The latest incident, to which the alert links.", *SEGMENT)
+    latest = incident_lists.latest_ids(connection)
+    for state in states:
+        if (number := latest.get((state.workflow, state.agent_version))) is not None:
+            gauge.add_metric(_labels(state), number)
+    return gauge
 
 
 def _candidates(states: Sequence[SegmentState]) -> Iterator[Metric]:

@@ -32,8 +32,8 @@ class Choice(BaseModel):
     before: Id = None
     rule: Name | None = None
     incident: Id = None
-    # The words of a fault, and metadata as KEY=VALUE, by which a list is narrowed.
-    fault: Name | None = None
+    # An incident's fault, and conditions on metadata, by which its list is narrowed.
+    fault: Id = None
     where: list[Name] = []
     # Two agent versions.
     old: Name | None = None

@@ -1,0 +1,202 @@
+"""From an alert to every conversation that it touched."""
+
+import csv
+import io
+import json
+import random
+import re
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import update
+
+from offscript import Turn
+from offscript.store.schema import segments
+from tests.support.offscript import offscript as run
+from tests.support.rig import on_sqlite
+from tests.support.traffic import renamed, turn_events
+
+WORKFLOW, START, HOUR = "clinic_appointment", 1_770_000_000, 3_600
+
+
+def incidents(rig):
+    return rig.http.get("/v1/incidents").json()["incidents"][::-1]
+
+
+def affected(rig, number=1, **query):
+    answer = rig.http.get(f"/v1/incidents/{number}/conversations", params={"limit": 1000, **query})
+    return answer.json()["conversations"]
+
+
+def names(rows):
+    return {row["conversation_id"] for row in rows}
+
+
+@pytest.fixture(scope="module")
+def changed(changed):
+    """Without those in which the date of birth still comes up, as in a correction."""
+    return [c for c in changed if not any(re.search(r"\b19\d\d\b", turn.text) for turn in c.turns)]
+
+
+@pytest.fixture(scope="module")
+def traffic(clinic, changed):
+    """An hour apart: 50 healthy, then 150 of which the 75 by voice lack the date of birth."""
+    during = renamed(changed[:75], "lost", metadata={"channel": "voice", "trace_id": "t/1"})
+    during += renamed((clinic.healthy * 2)[:75], "kept", metadata={"channel": "chat"})
+    random.Random(1).shuffle(during)
+    every = [*renamed(clinic.healthy[:50], "before"), *during]
+    return [c.as_json() | {"timestamp": START + n * HOUR} for n, c in enumerate(every)]
+
+
+def test_the_export_has_the_conversations_whose_step_was_removed(new_rig, traffic, clinic):
+    rig = new_rig(window=60, trace_url="https://traces.example/{trace_id}")
+    for start in range(0, len(traffic), 7):
+        rig.run(traffic[start : start + 7])
+    lost = [record for record in traffic if record["conversation_id"].startswith("lost")]
+
+    (incident,) = incidents(rig)
+    assert (incident["workflow"], incident["resolved_at"], incident["affected"]) == (WORKFLOW, None, 75)
+    assert (incident["began_at"], incident["last_affected_at"]) == (
+        lost[0]["timestamp"],
+        lost[-1]["timestamp"],
+    )
+    (change,) = incident["changes"]
+    assert "date of birth" in change["description"]
+    assert rig.metric("incident_id") == incident["id"]
+
+    text = rig.http.get("/v1/incidents/1/export?format=csv").content.decode("utf-8-sig")
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert [row["conversation_id"] for row in rows] == [record["conversation_id"] for record in lost[::-1]]
+    assert {(row["metadata.channel"], row["trace_url"]) for row in rows} == {
+        ("voice", "https://traces.example/t%2F1")
+    }
+    whole = {c.turns[0].text: c.turns for c in clinic.healthy + clinic.reference}
+    asked = [
+        next(n for n, t in enumerate(whole[r["turns"][0]["text"]]) if t.role == "agent" and "birth" in t.text)
+        for r in lost[::-1]
+    ]
+    assert sum(abs(int(row["turn"]) - turn) <= 1 for row, turn in zip(rows, asked, strict=True)) >= 0.85 * 75
+    lines = rig.http.get("/v1/incidents/1/export").text.splitlines()
+    assert list(map(json.loads, lines)) == affected(rig)
+
+    found = rig.http.get("/v1/incidents/1").json()["concentrations"][0]
+    assert found["description"] == "100% of affected are channel=voice, against 50% of traffic"
+    assert (len(affected(rig, where="channel=voice")), affected(rig, where="channel=chat")) == (75, [])
+    assert "voice" not in rig.http.get("/metrics").text
+
+
+@on_sqlite
+def test_the_list_pages_and_mistakes_are_named(rig, traffic, database_url):
+    rig.run(traffic)
+    seen, query = [], {"limit": 30}
+    while query.get("before", 0) is not None:
+        page = rig.http.get("/v1/incidents/1/conversations", params=query).json()
+        seen, query["before"] = seen + page["conversations"], page["next_before"]
+    assert len(seen) == 75
+    assert seen == affected(rig)
+    for path, status in ("2", 404), ("1/export?fault=9", 404), ("1/export?where=voice", 400):
+        assert rig.http.get(f"/v1/incidents/{path}").status_code == status
+
+    flags = "--database", database_url
+    assert f"Fault 0, in {len(seen)} conversations" in run("incidents", "list", *flags).stdout
+    assert "of affected are channel=voice" in run("incidents", "show", 1, *flags).stdout
+    assert list(map(json.loads, run("incidents", "export", 1, *flags).stdout.splitlines())) == seen
+
+
+@on_sqlite
+def test_cells_stay_text_in_a_spreadsheet(rig, changed):
+    rig.run(renamed(changed[:20], "=1+1", metadata={"tenant": "@SUM(A1)", "note": 'a,"b"\nc'}))
+    text = rig.http.get("/v1/incidents/1/export?format=csv").text
+    row = next(csv.DictReader(io.StringIO(text)))
+    assert (row["conversation_id"], row["metadata.tenant"]) == ("'=1+1-19", "'@SUM(A1)")
+    assert row["metadata.note"] == 'a,"b"\nc'
+
+
+def test_it_recovers_and_the_next_one_has_its_own_conversations(rig, clinic, changed):
+    rig.run(renamed(changed[:40], "first"))
+    rig.run(renamed(clinic.healthy, "well"))
+    rig.run(renamed(changed[40:80], "second"))
+    first, second = incidents(rig)
+    assert (first["ending"], second["ending"]) == ("recovered", None)
+    assert first["began_at"] <= first["fired_at"] < first["resolved_at"] < second["fired_at"]
+    assert names(affected(rig, 1)) == {f"first-{n}" for n in range(40)}
+    assert names(affected(rig, 2)) == {f"second-{n}" for n in range(40)}
+
+
+def test_the_story_outlasts_the_conversations(new_rig, clinic, changed):
+    rig = new_rig(retention_days=1e-9)
+    rig.run(renamed(changed[:40], "a", metadata={"tenant": "Lindqvist"}))
+    rig.http.delete("/v1/conversations/a-3")
+    assert len(affected(rig)) == 39
+    rig.run(renamed(clinic.healthy, "well"))
+    before = incidents(rig)
+    rig.sweep()
+    assert (incidents(rig), affected(rig)) == (before, [])
+    assert "Lindqvist" not in rig.dump()
+    page = rig.http.get("/?incident=1").text
+    assert all(words in page for words in ("date of birth", "40 conversations", "time of retention"))
+
+
+def test_accepting_one_version_ends_its_incident_alone(rig, changed):
+    for version in "2.0", "2.1":
+        rig.run(renamed(changed[:40], version, agent_version=version))
+    assert rig.http.post(f"/v1/references/{WORKFLOW}/accept?agent_version=2.0").is_success
+    rig.settle()
+    assert [(own["agent_version"], own["ending"]) for own in incidents(rig)] == [
+        ("2.0", "accepted"),
+        ("2.1", None),
+    ]
+    assert rig.http.post(f"/v1/references/{WORKFLOW}/rollback").is_success
+    rig.settle()
+    assert [own["ending"] for own in incidents(rig)] == ["accepted", "reference_changed"]
+
+
+@on_sqlite
+def test_a_mark_ends_it_and_undoing_the_mark_opens_another(rig, changed):
+    rig.run(renamed(changed[:40], "a"))
+    mark = {"window": rig.windows()[-1]["id"], "rank": 1, "mark": "fine"}
+    number = rig.http.post("/v1/feedback/changes", json=mark).json()["id"]
+    rig.settle()
+    rig.http.delete(f"/v1/feedback/changes/{number}")
+    rig.run(renamed(changed[40:45], "b"))
+    assert [(own["ending"], own["affected"]) for own in incidents(rig)] == [("marked_fine", 40), (None, 5)]
+
+
+@on_sqlite
+def test_it_ends_when_its_version_retires(rig, clinic, changed):
+    rig.run(renamed(changed[:20], "a", agent_version="1"))
+    with rig.parts.database.write() as connection:
+        connection.execute(update(segments).values(last_scored_at=segments.c.last_scored_at - 2 * HOUR))
+    rig.settle()
+    assert [own["ending"] for own in incidents(rig)] == [None]
+    rig.run(renamed(clinic.healthy[:5], "b", agent_version="2"))
+    assert [own["ending"] for own in incidents(rig)] == ["retired"]
+
+
+@on_sqlite
+def test_a_second_fault_gets_a_group_of_its_own(new_rig, clinic, changed):
+    def chatting(conversation):
+        aside = Turn("agent", "By the way, have you heard about our cryptocurrency investment club?")
+        return replace(conversation, turns=(*conversation.turns[:4], aside, *conversation.turns[4:]))
+
+    rig = new_rig(window=40)
+    rig.run(renamed(changed[:40], "lost"))
+    both = zip(
+        renamed(changed[40:80], "still"), renamed(map(chatting, clinic.healthy), "aside"), strict=False
+    )
+    rig.run([conversation for pair in both for conversation in pair])
+    groups = [{name.split("-")[0] for name in names(affected(rig, fault=n))} for n in range(2)]
+    assert groups == [{"lost", "still"}, {"aside"}]
+    assert incidents(rig)[0]["changes"][1]["affected"] >= 36
+
+
+@on_sqlite
+def test_a_conversation_that_is_handed_over_is_judged(new_rig, reference_file, returns_file, clinic):
+    rig = new_rig(reference=[reference_file, returns_file])
+    events = turn_events(renamed(clinic.healthy[:1], "a"))
+    for number, event in enumerate(events):
+        event.pop("workflow", None)
+        event["agent"] = "triage" if number < 2 else WORKFLOW
+    rig.run(events)
+    found = rig.conversation("a-0")
+    assert (found["status"], found["workflow"], found["handed_to"]) == ("scored", WORKFLOW, [WORKFLOW])

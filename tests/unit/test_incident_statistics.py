@@ -1,0 +1,43 @@
+import random
+
+from offscript.drift.concentration import concentrations
+from offscript.drift.faults import change_point
+
+
+def stream(seed, *parts):
+    rng = random.Random(seed)
+    return [rng.random() < share for size, share in parts for _ in range(size)]
+
+
+def test_the_onset_leaves_few_affected_out_and_takes_few_others_in():
+    missed = added = 0
+    for seed in range(200):
+        shows = stream(seed, (500, 0.02), (150, 0.3))
+        found = change_point(shows, 0.02)
+        missed, added = missed + sum(shows[500:found]), added + sum(shows[found:500])
+    assert missed / 200 < 0.2
+    assert added / 200 < 1
+
+
+def test_a_fault_that_was_always_there_begins_with_its_first_conversation():
+    streams = [stream(seed, (200, 0.3)) for seed in range(200)]
+    assert sum(change_point(shows, 0.02) == shows.index(True) for shows in streams) >= 190
+    assert change_point([False] * 10, 0.02) is None
+
+
+def test_a_channel_stands_out_and_ids_do_not():
+    affected = [{"channel": "voice" if n < 46 else "chat", "trace_id": n, "locale": "en"} for n in range(50)]
+    others = [{"channel": "voice" if n < 4 else "chat", "trace_id": -n, "locale": "en"} for n in range(200)]
+    assert [str(found) for found in concentrations(affected, others)] == [
+        "92% of affected are channel=voice, against 20% of traffic"
+    ]
+    assert concentrations(affected, []) == concentrations([], others) == []
+
+
+def test_metadata_that_is_unrelated_is_seldom_blamed():
+    def drawn(rng, size):
+        return [{f"key{key}": rng.randrange(3) for key in range(10)} for _ in range(size)]
+
+    assert (
+        sum(bool(concentrations(drawn(rng := random.Random(n), 20), drawn(rng, 80))) for n in range(100)) <= 3
+    )
