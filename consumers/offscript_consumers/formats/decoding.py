@@ -17,6 +17,7 @@ from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.otel import otlp
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
+from offscript_consumers.formats.unknown import counted_in
 from offscript_consumers.records import Record, Reject
 
 # The first that recognises a record reads it, so the particular come before the general.
@@ -40,6 +41,8 @@ class Decoded:
     places: list[str] = field(default_factory=list)
     # What was understood and is not about a conversation, by kind.
     skipped: Counter[str] = field(default_factory=Counter)
+    # Parts that were left out because no reader knows them, by type.
+    unknown_parts: Counter[str] = field(default_factory=Counter)
     formats: set[str] = field(default_factory=set)
     keeps_details: bool = True
 
@@ -55,13 +58,14 @@ class Decoded:
 def decode(record: Record, mapping: LogMapping) -> Decoded:
     """Never raises: whatever cannot be read becomes a reject."""
     reading = _Reading(Decoded(record, keeps_details=mapping.tool_details), mapping)
-    for found in guarded(reading.whole()):
-        if isinstance(found, Event):
-            reading.add(found)
-        elif isinstance(found, Skipped):
-            reading.decoded.skipped[found.what] += 1
-        elif isinstance(found, Unreadable):
-            reading.decoded.rejects.append(Reject(found.reason, str(found), record))
+    with counted_in(reading.decoded.unknown_parts):
+        for found in guarded(reading.whole()):
+            if isinstance(found, Event):
+                reading.add(found)
+            elif isinstance(found, Skipped):
+                reading.decoded.skipped[found.what] += 1
+            elif isinstance(found, Unreadable):
+                reading.decoded.rejects.append(Reject(found.reason, str(found), record))
     if not (reading.decoded.events or reading.decoded.rejects or reading.decoded.skipped):
         reading.decoded.skipped["empty records"] += 1
     return reading.decoded

@@ -4,22 +4,15 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
-from offscript_consumers.conversation import Role, Turn
+from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in
-from offscript_consumers.formats.fields import Json, at, first, objects, spoken
+from offscript_consumers.formats.fields import Json, at, first, objects, spelling, spoken
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.parts import SILENT, CallPart, Part, ResultPart, UnknownPart, parts_in
+from offscript_consumers.formats.unknown import not_understood
 from offscript_consumers.pairing import Result
 
-_TEXT_PARTS = {"text", "input_text", "output_text", "refusal", None}
-_TOOL_PARTS = {
-    "tool_use",
-    "server_tool_use",
-    "mcp_tool_use",
-    "tool_call",
-    "server_tool_call",
-    "function_call",
-}
 _REDACTED = "redacted-by-litellm"
 
 
@@ -32,33 +25,59 @@ def read_messages(
 def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     kind = message.get("type")
     if message.get("role") is None and isinstance(kind, str) and kind != "message":
-        # A Responses item. Built-in tools have only a type.
-        if kind.endswith("_call"):
-            own = {"arguments": message.get("action"), "result": message.get("results"), **message}
-            return call_in(own, message.get("name") or kind.removesuffix("_call"))
-        return result_in(message) if kind.endswith("_call_output") else []
+        return _of_an_item(message, kind)
     role = mapping.read_role(message.get("role"))
-    parts = objects(first(message, "content", "parts"))
-    results = [result for part in parts if _is_result(part) for result in result_in(part)]
+    if role is None and not mapping.is_result(message["role"]):
+        return []
+    parts = list(parts_in(_content(message)))
+    results = [result for part in parts if isinstance(part, ResultPart) for result in result_in(part.fields)]
     if role is None:
-        return (results or result_in(message, is_row=True)) if mapping.is_result(message["role"]) else []
+        return results or result_in(message, is_row=True)
     by_user, listed = role == "user" or message.get("requestor") == "user", listed_calls(message)
     # LangChain lists a call both as a content block and under `tool_calls`, where a streamed one is whole.
     whole = {str(call["id"]): call for call in listed if call.get("id")}
     turns = []
-    for is_call, run in groupby(_parts(message, role), key=lambda part: isinstance(part, dict)):
-        if is_call:
-            for part in objects(list(run)):
-                turns += call_in(whole.get(str(part.get("id")), part), str(part["name"]), by_user=by_user)
-        else:
+    for is_text, run in groupby(_said(parts), key=lambda part: isinstance(part, str) and role != "tool_call"):
+        if is_text:
             turns += spoken(role, "\n".join(map(str, run)))
+            continue
+        for part in run:
+            own: Json = {"name": part} if isinstance(part, str) else part.fields
+            turns += call_in(whole.get(str(own.get("id")), own), str(own["name"]), by_user=by_user)
     if not any(turn.role == "tool_call" for turn in turns):
         turns += [turn for call in listed for turn in call_in(call, call["name"], by_user=by_user)]
     return [*turns, *results]
 
 
-def _is_result(part: Json) -> bool:
-    return str(part.get("type")).endswith(("tool_result", "tool_call_response"))
+def _of_an_item(item: Json, kind: str) -> Sequence[Item]:
+    """Of the Responses API. Built-in tools have only a type."""
+    if kind.endswith("_call"):
+        own = {"arguments": item.get("action"), "result": item.get("results"), **item}
+        return call_in(own, item.get("name") or kind.removesuffix("_call"))
+    if kind.endswith(("_call_output", "_call_result")):
+        return result_in(item)
+    if spelling(kind) not in SILENT:
+        not_understood(kind)
+    return []
+
+
+def _content(message: Json) -> object:
+    # A UI message of Vercel's may have its text alone beside all of its parts.
+    if message.get("parts") and isinstance(message["parts"], list):
+        return message["content"] if isinstance(message.get("content"), list) else message["parts"]
+    return first(message, "content", "parts", "text", "refusal") or at(message, "audio", "transcript")
+
+
+def _said(parts: Iterable[Part]) -> Iterator[str | CallPart]:
+    for part in parts:
+        if part == _REDACTED:
+            raise Unreadable(
+                Reason.NO_CONTENT, "LiteLLM redacted the messages: unset turn_off_message_logging"
+            )
+        if isinstance(part, UnknownPart):
+            not_understood(part.kind)
+        elif not isinstance(part, ResultPart):
+            yield part
 
 
 def listed_calls(message: Json) -> list[Json]:
@@ -73,7 +92,7 @@ def listed_calls(message: Json) -> list[Json]:
 
 def text_of(content: object) -> str:
     """All the text in a prompt, whether it is a string or parts."""
-    return "\n".join(part for part in _parts({"content": content}, "agent") if isinstance(part, str))
+    return "\n".join(part for part in parts_in(content) if isinstance(part, str))
 
 
 def maybe_json(value: object) -> object:
@@ -84,23 +103,3 @@ def maybe_json(value: object) -> object:
         except (ValueError, RecursionError):
             pass
     return value
-
-
-def _parts(message: Json, role: Role) -> Iterator[str | Json]:
-    """Texts, and the fields of tool calls."""
-    content = first(message, "content", "parts", "text", "refusal") or at(message, "audio", "transcript")
-    for part in content if isinstance(content, list) else [content]:
-        if part == _REDACTED:
-            raise Unreadable(
-                Reason.NO_CONTENT, "LiteLLM redacted the messages: unset turn_off_message_logging"
-            )
-        if isinstance(part, str | int | float):
-            yield {"name": part} if role == "tool_call" else str(part)
-        elif not isinstance(part, dict):
-            continue
-        elif part.get("type") in _TOOL_PARTS and part.get("name"):
-            yield part
-        elif part.get("type") in _TEXT_PARTS and not part.get("thought"):
-            text = first(part, "text", "content", "refusal")
-            if isinstance(text, str):
-                yield {"name": text} if role == "tool_call" else text

@@ -17,6 +17,7 @@ from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import Decoded, decode
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.unknown import add_types
 from offscript_consumers.records import Record
 
 EXAMPLES_KEPT = 10
@@ -30,11 +31,13 @@ class Account:
     first_rejects: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
+    unknown_parts: Counter[str] = field(default_factory=Counter)
 
     def count(self, decoded: Decoded) -> None:
         self.records += 1
         self.skipped.update(decoded.skipped)
         self.formats.update(decoded.formats)
+        add_types(self.unknown_parts, decoded.unknown_parts)
         for reject in decoded.rejects:
             self.reject(str(reject))
 

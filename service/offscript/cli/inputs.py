@@ -1,5 +1,6 @@
 """Read the files named on the command line, and say what was left out."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -61,7 +62,9 @@ def describe_paths(paths: Sequence[Path]) -> str:
 
 
 def report(account: Account, where: str, *, anything_read: bool) -> None:
-    skipped = _skipped(account)
+    skipped = _listed(account.skipped)
+    if account.unknown_parts:
+        note(describe_unknown_parts(account.unknown_parts), style="yellow")
     if not anything_read:
         cause = account.first_rejects[0] if account.first_rejects else skipped and f"skipped {skipped}"
         raise OffscriptError(f"Found no conversation in {where}{cause and f' ({cause})'}.")
@@ -75,12 +78,16 @@ def describe_account(account: Account) -> str:
     return (
         f"Read {plural(account.records, 'record')}: {account.rejected:,} rejected, "
         f"{plural(account.duplicates, 'duplicate')}, {account.skipped.total():,} skipped"
-        + (f" ({_skipped(account)})." if account.skipped else ".")
+        + (f" ({_listed(account.skipped)})." if account.skipped else ".")
     )
 
 
-def _skipped(account: Account) -> str:
-    return ", ".join(f"{what}: {count:,}" for what, count in account.skipped.most_common())
+def describe_unknown_parts(counts: Counter[str]) -> str:
+    return f"Some parts of messages were not understood, so turns may be missing ({_listed(counts)})."
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{what}: {count:,}" for what, count in counts.most_common())
 
 
 def check_output(out: Path, inputs: Sequence[Path]) -> None:

@@ -10,7 +10,7 @@ from typer import Exit, Option
 
 from offscript.cli import options
 from offscript.cli.console import ERROR, plural, say
-from offscript.cli.inputs import records_in
+from offscript.cli.inputs import describe_unknown_parts, records_in
 from offscript.references.embedding import masked
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
@@ -71,6 +71,8 @@ def _say(found: dict[str, Any], *, is_partial: bool) -> None:
                 f"{title.title()}: "
                 + ", ".join(f"{name} ({count:,})" for name, count in found[title].items())
             )
+    if found["unknown_parts"]:
+        say(describe_unknown_parts(found["unknown_parts"]), style="yellow")
     say(f"Duplicates: {found['duplicates']:,}. Rejected: {found['rejected']:,}.")
     for reject in found["first_rejects"]:
         say(f"  {reject}", style="yellow")

@@ -1,0 +1,34 @@
+"""The parts of a record that no reader understood. One may be a lost turn, so none goes uncounted."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# A type is the log's own word, and ends up in a metric's label, so only few and plain ones are kept.
+MOST_TYPES = 32
+OTHER = "other"
+_TYPE = re.compile(r"[A-Za-z_](?!.*[0-9]{4})[A-Za-z0-9_.:-]{0,47}")
+# Parts lie many calls deep in every reader, and most of those calls have nothing else to hand back.
+_counts: ContextVar[Counter[str]] = ContextVar("unknown parts")
+
+
+def not_understood(kind: object) -> None:
+    """Any reader calls this with the type of a part that it leaves out without knowing what it is."""
+    name = kind if isinstance(kind, str) and _TYPE.fullmatch(kind) else OTHER
+    add_types(_counts.get(Counter()), Counter([name]))
+
+
+@contextmanager
+def counted_in(counts: Counter[str]) -> Iterator[None]:
+    token = _counts.set(counts)
+    try:
+        yield
+    finally:
+        _counts.reset(token)
+
+
+def add_types(total: Counter[str], more: Counter[str]) -> None:
+    for name, count in more.items():
+        total[name if name in total or len(total) < MOST_TYPES else OTHER] += count

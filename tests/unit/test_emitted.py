@@ -1,0 +1,69 @@
+"""Logs as SDKs and platforms write them, read by a plain `offscript convert`."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from offscript import OffscriptError
+from offscript.cli import app
+from tests.support.samples import FOLDER
+
+EMITTED = FOLDER / "emitted"
+EXPECTED = json.loads((EMITTED / "expected.json").read_text(encoding="utf-8"))
+NOT_YET_READ = [
+    "bedrock_invocation_log_converse.jsonl",
+    "gemini_generate_content.jsonl",
+    "langfuse_traces.jsonl",
+    "langsmith_runs_messages.jsonl",
+    "litellm_message_objects.jsonl",
+    "openai_responses_stream.jsonl",
+    # Platforms and tables.
+    "chatwoot_message_webhooks.jsonl",
+    "lex_v2_conversation_log.jsonl",
+    "n8n_chat_histories.csv",
+    "newest_first_tied_times.csv",
+    "speaker_text_pairs.jsonl",
+    "vapi_end_of_call_report.json",
+    # OpenTelemetry.
+    "openinference_agents_parallel.jsonl",
+    "openinference_responses_parallel.jsonl",
+    "openinference_text_hidden.jsonl",
+    "strands_default_spans.jsonl",
+    "vercel_ai_telemetry.jsonl",
+]
+NOT_YET = pytest.mark.xfail(strict=True, reason="not yet read")
+
+
+def comparable(conversations):
+    """In any order. Where the log holds a result as an object, its spacing is not part of the reading."""
+
+    def parsed(turn):
+        try:
+            return {**turn, "result": json.loads(turn["result"])}
+        except (KeyError, ValueError):
+            return turn
+
+    return sorted(([parsed(t) for t in turns] for turns in conversations), key=lambda turns: turns[0]["text"])
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[NOT_YET] if name in NOT_YET_READ else []) for name in EXPECTED]
+)
+def test_a_log_is_read_as_it_was_said(name):
+    result = CliRunner().invoke(app, ["convert", str(EMITTED / name)])
+    if word := EXPECTED[name].get("refused"):
+        assert isinstance(result.exception, OffscriptError)
+        assert word in str(result.exception).lower()
+        return
+    assert result.exception is None
+    read = [json.loads(line)["turns"] for line in result.stdout.splitlines()]
+    assert comparable(read) == comparable(EXPECTED[name]["conversations"])
+    assert "Rejected" not in result.stderr
+    assert "not understood" not in result.stderr
+
+
+def test_every_log_has_its_reading_and_its_source():
+    logs = {path.name for path in EMITTED.iterdir()} - {"expected.json", "SOURCES.md"}
+    sources = (EMITTED / "SOURCES.md").read_text(encoding="utf-8")
+    assert logs == EXPECTED.keys() == {name for name in logs if f"`{name}`" in sources}
