@@ -42,6 +42,8 @@ class Event:
     auxiliary: bool = False
     # The streamed reply that this is a fragment of.
     part_of: str | None = None
+    # A trace's own input and output, which count only if the trace has no model call to tell more.
+    is_outline: bool = False
     # Of tool calls that other records tell.
     results: tuple[Result, ...] = ()
     # It is no part of the key, so a record that was stored without it is still a duplicate.
@@ -121,6 +123,8 @@ class Event:
             details["results"] = [_optional(result) for result in values.pop("results")]
         if self.handed_to:
             details["handed_to"] = values.pop("handed_to")
+        if self.is_outline:
+            details["is_outline"] = values.pop("is_outline")
         if self.metadata:
             details["metadata"] = dict(self.metadata)
         if details:

@@ -22,3 +22,5 @@ HANDOFFS = 16
 METADATA_KEYS = 32
 METADATA_KEY_CHARACTERS = 64
 METADATA_VALUE_CHARACTERS = 200
+# Parsing Python's syntax takes far more memory than parsing JSON does.
+REPR_CHARACTERS = 1_000_000

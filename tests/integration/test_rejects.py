@@ -1,6 +1,7 @@
 """Rejects, grouped by their cause."""
 
 import json
+import re
 
 from offscript.operations import reject_groups
 from tests.support.offscript import offscript
@@ -38,3 +39,21 @@ def test_a_reason_s_rarest_causes_share_a_group_and_none_is_lost(rig, monkeypatc
         _, rows = reject_groups.group_with_rows(connection, rest["group"], limit=10)
     assert (largest["count"], rest["count"], rest["is_mixed"]) == (3, 2, True)
     assert [json.loads(row["excerpt"])["role"] for row in rows] == ["temp", "clerk"]
+
+
+def test_parts_that_are_not_understood_reach_the_metrics_and_the_page(rig):
+    def said(*kinds):
+        return {
+            "conversation_id": "c",
+            "role": "user",
+            "content": ["Hi", *({"type": kind} for kind in kinds)],
+        }
+
+    assert "unknown-parts" not in rig.http.get("/?view=rejects").text
+    rig.post([said("hologram", "<b>")])
+    for _ in range(2):
+        rig.deliver(0, [said("hologram"), *(said(f"kind{n}") for n in range(40))])
+    counts = [rig.metric("parts_unknown_total", type=kind) for kind in ("hologram", "other")]
+    assert counts == [2, 11]
+    assert rig.http.get("/metrics").text.count("parts_unknown_total{") == 32
+    assert re.search(r'hologram</code></td>\s*<td data-label="Parts">2<', rig.http.get("/?view=rejects").text)

@@ -12,12 +12,6 @@ from tests.support.samples import FOLDER
 EMITTED = FOLDER / "emitted"
 EXPECTED = json.loads((EMITTED / "expected.json").read_text(encoding="utf-8"))
 NOT_YET_READ = [
-    "bedrock_invocation_log_converse.jsonl",
-    "gemini_generate_content.jsonl",
-    "langfuse_traces.jsonl",
-    "langsmith_runs_messages.jsonl",
-    "litellm_message_objects.jsonl",
-    "openai_responses_stream.jsonl",
     # Platforms and tables.
     "chatwoot_message_webhooks.jsonl",
     "lex_v2_conversation_log.jsonl",

@@ -1,6 +1,6 @@
 """Order one conversation's events and merge them into its turns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -19,7 +19,7 @@ def assemble(events: Sequence[Event]) -> Conversation:
 
     Raises Unreadable if the conversation has more turns than the limit.
     """
-    ordered = _in_order(events)
+    ordered = _in_order(list(_without_repeating_outlines(events)))
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
     last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
@@ -38,6 +38,15 @@ def assemble(events: Sequence[Event]) -> Conversation:
         # A router or a guardrail often runs on another model, so what it says counts least.
         metadata=merged([e.metadata for e in sorted(ordered, key=lambda event: not event.auxiliary)]),
     )
+
+
+def _without_repeating_outlines(events: Sequence[Event]) -> Iterator[Event]:
+    """Such an event may still be the one that names the conversation."""
+    told = {name for event in events if event.has_turns and not event.is_outline for name in event.aliases}
+    for event in events:
+        is_repeat = event.is_outline and not told.isdisjoint(event.aliases)
+        told.update(event.aliases if event.is_outline else ())
+        yield replace(event, turns=(), history=(), results=()) if is_repeat else event
 
 
 def _in_order(events: Sequence[Event]) -> list[Event]:
@@ -76,7 +85,9 @@ def _with_whole_replies(events: Sequence[Event]) -> list[Event]:
     """Join the fragments of each streamed reply."""
     streams: dict[str | int, list[Event]] = {}
     for number, event in enumerate(events):
-        streams.setdefault(event.part_of or number, []).append(event)
+        # Gemini's last chunk looks like a whole reply, under the id of its stream.
+        own = event.event_id if event.event_id and event.event_id in streams else number
+        streams.setdefault(event.part_of or own, []).append(event)
     return [parts[0] if parts[0].part_of is None else _joined(parts) for parts in streams.values()]
 
 

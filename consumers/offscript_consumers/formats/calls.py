@@ -8,11 +8,11 @@ from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.fields import Json, first, read_name
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import read_messages, text_of
+from offscript_consumers.formats.metadata import ID_LABELS
 
 # Prompts often go on with the date or the customer's details, so only the opening identifies one.
 PROMPT_OPENING = 60
 _AUXILIARY = re.compile(r"\b(title|classif|router|routing|guardrail|moderat|summari[sz]e|intent\b)", re.I)
-_ID_FIELDS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "chat_id")
 
 
 def call_event(
@@ -33,6 +33,11 @@ def call_event(
     )
 
 
+def own_name(key: str) -> str:
+    """For a call or a transcript that has no id."""
+    return f"unnamed-{digest(key)[:16]}"
+
+
 def labelled(event: Event, *places: object) -> Event:
     """Take the id and the labels from the first of these objects that has each."""
     merged = {
@@ -44,7 +49,7 @@ def labelled(event: Event, *places: object) -> Event:
     }
     return replace(
         event,
-        conversation_id=read_name(first(merged, *_ID_FIELDS), "conversation_id") or event.conversation_id,
+        conversation_id=read_name(first(merged, *ID_LABELS), "conversation_id") or event.conversation_id,
         workflow=read_name(merged.get("workflow"), "workflow"),
         agent=read_name(first(merged, "agent", "agent_name"), "agent") or event.agent,
         agent_version=read_name(merged.get("agent_version"), "agent_version") or event.agent_version,

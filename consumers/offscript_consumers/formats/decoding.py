@@ -7,8 +7,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event, digest
-from offscript_consumers.formats import chat, envelopes, langchain, litellm, plain, rasa, sdialog, sharegpt
+from offscript_consumers.events import Event
+from offscript_consumers.formats import (
+    adk,
+    bedrock,
+    chat,
+    envelopes,
+    langchain,
+    langfuse,
+    litellm,
+    plain,
+    rasa,
+    sdialog,
+    sharegpt,
+    wrapped,
+)
+from offscript_consumers.formats.calls import own_name
 from offscript_consumers.formats.fields import Json, guarded, quoted, read_name
 from offscript_consumers.formats.interface import LOG_LINE, Format, Found, Inner, Skipped
 from offscript_consumers.formats.mapped import as_plain
@@ -17,14 +31,20 @@ from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.otel import otlp
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
+from offscript_consumers.formats.speech import holds_a_conversation
 from offscript_consumers.formats.unknown import counted_in
 from offscript_consumers.records import Record, Reject
 
 # The first that recognises a record reads it, so the particular come before the general.
-FORMATS: tuple[Format, ...] = (otlp, rasa, litellm, sharegpt, sdialog, langchain, chat, plain, envelopes)
+FORMATS: tuple[Format, ...] = (
+    *(otlp, rasa, litellm, sharegpt, sdialog, langchain, langfuse, bedrock, adk),
+    *(chat, wrapped, plain, envelopes),
+)
 MOST_ENVELOPES = 6
 _MESSAGE_FIELDS = {"role", "content", "text", "name", "tool_calls", "tool_call_id"}
 _MESSAGE_FIELDS |= {"arguments", "result", "error", "is_error", "call_id", "requestor"}
+# As SDKs dump them.
+_MESSAGE_FIELDS |= {"parts", "refusal", "annotations", "audio", "function_call", "provider_specific_fields"}
 # A line of an application's own log opens with a time or a level.
 _LOG_OPENING = re.compile(
     r".{0,40}?(\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL|FATAL)\b)"
@@ -73,7 +93,10 @@ def decode(record: Record, mapping: LogMapping) -> Decoded:
 
 def is_bare_message(item: object) -> bool:
     """A list of these is one conversation, and not a batch of turns."""
-    return isinstance(item, dict) and "role" in item and item.keys() <= _MESSAGE_FIELDS
+    if not isinstance(item, dict) or "role" not in item:
+        return False
+    # Vercel's UI messages have an id of their own.
+    return item.keys() - ({"id", "metadata", "createdAt"} if "parts" in item else set()) <= _MESSAGE_FIELDS
 
 
 @dataclass(slots=True)
@@ -178,10 +201,11 @@ class _Reading:
             if event.extent == "new":
                 raise Unreadable(Reason.MISSING_FIELD, "a turn has no conversation_id")
             key = event.key(f"{record.origin}#{self.numbered}")
-            changes["aliases"] = (f"unnamed-{digest(event.part_of or key)[:16]}",)
+            changes["aliases"] = (own_name(event.part_of or key),)
         return replace(event, received_at=record.received_at, **changes)
 
 
 def _looks_like_a_turn(data: Json) -> bool:
     """Then it is in an in-house shape that needs a mapping, and skipping it would hide that."""
-    return not plain.respelled(data).keys().isdisjoint((*plain.ID_FIELDS, *plain.ROLE_FIELDS))
+    names = plain.respelled(data).keys()
+    return not names.isdisjoint((*plain.ID_FIELDS, *plain.ROLE_FIELDS)) or holds_a_conversation(data)

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
-from offscript_consumers.formats.fields import Json, at, first
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.formats.fields import Json, at, first, quoted
 from offscript_consumers.formats.interface import LOG_LINE, Found, Inner
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.metadata import ID_LABELS
+from offscript_consumers.formats.speech import holds_a_conversation, speech_field
 
 NAME = "envelope"
 _LINES = ("log_processed", "json", "log", "message", "msg")
@@ -20,7 +24,10 @@ _SHIPPED = {
     "timestamp",
 }
 _LOGGED = {"level", "levelname", "severity", "log.level", "logger"}
-_LISTS = ("conversations", "dialogues", "dialogs", "data", "records", "events", "items", "results", "rows")
+_LISTS = (
+    *("conversations", "dialogues", "dialogs", "data", "records", "events", "items", "results", "rows"),
+    *("runs", "logEvents"),
+)
 
 
 def recognises(data: Json) -> bool:
@@ -31,12 +38,28 @@ def recognises(data: Json) -> bool:
 
 
 def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
-    if (line := _line(data)) is not None:
+    line = _line(data)
+    if (name := _beside_the_line(data, line)) is not None:
+        inner = maybe_json(data[name])
+        if not isinstance(inner, dict):
+            raise Unreadable(Reason.UNKNOWN_FORMAT, f"a log line has speech in {quoted(name)}: set a mapping")
+        own = {key: data[key] for key in ID_LABELS if key in data}
+        yield Inner(own | inner, mapping.read_time(first(data, "time", "@timestamp", "timestamp")))
+    elif line is not None:
         yield Inner(line, mapping.read_time(first(data, "time", "@timestamp", "timestamp")), from_log=True)
     elif (listed := _listed(data)) is not None:
         yield Inner(listed)
     else:
         yield LOG_LINE
+
+
+def _beside_the_line(data: Json, line: object) -> str | None:
+    """A structured logger has a few words as the line, and the data in other fields."""
+    if _listed(data) is not None or (line is not None and (not isinstance(line, str) or "{" in line)):
+        return None
+    if not holds_a_conversation(data):
+        return None
+    return next((name for name in data if holds_a_conversation(data[name])), speech_field(data))
 
 
 def _line(data: Json) -> object:

@@ -11,8 +11,9 @@ from offscript_consumers.formats.chat import read_call
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.messages import structured
 from offscript_consumers.formats.metadata import read_metadata
+from offscript_consumers.formats.replies import responses_in
 
 NAME = "LiteLLM"
 _CHAT_CALL = re.compile("completion|responses|messages")
@@ -27,12 +28,10 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     if not _CHAT_CALL.search(str(data["call_type"])):
         yield Skipped("embedding calls and the like")
         return
-    messages, response = maybe_json(data.get("messages")), maybe_json(data.get("response"))
+    messages, response = structured(data.get("messages")), structured(data.get("response"))
     if any(isinstance(half, str) and half.lstrip().startswith(("[", "{")) for half in (messages, response)):
         raise Unreadable(Reason.NO_CONTENT, "LiteLLM cut the messages off: turn its truncation of logs off")
-    if isinstance(response, str):
-        response = {"content": response}
-    replies = [] if data.get("status") == "failure" else objects([response])
+    replies = [] if data.get("status") == "failure" else responses_in(data.get("response"))
     parameters = next(iter(objects([data.get("model_parameters")])), {})
     event = read_call({**parameters, "messages": messages}, replies, mapping)
 

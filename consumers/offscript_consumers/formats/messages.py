@@ -10,9 +10,18 @@ from offscript_consumers.formats.details import Item, call_in, gathered, result_
 from offscript_consumers.formats.fields import Json, at, first, objects, spelling, spoken
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.parts import SILENT, CallPart, Part, ResultPart, UnknownPart, parts_in
+from offscript_consumers.formats.reprs import revived
 from offscript_consumers.formats.unknown import not_understood
 from offscript_consumers.pairing import Result
 
+_KEYED_BLOCKS = (
+    "toolUse",
+    "toolResult",
+    "function_call",
+    "function_response",
+    "thought",
+    "thought_signature",
+)
 _REDACTED = "redacted-by-litellm"
 
 
@@ -29,7 +38,7 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     role = mapping.read_role(message.get("role"))
     if role is None and not mapping.is_result(message["role"]):
         return []
-    parts = list(parts_in(_content(message)))
+    parts = list(parts_in(_content(message) if role is None else blocks_in(_content(message))))
     results = [result for part in parts if isinstance(part, ResultPart) for result in result_in(part.fields)]
     if role is None:
         return results or result_in(message, is_row=True)
@@ -54,7 +63,7 @@ def _of_an_item(item: Json, kind: str) -> Sequence[Item]:
     if kind.endswith("_call"):
         own = {"arguments": item.get("action"), "result": item.get("results"), **item}
         return call_in(own, item.get("name") or kind.removesuffix("_call"))
-    if kind.endswith(("_call_output", "_call_result")):
+    if kind.endswith(("_call_output", "_call_result", "tool_search_output")):
         return result_in(item)
     if spelling(kind) not in SILENT:
         not_understood(kind)
@@ -82,9 +91,13 @@ def _said(parts: Iterable[Part]) -> Iterator[str | CallPart]:
 
 def listed_calls(message: Json) -> list[Json]:
     """Each with its name and arguments beside its id."""
-    calls = objects(message.get("tool_calls")) or objects([message.get("function_call")])
+    listed = structured(first(message, "tool_calls", "toolCalls", "toolInvocations"))
+    calls = objects([structured(call) for call in listed] if isinstance(listed, list) else None)
+    calls = calls or objects([structured(message.get("function_call"))])
     flat: list[Json] = []
     for call in calls:
+        if "toolName" in call:
+            call = {**call, "name": call["toolName"], "id": call.get("toolCallId")}
         own = (part for part in objects([call.get("function"), call.get("custom"), call]) if part.get("name"))
         flat += [{**call, **part} for part in islice(own, 1)]
     return flat
@@ -93,6 +106,30 @@ def listed_calls(message: Json) -> list[Json]:
 def text_of(content: object) -> str:
     """All the text in a prompt, whether it is a string or parts."""
     return "\n".join(part for part in parts_in(content) if isinstance(part, str))
+
+
+def structured(value: object) -> object:
+    """What a string holds as JSON, or as the repr of an SDK's object."""
+    return revived(maybe_json(value))
+
+
+def blocks_in(content: object) -> object:
+    """With its blocks as objects. A user may paste JSON or code, so each must be a known block."""
+    if isinstance(content, list):
+        return [block if _is_block(block := revived(item)) else item for item in content]
+    blocks = structured(content) if isinstance(content, str) and content.startswith("[") else None
+    return (
+        blocks
+        if isinstance(blocks, list) and all(map(_is_block, blocks)) and any(parts_in(blocks))
+        else content
+    )
+
+
+def _is_block(value: object) -> bool:
+    if not isinstance(value, dict) or not isinstance(value.get("type", ""), str):
+        return False
+    is_marked = "type" in value or value.keys() == {"text"} or not value.keys().isdisjoint(_KEYED_BLOCKS)
+    return is_marked and not any(isinstance(part, UnknownPart) for part in parts_in(value))
 
 
 def maybe_json(value: object) -> object:

@@ -9,13 +9,12 @@ from offscript_consumers.formats.fields import storable
 from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.masking import cut
 
-# These have fields of their own.
-_LABELS = frozenset(
-    (
-        *("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "chat_id"),
-        *("workflow", "agent_version", "end"),
-    )
+ID_LABELS = (
+    *("conversation_id", "conversationId", "session_id", "sessionId"),
+    *("thread_id", "chat_id", "threadId", "chatId"),
 )
+# These have fields of their own.
+_LABELS = frozenset((*ID_LABELS, "workflow", "agent_version", "end"))
 
 
 def read_metadata(*places: object, without: tuple[str, ...] = ()) -> dict[str, Scalar]:

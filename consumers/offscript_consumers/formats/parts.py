@@ -35,6 +35,8 @@ SILENT = {
     *("source", "source_url", "source_document", "search_result", "container_upload", "media_resolution"),
     *("step_start", "cache_point", "cache_control", "compaction", "item_reference", "mcp_list_tools"),
     *("tool_approval_request", "tool_approval_response", "mcp_approval_request", "mcp_approval_response"),
+    *("reasoning_deadline", "current_time_reminder", "additional_tools", "configuration_update"),
+    *("tool_addition", "tool_removal"),
     *_AUDIO,
 }
 
@@ -104,6 +106,13 @@ def _keyed(part: Json) -> Iterator[Part]:
     elif isinstance(result := own.get("function_response"), dict):
         # Gemini reserves this key of a response for a failure.
         yield ResultPart({**result, "is_error": bool(at(result, "response", "error"))})
+    elif isinstance(call := own.get("tool_call"), dict):
+        # Gemini's server-side tools.
+        yield CallPart(
+            {**call, "name": first(call, "toolName", "tool_name", "toolType", "tool_type") or "tool"}
+        )
+    elif isinstance(result := own.get("tool_response"), dict):
+        yield ResultPart(result)
     elif "executable_code" in own:
         yield CallPart({"name": "code_execution", "arguments": own["executable_code"]})
     elif isinstance(result := own.get("code_execution_result"), dict):

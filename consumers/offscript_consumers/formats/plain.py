@@ -10,7 +10,7 @@ from offscript_consumers.formats.details import Item, call_in, gathered, result_
 from offscript_consumers.formats.fields import Json, at, first, read_flag, read_name, spelling, spoken
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import message_items
+from offscript_consumers.formats.messages import blocks_in, message_items
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.times import is_coarse
 from offscript_consumers.pairing import Result
@@ -77,9 +77,12 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
         given = "agent"
     role = mapping.read_role(given)
     text = next((fields[name] for name in TEXT_FIELDS if name in fields), ...)
-    if role is not None and text is ... and "tool_calls" not in fields:
+    has_parts = "tool_calls" in fields or isinstance(fields.get("parts"), list)
+    if role in ("user", "agent") and isinstance(text, str):
+        text = blocks_in(text)
+    if role is not None and text is ... and not has_parts:
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
-    if isinstance(text, list) or "tool_calls" in fields:
+    if isinstance(text, list) or has_parts:
         return message_items({**fields, "role": given, "content": None if text is ... else text}, mapping)
     if role is None:
         return result_in(fields, is_row=True) if mapping.is_result(given) else []

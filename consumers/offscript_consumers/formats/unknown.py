@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -31,4 +31,8 @@ def counted_in(counts: Counter[str]) -> Iterator[None]:
 
 def add_types(total: Counter[str], more: Counter[str]) -> None:
     for name, count in more.items():
-        total[name if name in total or len(total) < MOST_TYPES else OTHER] += count
+        total[bounded_type(name, total)] += count
+
+
+def bounded_type(name: str, known: Collection[str]) -> str:
+    return name if name in known or len(known) < MOST_TYPES else OTHER

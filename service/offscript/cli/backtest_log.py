@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from offscript.cli.console import note, plural
-from offscript.cli.inputs import describe_account, describe_paths, records_in, report
+from offscript.cli.inputs import describe_account, describe_paths, describe_unknown_parts, records_in, report
 from offscript.references.routing import taken_by
 from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
@@ -62,6 +62,8 @@ def read_past(
     report(past.account, describe_paths(files) if files else "the topic", anything_read=bool(log))
     if past.account.rejected or past.account.skipped or past.account.duplicates:
         past.warnings.append(describe_account(past.account))
+    if past.account.unknown_parts:
+        past.warnings.append(describe_unknown_parts(past.account.unknown_parts))
     # A workflow that is asked for by name also takes what names none.
     default, workflow = workflow or settings.default_workflow, workflow or name
     taken = (

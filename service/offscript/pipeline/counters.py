@@ -1,10 +1,11 @@
 """What this process has done. Unlike the drift gauges, these differ between copies: sum their rates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from offscript_consumers.errors import Reason
+from offscript_consumers.formats.unknown import OTHER, bounded_type
 from offscript_consumers.records import Reject
 
 
@@ -23,6 +24,8 @@ class Counters:
         self.scored = counter("conversations_scored", "Conversations scored against a reference.")
         self.unmatched = counter("conversations_unmatched", "Conversations that matched no reference.")
         self._rejected = counter("records_rejected", "Records that could not be read or scored.", "reason")
+        self._unknown = counter("parts_unknown", "Parts of messages that were not understood.", "type")
+        self._unknown_types: set[str] = set()
         self.delay = Histogram(
             "offscript_scoring_delay_seconds",
             "From the moment a conversation counts as finished to its stored score.",
@@ -32,7 +35,13 @@ class Counters:
         # A series that starts at zero lets rate() see the first reject.
         for reason in Reason:
             self._rejected.labels(reason.value)
+        self._unknown.labels(OTHER)
 
     def count_rejects(self, rejects: Iterable[Reject]) -> None:
         for reject in rejects:
             self._rejected.labels(reject.reason.value).inc()
+
+    def count_unknown_parts(self, counts: Mapping[str, int]) -> None:
+        for name, count in counts.items():
+            self._unknown_types.add(label := bounded_type(name, self._unknown_types))
+            self._unknown.labels(label).inc(count)

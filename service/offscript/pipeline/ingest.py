@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,7 +11,7 @@ from sqlalchemy import Connection
 
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
-from offscript.store import deletions, inbox, leases, positions, rejects
+from offscript.store import deletions, inbox, leases, positions, rejects, unknown_parts
 from offscript.store.database import CONVERSATIONS, Database, now
 from offscript.store.inbox import Arrival, Clock, Filed, Patience
 from offscript_consumers.events import Event
@@ -33,6 +34,7 @@ class Receipt:
     filed: Filed
     rejects: list[Reject]
     new_rejects: list[Reject]
+    unknown_parts: Counter[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class _Prepared:
     events: list[tuple[Event, str, str | None]]
     rejects: list[Reject]
     skipped: int
+    unknown_parts: Counter[str]
 
 
 class Ingest:
@@ -118,7 +121,7 @@ class Ingest:
             (event.masked() if self._masks else event, key, event.earlier_key(self._secret))
             for key, event in decoded.keyed_events(self._secret)
         ]
-        return _Prepared(record, events, decoded.rejects, decoded.skipped.total())
+        return _Prepared(record, events, decoded.rejects, decoded.skipped.total(), decoded.unknown_parts)
 
     def _store(
         self, connection: Connection, items: Sequence[tuple[_Prepared, float]], clock: Clock
@@ -135,6 +138,7 @@ class Ingest:
             filed=inbox.file_events(connection, arrivals, self._patience, keep_text=self._keep_text),
             rejects=found,
             new_rejects=rejects.keep(connection, found, now(connection), keep_text=self._keep_text),
+            unknown_parts=unknown_parts.count(connection, [(i.record, i.unknown_parts) for i, _ in items]),
         )
 
     def _counted(self, receipt: Receipt) -> Receipt:
@@ -144,6 +148,7 @@ class Ingest:
         self._counters.late.inc(receipt.filed.late)
         self._counters.deleted.inc(receipt.filed.deleted)
         self._counters.count_rejects(receipt.new_rejects)
+        self._counters.count_unknown_parts(receipt.unknown_parts)
         if receipt.new_rejects:
             example = receipt.new_rejects[0]
             log.warning(

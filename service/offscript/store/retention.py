@@ -13,6 +13,7 @@ from offscript.store.schema import (
     rejects,
     scores,
     segments,
+    unknown_parts,
     windows,
 )
 
@@ -44,6 +45,7 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         delete(segments).where(segments.c.id.in_(idle), ~exists().where(windows.c.segment == segments.c.id)),
         delete(incidents).where(incidents.c.resolved_at < before - INCIDENT_SECONDS),
         _oldest(rejects, "rejected_at", "rejected_at", before),
+        delete(unknown_parts).where(unknown_parts.c.last_at < before),
         _oldest(continuations, "seen_at", "seen_at", before),
         _oldest(deletions, "deleted_at", "deleted_at", deletions_before),
     ]

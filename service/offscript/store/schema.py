@@ -161,6 +161,18 @@ rejects = Table(
     Column("rejected_at", Double, nullable=False, index=True),
 )
 
+# Parts of messages that no reader understood, by their type.
+unknown_parts = Table(
+    "unknown_parts",
+    metadata,
+    Column("type", Text, primary_key=True),
+    Column("parts", BigInteger, nullable=False),
+    Column("first_at", Double, nullable=False),
+    Column("last_at", Double, nullable=False),
+    # Of the latest record that had one.
+    Column("position", Text, nullable=False),
+)
+
 segments = Table(
     "segments",
     metadata,
