@@ -103,7 +103,7 @@ def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
         note.fill("Call her back")
         server.http.post(f"{CLINIC}/accept", params={"agent_version": "2"}).raise_for_status()
         come_back(page)
-        expect(page.locator("#ending")).to_contain_text("accepted, as reference v2")
+        expect(page.locator("#ending")).to_contain_text("was accepted")
         expect(page.locator("#active")).to_contain_text("Reference v2 is active")
         expect(page.locator(".pill.alerting")).to_have_count(0)
         expect(note).to_have_value("Call her back")

@@ -148,7 +148,7 @@ def test_accepting_one_version_ends_its_incident_alone(rig, changed):
     ]
     assert rig.http.post(f"/v1/references/{WORKFLOW}/rollback").is_success
     rig.settle()
-    assert [own["ending"] for own in incidents(rig)] == ["accepted", "reference_changed"]
+    assert [own["ending"] for own in incidents(rig)] == ["accepted", "rolled_back"]
 
 
 @on_sqlite

@@ -21,6 +21,7 @@ DAY = 24 * 3600
 
 
 def words(rig, **query):
+    rig.settle()
     markup = rig.http.get("/", params=query).raise_for_status().text
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).split())
 
@@ -48,7 +49,7 @@ def alerting(new_rig, changed):
     rig = new_rig(sequential_alert=False, alert_hold_seconds=0)
     rig.run(renamed(changed[:45], "bad"))
     assert rig.metric("drift_alerting") == 1
-    assert "The last alert ended" not in words(rig)
+    assert re.search(r"Incident 1 began at .* has affected 4\d of 45", words(rig))
     return rig
 
 
@@ -91,40 +92,38 @@ def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long
 
 def test_an_accepted_change_stays_the_reason_after_a_rollback(alerting):
     alerting.http.post(f"{CLINIC}/accept").raise_for_status()
-    # The five conversations that were left close as a window of the first version.
-    alerting.settle()
     for active in (2, 1):
         shown = words(alerting)
         assert f"Reference v{active} is active" in shown
-        assert "the change was accepted, as reference v2" in shown
+        assert "The new behaviour was accepted" in shown
         assert "What changed" not in shown
         alerting.http.post(f"{CLINIC}/rollback")
-    assert linked_window(alerting, "See what had changed") == 2
+    assert 'href="?incident=1"' in alerting.http.get("/").text
 
 
 @on_sqlite
 def test_an_activation_and_a_rollback_are_named_as_the_reason(alerting, other_file, changed):
     alerting.http.post("/v1/references?use=active", content=other_file).raise_for_status()
-    assert "reference v2 was activated" in words(alerting)
+    assert "Another version of the reference was activated" in words(alerting)
     assert "Reference v1 is no longer active" in words(alerting, window=2)
     alerting.run(renamed(changed[:40], "worse"))
     assert alerting.metric("drift_alerting") == 1
     alerting.http.post(f"{CLINIC}/rollback").raise_for_status()
-    assert "the reference was rolled back to v1" in words(alerting)
+    assert "The reference was rolled back" in words(alerting)
 
 
 @on_sqlite
 def test_a_recovery_stays_the_reason_after_an_activation(alerting, other_file, clinic):
     alerting.run(renamed(clinic.reference[:75], "good"))
     alerting.http.post("/v1/references?use=active", content=other_file).raise_for_status()
-    assert "the agent went back to its procedure" in words(alerting)
+    assert "The agent returned to its procedure" in words(alerting)
 
 
 @on_sqlite
 def test_a_mark_is_named_as_the_reason(alerting):
     mark = {"window": 2, "rank": 1, "mark": "fine"}
     alerting.http.post("/v1/feedback/changes", json=mark).raise_for_status()
-    assert "its change was marked fine" in words(alerting)
+    assert "Its changes were marked fine" in words(alerting)
 
 
 @on_sqlite
@@ -133,7 +132,7 @@ def test_the_link_of_a_version_that_retired_days_ago_still_opens(alerting, clini
         connection.execute(update(schema.segments).values(last_scored_at=time.time() - 3 * DAY))
     alerting.run(renamed(clinic.healthy[:1], "next", agent_version="2"))
     version = alerting.windows()[0]["agent_version"]
-    assert "this version stopped sending" in words(alerting, agent_version=version)
+    assert "This version of the agent stopped sending" in words(alerting, agent_version=version)
 
 
 @on_sqlite

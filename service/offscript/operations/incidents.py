@@ -24,6 +24,7 @@ _COLUMNS = ("incident", "conversation_id", "turn", "description", "logged_at", "
 ENDINGS = {
     "recovered": "The agent returned to its procedure.",
     "accepted": "The new behaviour was accepted as the reference.",
+    "rolled_back": "The reference was rolled back to an earlier version.",
     "reference_changed": "Another version of the reference was activated.",
     "marked_fine": "Its changes were marked fine.",
     "retired": "This version of the agent stopped sending, while another went on.",

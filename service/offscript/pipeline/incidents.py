@@ -131,11 +131,13 @@ def _record(connection: Connection, incident: Incident, test: WindowTest, member
 def _ending(incident: Incident, alert: Row[Any]) -> Ending:
     """Why the alert no longer fires. A new version starts without one, and a mark clears its time."""
     if alert.firing is None or (alert.reference != incident.reference and alert.fired_at is None):
+        if alert.reference < incident.reference:
+            return "rolled_back"
         return "accepted" if alert.origin.startswith(references.ACCEPTED) else "reference_changed"
     return "marked_fine" if alert.fired_at is None else "recovered"
 
 
 def _end(connection: Connection, incident: Incident, ending: Ending, alert: Row[Any]) -> None:
-    is_activated = ending in ("accepted", "reference_changed")
+    is_activated = ending in ("accepted", "rolled_back", "reference_changed")
     incident.resolved_at = max(alert.activated_at, incident.fired_at) if is_activated else now(connection)
     incident.ending = ending

@@ -13,7 +13,7 @@ from offscript.store.database import in_chunks
 from offscript.store.schema import alerts, incidents, reference_versions, scores, segments, windows
 from offscript.store.schema import incident_members as members
 
-Ending = Literal["recovered", "accepted", "reference_changed", "marked_fine", "retired"]
+Ending = Literal["recovered", "accepted", "rolled_back", "reference_changed", "marked_fine", "retired"]
 Labels = tuple[str, str]
 
 

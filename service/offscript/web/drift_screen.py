@@ -12,9 +12,18 @@ from offscript.display.graph import draw
 from offscript.drift.flow_graph import flow_graph
 from offscript.drift.path_features import PathFeatures
 from offscript.operations.feedback_lists import listed as listed_feedback
+from offscript.operations.incidents import ENDINGS
 from offscript.periods import lasting
 from offscript.settings import Settings
-from offscript.store import arrivals, candidates, endings, last_seen, references, reports, rule_versions
+from offscript.store import (
+    arrivals,
+    candidates,
+    incident_lists,
+    last_seen,
+    references,
+    reports,
+    rule_versions,
+)
 from offscript.store.database import Database, now
 from offscript.store.drift import SegmentState
 from offscript.store.version_feedback import named_paths
@@ -86,13 +95,16 @@ class DriftScreen:
 
 
 def _alert(connection: Connection, segment: Entry) -> Values:
-    """What keeps it from firing, or has ended it."""
-    marked, ending = listed_feedback(connection, segment.workflow, limit=0)["changes"], None
-    if segment.agent_version is not None and not segment.alerting:
-        ending = endings.of_last_alert(
-            connection, segment.workflow, segment.agent_version, is_retired=segment.status == "retired"
-        )
-    return {"fine_changes": [change for change in marked if change["silences"]], "ending": ending}
+    """Its latest incident, and what keeps it from firing."""
+    marked, incident = listed_feedback(connection, segment.workflow, limit=0)["changes"], None
+    if segment.agent_version is not None:
+        labels = {"workflow": segment.workflow, "agent_version": segment.agent_version}
+        incident = next(iter(incident_lists.latest(connection, limit=1, before=None, **labels)), None)
+    return {
+        "fine_changes": [change for change in marked if change["silences"]],
+        "incident": incident,
+        "ending": incident and ENDINGS.get(incident["ending"]),
+    }
 
 
 def _trial(connection: Connection, segment: Entry, states: Sequence[SegmentState]) -> Values:
