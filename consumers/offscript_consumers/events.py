@@ -42,7 +42,11 @@ class Event:
     auxiliary: bool = False
     # The streamed reply that this is a fragment of.
     part_of: str | None = None
-    # A trace's own input and output, which count only if the trace has no model call to tell more.
+    # The call that this holds some messages of, where each message is a log event of its own.
+    piece_of: str | None = None
+    # A span's start. `timestamp` is its end.
+    started: float | None = None
+    # An agent's or a trace's own input and output. It counts only if the calls inside it are not logged.
     is_outline: bool = False
     # Of tool calls that other records tell.
     results: tuple[Result, ...] = ()
@@ -74,6 +78,8 @@ class Event:
         if when is None or self.part_of is not None:
             return digest(place, secret)
         said = [[(turn.role, turn.text) for turn in turns] for turns in (self.history, self.turns)]
+        # Release 0.1 stored an agent's span only for its names.
+        said = [[], []] if self.is_outline and self.started else said
         return digest([self.names[:1], when, said, self.begins, self.ends, *self._distinctions()], secret)
 
     def _distinctions(self) -> list[str]:
@@ -121,10 +127,7 @@ class Event:
                 values[name] = [[turn.role, turn.text] for turn in values[name]]
         if "results" in values:
             details["results"] = [_optional(result) for result in values.pop("results")]
-        if self.handed_to:
-            details["handed_to"] = values.pop("handed_to")
-        if self.is_outline:
-            details["is_outline"] = values.pop("is_outline")
+        details |= {name: values.pop(name) for name in _LATER_FIELDS if name in values}
         if self.metadata:
             details["metadata"] = dict(self.metadata)
         if details:
@@ -146,6 +149,7 @@ _DEFAULTS = [(f.name, f.default) for f in fields(Event) if f.name != "metadata"]
 # During an upgrade, copies of release 0.1 read what is stored, and a new field would stop them. They never
 # use this one once an event is stored, so it carries the fields that they do not know.
 _DETAILS = "coarse_time"
+_LATER_FIELDS = ("handed_to", "piece_of", "started", "is_outline")
 
 
 def _optional(item: Turn | Result) -> dict[str, Any]:

@@ -12,7 +12,10 @@ from script import PROMPT, SESSION, TOOLS
 
 MODEL = "gpt-4o-mini"
 SCHEMAS = {
-    name: {"type": "object", "properties": {p: {"type": "string"} for p in inspect.signature(tool).parameters}}
+    name: {
+        "type": "object",
+        "properties": {p: {"type": "string"} for p in inspect.signature(tool).parameters},
+    }
     for name, tool in TOOLS.items()
 }
 FUNCTIONS = [{"name": name, "parameters": schema} for name, schema in SCHEMAS.items()]
@@ -48,7 +51,10 @@ def openai_chat(mode, log):
 
     async def complete(request):
         if mode == "stream":
-            state, reply = ChatCompletionStreamState(), list(client.chat.completions.create(**request, stream=True))
+            state, reply = (
+                ChatCompletionStreamState(),
+                list(client.chat.completions.create(**request, stream=True)),
+            )
             for chunk in reply:
                 state.handle_chunk(chunk)
             whole = state.get_final_completion()

@@ -29,7 +29,9 @@ job = json.load(sys.stdin)
 producer = SimpleNamespace(send=lambda topic, value: urllib.request.urlopen(f"{job['url']}/{topic}", value))
 names = {"json": json, "time": time, "producer": producer, "session": SESSION}
 exec(job.get("setup", ""), names)
-ask = getattr(applications, job["application"])(job["mode"], lambda **own: exec(job.get("after", ""), names | own))
+ask = getattr(applications, job["application"])(
+    job["mode"], lambda **own: exec(job.get("after", ""), names | own)
+)
 
 
 async def converse():

@@ -26,12 +26,21 @@ def chat_completion(number, text, calls):
     deltas = [{"role": "assistant"}, *({"content": piece} for piece in halves(text or "") if piece)]
     for index, call in enumerate(listed):
         opening = {**call, "index": index, "function": {**call["function"], "arguments": ""}}
-        pieces = [{"index": index, "function": {"arguments": p}} for p in halves(call["function"]["arguments"])]
+        pieces = [
+            {"index": index, "function": {"arguments": p}} for p in halves(call["function"]["arguments"])
+        ]
         deltas += [{"tool_calls": [part]} for part in (opening, *pieces)]
-    choices = [*({"index": 0, "delta": delta, "finish_reason": None} for delta in deltas), end | {"delta": {}}]
+    choices = [
+        *({"index": 0, "delta": delta, "finish_reason": None} for delta in deltas),
+        end | {"delta": {}},
+    ]
     stream = [head | {"object": "chat.completion.chunk", "choices": [choice]} for choice in choices]
     stream[-1]["usage"] = usage
-    return head | {"object": "chat.completion", "choices": [end | {"message": message}], "usage": usage}, stream
+    return head | {
+        "object": "chat.completion",
+        "choices": [end | {"message": message}],
+        "usage": usage,
+    }, stream
 
 
 def response(number, text, calls):
@@ -94,7 +103,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer("application/json", json.dumps(whole))
         names = [f"event: {event['type']}\n" if "type" in event else "" for event in stream]
         events = [f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, stream, strict=True)]
-        return self.answer("text/event-stream", "".join(events) + "data: [DONE]\n\n" * (api is chat_completion))
+        return self.answer(
+            "text/event-stream", "".join(events) + "data: [DONE]\n\n" * (api is chat_completion)
+        )
 
     def answer(self, kind, text):
         self.send_response(200)

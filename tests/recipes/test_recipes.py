@@ -73,7 +73,9 @@ RECIPES = {
     "openai_chat, latest conventions": traced(OWN, **LATEST, **dict.fromkeys(OWN_VARIABLES, "span_only")),
     "openai_chat, two instrumentations": traced(code("OpenInference"), code("OpenLLMetry")),
     "openai_chat, spans and log events": traced(code("OpenInference"), OWN, **OWN_VARIABLES),
-    "langchain, two instrumentations": traced(instrumented("OpenInference", "LangChain"), code("OpenLLMetry")),
+    "langchain, two instrumentations": traced(
+        instrumented("OpenInference", "LangChain"), code("OpenLLMetry")
+    ),
     "openai_agents, two instrumentations": traced(
         instrumented("OpenInference", "OpenAI Agents"), code("OpenInference")
     ),
@@ -86,7 +88,9 @@ def records_from(recipe, mode):
         variables = {k: v.replace("http://localhost:8000", url) for k, v in job.get("variables", {}).items()}
         variables |= OFFLINE | {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
         given = json.dumps(job | {"url": url})
-        subprocess.run([PYTHON, HERE / "run.py"], input=given, text=True, env=variables, check=True, timeout=300)
+        subprocess.run(
+            [PYTHON, HERE / "run.py"], input=given, text=True, env=variables, check=True, timeout=300
+        )
     return exported
 
 
@@ -95,7 +99,9 @@ def records_from(recipe, mode):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_what_is_read_is_what_was_said(recipe, mode, tmp_path):
     # The file stays, for a look at what failed.
-    (log := tmp_path / "records.b64").write_bytes(b"\n".join(map(base64.b64encode, records_from(recipe, mode))))
+    (log := tmp_path / "records.b64").write_bytes(
+        b"\n".join(map(base64.b64encode, records_from(recipe, mode)))
+    )
     conversations, account = read(log.read_bytes(), log.name)
     assert account.first_rejects == []
     assert turns_by_id(conversations) == {SESSION: said()}

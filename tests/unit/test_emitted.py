@@ -19,12 +19,6 @@ NOT_YET_READ = [
     "newest_first_tied_times.csv",
     "speaker_text_pairs.jsonl",
     "vapi_end_of_call_report.json",
-    # OpenTelemetry.
-    "openinference_agents_parallel.jsonl",
-    "openinference_responses_parallel.jsonl",
-    "openinference_text_hidden.jsonl",
-    "strands_default_spans.jsonl",
-    "vercel_ai_telemetry.jsonl",
 ]
 NOT_YET = pytest.mark.xfail(strict=True, reason="not yet read")
 

@@ -1,11 +1,13 @@
 """Order one conversation's events and merge them into its turns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from offscript_consumers import limits
 from offscript_consumers.assembly.alignment import Transcript, bare
+from offscript_consumers.assembly.nesting import without_outlines, without_twins
+from offscript_consumers.assembly.pieces import with_preambles, with_whole_calls
 from offscript_consumers.assembly.side_calls import main_thread
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
@@ -17,9 +19,9 @@ from offscript_consumers.pairing import Placed, paired, settled
 def assemble(events: Sequence[Event]) -> Conversation:
     """`events` are distinct, and in order of arrival, which settles ties.
 
-    Raises Unreadable if the conversation has more turns than the limit.
+    Raises Unreadable if the conversation has more turns than the limit, or cannot be pieced together.
     """
-    ordered = _in_order(list(_without_repeating_outlines(events)))
+    ordered = _in_order(without_outlines(with_whole_calls(events)))
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
     last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
@@ -38,15 +40,6 @@ def assemble(events: Sequence[Event]) -> Conversation:
         # A router or a guardrail often runs on another model, so what it says counts least.
         metadata=merged([e.metadata for e in sorted(ordered, key=lambda event: not event.auxiliary)]),
     )
-
-
-def _without_repeating_outlines(events: Sequence[Event]) -> Iterator[Event]:
-    """Such an event may still be the one that names the conversation."""
-    told = {name for event in events if event.has_turns and not event.is_outline for name in event.aliases}
-    for event in events:
-        is_repeat = event.is_outline and not told.isdisjoint(event.aliases)
-        told.update(event.aliases if event.is_outline else ())
-        yield replace(event, turns=(), history=(), results=()) if is_repeat else event
 
 
 def _in_order(events: Sequence[Event]) -> list[Event]:
@@ -105,6 +98,7 @@ def _turns(events: Sequence[Event]) -> Sequence[Turn]:
     events = [
         replace(e, extent="call", history=e.turns, turns=()) if e.extent == "so_far" else e for e in events
     ]
+    events = with_preambles(without_twins(events))
     kept, repeats_history = main_thread([e for e in events if e.extent == "call" and e.has_turns])
     transcript, is_main = Transcript(repeats_history=repeats_history), iter(kept)
     results: list[Placed] = []

@@ -20,14 +20,25 @@ def continued_by(event: Event) -> list[str]:
     """The marks of the shorter conversations that this event carries on."""
     if event.conversation_id is not None or event.extent != "call":
         return []
-    return list(_marks(settled([*event.history, *event.turns])))[-PREFIXES_KEPT - 1 : -1]
+    turns = settled([*event.history, *event.turns])
+    if event.piece_of is None:
+        return list(_marks(turns))[-PREFIXES_KEPT - 1 : -1]
+    # The reply may be in another record, and then the calls that end this history are an earlier reply.
+    goes_on = not event.turns and bool(turns) and turns[-1].role == "tool_call"
+    return list(_marks(_as_log_events(turns)))[-PREFIXES_KEPT - 1 : None if goes_on else -1]
 
 
 def mark_of(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
     """What a later call would mark this conversation with. None if it has an id, or is no call log."""
     if not turns or any(event.conversation_id is not None or event.extent != "call" for event in events):
         return None
-    return list(_marks(turns))[-1]
+    return list(_marks(_as_log_events(turns) if any(event.piece_of for event in events) else turns))[-1]
+
+
+def _as_log_events(turns: Sequence[Turn]) -> list[Turn]:
+    """Their histories lack the text that came with a tool call."""
+    roles = [turn.role for turn in turns]
+    return [turn for n, turn in enumerate(turns) if roles[n : n + 2] != ["agent", "tool_call"]]
 
 
 def _marks(turns: Sequence[Turn]) -> Iterator[str]:

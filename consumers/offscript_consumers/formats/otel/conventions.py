@@ -1,123 +1,84 @@
-"""Model calls in attributes: the GenAI conventions, OpenLLMetry and OpenInference."""
+"""A call's messages in attributes: the GenAI conventions, OpenLLMetry, OpenInference and Vercel's AI SDK."""
 
-import json
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event
-from offscript_consumers.formats.calls import call_event
 from offscript_consumers.formats.details import are_blocks
-from offscript_consumers.formats.fields import Json, at, first, objects, read_name
-from offscript_consumers.formats.langchain import traced
-from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
-from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.pairing import Result
+from offscript_consumers.formats.fields import Json, at, first, objects
+from offscript_consumers.formats.messages import maybe_json, text_of
+from offscript_consumers.formats.otel.items import Item
+from offscript_consumers.formats.otel.tools import without_strands_blocks
 
-_ASSOCIATION = "traceloop.association.properties."
-_ID_ATTRIBUTES = (
-    "gen_ai.conversation.id",
-    "session.id",
-    *(_ASSOCIATION + name for name in ("session_id", "conversation_id", "thread_id", "chat_id")),
-)
-_METADATA_ATTRIBUTES = {
-    MODEL: ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name"),
-    "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider"),
-    "environment": ("deployment.environment.name", "deployment.environment"),
-    "prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version", "traceloop.prompt.version"),
-}
-_METADATA_PREFIXES = ("offscript.metadata.", _ASSOCIATION)
-# These spans repeat what the model calls inside them say.
-_ENCLOSING_OPERATIONS = ("invoke_agent", "create_agent", "invoke_workflow", "execute_tool", "embeddings")
+INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
+NUMBERED_INPUT = ("gen_ai.prompt.", "llm.input_messages.")
+NUMBERED_OUTPUT = ("gen_ai.completion.", "llm.output_messages.")
 
 
-def is_model_call(attributes: Json) -> bool:
-    if (kind := attributes.get("openinference.span.kind")) is not None:
-        return str(kind).upper() == "LLM"
-    if attributes.get("gen_ai.operation.name") in _ENCLOSING_OPERATIONS:
+def messages_of(item: Item) -> tuple[list[Json], list[Json]]:
+    """The history, and the output messages."""
+    attributes = item.attributes
+    if attributes.keys() & {INPUT, OUTPUT}:
+        history = _structured(attributes.get(INPUT), "user")
+        if item.is_of_strands:
+            history = [
+                {**m, "parts": [_of_strands(part) for part in objects(m.get("parts"))]} for m in history
+            ]
+        return history, _structured(attributes.get(OUTPUT), "assistant")
+    if "ai.operationId" in attributes or "ai.prompt.messages" in attributes:
+        return _structured(attributes.get("ai.prompt.messages"), "user"), _reply_of_vercel(attributes)
+    history, reply = (
+        _flattened(attributes, older) or _flattened(attributes, inference)
+        for older, inference in (NUMBERED_INPUT, NUMBERED_OUTPUT)
+    )
+    return history, reply
+
+
+def are_alternatives(reply: list[Json], attributes: Json) -> bool:
+    """Whether these are choices, of which the user saw one, and not the items of one reply."""
+    asked, raw = (maybe_json(attributes.get(name)) for name in ("llm.invocation_parameters", "output.value"))
+    count = attributes.get("gen_ai.request.choice.count") or at(asked, "n") or at(asked, "candidate_count")
+    if count is not None:
+        return str(count) != "1"
+    listed = at(raw, "choices") or at(raw, "candidates") or at(raw, "generations", 0)
+    reasons = maybe_json(attributes.get("gen_ai.response.finish_reasons"))
+    if isinstance(listed, list):
+        return len(listed) > 1
+    if str(attributes.get("gen_ai.response.id")).startswith("resp_"):
         return False
-    if attributes.get("llm.request.type") == "embedding":
-        return False
-    marks = ("gen_ai.operation", "gen_ai.input.", "gen_ai.output.", "gen_ai.prompt.", "gen_ai.completion.")
-    return any(
-        name.startswith((*marks, "llm.input_messages.", "llm.output_messages.")) for name in attributes
-    )
+    # In doubt, a tool call is never dropped.
+    return (not isinstance(reasons, list) or len(reasons) == len(reply)) and all(map(_is_an_answer, reply))
 
 
-def read_call(attributes: Json, mapping: LogMapping) -> Event:
-    """Of several replies only the first counts: the others are alternatives."""
-    if attributes.keys() & {"gen_ai.input.messages", "gen_ai.output.messages"}:
-        history = _structured(attributes.get("gen_ai.input.messages"), "user")
-        reply = _structured(attributes.get("gen_ai.output.messages"), "assistant")
-    else:
-        history = _flattened(attributes, "gen_ai.prompt.") or _flattened(attributes, "llm.input_messages.")
-        reply = _flattened(attributes, "gen_ai.completion.") or _flattened(attributes, "llm.output_messages.")
-    instructions = maybe_json(attributes.get("gen_ai.system_instructions"))
-    return call_event(history, reply[:1], mapping, instructions=instructions)
+def check_not_cut_off(value: object) -> None:
+    text = maybe_json(value)
+    if isinstance(text, str) and text.lstrip().startswith(('[{"', "[{ ", "[\n", '{"')):
+        raise Unreadable(
+            Reason.NO_CONTENT, "the messages are cut off: raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
+        )
 
 
-def read_tool_span(attributes: Json, status: object) -> tuple[Result, ...]:
-    """Nothing for any other span. The call itself is told by the model call that made it."""
-    kind = first(attributes, "openinference.span.kind", "traceloop.span.kind")
-    if str(kind).lower() != "tool" and attributes.get("gen_ai.operation.name") != "execute_tool":
-        return ()
-    code, raised = at(status, "code"), first(attributes, "exception.message", "exception.type", "error.type")
-    # An exception that was recorded in a span that ended well has been handled.
-    failed = code in (2, "STATUS_CODE_ERROR") or (raised is not None and code not in (1, "STATUS_CODE_OK"))
-    result = first(attributes, "gen_ai.tool.call.result", "output.value")
-    if result is None and isinstance(result := attributes.get("traceloop.entity.output"), str):
-        # OpenLLMetry writes even a text as JSON.
-        with suppress(ValueError):
-            result = json.loads(result) if result.startswith('"') else result
-    run = {
-        "name": first(attributes, "gen_ai.tool.name", "tool.name", "traceloop.entity.name"),
-        "tool_call_id": first(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id"),
-        "result": (at(status, "message") or raised) if failed and result is None else result,
-        "is_error": failed,
-    }
-    arguments = first(attributes, "gen_ai.tool.call.arguments", "input.value")
-    return traced(
-        run, arguments or at(maybe_json(attributes.get("traceloop.entity.input")), "kwargs") or None
-    )
+def _is_an_answer(message: Json) -> bool:
+    content = first(message, "content", "parts")
+    has_calls = message.get("tool_calls") or any(part.get("name") for part in objects(content))
+    return bool(message.get("finish_reason") and text_of(content) and not has_calls)
 
 
-def with_labels(event: Event, attributes: Json, resource: Json) -> Event:
-    both = {**resource, **attributes}
-    return replace(
-        event,
-        conversation_id=read_name(first(both, *_ID_ATTRIBUTES), "the conversation id"),
-        workflow=read_name(first(both, "offscript.workflow", "workflow"), "workflow"),
-        agent=read_name(first(both, "gen_ai.agent.name", "agent.name", "service.name"), "the agent's name"),
-        agent_version=read_name(
-            first(both, "gen_ai.agent.version", "service.version"), "the agent's version"
-        ),
-    )
+def _of_strands(part: Json) -> Json:
+    return {**part, "response": without_strands_blocks(part["response"])} if "response" in part else part
 
 
-def metadata_of(attributes: Json, trace: str | None, mapping: LogMapping) -> Metadata:
-    """`attributes` include the resource's. OpenInference keeps the user's own in one, as JSON."""
-    known = {key: first(attributes, *names) for key, names in _METADATA_ATTRIBUTES.items()}
-    own = {
-        name.removeprefix(prefix): value
-        for prefix in _METADATA_PREFIXES
-        for name, value in attributes.items()
-        if name.startswith(prefix)
-    }
-    mapped = mapping.metadata_in(attributes)
-    return read_metadata(mapped, {TRACE_ID: trace}, own, known, attributes.get("metadata"))
+def _reply_of_vercel(attributes: Json) -> list[Json]:
+    text = first(attributes, "ai.response.text", "ai.result.text", "ai.response.object", "ai.result.object")
+    given = _structured(first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"), "assistant")
+    calls = [{**call, "name": call.get("toolName"), "id": call.get("toolCallId")} for call in given]
+    return [{"content": text, "tool_calls": calls}] if text or calls else []
 
 
 def _structured(value: object, role: str) -> list[Json]:
     messages = maybe_json(value)
     if not isinstance(messages, str):
         return objects([maybe_json(m) for m in messages] if isinstance(messages, list) else [messages])
-    if messages.lstrip().startswith(('[{"', "[{ ", "[\n")):
-        raise Unreadable(
-            Reason.NO_CONTENT, "the messages are cut off: raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"
-        )
+    check_not_cut_off(messages)
     return [{"role": role, "content": messages}]
 
 

@@ -1,27 +1,28 @@
 """Batches of spans and log records, which mix conversations with everything else."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event
-from offscript_consumers.formats.fields import Json, at, first, guarded, objects, read_name
+from offscript_consumers.events import Event, digest
+from offscript_consumers.formats.fields import Json, at, guarded, objects
 from offscript_consumers.formats.interface import Found, Inner, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.otel.conventions import (
-    is_model_call,
-    metadata_of,
-    read_call,
-    read_tool_span,
-    with_labels,
-)
+from offscript_consumers.formats.otel.items import Item, attributes_in, is_message_event
+from offscript_consumers.formats.otel.labels import metadata_of, with_labels
+from offscript_consumers.formats.otel.model_calls import read_call, read_outline, read_piece
+from offscript_consumers.formats.otel.tools import read_tool_span
+from offscript_consumers.pairing import id_of
 
 NAME = "OpenTelemetry"
 _SIGNALS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
-_TIMES = ("endTimeUnixNano", "startTimeUnixNano", "timeUnixNano", "observedTimeUnixNano")
-_PER_MESSAGE_EVENTS = ("gen_ai.user.message", "gen_ai.assistant.message", "gen_ai.choice")
+_WITHOUT_CONTENT = {
+    "call": Skipped("model calls without content (its capture is off, or it goes to log events)"),
+    "agent": Skipped("agent spans without messages"),
+    "tool": Skipped("tool spans whose result is absent or not kept"),
+    "chain": Skipped("spans around model calls"),
+    None: Skipped("unrelated spans"),
+}
 
 
 def recognises(data: Json) -> bool:
@@ -31,71 +32,69 @@ def recognises(data: Json) -> bool:
 def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     if "resourceMetrics" in data:
         yield Skipped("metrics")
+    calls: dict[tuple[str | None, str | None], list[Item]] = {}
+
+    def read_or_gather(fields: Json, resource: Json, scope: object) -> Iterator[Found]:
+        item = Item.read(fields, resource, scope)
+        if is_message_event(item.event_name) and not item.message_events:
+            calls.setdefault((item.trace, item.span), []).append(item)
+        else:
+            yield from _read_item(item, mapping)
+
     for resources, scopes, items in _SIGNALS:
         for source in objects(data.get(resources)):
-            resource = _attributes(at(source, "resource", "attributes"))
-            for item in (item for scope in objects(source.get(scopes)) for item in objects(scope.get(items))):
-                yield from guarded(_read_item(item, resource, mapping))
+            resource = attributes_in(source.get("resource"))
+            for scope in objects(source.get(scopes)):
+                for fields in objects(scope.get(items)):
+                    yield from guarded(read_or_gather(fields, resource, at(scope, "scope", "name")))
+    for messages in calls.values():
+        yield from guarded(_read_messages(messages, mapping))
 
 
-def _read_item(item: Json, resource: Json, mapping: LogMapping) -> Iterator[Found]:
-    attributes, body = _attributes(item.get("attributes")), _value(item.get("body"))
-    for span_event in objects(item.get("events")):
-        attributes = _attributes(span_event.get("attributes")) | attributes
-    # A time of "0" means that it is not set.
-    time = mapping.read_time(
-        next((item[name] for name in _TIMES if item.get(name) not in (None, 0, "0")), None)
-    )
-    trace = read_name(str(item.get("traceId") or "").lower(), "traceId")
-    event = Event(None)
-    if is_model_call(attributes):
-        if dropped := int(item.get("droppedAttributesCount") or 0):
-            advice = "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
-            raise Unreadable(Reason.NO_CONTENT, f"a model call lost {dropped} attributes: {advice}")
-        event = read_call(attributes, mapping)
-        if not (event.has_turns or event.results):
-            yield Skipped("model calls without content, whose capture is opt-in")
-    elif (
-        first(item, "eventName") in _PER_MESSAGE_EVENTS or attributes.get("event.name") in _PER_MESSAGE_EVENTS
-    ):
-        advice = "set OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
-        raise Unreadable(Reason.UNKNOWN_FORMAT, f"per-message GenAI events are not read: {advice}")
-    elif (
-        mapping.tool_details and body is None and (results := read_tool_span(attributes, item.get("status")))
-    ):
+def _read_item(item: Item, mapping: LogMapping) -> Iterator[Found]:
+    time, kind, event = mapping.read_time(item.time()), item.kind, None
+    if kind == "call":
+        event = read_call(item, mapping)
+    elif item.body is not None:
+        yield Inner(item.body, time, from_log=True)
+        return
+    elif kind == "agent":
+        event = read_outline(item, mapping)
+    elif kind == "tool" and mapping.tool_details and (results := read_tool_span(item)):
         # As a part of a call log, it leaves the fallback for calls without an id in force.
         event = Event(None, extent="call", results=results)
-    else:
-        yield Skipped("unrelated spans") if body is None else Inner(body, time, from_log=True)
-
-    trace = trace if trace and trace.strip("0") else None
-    event = replace(
-        with_labels(event, attributes, resource),
-        timestamp=time,
-        event_id=read_name(item.get("spanId"), "spanId"),
-        aliases=(f"trace-{trace}",) if trace else (),
-    )
+    if event is None:
+        yield _WITHOUT_CONTENT[kind]
+    started = event and mapping.read_time(item.time("startTimeUnixNano"))
+    event = _labelled(replace(event or Event(None), timestamp=time, started=started), item, mapping)
     # The id may be only on the root span, which is exported last. Such a span names its trace.
-    if (
-        event.has_turns
-        or (event.results and event.names)
-        or (event.conversation_id and event.aliases and body is None)
-    ):
-        yield replace(event, metadata=metadata_of({**resource, **attributes}, trace, mapping))
+    names_trace = event.conversation_id and event.aliases and item.body is None
+    if event.has_turns or (event.results and event.names) or names_trace:
+        yield replace(event, event_id=item.span)
 
 
-def _attributes(pairs: object) -> dict[str, Any]:
-    return {str(pair.get("key")): _value(pair.get("value")) for pair in objects(pairs)}
+def _read_messages(items: Sequence[Item], mapping: LogMapping) -> Iterator[Found]:
+    """Those log events of one call that this record has."""
+    opening = items[0]
+    if opening.trace is None or opening.span is None:
+        raise Unreadable(
+            Reason.MISSING_FIELD,
+            "a message's log event names no span, so its call is unknown: turn on tracing, or put content on spans",
+        )
+    timed = sorted(((mapping.read_time(item.time()), item) for item in items), key=lambda pair: pair[0] or 0)
+    if (event := read_piece([item for _, item in timed], mapping)) is None:
+        yield Skipped("message events without content (its capture is off, or they are other choices)")
+        return
+    # All messages of a call share its span, and may share their time and their text.
+    ids = [*map(id_of, event.history), *(result.call_id for result in event.results)]
+    own = digest([opening.span, opening.time(), opening.time("observedTimeUnixNano"), ids])
+    event = replace(event, piece_of=opening.span, event_id=own, started=timed[0][0], timestamp=timed[-1][0])
+    yield _labelled(event, opening, mapping)
 
 
-def _value(value: object) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if "arrayValue" in value:
-        return [_value(item) for item in objects(at(value, "arrayValue", "values"))]
-    if "kvlistValue" in value:
-        return _attributes(at(value, "kvlistValue", "values"))
-    # JSON has 64-bit integers as strings.
-    if isinstance(number := value.get("intValue"), str) and re.fullmatch(r"-?[0-9]{1,19}", number):
-        return int(number)
-    return next(iter(value.values()), None)
+def _labelled(event: Event, item: Item, mapping: LogMapping) -> Event:
+    event = with_labels(event, item.attributes, item.resource)
+    event = replace(event, aliases=(f"trace-{item.trace}",) if item.trace else ())
+    if event.extent == "new" and event.conversation_id is None:
+        return event
+    return replace(event, metadata=metadata_of({**item.resource, **item.attributes}, item.trace, mapping))
