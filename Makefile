@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KAFKA := .cache/kafka
 
-.PHONY: demo test slow chaos bench dashboards lint format extra kafka
+.PHONY: demo test slow recipes chaos bench dashboards lint format extra kafka
 
 demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it afterwards.
 	$(BIN)/offscript demo $(ARGS)
@@ -13,6 +13,11 @@ test: lint kafka  ## Everything that CI checks. ARGS go to pytest.
 slow: extra  ## The Dockerfile's install steps, and forking through a real model server.
 	$(BIN)/pip install --quiet -c constraints.txt 'transformers[serving]'
 	$(BIN)/pytest -m slow $(ARGS)
+
+recipes: .venv/.dev  ## The recipes in the docs, with the real SDKs against a model stub.
+	$(PYTHON) -m venv .cache/recipes
+	.cache/recipes/bin/pip install --quiet -c tests/recipes/constraints.txt -r tests/recipes/requirements.txt
+	$(BIN)/pytest --numprocesses 2 -m recipes tests/recipes $(ARGS)
 
 chaos: .venv/.dev kafka  ## The fault tests at full length.
 	OFFSCRIPT_TEST_CHAOS=long $(BIN)/pytest tests/faults $(ARGS)

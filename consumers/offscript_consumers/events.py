@@ -50,6 +50,11 @@ class Event:
     is_outline: bool = False
     # Of tool calls that other records tell.
     results: tuple[Result, ...] = ()
+    # Its record's place in the partition or the request, which orders those that were received together.
+    rank: int = 0
+    # In storage only: a hash of the whole history, and that of the earlier call whose history it leaves out.
+    history_mark: str | None = None
+    history_after: str | None = None
     # It is no part of the key, so a record that was stored without it is still a duplicate.
     metadata: Metadata = field(default_factory=dict, hash=False)
 
@@ -149,7 +154,7 @@ _DEFAULTS = [(f.name, f.default) for f in fields(Event) if f.name != "metadata"]
 # During an upgrade, copies of release 0.1 read what is stored, and a new field would stop them. They never
 # use this one once an event is stored, so it carries the fields that they do not know.
 _DETAILS = "coarse_time"
-_LATER_FIELDS = ("handed_to", "piece_of", "started", "is_outline")
+_LATER_FIELDS = ("handed_to", "piece_of", "started", "is_outline", "rank", "history_mark", "history_after")
 
 
 def _optional(item: Turn | Result) -> dict[str, Any]:

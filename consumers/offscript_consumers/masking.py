@@ -111,10 +111,10 @@ def _mask_call(call: Turn) -> Turn:
 @lru_cache(4096)
 def mask_result(text: str) -> str:
     # A placeholder can be longer than what it replaces.
-    return _mask_escaped(text)[: limits.RESULT_CHARACTERS]
+    return mask_escaped(text)[: limits.RESULT_CHARACTERS]
 
 
-def _mask_escaped(text: str) -> str:
+def mask_escaped(text: str) -> str:
     return "".join(map(mask, _ESCAPE.split(text))) if "\\" in text else mask(text)
 
 
@@ -133,7 +133,7 @@ def mask_arguments(value: Any, name: str = "") -> Any:
         others = (rule for rule in _RULES if rule[1] is not _phone)
         if all(pattern.sub(replacement, value) == value for pattern, replacement in others):
             return value
-    return _mask_escaped(value)
+    return mask_escaped(value)
 
 
 def mask_metadata(metadata: Metadata) -> dict[str, Scalar]:

@@ -34,10 +34,25 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
+class Subject:
+    """What can be told of something that could not be read."""
+
+    conversation_id: str | None = None
+    # False if the id was only spotted in damaged bytes, which no mapping or resend could ever mend.
+    holds_back: bool = False
+    # By these the turn is known again when it is sent in a mended record.
+    text: str | None = None
+    timestamp: float | None = None
+    # The part of the record to show, where the rest may be of other conversations.
+    quote: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Reject:
     reason: Reason
     detail: str
     record: Record
+    subject: Subject = Subject()
 
     def __str__(self) -> str:
         return f"{self.record.position}: {self.detail}"

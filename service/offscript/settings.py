@@ -30,8 +30,10 @@ from offscript.drift.window_test import Strictness
 from offscript.drift.windowing import Windowing
 from offscript.links import checked_template
 from offscript.rules.recent import LONGEST_SECONDS, Lately
+from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.text import file_text
 from offscript_consumers.sources.kafka.connection import Cluster
 
 
@@ -56,6 +58,14 @@ def _public_address(url: str) -> str:
     if not re.fullmatch(r"https?://[^\s@?#]+", url):
         raise ValueError("it must be written http://HOST or https://HOST/PATH, with no password")
     return url.rstrip("/")
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("it must name an encoding, such as utf-8 or windows-1250") from None
+    return name
 
 
 Url = Annotated[str, AfterValidator(_public_address)]
@@ -106,7 +116,9 @@ class Settings(BaseSettings):
     kafka_key_file: Path | None = None
     kafka_key_password: SecretStr | None = None
     kafka_check_hostname: bool = True
+    schema_registry: SecretStr | None = None
 
+    encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
     mapping: LogMapping = LogMapping()
     idle_seconds: Seconds = 900
     grace_seconds: Seconds = 5
@@ -138,9 +150,17 @@ class Settings(BaseSettings):
 
     @field_validator("mapping")
     @classmethod
-    def _tool_details(cls, mapping: LogMapping, info: ValidationInfo) -> LogMapping:
-        """Every reader of logs is handed the mapping, so this reaches all commands and routes."""
+    def _for_every_reader(cls, mapping: LogMapping, info: ValidationInfo) -> LogMapping:
+        """Every reader of logs is handed the mapping, so these reach all commands and routes."""
+        mapping = replace(mapping, encoding=info.data.get("encoding") or mapping.encoding)
         return mapping if info.data.get("keep_tool_details", True) else replace(mapping, tool_details=False)
+
+    @field_validator("schema_registry")
+    @classmethod
+    def _registry(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not re.fullmatch(r"https?://\S+", url.get_secret_value()):
+            raise ValueError("it must be written https://HOST or https://USER:PASSWORD@HOST")
+        return url
 
     @field_validator("topic")
     @classmethod
@@ -185,13 +205,18 @@ class Settings(BaseSettings):
     @property
     def secrets(self) -> list[str]:
         passwords = [_reveal(self.kafka_password), _reveal(self.kafka_key_password)]
-        in_url = re.findall(r"://[^:/@]*:([^@]+)@|password=([^&]+)", self.database_url)
+        urls = f"{self.database_url} {_reveal(self.schema_registry)}"
+        in_url = re.findall(r"://[^:/@]*:([^@]+)@|password=([^&\s]+)", urls)
         passwords += [form for found in in_url for form in ("".join(found), unquote("".join(found)))]
         return [*filter(None, passwords), *(token for tokens in self.tokens.values() for token in tokens)]
 
     @property
     def database_url(self) -> str:
         return self.database.get_secret_value()
+
+    @property
+    def patience(self) -> Patience:
+        return Patience(self.idle_seconds, self.grace_seconds)
 
     @property
     def strictness(self) -> Strictness:
@@ -228,6 +253,7 @@ class Settings(BaseSettings):
             key_file=self.kafka_key_file,
             key_password=_reveal(self.kafka_key_password),
             check_hostname=self.kafka_check_hostname,
+            schema_registry=_reveal(self.schema_registry),
         )
 
 
@@ -245,7 +271,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
 
 def _read_config(path: Path) -> dict[str, Any]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = file_text(path.read_bytes())
         data = tomllib.loads(text) if path.suffix == ".toml" else yaml.safe_load(text) or {}
     except OSError as error:
         raise OffscriptError(f"Cannot read the config file {path}: {error.strerror}.") from None

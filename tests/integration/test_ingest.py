@@ -10,8 +10,9 @@ from alembic.migration import MigrationContext
 
 from offscript.store import inbox, positions, schema
 from offscript.store.database import CONVERSATIONS
-from offscript.store.inbox import Arrival, Patience
+from offscript.store.inbox import Arrival
 from offscript_consumers import limits
+from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
 from tests.support.samples import FOLDER, expected, values_of

@@ -11,16 +11,6 @@ from tests.support.samples import FOLDER
 
 EMITTED = FOLDER / "emitted"
 EXPECTED = json.loads((EMITTED / "expected.json").read_text(encoding="utf-8"))
-NOT_YET_READ = [
-    # Platforms and tables.
-    "chatwoot_message_webhooks.jsonl",
-    "lex_v2_conversation_log.jsonl",
-    "n8n_chat_histories.csv",
-    "newest_first_tied_times.csv",
-    "speaker_text_pairs.jsonl",
-    "vapi_end_of_call_report.json",
-]
-NOT_YET = pytest.mark.xfail(strict=True, reason="not yet read")
 
 
 def comparable(conversations):
@@ -35,9 +25,7 @@ def comparable(conversations):
     return sorted(([parsed(t) for t in turns] for turns in conversations), key=lambda turns: turns[0]["text"])
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[NOT_YET] if name in NOT_YET_READ else []) for name in EXPECTED]
-)
+@pytest.mark.parametrize("name", EXPECTED)
 def test_a_log_is_read_as_it_was_said(name):
     result = CliRunner().invoke(app, ["convert", str(EMITTED / name)])
     if word := EXPECTED[name].get("refused"):

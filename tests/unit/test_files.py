@@ -6,6 +6,7 @@ import io
 import json
 from datetime import datetime
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -38,6 +39,12 @@ def parquet():
     return out.getvalue()
 
 
+def avro():
+    fields = [{"name": name, "type": "string"} for name in ROWS[0]]
+    fastavro.writer(out := io.BytesIO(), {"type": "record", "name": "Turn", "fields": fields}, ROWS)
+    return out.getvalue()
+
+
 SAVED = {
     "bom.jsonl": LINES.encode("utf-8-sig"),
     "utf16.jsonl": LINES.encode("utf-16"),
@@ -56,6 +63,8 @@ SAVED = {
     "headers.csv": table(header=["Conversation ID", " Role", "TEXT", "TimeStamp "])
     .replace(",user,", ",USER,")
     .encode(),
+    "compact.csv": table(time="%Y%m%d%H%M%S").encode(),
+    "log.avro": avro(),
     "quoted.csv": table(quoting=csv.QUOTE_ALL).encode(),
     "german.csv": table(";", time="%d.%m.%Y %H:%M:%S").encode(),
     "minutes.csv": table(time="%Y-%m-%d %H:%M").encode(),
@@ -81,10 +90,38 @@ def test_a_binary_otlp_file_is_one_record():
     assert [record.value for record in records_of(value, "spans.pb")] == [value]
 
 
-def test_windows_1252_is_read_and_other_legacy_encodings_are_named():
-    rows = "conversation_id,role,text\nc,user,{}\n"
-    assert read(rows.format("Zürich 20 €").encode("cp1252"))[0][0].turns[0].text == "Zürich 20 €"
-    assert "save it as UTF-8" in read(rows.format("Привет").encode("cp1251"))[1].first_rejects[0]
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Zürich 20 €"),
+        ("cp1250", "Dzień dobry. Chciałbym zmienić termin wizyty na środę. Dziękuję"),
+        ("cp1251", "Здравствуйте. Я хочу перенести запись на среду"),
+        ("cp932", "こんにちは。予約を水曜日に変更したいのですが"),
+    ],
+)
+def test_a_windows_code_page_is_read_with_a_warning(encoding, text, caplog):
+    rows = "conversation_id,role,text\n" + "b,user,Plain\n" * 9_000 + f"c,user,{text}\n"
+    assert read(rows.encode(encoding))[0][1].turns[0].text == text
+    assert "pass --encoding" in caplog.text
+
+
+def test_a_named_encoding_is_not_guessed_at(caplog):
+    data = "conversation_id,role,text\nc,user,Łódź\n".encode("iso-8859-2")
+    assert read(data, encoding="iso-8859-2")[0][0].turns[0].text == "Łódź"
+    assert caplog.text == ""
+    assert "--encoding" in read(data, encoding="utf-8")[1].first_rejects[0]
+
+
+@pytest.mark.parametrize("is_stable", [True, False])
+def test_a_table_that_runs_newest_first_keeps_its_tied_turns_in_order(is_stable):
+    rows = [["c", ("user", "agent")[n % 2], f"turn {n}", f"2026-03-02T09:00:{n // 2:02}"] for n in range(8)]
+    newest_first = sorted(rows, key=lambda row: row[3], reverse=True) if is_stable else rows[::-1]
+    data = "\n".join(map(",".join, [["conversation_id", "role", "text", "timestamp"], *newest_first]))
+    assert [turn.text for turn in read(data.encode())[0][0].turns] == [row[2] for row in rows]
+
+
+def test_a_table_with_unknown_columns_asks_for_a_mapping():
+    assert "('who', 'what'): set a mapping" in read(b"who,what\nx,y\n", "a.csv")[1].first_rejects[0]
 
 
 def test_an_ambiguous_date_is_refused_until_its_order_is_given():
@@ -112,7 +149,7 @@ def test_damage_is_named(data, cause):
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("a.csv", b"who,what\nx,y\n", "name them in a mapping"),
+        ("a.csv", b"who\nx\n", "a header with several columns"),
         ("a.xlsx", b"PK\x03\x04....", "save it as CSV"),
     ],
 )
@@ -157,5 +194,5 @@ def test_values_survive_any_layout_and_any_size_of_read(values, layout, part):
         "pretty": json.dumps(values, indent=2),
     }[layout]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text_module, "PART_CHARACTERS", part)
+        patch.setattr(text_module, "BLOCK_BYTES", part)
         assert [json.loads(record.value) for record in records_of(text.encode())] == values

@@ -307,7 +307,7 @@ REJECTS = {
     "Avro": (b"\x00\x00\x00\x00\x07\x06c-1\x08user", "binary"),
     "redacted": (litellm(1, [{"role": "user", "content": "redacted-by-litellm"}], None), "no_content"),
     "cut off": (litellm(1, '[{"role": "user", "con', None), "no_content"),
-    "dropped attributes": (span(genai("Hi", "Hello"), droppedAttributesCount=3), "no_content"),
+    "dropped attributes": (span({"gen_ai.input.messages": "Hi"}, droppedAttributesCount=3), "no_content"),
     "gzip bomb": (gzip.compress(b" " * (limits.RECORD_BYTES + 1)), "too_large"),
     "long turn": ({**TURN, "text": "x" * (limits.TURN_CHARACTERS + 1)}, "too_large"),
     "many turns": ({"turns": [TURN] * (limits.CONVERSATION_TURNS + 1)}, "too_large"),

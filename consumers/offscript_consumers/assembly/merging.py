@@ -9,6 +9,7 @@ from offscript_consumers.assembly.alignment import Transcript, bare
 from offscript_consumers.assembly.nesting import without_outlines, without_twins
 from offscript_consumers.assembly.pieces import with_preambles, with_whole_calls
 from offscript_consumers.assembly.side_calls import main_thread
+from offscript_consumers.assembly.ties import are_backwards
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import bounded, spoken
@@ -16,11 +17,13 @@ from offscript_consumers.formats.metadata import merged
 from offscript_consumers.pairing import Placed, paired, settled
 
 
-def assemble(events: Sequence[Event]) -> Conversation:
-    """`events` are distinct, and in order of arrival, which settles ties.
+def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conversation:
+    """`events` are distinct, and in order of arrival, which settles ties: `backwards` in a reversed log.
 
     Raises Unreadable if the conversation has more turns than the limit, or cannot be pieced together.
     """
+    if are_backwards([events]) if backwards is None else backwards:
+        events = [replace(event, received_at=0, rank=0) for event in reversed(events)]
     ordered = _in_order(without_outlines(with_whole_calls(events)))
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
@@ -58,6 +61,7 @@ def _in_order(events: Sequence[Event]) -> list[Event]:
             depths.get(event.event_id, 0),
             len(event.history) if is_timed or is_cumulative else 0,
             event.received_at,
+            event.rank,
         ),
     )
 

@@ -5,7 +5,7 @@ the whole of it. Joining them by content instead would merge every customer who 
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from offscript_consumers.assembly.alignment import squashed
 from offscript_consumers.conversation import Turn
@@ -22,30 +22,32 @@ def continued_by(event: Event) -> list[str]:
         return []
     turns = settled([*event.history, *event.turns])
     if event.piece_of is None:
-        return list(_marks(turns))[-PREFIXES_KEPT - 1 : -1]
+        return speech_marks(turns)[-PREFIXES_KEPT - 1 : -1]
     # The reply may be in another record, and then the calls that end this history are an earlier reply.
     goes_on = not event.turns and bool(turns) and turns[-1].role == "tool_call"
-    return list(_marks(_as_log_events(turns)))[-PREFIXES_KEPT - 1 : None if goes_on else -1]
+    return speech_marks(_as_log_events(turns))[-PREFIXES_KEPT - 1 : None if goes_on else -1]
 
 
 def mark_of(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
     """What a later call would mark this conversation with. None if it has an id, or is no call log."""
     if not turns or any(event.conversation_id is not None or event.extent != "call" for event in events):
         return None
-    return list(_marks(_as_log_events(turns) if any(event.piece_of for event in events) else turns))[-1]
+    told = _as_log_events(turns) if any(event.piece_of for event in events) else turns
+    return speech_marks(told)[-1]
+
+
+def speech_marks(turns: Sequence[Turn], secret: bytes = b"") -> list[str]:
+    """One for each prefix. Tool calls count only at its end, since later histories may leave them out."""
+    marks, speech, tools = [], hashlib.blake2b(digest_size=16, key=secret), 0
+    for turn in turns:
+        tools = tools + 1 if turn.role == "tool_call" else 0
+        if not tools:
+            speech.update(f"{turn.role} {squashed(turn.text)}\n".encode())
+        marks.append(f"{speech.hexdigest()}+{tools}")
+    return marks
 
 
 def _as_log_events(turns: Sequence[Turn]) -> list[Turn]:
     """Their histories lack the text that came with a tool call."""
     roles = [turn.role for turn in turns]
     return [turn for n, turn in enumerate(turns) if roles[n : n + 2] != ["agent", "tool_call"]]
-
-
-def _marks(turns: Sequence[Turn]) -> Iterator[str]:
-    """One for each prefix. Tool calls count only at its end, since later histories may leave them out."""
-    speech, tools = hashlib.blake2b(digest_size=16), 0
-    for turn in turns:
-        tools = tools + 1 if turn.role == "tool_call" else 0
-        if not tools:
-            speech.update(f"{turn.role} {squashed(turn.text)}\n".encode())
-        yield f"{speech.hexdigest()}+{tools}"

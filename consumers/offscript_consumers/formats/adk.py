@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled
-from offscript_consumers.formats.fields import Json, at, first, objects, read_name
+from offscript_consumers.formats.fields import Json, at, first, maybe_json, objects, read_name
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json, read_messages
+from offscript_consumers.formats.messages import read_messages
 from offscript_consumers.formats.plain import respelled
 
 NAME = "Google ADK"

@@ -7,10 +7,9 @@ from offscript_consumers.conversation import MODEL
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.calls import labelled
 from offscript_consumers.formats.chat import read_call
-from offscript_consumers.formats.fields import Json, at, read_name
+from offscript_consumers.formats.fields import Json, at, maybe_json, read_name
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.replies import responses_in
 

@@ -33,9 +33,16 @@ def call_event(
     )
 
 
-def own_name(key: str) -> str:
+def own_name(key: str, secret: bytes = b"") -> str:
     """For a call or a transcript that has no id."""
-    return f"unnamed-{digest(key)[:16]}"
+    return f"unnamed-{digest(key, secret)[:16]}"
+
+
+def with_keyed_name(event: Event, secret: bytes) -> Event:
+    """Such a name is made from unmasked content, which could otherwise be guessed by trying hashes."""
+    if event.conversation_id is not None or not event.aliases[0].startswith("unnamed-"):
+        return event
+    return replace(event, aliases=(own_name(event.aliases[0], secret), *event.aliases[1:]))
 
 
 def labelled(event: Event, *places: object) -> Event:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,28 +17,30 @@ from offscript_consumers.formats import (
     langchain,
     langfuse,
     litellm,
+    mapped,
     plain,
     rasa,
     sdialog,
     sharegpt,
+    subjects,
     wrapped,
 )
 from offscript_consumers.formats.calls import own_name
-from offscript_consumers.formats.fields import Json, guarded, quoted, read_name
-from offscript_consumers.formats.interface import LOG_LINE, Format, Found, Inner, Skipped
-from offscript_consumers.formats.mapped import as_plain
+from offscript_consumers.formats.fields import Json, guarded, maybe_json, quoted, read_name
+from offscript_consumers.formats.interface import LOG_LINE, Format, Found, Inner, Reader, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.otel import otlp
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
+from offscript_consumers.formats.platforms import PLATFORMS
 from offscript_consumers.formats.speech import holds_a_conversation
 from offscript_consumers.formats.unknown import counted_in
-from offscript_consumers.records import Record, Reject
+from offscript_consumers.records import Record, Reject, Subject
 
 # The first that recognises a record reads it, so the particular come before the general.
 FORMATS: tuple[Format, ...] = (
     *(otlp, rasa, litellm, sharegpt, sdialog, langchain, langfuse, bedrock, adk),
+    *PLATFORMS,
     *(chat, wrapped, plain, envelopes),
 )
 MOST_ENVELOPES = 6
@@ -75,9 +78,9 @@ class Decoded:
         return keyed if self.keeps_details else [(key, event.without_details()) for key, event in keyed]
 
 
-def decode(record: Record, mapping: LogMapping) -> Decoded:
+def decode(record: Record, mapping: LogMapping, *, rank: int = 0) -> Decoded:
     """Never raises: whatever cannot be read becomes a reject."""
-    reading = _Reading(Decoded(record, keeps_details=mapping.tool_details), mapping)
+    reading = _Reading(Decoded(record, keeps_details=mapping.tool_details), mapping, rank)
     with counted_in(reading.decoded.unknown_parts):
         for found in guarded(reading.whole()):
             if isinstance(found, Event):
@@ -85,7 +88,7 @@ def decode(record: Record, mapping: LogMapping) -> Decoded:
             elif isinstance(found, Skipped):
                 reading.decoded.skipped[found.what] += 1
             elif isinstance(found, Unreadable):
-                reading.decoded.rejects.append(Reject(found.reason, str(found), record))
+                reading.reject(found)
     if not (reading.decoded.events or reading.decoded.rejects or reading.decoded.skipped):
         reading.decoded.skipped["empty records"] += 1
     return reading.decoded
@@ -99,12 +102,20 @@ def is_bare_message(item: object) -> bool:
     return item.keys() - ({"id", "metadata", "createdAt"} if "parts" in item else set()) <= _MESSAGE_FIELDS
 
 
+class _OfAnObject(Unreadable):
+    def __init__(self, reason: Reason, detail: str, subject: Subject) -> None:
+        super().__init__(reason, detail)
+        self.subject = subject
+
+
 @dataclass(slots=True)
 class _Reading:
     decoded: Decoded
     mapping: LogMapping
+    rank: int
     # Release 0.1 skipped results, so they are counted apart, and the other events keep their keys.
     numbered: int = 0
+    is_batch: bool = False
 
     def add(self, event: Event) -> None:
         self.decoded.places.append(
@@ -112,6 +123,15 @@ class _Reading:
         )
         self.decoded.events.append(event)
         self.numbered += not event.is_only_results
+
+    def reject(self, error: Unreadable) -> None:
+        record, rejects = self.decoded.record, self.decoded.rejects
+        if isinstance(error, _OfAnObject):
+            subject = error.subject
+        else:
+            # Of a batch's items, only the objects have a subject of their own.
+            subject = Subject(quote="") if self.is_batch else subjects.of_bytes(record, self.mapping)
+        rejects.append(Reject(error.reason, str(error), record, subject))
 
     def whole(self) -> Iterator[Found]:
         if (problem := self.decoded.record.problem) is not None:
@@ -125,18 +145,34 @@ class _Reading:
         if isinstance(payload, str):
             yield from self._text(inner, payload, labels, depth)
         elif isinstance(payload, dict):
-            yield from self._object(inner, payload, labels, depth)
+            subject = None
+            for found in guarded(self._object(inner, payload, labels, depth)):
+                if isinstance(found, Unreadable) and not isinstance(found, _OfAnObject):
+                    record = self.decoded.record
+                    subject = subject or subjects.of_object(
+                        payload, record, self.mapping, is_alone=depth == 0
+                    )
+                    found = _OfAnObject(found.reason, self._explained(found, payload), subject)
+                yield found
         elif (
             isinstance(payload, list) and payload and all(map(is_bare_message, payload)) and not self._has_id
         ):
             yield from self._object(inner, {"turns": payload}, labels, depth)
         elif isinstance(payload, list):
+            self.is_batch = True
             for item in payload:
                 yield from guarded(self._payload(replace(inner, payload=item), labels, depth + 1))
         elif inner.from_log:
             yield LOG_LINE
         else:
             raise Unreadable(Reason.UNKNOWN_FORMAT, f"{quoted(payload)} is not an object")
+
+    def _explained(self, error: Unreadable, data: Json) -> str:
+        """With the mapping's paths that are its likely cause."""
+        if error.reason in (Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD):
+            with suppress(Unreadable):
+                return "; ".join([str(error), *mapped.empty_paths(data, self.mapping)])
+        return str(error)
 
     @property
     def _has_id(self) -> bool:
@@ -165,19 +201,17 @@ class _Reading:
         if self.mapping.metadata:
             own = self.mapping.metadata_in(data, self.decoded.record)
             labels["metadata"] = labels.get("metadata", {}) | own
-        mapped = as_plain(data, self.mapping)
-        is_plain = mapped is not None or (
-            "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS
-        )
-        known = plain if is_plain else next((f for f in FORMATS if f.recognises(data)), None)
+        is_plain = "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS
+        known: Reader | None = mapped if mapped.describes(data, self.mapping) else None
+        known = known or (plain if is_plain else next((f for f in FORMATS if f.recognises(data)), None))
         if known is None:
             if inner.from_log and not _looks_like_a_turn(data):
                 yield LOG_LINE
                 return
             fields = ", ".join(map(quoted, list(data)[:6])) or "none"
             raise Unreadable(Reason.UNKNOWN_FORMAT, f"no format has these fields ({fields}): set a mapping")
-        self.decoded.formats.add(known.NAME if mapped is None else "mapped")
-        for found in known.read(mapped or data, self.mapping):
+        self.decoded.formats.add(known.NAME)
+        for found in known.read(data, self.mapping):
             if isinstance(found, Inner):
                 timed = replace(found, timestamp=found.timestamp or inner.timestamp)
                 yield from guarded(self._payload(timed, labels, depth + 1))
@@ -202,7 +236,7 @@ class _Reading:
                 raise Unreadable(Reason.MISSING_FIELD, "a turn has no conversation_id")
             key = event.key(f"{record.origin}#{self.numbered}")
             changes["aliases"] = (own_name(event.part_of or key),)
-        return replace(event, received_at=record.received_at, **changes)
+        return replace(event, received_at=record.received_at, rank=self.rank, **changes)
 
 
 def _looks_like_a_turn(data: Json) -> bool:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import Json, at, first, quoted
+from offscript_consumers.formats.fields import Json, at, first, maybe_json, quoted
 from offscript_consumers.formats.interface import LOG_LINE, Found, Inner
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import ID_LABELS
 from offscript_consumers.formats.speech import holds_a_conversation, speech_field
 

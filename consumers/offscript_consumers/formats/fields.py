@@ -1,5 +1,6 @@
 """Values that every format has: names, roles, text and flags."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,6 +45,16 @@ def at(data: Any, *path: str | int) -> Any:
         else:
             data = data[step] if isinstance(data, list) and -len(data) <= step < len(data) else None
     return data
+
+
+def maybe_json(value: object) -> object:
+    """Tracers often write structured values as JSON strings."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
 
 
 def objects(value: object) -> list[Json]:

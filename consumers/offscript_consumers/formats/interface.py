@@ -34,9 +34,11 @@ Found = Event | Skipped | Inner | Unreadable
 LOG_LINE = Skipped("ordinary log lines")
 
 
-class Format(Protocol):
+class Reader(Protocol):
     NAME: str
 
-    def recognises(self, data: Json) -> bool: ...
-
     def read(self, data: Json, mapping: LogMapping) -> Iterable[Found]: ...
+
+
+class Format(Reader, Protocol):
+    def recognises(self, data: Json) -> bool: ...

@@ -7,11 +7,10 @@ from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled, own_name
 from offscript_consumers.formats.details import read_arguments, result_in
-from offscript_consumers.formats.fields import Json, at, first, guarded, objects, read_name
+from offscript_consumers.formats.fields import Json, at, first, guarded, maybe_json, objects, read_name
 from offscript_consumers.formats.histories import message_of, messages_in
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.traces import json_fields, model_call, outline
 from offscript_consumers.pairing import Result

@@ -6,11 +6,10 @@ from dataclasses import replace
 from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import labelled
-from offscript_consumers.formats.fields import Json, at, first, guarded, objects, read_name
+from offscript_consumers.formats.fields import Json, at, first, guarded, maybe_json, objects, read_name
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.langchain import traced
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.plain import respelled
 from offscript_consumers.formats.traces import model_call, outline

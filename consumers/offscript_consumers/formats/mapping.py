@@ -1,6 +1,5 @@
 """What the config says about an in-house way of logging."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,6 +8,7 @@ from offscript_consumers import limits
 from offscript_consumers.conversation import Role
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.fields import quoted, spelling
+from offscript_consumers.formats.paths import expression, look_up
 from offscript_consumers.formats.times import DateOrder, read_time
 from offscript_consumers.records import Record
 
@@ -21,12 +21,16 @@ ROLES: Mapping[str, Role | None] = {
     **dict.fromkeys(("system", "developer", *_RESULT_ROLES), None),
 }
 LABELS = ("conversation_id", "workflow", "agent_version")
-_INDEX = re.compile(r"\[(\d+)\]")
+PATHS = (
+    *LABELS,
+    *("turns", "role", "text", "user_text", "agent_text", "timestamp", "event_id", "end", "skip"),
+    *("arguments", "result", "error", "call_id"),
+)
 
 
 @dataclass(frozen=True)
 class LogMapping:
-    """Fields are dotted paths. The three labels may also be `$key`, `$topic` or `$header.NAME`."""
+    """Fields are dotted paths or JMESPath. A label may also be `$key`, `$topic` or `$header.NAME`."""
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
@@ -51,11 +55,29 @@ class LogMapping:
     tool_details: bool = True
     # More metadata than the formats give: each key with its path, which is written like a label's.
     metadata: Mapping[str, str] = field(default_factory=dict)
+    # Where one record has both what the user said and the answer. Each may be a list.
+    user_text: str | None = None
+    agent_text: str | None = None
+    # What a record's turns are. By default `turns` is a conversation, and the two above are new turns.
+    holds: Literal["conversation", "new_turns", "snapshot"] | None = None
+    # A record in which this finds anything, or true, is no turn.
+    skip: str | None = None
+    # Of files. The setting `encoding` sets it.
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
+        for name, path in [*self.paths.items(), *self.metadata.items()]:
+            try:
+                expression(path)
+            except ValueError as error:
+                raise ValueError(f"the path of {name}, {quoted(path)}, is not JMESPath ({error})") from None
         keys, length = limits.METADATA_KEYS, limits.METADATA_KEY_CHARACTERS
         if len(self.metadata) > keys or not all(0 < len(key) <= length for key in self.metadata):
             raise ValueError(f"metadata may have {keys} keys, of 1 to {length} characters")
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {name: path for name in PATHS if (path := getattr(self, name)) is not None}
 
     def read_role(self, value: object) -> Role | None:
         if value is None or value == "":
@@ -92,26 +114,6 @@ class LogMapping:
             for key, path in self.metadata.items()
         }
         return {key: value for key, value in found.items() if value not in (None, "")}
-
-
-def look_up(data: Any, path: str | None) -> Any:
-    """The value at a dotted path, or None. A key may itself hold dots, and differ in letter case."""
-    if path is None:
-        return None
-    parts = _INDEX.sub(r".\1", path).split(".")
-    while parts and data is not None:
-        if isinstance(data, list):
-            index = parts.pop(0)
-            data = data[int(index)] if index.isdecimal() and int(index) < len(data) else None
-        elif isinstance(data, dict):
-            keys = {spelling(key): key for key in data} | {key: key for key in data}
-            prefixes = ((n, ".".join(parts[:n])) for n in range(len(parts), 0, -1))
-            found = ((n, keys.get(p, keys.get(spelling(p)))) for n, p in prefixes)
-            length, key = next(((n, key) for n, key in found if key is not None), (0, None))
-            data, parts = data.get(key), parts[length:]
-        else:
-            return None
-    return data
 
 
 def _label(path: str, data: object, record: Record) -> Any:

@@ -1,13 +1,12 @@
 """Chat messages. The model APIs and their tracers differ in spelling more than in meaning."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in
-from offscript_consumers.formats.fields import Json, at, first, objects, spelling, spoken
+from offscript_consumers.formats.fields import Json, at, first, maybe_json, objects, spelling, spoken
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.parts import SILENT, CallPart, Part, ResultPart, UnknownPart, parts_in
 from offscript_consumers.formats.reprs import revived
@@ -130,13 +129,3 @@ def _is_block(value: object) -> bool:
         return False
     is_marked = "type" in value or value.keys() == {"text"} or not value.keys().isdisjoint(_KEYED_BLOCKS)
     return is_marked and not any(isinstance(part, UnknownPart) for part in parts_in(value))
-
-
-def maybe_json(value: object) -> object:
-    """Tracers often write structured values as JSON strings."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value

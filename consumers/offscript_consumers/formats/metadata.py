@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import TRACE_ID, Metadata, Scalar
-from offscript_consumers.formats.fields import storable
-from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.fields import maybe_json, storable
 from offscript_consumers.masking import cut
 
 ID_LABELS = (

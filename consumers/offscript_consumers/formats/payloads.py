@@ -8,12 +8,13 @@ from typing import Any
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.otel.protobuf import parse_otlp
+from offscript_consumers.formats.text import record_text
 
 GZIP_MAGIC = b"\x1f\x8b"
 # Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
 _FRAME_BYTES = {0: 5, 1: 17}
 JSON_OPENING = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
-_BINARY = re.compile("[\x00-\x08\x0e-\x1a]")
+_BINARY = re.compile(b"[\x00-\x08\x0e-\x1a]")
 
 
 def parse_bytes(value: bytes) -> object:
@@ -22,15 +23,16 @@ def parse_bytes(value: bytes) -> object:
     is_framed = bool(value) and value[0] in _FRAME_BYTES
     payload = value[_FRAME_BYTES[value[0]] :] if is_framed else value
     try:
-        text = payload.decode("utf-16" if payload[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = record_text(payload)
     except UnicodeDecodeError:
         text = None
     # Protobuf starts with a byte that is also a line feed.
-    if value.startswith(b"\n") and (text is None or _BINARY.search(text)) and (otlp := parse_otlp(value)):
+    if value.startswith(b"\n") and (text is None or _BINARY.search(value)) and (otlp := parse_otlp(value)):
         return otlp
     if is_framed and not (text and JSON_OPENING.match(text)):
         raise Unreadable(
-            Reason.BINARY, "the record is Avro or Protobuf behind a Schema Registry id: publish JSON"
+            Reason.BINARY,
+            "the record is Avro or Protobuf behind a Schema Registry id: for Avro, set schema_registry",
         )
     if value.startswith(b"Obj\x01"):
         raise Unreadable(Reason.BINARY, "the record is Avro: publish JSON")

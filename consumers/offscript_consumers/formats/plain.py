@@ -42,7 +42,7 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     ends = read_flag(fields.get("end"), "end", default=False)
     only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS) is None
     turns, results = gathered(() if only_an_end else _turn(fields, mapping))
-    name = read_name(first(fields, *ID_FIELDS), "conversation_id")
+    name = id_in(fields)
     own_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
     if turns or ends or results:
         yield _event(fields, mapping, name, turns, "new", own_id, ends=ends, results=results)
@@ -50,17 +50,40 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
         yield Skipped("prompts and empty turns")
 
 
+def read_turns(data: Json, mapping: LogMapping) -> Event:
+    """Several turns that are not the whole conversation."""
+    turns, results = gathered(_listed(data, mapping))
+    own_id, ends = (
+        read_name(data.get("event_id"), "event_id"),
+        read_flag(data.get("end"), "end", default=False),
+    )
+    return _event(data, mapping, id_in(data), turns, "new", own_id, ends=ends, results=results)
+
+
 def read_conversation(data: Json, mapping: LogMapping) -> Event:
+    turns, _ = gathered(_listed(data, mapping))
+    # A DialFork row's `dialog_id` is shared with its forks, so it is never used.
+    name = id_in(data) or read_name(data.get("id"), "conversation_id")
+    extent: Extent = "whole" if read_flag(data.get("finished"), "finished", default=True) else "so_far"
+    return _event(data, mapping, name, turns, extent, read_name(data.get("event_id"), "event_id"))
+
+
+def id_in(fields: Json) -> str | None:
+    name = first(fields, *ID_FIELDS)
+    name = at(fields, "session", "id") if name is None else name
+    return read_name(name["id"] if isinstance(name, dict) and "id" in name else name, "conversation_id")
+
+
+def _listed(data: Json, mapping: LogMapping) -> Iterator[Item]:
     items = data.get("turns")
     if not isinstance(items, list | tuple):
         raise Unreadable(Reason.INVALID_FIELD, "turns must be a list")
-    if not all(isinstance(item, Mapping) for item in items):
-        raise Unreadable(Reason.INVALID_FIELD, "each turn must be an object with a role and a text")
-    turns, _ = gathered(found for item in items for found in _turn(respelled(item), mapping))
-    # A DialFork row's `dialog_id` is shared with its forks, so it is never used.
-    name = read_name(first(data, *ID_FIELDS, "id"), "conversation_id")
-    extent: Extent = "whole" if read_flag(data.get("finished"), "finished", default=True) else "so_far"
-    return _event(data, mapping, name, turns, extent, read_name(data.get("event_id"), "event_id"))
+    for item in items:
+        if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str):
+            item = {"speaker": item[0], "text": item[1]} if item[0] != "system" else {"role": "system"}
+        if not isinstance(item, Mapping):
+            raise Unreadable(Reason.INVALID_FIELD, "each turn must be an object with a role and a text")
+        yield from _turn(respelled(item), mapping)
 
 
 def respelled(data: Json) -> Json:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats import plain
-from offscript_consumers.formats.fields import Json, objects, spelling
+from offscript_consumers.formats.fields import Json, objects, quoted, spelling
 from offscript_consumers.formats.interface import Found
 from offscript_consumers.formats.mapping import ROLES, LogMapping
 
@@ -29,4 +30,12 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
             elif event.get("actionLabel") == "output":
                 turns.append(own | {"role": "tool"})
     # `version` is the library's.
-    yield plain.read_conversation({**data, "turns": [*turns, *spoken], "version": None}, mapping)
+    try:
+        yield plain.read_conversation({**data, "turns": [*turns, *spoken], "version": None}, mapping)
+    except Unreadable as error:
+        if error.reason != Reason.UNKNOWN_ROLE:
+            raise
+        names = dict.fromkeys(quoted(turn.get("speaker")) for turn in objects(data["turns"]))
+        roles = ", ".join(f"{name}: {role}" for name, role in zip(names, ("user", "agent"), strict=False))
+        problem = f"sdialog names its speakers freely: say who is who, as in mapping: {{roles: {{{roles}}}}}"
+        raise Unreadable(error.reason, problem) from None

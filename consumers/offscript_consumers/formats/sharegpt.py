@@ -7,10 +7,9 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import labelled
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in
-from offscript_consumers.formats.fields import Json, at, objects, read_name, spoken
+from offscript_consumers.formats.fields import Json, at, maybe_json, objects, read_name, spoken
 from offscript_consumers.formats.interface import Found
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.metadata import read_metadata
 
 NAME = "ShareGPT"

@@ -2,9 +2,8 @@
 
 import re
 
-from offscript_consumers.formats.fields import Json, spelling
+from offscript_consumers.formats.fields import Json, maybe_json, spelling
 from offscript_consumers.formats.mapping import ROLES
-from offscript_consumers.formats.messages import maybe_json
 
 _SPEAKERS = {"role", "speaker", "sender", "author", "from", "who", "type", "source", "participant"}
 _TEXTS = {"text", "content", "message", "utterance", "parts", "value", "body", "transcript", "said"}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.formats.messages import maybe_json
+from offscript_consumers.formats.fields import maybe_json
 from offscript_consumers.records import Record
 
 # Docker counts bytes, and a character may take four.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from offscript_consumers.formats.fields import Json, at, first, objects
-from offscript_consumers.formats.messages import listed_calls, maybe_json
+from offscript_consumers.formats.fields import Json, at, first, maybe_json, objects
+from offscript_consumers.formats.messages import listed_calls
 from offscript_consumers.formats.unknown import not_understood
 
 _OF_ANTHROPIC = ("message_start", "content_block_start", "content_block_delta", "content_block_stop")

@@ -16,6 +16,8 @@ LONGEST_TIME = 80
 _ZONE_HOURS = {"UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "BST": 1, "JST": 9}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _NUMERIC_DATE = re.compile(r"(\d\d?)([./-])(\d\d?)\2\d{2,4}\b")
+# As epochs these would lie in 1970 or 1976, or centuries ahead.
+_COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)(?:(\d{4}|\d{6})(?:(?<=\d{14})[.,]?(\d{3}|(?<=[.,])\d+))?)?")
 _NO_SECONDS = re.compile(r"(?!.*\d:\d\d:\d\d)(?!.*T\d{6}).*[-/:A-Za-z]|\d\d?\.\d\d?\.\d")
 
 
@@ -26,7 +28,9 @@ def read_time(value: object, date_order: DateOrder | None = None) -> float | Non
     try:
         if len(text) > LONGEST_TIME:
             raise ValueError(text)
-        if (epoch := _as_epoch(text)) is not None:
+        if compact := _COMPACT.fullmatch(text):
+            text = "{}T{}.{}".format(compact[1], (compact[2] or "").ljust(6, "0"), compact[3] or "0")
+        elif (epoch := _as_epoch(text)) is not None:
             return epoch
         moment = _as_moment(text, date_order)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
@@ -38,7 +42,8 @@ def read_time(value: object, date_order: DateOrder | None = None) -> float | Non
 
 def is_coarse(value: object) -> bool:
     """Whether a time is written without seconds, as spreadsheets tend to save it."""
-    return isinstance(value, str) and _NO_SECONDS.match(value) is not None
+    is_short = len(text := str(value)) < 14 and _COMPACT.fullmatch(text) is not None
+    return is_short or (isinstance(value, str) and _NO_SECONDS.match(value) is not None)
 
 
 def _as_epoch(text: str) -> float | None:

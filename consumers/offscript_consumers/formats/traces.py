@@ -7,10 +7,9 @@ from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event
 from offscript_consumers.formats.chat import read_call
-from offscript_consumers.formats.fields import Json, at, first
+from offscript_consumers.formats.fields import Json, at, first, maybe_json
 from offscript_consumers.formats.histories import messages_in
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.replies import reply_in, responses_in
 from offscript_consumers.formats.unknown import counted_in, not_understood
 

@@ -1,13 +1,12 @@
-"""One message a line, under `message`, with the conversation's id beside it: as agents' harnesses log."""
+"""One message a line, under `message`, with the conversation's id beside it: as harnesses and n8n log."""
 
 from collections.abc import Iterator
 
 from offscript_consumers.formats import plain
-from offscript_consumers.formats.fields import Json, at, first
+from offscript_consumers.formats.fields import Json, first, maybe_json
 from offscript_consumers.formats.histories import message_of
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 
 NAME = "wrapped messages"
 _FROM_THE_WRAPPER = ("workflow", "agent", "agent_version", "end", "metadata", "trace_id", "event_id")
@@ -22,8 +21,9 @@ def recognises(data: Json) -> bool:
     message = maybe_json(data["message"])
     if not isinstance(message, dict) or first(plain.respelled(message), *plain.ID_FIELDS) is not None:
         return False
-    has_role = "role" in message or (isinstance(message.get("content"), list) and _role_in(data) is not None)
-    return has_role and _id_in(plain.respelled(data)) is not None
+    has_role = message_of(message).get("role") is not None
+    has_role |= isinstance(message.get("content"), list) and _role_in(data) is not None
+    return has_role and plain.id_in(plain.respelled(data)) is not None
 
 
 def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
@@ -37,13 +37,8 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
         time = first(plain.respelled(message), *plain.TIME_FIELDS) or first(outer, *plain.TIME_FIELDS)
         turn = {name: outer[name] for name in _FROM_THE_WRAPPER if name in outer}
         turn |= {"event_id": outer.get("uuid")} if time is None and "event_id" not in turn else {}
-        turn |= message_of({**message, "role": message.get("role") or _role_in(data)})
-        yield from plain.read(turn | {"conversation_id": _id_in(outer), "timestamp": time}, mapping)
-
-
-def _id_in(outer: Json) -> object:
-    name = first(outer, *plain.ID_FIELDS) or at(outer, "session", "id")
-    return at(name, "id") if isinstance(name, dict) else name
+        turn |= own if (own := message_of(message)).get("role") else {**message, "role": _role_in(data)}
+        yield from plain.read(turn | {"conversation_id": plain.id_in(outer), "timestamp": time}, mapping)
 
 
 def _role_in(outer: Json) -> object:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from offscript_consumers.assembly import unnamed
 from offscript_consumers.assembly.directory import Directory
 from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.assembly.ties import are_backwards
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event, digest
@@ -21,6 +22,7 @@ from offscript_consumers.formats.unknown import add_types
 from offscript_consumers.records import Record
 
 EXAMPLES_KEPT = 10
+HELD_BACK = "conversations with rejected records"
 
 
 @dataclass
@@ -56,26 +58,36 @@ class Timed(NamedTuple):
 
 
 def read_conversations(
-    records: Iterable[Record], mapping: LogMapping, account: Account
+    records: Iterable[Record], mapping: LogMapping, account: Account, *, holds_back: bool = True
 ) -> Iterator[Conversation]:
-    return (timed.conversation for timed in read_timed(records, mapping, account))
+    return (timed.conversation for timed in read_timed(records, mapping, account, holds_back=holds_back))
 
 
-def read_timed(records: Iterable[Record], mapping: LogMapping, account: Account) -> Iterator[Timed]:
+def read_timed(
+    records: Iterable[Record], mapping: LogMapping, account: Account, *, holds_back: bool = True
+) -> Iterator[Timed]:
     """Whole conversations come out as they are read, and the others once the input has ended."""
     # With no name, SQLite works in memory and spills to a temporary file, so a log may exceed the memory.
     with closing(sqlite3.connect("")) as database:
         spool = _Spool(database)
         for record in records:
             account.count(decoded := decode(record, mapping))
+            spool.incomplete.update(
+                r.subject.conversation_id for r in decoded.rejects if r.subject.holds_back
+            )
             for key, event in decoded.keyed_events():
                 if not spool.add(key, event):
                     account.duplicates += 1
                 elif event.extent == "whole":
                     yield from _assembled([event], spool, account)
         uses: Counter[str] = Counter()
+        spool.place()
+        backwards = spool.are_ties_backwards()
         for events in spool.conversations():
-            for conversation, first, last in _assembled(events, spool, account):
+            if holds_back and any(name in spool.incomplete for event in events for name in event.names):
+                account.skipped[HELD_BACK] += 1
+                continue
+            for conversation, first, last in _assembled(events, spool, account, backwards):
                 # An id that is used again is numbered, so that the output can be sent on.
                 uses[name := conversation.conversation_id] += 1
                 name += f"#{uses[name]}" if uses[name] > 1 else ""
@@ -85,6 +97,9 @@ def read_timed(records: Iterable[Record], mapping: LogMapping, account: Account)
 class _Spool:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._directory = database, Directory()
+        # Judged without their rejected turns, these would look like drift.
+        self.incomplete: set[str | None] = set()
+        self._latest, self._rises, self._falls = 0.0, 0, 0
         database.execute("CREATE TABLE events (key TEXT UNIQUE, body TEXT)")
         database.execute("CREATE TABLE continued (mark TEXT PRIMARY KEY)")
 
@@ -94,6 +109,10 @@ class _Spool:
         if body is None and event.conversation_id is not None:
             # Exports often number their conversations from one, so an id alone makes no duplicate.
             key = digest(replace(event, received_at=0, metadata={}).as_json())
+        if event.timestamp is not None:
+            self._rises += 0 < self._latest < event.timestamp
+            self._falls += event.timestamp < self._latest
+            self._latest = event.timestamp
         marks = [(mark,) for mark in unnamed.continued_by(event)]
         self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
         self._directory.note_beginning(event)
@@ -104,14 +123,20 @@ class _Spool:
             self._database.execute("SELECT 1 FROM continued WHERE mark = ?", (mark,)).fetchone() is not None
         )
 
-    def conversations(self) -> Iterator[list[Event]]:
+    def are_ties_backwards(self) -> bool | None:
+        """None unless the log as a whole runs newest first."""
+        return are_backwards(self.conversations(), time_falls=True) if self._falls > self._rises else None
+
+    def place(self) -> None:
         database, directory = self._database, self._directory
         database.execute("CREATE TABLE placed (event INTEGER PRIMARY KEY, conversation INTEGER)")
         stored = database.execute("SELECT rowid, body FROM events WHERE body IS NOT NULL")
         placed = ((row, directory.join(_event(body))) for row, body in stored)
         database.executemany("INSERT INTO placed VALUES (?, ?)", placed)
         database.create_function("merged", 1, directory.current)
-        rows = database.execute(
+
+    def conversations(self) -> Iterator[list[Event]]:
+        rows = self._database.execute(
             "SELECT merged(conversation), body FROM placed JOIN events ON events.rowid = event "
             "ORDER BY 1, event"
         )
@@ -123,9 +148,11 @@ def _event(body: str) -> Event:
     return Event.from_json(json.loads(body))
 
 
-def _assembled(events: list[Event], spool: _Spool, account: Account) -> Iterator[Timed]:
+def _assembled(
+    events: list[Event], spool: _Spool, account: Account, backwards: bool | None = None
+) -> Iterator[Timed]:
     try:
-        conversation = assemble(events)
+        conversation = assemble(events, backwards=backwards)
     except Unreadable as error:
         account.reject(f"conversation {events[0].names[0]!r}: {error}")
         return

@@ -37,10 +37,13 @@ def backtest(
     threshold: options.Threshold = None,
     encoder: options.EncoderName = None,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Run past logs through the alert rule, and show when it would have fired."""
     flags = {"kafka": kafka, "topic": topic, "window": window, "threshold": threshold, "encoder": encoder}
-    settings = load_settings(config, reference=reference and [reference], rules=rules and [rules], **flags)
+    settings = load_settings(
+        config, encoding=encoding, reference=reference and [reference], rules=rules and [rules], **flags
+    )
     if not (files or settings.kafka):
         raise OffscriptError("Say which logs to replay: files, or --kafka HOST:PORT --topic NAME.")
     if html is not None:

@@ -31,10 +31,11 @@ def check(
     threshold: options.Threshold = None,
     encoder: options.EncoderName = None,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Test conversations as one window. Exits 0, 1 for drift or a broken rule, 2 error, 3 too little data."""
     given = {"reference": reference and [reference], "rules": rules and [rules]}
-    settings = load_settings(config, threshold=threshold, encoder=encoder, **given)
+    settings = load_settings(config, encoding=encoding, threshold=threshold, encoder=encoder, **given)
     loaded, declared = reference_and_rules(settings, workflow)
     log = of_one_workflow(conversations_in(files, settings.mapping), workflow)
     result = {} if loaded is None else _verdict(loaded, log, settings)

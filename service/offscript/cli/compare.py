@@ -33,9 +33,10 @@ def compare(
     database: options.Database = None,
     encoder: options.EncoderName = None,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Compare two versions. Exits 0 for the same procedure, 1 different, 2 error, 3 too little data."""
-    settings = load_settings(config, database=database, encoder=encoder)
+    settings = load_settings(config, encoding=encoding, database=database, encoder=encoder)
     # A folder may well have a version's name, so the option settles it.
     logs = [name for name in (old, new) if database is None and _is_log(name)]
     if html is not None:

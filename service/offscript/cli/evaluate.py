@@ -50,9 +50,10 @@ def evaluate(
     seed: options.Seed = 0,
     encoder: options.EncoderName = None,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Measure what Offscript would catch on a workflow, and how often it would be wrong."""
-    settings = load_settings(config, window=window, encoder=encoder)
+    settings = load_settings(config, encoding=encoding, window=window, encoder=encoder)
     if html is not None:
         check_output(html, files)
     if predictions_to is not None:

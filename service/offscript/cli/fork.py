@@ -19,6 +19,7 @@ from offscript.evaluation.splicing import Splicer
 from offscript.settings import load_settings
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.text import file_text
 
 
 def fork(
@@ -39,13 +40,14 @@ def fork(
     max_tokens: Annotated[int, Option(min=1, help="Of one reply.")] = 200,
     seed: options.Seed = 0,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Make labelled forks of correct dialogues, in four types and at four positions."""
     if (endpoint is None) != (model is None) or (prompt and not endpoint) or (donors and endpoint):
         raise OffscriptError(
             "--endpoint and --model go together; --prompt needs them, and --donors does not."
         )
-    mapping = load_settings(config).mapping
+    mapping = load_settings(config, encoding=encoding).mapping
     check_output(out, [*files, *(donors or [])])
     every = tasks_in(files, mapping)
     tasks = [task for task in one_workflow(every, workflow) if task.correct]
@@ -96,10 +98,7 @@ def _still_wanted(
 
 def _text_of(file: Path | None) -> str | None:
     try:
-        data = b"" if file is None else file.read_bytes()
-        return (
-            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip() or None
-        )
+        return None if file is None else file_text(file.read_bytes()).strip() or None
     except (OSError, UnicodeDecodeError) as error:
         raise OffscriptError(
             f"Cannot read {file}: {getattr(error, 'strerror', 'it is not UTF-8')}."

@@ -26,16 +26,18 @@ def records_in(
         if others:
             warn(f"Passed over {plural(others, 'file')} in {path} whose names are not those of logs.")
         for file in files:
-            yield from read_file(file, mapping)
+            yield from read_file(file, mapping, warn)
 
 
 def conversations_in(paths: Sequence[Path], mapping: LogMapping) -> Iterator[Conversation]:
     return conversations_from(records_in(paths, mapping), mapping, describe_paths(paths))
 
 
-def conversations_from(records: Iterable[Record], mapping: LogMapping, where: str) -> Iterator[Conversation]:
+def conversations_from(
+    records: Iterable[Record], mapping: LogMapping, where: str, *, holds_back: bool = True
+) -> Iterator[Conversation]:
     account, count = Account(), 0
-    for conversation in read_conversations(records, mapping, account):
+    for conversation in read_conversations(records, mapping, account, holds_back=holds_back):
         count += 1
         yield conversation
     report(account, where, anything_read=count > 0)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Annotated, Any
 
+import yaml
 from typer import Exit, Option
 
 from offscript.cli import options
@@ -15,6 +16,7 @@ from offscript.references.embedding import masked
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.proposal import proposed
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record
 from offscript_consumers.sources.kafka.reader import topic_reader
@@ -31,9 +33,10 @@ def inspect(
     show: Annotated[int, Option(min=0, help="Conversations to show.")] = 3,
     as_json: options.AsJson = False,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Show how a file or a topic would be read. Stores nothing and commits no offset."""
-    settings = load_settings(config, kafka=kafka, topic=topic)
+    settings = load_settings(config, encoding=encoding, kafka=kafka, topic=topic)
     if files:
         found = _sample(islice(records_in(files, settings.mapping), limit), settings.mapping, show)
     elif settings.kafka:
@@ -49,11 +52,12 @@ def inspect(
 
 
 def _sample(records: Iterable[Record], mapping: LogMapping, show: int) -> dict[str, Any]:
-    account = Account()
-    conversations = list(read_conversations(records, mapping, account))
+    account, records = Account(), list(records)
+    conversations = list(read_conversations(records, mapping, account, holds_back=False))
     return {
         **vars(account),
         "conversations": len(conversations),
+        "proposed_mapping": proposed(records, mapping) if account.rejected else {},
         "examples": [conversation.as_json() for conversation in masked(conversations[:show])],
     }
 
@@ -76,6 +80,13 @@ def _say(found: dict[str, Any], *, is_partial: bool) -> None:
     say(f"Duplicates: {found['duplicates']:,}. Rejected: {found['rejected']:,}.")
     for reject in found["first_rejects"]:
         say(f"  {reject}", style="yellow")
+    if found["proposed_mapping"]:
+        say()
+        say(
+            "This mapping reads more of them. It is a guess: check it, save it, and pass --config FILE.",
+            style="bold",
+        )
+        print(yaml.safe_dump({"mapping": found["proposed_mapping"]}, sort_keys=False), end="")
     for example in found["examples"]:
         labels = (
             f"{name} {example[name]}" for name in ("workflow", "agent", "agent_version") if name in example

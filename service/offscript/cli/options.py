@@ -14,6 +14,9 @@ Files = Annotated[
     ),
 ]
 Config = Annotated[Path | None, Option(envvar="OFFSCRIPT_CONFIG", help="Settings, as YAML or TOML.")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of the files, such as windows-1250.", show_default="detected")
+]
 EncoderName = Annotated[str | None, Option("--encoder", metavar="MODEL", help="A model's name or folder.")]
 Kafka = Annotated[list[str] | None, Option(metavar="HOST:PORT", help="A broker; repeat it, or use commas.")]
 Topic = Annotated[list[str] | None, Option(metavar="NAME", help="The topic with the agent's logs.")]

@@ -48,9 +48,12 @@ def build(
     database: options.Database = None,
     encoder: options.EncoderName = None,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Learn a procedure from correct dialogues: in files, in the database, or on a topic."""
-    settings = load_settings(config, encoder=encoder, database=database, kafka=kafka, topic=topic)
+    settings = load_settings(
+        config, encoding=encoding, encoder=encoder, database=database, kafka=kafka, topic=topic
+    )
     check_output(out, files or [])
     check_name(name)
     if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.kafka):

@@ -35,9 +35,10 @@ def suggest(
     workflow: options.Workflow = None,
     encoder: options.EncoderName = None,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Print the rules that a log or a reference obeys, as a rules file."""
-    settings, reference = load_settings(config, encoder=encoder), None
+    settings, reference = load_settings(config, encoding=encoding, encoder=encoder), None
     model: Encoder | None = None if settings.encoder is None else load_encoder(settings.encoder)
     if len(files) == 1 and is_archive(files[0]):
         reference = load_reference(files[0], encoder=model)

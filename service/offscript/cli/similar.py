@@ -32,11 +32,12 @@ def similar(
     database: options.Database = None,
     as_json: options.AsJson = False,
     config: options.Config = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Find the stored conversations, and the reference dialogue, that unfolded like a given one."""
     if (conversation_id is None) == (file is None):
         raise OffscriptError("Give either a stored conversation's id or --file FILE.")
-    settings = load_settings(config, database=database)
+    settings = load_settings(config, encoding=encoding, database=database)
     with reading(settings) as parts:
         if file is None:
             found = parts.search.like_stored(storable(conversation_id or ""), limit, method)

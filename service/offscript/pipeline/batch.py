@@ -13,7 +13,8 @@ from offscript.settings import Settings
 from offscript.store.leases import Closed, Lease
 from offscript.store.scores import Scored
 from offscript_consumers.assembly.merging import assemble
-from offscript_consumers.assembly.unnamed import mark_of
+from offscript_consumers.assembly.unnamed import mark_of, speech_marks
+from offscript_consumers.assembly.visits import told_before
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
@@ -29,7 +30,9 @@ class Job:
     name: str
     status: Closed = "empty"
     conversation: Conversation | None = None
+    # By which a later call without an id carries it on, and by which a later visit under its id does.
     mark: str | None = None
+    visit_mark: str | None = None
     # The name of the reference that it takes.
     workflow: str | None = None
     # By the active version, and then by the candidate.
@@ -37,13 +40,18 @@ class Job:
     sketch: bytes = b""
     reject: Reject | None = None
 
+    @property
+    def stored_mark(self) -> str | None:
+        """One that is not judged yet will be assembled again, from the same start."""
+        return self.visit_mark if self.status in ("scored", "failed") else self.lease.earlier_mark
+
     def fail(self, reason: Reason, detail: str) -> None:
         position = Position(f"conversation {self.name}", 0)
         self.status, self.scores = "failed", []
         self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
 
 
-def assembled(lease: Lease, events: Sequence[Event], *, masks: bool) -> Job:
+def assembled(lease: Lease, events: Sequence[Event], secret: bytes, *, masks: bool) -> Job:
     job = Job(lease, events[0].names[0] if events else "")
     if not events:
         return job
@@ -53,7 +61,11 @@ def assembled(lease: Lease, events: Sequence[Event], *, masks: bool) -> Job:
     except Unreadable as error:
         job.fail(error.reason, str(error))
         return job
-    job.mark = mark_of(events, job.conversation.turns)
+    turns = job.conversation.turns
+    job.mark, job.visit_mark = mark_of(events, turns), next(reversed(speech_marks(turns, secret)), None)
+    if lease.earlier_mark is not None:
+        repeated = told_before(turns, events, lease.earlier_mark, secret)
+        job.conversation = replace(job.conversation, turns=turns[repeated:])
     # A streamed reply was masked in fragments, which can split an address.
     if masks and any(event.part_of is not None for event in events):
         (job.conversation,) = masked([job.conversation])

@@ -4,16 +4,17 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from sqlalchemy import Connection
 
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
-from offscript.store import deletions, inbox, leases, positions, rejects, unknown_parts
+from offscript.store import deletions, holds, inbox, leases, positions, rejects, unknown_parts
 from offscript.store.database import CONVERSATIONS, Database, now
-from offscript.store.inbox import Arrival, Clock, Filed, Patience
+from offscript.store.inbox import Arrival, Clock, Filed
+from offscript.store.rejects import Kept
 from offscript_consumers.events import Event
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.split_lines import rejoined
@@ -45,6 +46,7 @@ class _Prepared:
     # Each with its key, and the key that an earlier release gave it.
     events: list[tuple[Event, str, str | None]]
     rejects: list[Reject]
+    kept: list[Kept]
     skipped: int
     unknown_parts: Counter[str]
 
@@ -52,7 +54,7 @@ class _Prepared:
 class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
         self._database, self._counters = database, counters
-        self._patience = Patience(settings.idle_seconds, settings.grace_seconds)
+        self._patience = settings.patience
         self._mapping, self._masks, self._keep_text = (
             settings.mapping,
             settings.mask_stored_text,
@@ -73,7 +75,7 @@ class Ingest:
 
     def take_request(self, records: Iterable[Record]) -> Receipt:
         """Returns once everything is stored."""
-        prepared = [self._prepare(record) for record in records]
+        prepared = [self._prepare(record, rank) for rank, record in enumerate(records)]
         with self._database.write(CONVERSATIONS) as connection:
             time = now(connection)
             receipt = self._store(connection, [(item, time) for item in prepared], "database")
@@ -81,9 +83,9 @@ class Ingest:
 
     def take_again(self, records: Sequence[Record]) -> Receipt:
         """Records that were rejected. Those that still are keep a reject, with the present reason."""
-        prepared = [self._prepare(record) for record in records]
+        prepared = [self._prepare(record, record.position.offset) for record in records]
         with self._database.write(CONVERSATIONS) as connection:
-            rejects.forget(connection, records)
+            holds.forget(connection, rejects.of_records(connection, records))
             time = now(connection)
             return self._store(connection, [(item, time) for item in prepared], "database")
 
@@ -92,7 +94,7 @@ class Ingest:
         records = sorted(chain(*batch.records.values()), key=lambda record: record.received_at)
         joined = {record.origin: record for record in rejoined(records)}
         prepared = {
-            partition: [self._prepare(joined[record.origin]) for record in own if record.origin in joined]
+            partition: [self._prepare(joined[r.origin], r.position.offset) for r in own if r.origin in joined]
             for partition, own in batch.records.items()
         }
         with self._database.write(CONVERSATIONS) as connection:
@@ -115,29 +117,38 @@ class Ingest:
             )
         return self._counted(receipt)
 
-    def _prepare(self, record: Record) -> _Prepared:
-        decoded = decode(record, self._mapping)
+    def _prepare(self, record: Record, rank: int) -> _Prepared:
+        decoded = decode(record, self._mapping, rank=rank)
         events = [
             (event.masked() if self._masks else event, key, event.earlier_key(self._secret))
             for key, event in decoded.keyed_events(self._secret)
         ]
-        return _Prepared(record, events, decoded.rejects, decoded.skipped.total(), decoded.unknown_parts)
+        kept = rejects.prepared(decoded.rejects, self._secret, keep_text=self._keep_text, rank=rank)
+        return _Prepared(
+            record, events, decoded.rejects, kept, decoded.skipped.total(), decoded.unknown_parts
+        )
 
     def _store(
         self, connection: Connection, items: Sequence[tuple[_Prepared, float]], clock: Clock
     ) -> Receipt:
-        arrivals = [
-            Arrival(key, event, clock, at, earlier)
+        read = [
+            (
+                None if item.rejects else item.record,
+                [Arrival(key, e, clock, at, old) for e, key, old in item.events],
+            )
             for item, at in items
-            for event, key, earlier in item.events
         ]
-        found = [reject for item, _ in items for reject in item.rejects]
+        arrivals = holds.mended(connection, read, self._secret)
+        filed = inbox.file_events(connection, arrivals, self._patience, keep_text=self._keep_text)
+        repeats = sum(len(own) for _, own in read) - len(arrivals)
         return Receipt(
             records=len(items),
             skipped=sum(item.skipped for item, _ in items),
-            filed=inbox.file_events(connection, arrivals, self._patience, keep_text=self._keep_text),
-            rejects=found,
-            new_rejects=rejects.keep(connection, found, now(connection), keep_text=self._keep_text),
+            filed=replace(filed, duplicates=filed.duplicates + repeats),
+            rejects=[reject for item, _ in items for reject in item.rejects],
+            new_rejects=rejects.keep(
+                connection, [k for item, _ in items for k in item.kept], now(connection)
+            ),
             unknown_parts=unknown_parts.count(connection, [(i.record, i.unknown_parts) for i, _ in items]),
         )
 

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from offscript.detector import Dialogue
 from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead, given_up, measured
@@ -12,12 +13,25 @@ from offscript.pipeline.check import Checked, RuleChecker
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
 from offscript.similarity.sketch import Sketches
-from offscript.store import continuations, leases, references, refits, rejects, scores, sketches, texts
+from offscript.store import (
+    continuations,
+    deletions,
+    holds,
+    leases,
+    references,
+    refits,
+    rejects,
+    scores,
+    sketches,
+    texts,
+)
 from offscript.store.database import CONVERSATIONS, Database, now
 from offscript.store.leases import Lease
 from offscript.store.reference_cache import ReferenceCache
 from offscript.store.references import InUse
 from offscript.store.scores import Scored
+from offscript.store.visits import part
+from offscript_consumers.assembly.visits import visits
 from offscript_consumers.errors import OffscriptError, Reason, Unavailable
 
 log = logging.getLogger(__name__)
@@ -39,6 +53,8 @@ class Scorer:
         self._settings, self._counters = settings, counters
         self._unusable_candidates: set[int] = set()
         self._interrupted: list[Lease] = []
+        with database.read() as connection:
+            self._secret = deletions.hash_secret(connection)
 
     def recover(self) -> None:
         """At start-up. SQLite serves one process, so any lease is left over from a crash."""
@@ -73,6 +89,7 @@ class Scorer:
         with self._database.read() as connection:
             jobs = [given_up(lease, leases.name_of(connection, lease)) for lease in fatal]
             events = leases.events_of(connection, (lease.number for lease in tried))
+            held = holds.held_among(connection, events, self._settings.patience.pause_seconds)
             in_use, outdated = references.in_use(connection), {row.id for row in refits.outdated(connection)}
         if outdated & set(in_use.active.values()):
             # It was activated just now. Its scores would be filed under the earlier fit.
@@ -83,8 +100,17 @@ class Scorer:
         if not self._settings.mapping.tool_details:
             # They may have been stored before the setting changed.
             events.update({number: [e.without_details() for e in own] for number, own in events.items()})
-        masks = self._settings.mask_stored_text
-        jobs += [assembled(lease, events[lease.number], masks=masks) for lease in tried]
+        masks, patience = self._settings.mask_stored_text, self._settings.patience
+        several = [lease for lease in tried if len(visits(events[lease.number], patience, self._secret)) > 1]
+        single = (lease for lease in tried if lease not in several)
+        jobs += [assembled(lease, events[lease.number], self._secret, masks=masks) for lease in single]
+        for job in jobs:
+            if job.lease.number in held and job.status != "failed":
+                job.status = "held"
+        if several:
+            with self._database.write(CONVERSATIONS) as connection:
+                for number in sorted(leases.release(connection, token, several)):
+                    part(connection, number, patience)
 
         renew = self._renewer(token, taken)
         for workflow, own in self._routed(jobs, in_use).items():
@@ -103,7 +129,7 @@ class Scorer:
         for job in jobs:
             if job.mark in continued:
                 job.status, job.conversation = "continued", None
-            elif job.conversation is not None and job.conversation.turns:
+            elif job.status != "held" and job.conversation is not None and job.conversation.turns:
                 job.status, job.workflow = "unmatched", self._cache.route(job.conversation, in_use.active)
                 if job.workflow is not None:
                     routed[job.workflow].append(job)
@@ -138,10 +164,10 @@ class Scorer:
         self, jobs: Sequence[Job], number: int, renew: Callable[[], None], *, shadow: bool
     ) -> None:
         encoder = self._cache.get(number).encoder
-        for part, embedding in embedded_ahead(jobs, encoder):
+        for own, embedding in embedded_ahead(jobs, encoder):
             renew()
             together = None if embedding.exception() else embedding.result()
-            for index, job in enumerate(part):
+            for index, job in enumerate(own):
                 try:
                     dialogue = together[index] if together else dialogues_of([job], encoder)[0]
                     self._score(job, dialogue, number, shadow=shadow)
@@ -171,10 +197,9 @@ class Scorer:
     ) -> None:
         """Results count only if the lease, the events and the references are as they were."""
         settings = self._settings
-        # One that waits for a reference, or for its first turn, still needs its events.
-        blank = (
-            [] if settings.keep_text else [job for job in jobs if job.status not in ("unmatched", "empty")]
-        )
+        # One that waits still needs its events, and a later call has all of one that it continued.
+        dropped = ("continued",) if settings.keep_text else ("continued", "scored", "failed")
+        blank = [job for job in jobs if job.status in dropped]
         for job in blank:
             job.conversation = job.conversation and texts.without_text(job.conversation)
         with self._database.write(CONVERSATIONS) as connection:
@@ -183,13 +208,16 @@ class Scorer:
                 return
             done = [job for job in jobs if job.lease.number in unchanged]
             scored, time = [job for job in done if job.status == "scored"], now(connection)
-            leases.close(connection, ((j.lease.number, j.status, j.conversation, j.workflow) for j in done))
+            leases.close(
+                connection,
+                ((j.lease.number, j.status, j.conversation, j.workflow, j.stored_mark) for j in done),
+            )
             results = [score for job in scored for score in job.scores]
             scores.add(connection, results, max_agent_versions=settings.max_agent_versions)
             sketches.add(connection, {j.lease.number: (j.scores[0].reference, j.sketch) for j in scored})
             self._checker.store(connection, [one for one in checked if one.job.lease.number in unchanged])
-            failures = [job.reject for job in done if job.reject]
-            failed = rejects.keep(connection, failures, time, keep_text=settings.keep_text)
+            failures = (rejects.prepared([j.reject], self._secret, keep_text=False) for j in done if j.reject)
+            failed = rejects.keep(connection, list(chain(*failures)), time)
             texts.drop_results(connection, [job.lease.number for job in done if job.status == "empty"])
             if blank:
                 texts.drop_from_events(

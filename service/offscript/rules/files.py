@@ -1,7 +1,7 @@
 """Load rules from a file."""
 
-import io
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from offscript.encoding.loading import load_encoder
 from offscript.rules.declared import Rules
 from offscript.rules.parsing import parse_rules
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.sources.files.text import as_piece, lines_of
+from offscript_consumers.formats.text import file_text
 
 MOST_BYTES = 256 * 1024
 
@@ -36,7 +36,7 @@ def as_text(data: bytes, label: str) -> str:
     """In any encoding that a log may have."""
     if len(data) > MOST_BYTES:
         raise OffscriptError(f"{label} is larger than {MOST_BYTES >> 10} KiB, the limit for a rules file.")
-    piece = as_piece(1, "".join(lines_of(io.BytesIO(data), data)))
-    if piece.problem is not None:
-        raise OffscriptError(f"Cannot read {label}: {piece.problem}.")
-    return piece.value.decode()
+    try:
+        return re.sub(r"\r\n?", "\n", file_text(data))
+    except UnicodeError:
+        raise OffscriptError(f"Cannot read {label}: save it as UTF-8.") from None

@@ -50,6 +50,13 @@ def unmatched(connection: Connection, most: int) -> list[Unmatched]:
     ]
 
 
+def held(connection: Connection) -> tuple[int, list[str]]:
+    """How many conversations their rejects keep from being judged, and the latest."""
+    is_held = conversations.c.status == "held"
+    count = connection.execute(select(func.count()).where(is_held)).scalar_one()
+    return count, _latest_ids(connection, is_held) if count else []
+
+
 def many_rejects(connection: Connection) -> int:
     """How many records were rejected lately, or 0 if they are few beside those that were read."""
     since = now(connection) - REJECTS_PERIOD_SECONDS

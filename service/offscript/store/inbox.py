@@ -6,13 +6,16 @@ from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from offscript.store import continuations, deletions, texts
+from offscript.store import continuations, deletions, event_log, texts, visits
 from offscript.store.bulk import insert_rows
 from offscript.store.database import in_chunks, now
+from offscript.store.event_log import Entry
 from offscript.store.schema import aliases, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, Split
 from offscript_consumers.assembly.unnamed import continued_by
+from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.events import Event
+from offscript_consumers.formats.calls import with_keyed_name
 
 Clock = Literal["watermark", "database", "none"]
 
@@ -24,14 +27,6 @@ class Arrival:
     clock: Clock
     at: float
     earlier_key: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Patience:
-    """How long a conversation waits for more events: at all, and after an explicit end."""
-
-    idle_seconds: float
-    grace_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,16 +58,19 @@ class _State:
         self.ended |= ended
 
     def due_at(self, patience: Patience) -> float:
-        if self.clock == "none":
-            return self.last_event_at
-        wait = min(patience.grace_seconds, patience.idle_seconds) if self.ended else patience.idle_seconds
-        return self.last_event_at + wait
+        return self.last_event_at + (0 if self.clock == "none" else patience.wait(ended=self.ended))
 
 
 def file_events(
     connection: Connection, arrivals: Sequence[Arrival], patience: Patience, *, keep_text: bool
 ) -> Filed:
     wanted = _not_deleted(connection, arrivals)
+    if any(arrival.event.conversation_id is None for arrival in wanted):
+        # A deletion may be under either name, since release 0.1 used no key.
+        secret = deletions.hash_secret(connection)
+        wanted = _not_deleted(
+            connection, [replace(a, event=with_keyed_name(a.event, secret)) for a in wanted]
+        )
     fresh = _unseen(connection, wanted)
     dropped = Filed(duplicates=len(wanted) - len(fresh), deleted=len(arrivals) - len(wanted))
     if not fresh:
@@ -94,31 +92,27 @@ def file_events(
         _split(connection, split, states)
     survivors = _merge(connection, directory.merges, states)
 
-    rows = []
+    entries, latest = [], {}
     for arrival, number in zip(fresh, (survivors.get(n, n) for n in placed), strict=True):
         event, state = arrival.event, states[number]
         # One that was closed without being judged has lost nothing by it.
-        if state.status in ("empty", "continued"):
+        if state.status in ("empty", "continued", "held"):
             state.status = "open"
         state.named |= event.conversation_id is not None
         if state.is_open:
             state.take("none" if event.extent == "whole" else arrival.clock, arrival.at, ended=event.ends)
-        rows.append(
-            {
-                "key": arrival.key,
-                "conversation": number,
-                "timestamp": event.timestamp,
-                "late": not state.is_open,
-                "body": event.as_json() if keep_text or state.is_open else None,
-            }
-        )
-    insert_rows(connection, events, rows)
+        else:
+            latest[number] = arrival
+        entries.append(Entry(arrival.key, number, not state.is_open, event))
+    event_log.append(connection, entries)
     _save(connection, states, patience)
-    if not keep_text and survivors:
-        # A merge can move events that have text under a conversation that is already judged.
-        texts.drop_from_events(connection, [n for n in survivors.values() if not states[n].is_open])
+    returning: set[str] = set()
+    for number, arrival in latest.items():
+        returning |= visits.among_late(connection, number, arrival.clock, arrival.at, patience)
+    if not keep_text:
+        texts.drop_from_late_events(connection, [n for n, state in states.items() if not state.is_open])
     continuations.add(connection, {mark for arrival in fresh for mark in continued_by(arrival.event)})
-    late = sum(row["late"] is True and a.event.has_turns for row, a in zip(rows, fresh, strict=True))
+    late = sum(entry.late and entry.event.has_turns and entry.key not in returning for entry in entries)
     return replace(dropped, accepted=len(fresh) - late, late=late)
 
 
@@ -162,13 +156,15 @@ def _states(connection: Connection, numbers: Iterable[int]) -> dict[int, _State]
 def _split(connection: Connection, split: Split, states: dict[int, _State]) -> None:
     """The start of a new conversation under an old id may arrive after its first turns."""
     old, new = states[split.old], states[split.new]
-    misfiled = (events.c.conversation == split.old) & (events.c.timestamp >= split.since)
-    misfiled &= events.c.body.is_not(None)
-    moving = misfiled if old.is_open else misfiled & events.c.late
-    bodies = connection.scalars(select(events.c.body).where(moving)).all()
-    if bodies:
-        connection.execute(update(events).where(moving).values(conversation=split.new, late=False))
-        new.take(old.clock, old.last_event_at, ended=any(Event.from_json(body).ends for body in bodies))
+    entries = event_log.read(connection, [split.old])[split.old]
+    moving = {
+        entry.key: entry._replace(conversation=split.new, late=False)
+        for entry in entries
+        if (old.is_open or entry.late) and (time := entry.event.timestamp) is not None and time >= split.since
+    }
+    if moving:
+        event_log.refile(connection, [moving.get(entry.key, entry) for entry in entries])
+        new.take(old.clock, old.last_event_at, ended=any(entry.event.ends for entry in moving.values()))
         old.revision += 1
 
 

@@ -8,13 +8,13 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
 
-from offscript.store import positions
+from offscript.store import event_log, positions
 from offscript.store.database import now
-from offscript.store.schema import aliases, conversations, events
+from offscript.store.schema import aliases, conversations
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.events import Event
 
-Closed = Literal["scored", "unmatched", "empty", "continued", "failed"]
+Closed = Literal["scored", "unmatched", "held", "empty", "continued", "failed"]
 
 # A conversation can kill the process that scores it, by exhausting its memory. After this many deaths
 # each member of the batch is leased alone, and after this many the one that is left is set aside.
@@ -27,6 +27,8 @@ class Lease:
     revision: int
     finished_at: float
     earlier_attempts: int
+    # Of the visits before it under the same id.
+    earlier_mark: str | None = None
 
     @property
     def is_given_up(self) -> bool:
@@ -53,7 +55,7 @@ def backlog(connection: Connection) -> int:
 def available(connection: Connection, limit: int) -> list[Lease]:
     """The finished conversations that nobody is scoring, oldest first."""
     free = conversations.c.leased_until.is_(None) | (conversations.c.leased_until < now(connection))
-    columns = conversations.c["id", "revision", "due_at", "attempts"]
+    columns = conversations.c["id", "revision", "due_at", "attempts", "mark"]
     query = select(*columns).order_by(conversations.c.due_at).limit(limit)
     found = [
         Lease(*row) for due in _finished(connection) for row in connection.execute(query.where(due, free))
@@ -88,12 +90,8 @@ def name_of(connection: Connection, lease: Lease) -> str:
 
 def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Event]]:
     """Each conversation's events in order of arrival, without the late ones."""
-    query = select(events.c.conversation, events.c.body).where(events.c.conversation.in_(list(numbers)))
-    query = query.where(~events.c.late, events.c.body.is_not(None)).order_by(events.c.id)
-    found = defaultdict(list)
-    for number, body in connection.execute(query).all():
-        found[number].append(Event.from_json(body))
-    return found
+    found = event_log.read(connection, numbers).items()
+    return defaultdict(list, {number: [e.event for e in own if not e.late] for number, own in found})
 
 
 def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[int]:
@@ -111,9 +109,9 @@ def release_all(connection: Connection) -> None:
 
 
 def close(
-    connection: Connection, results: Iterable[tuple[int, Closed, Conversation | None, str | None]]
+    connection: Connection, results: Iterable[tuple[int, Closed, Conversation | None, str | None, str | None]]
 ) -> None:
-    """Each result ends with the name of the reference that the conversation took, if it took one."""
+    """Each result ends with the name of the reference that the conversation took, and its mark."""
     rows = [
         {
             "number": number,
@@ -121,8 +119,10 @@ def close(
             "assembled": assembled and assembled.as_json(),
             "workflow": reference or (assembled and assembled.workflow),
             "agent_version": assembled and assembled.agent_version,
+            "mark": mark,
+            "has_text": True,
         }
-        for number, status, assembled, reference in results
+        for number, status, assembled, reference, mark in results
     ]
     if rows:
         connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)

@@ -1,44 +1,83 @@
 """Records that could not be read, with their reason and position."""
 
-import re
+import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import astuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, CursorResult, Row, delete, func, insert, select
+from sqlalchemy import Connection, CursorResult, Row, func, select
 
 from offscript.store import deletions
+from offscript.store.bulk import insert_rows
 from offscript.store.database import in_chunks
 from offscript.store.schema import rejects
 from offscript.store.texts import NOT_KEPT
 from offscript_consumers.events import digest
 from offscript_consumers.formats.fields import storable
-from offscript_consumers.masking import mask
+from offscript_consumers.masking import cut, mask, mask_escaped
 from offscript_consumers.records import Position, Record, Reject
 
 EXCERPT_CHARACTERS = 2_000
 ROWS_PER_READ = 1_000
-_NEWEST_FIRST = select(*(c for c in rejects.c if c.name not in ("key", "origin"))).order_by(
-    rejects.c.id.desc()
-)
-_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
+_SHOWN = rejects.c["id", "reason", "detail", "source", "partition", "offset", "excerpt", "rejected_at"]
+_NEWEST_FIRST = select(*_SHOWN).order_by(rejects.c.id.desc())
 
 
-def keep(connection: Connection, found: Sequence[Reject], now: float, *, keep_text: bool) -> list[Reject]:
+class Kept(NamedTuple):
+    """A reject as it is stored. It is made outside the transaction, since masking takes time."""
+
+    reject: Reject
+    row: dict[str, Any]
+
+
+def prepared(found: Sequence[Reject], secret: bytes, *, keep_text: bool, rank: int = 0) -> list[Kept]:
+    """One record's. `rank` is its place in the partition or the request."""
+    distinct = {(r.detail, r.subject.conversation_id, r.subject.text, r.subject.timestamp): r for r in found}
+    kept, mark = [], found and record_mark(found[0].record, secret)
+    for number, reject in enumerate(distinct.values()):
+        record, (name, holds_back, text, time, _) = reject.record, astuple(reject.subject)
+        row = {
+            "key": digest(
+                [record.origin, reject.detail, number] if number else [record.origin, reject.detail]
+            ),
+            "origin": record.origin,
+            "reason": reject.reason.value,
+            "detail": mask_escaped(storable(reject.detail)),
+            "source": storable(record.position.source),
+            "partition": record.position.partition,
+            "offset": record.position.offset,
+            "excerpt": _excerpt(reject) if keep_text else NOT_KEPT,
+            "conversation_id": name,
+            "record_mark": mark,
+            "turn_mark": name and text and turn_mark(name, text, time, secret),
+            "received_at": record.received_at if holds_back else None,
+            "rank": rank,
+        }
+        kept.append(Kept(reject, row))
+    return kept
+
+
+def record_mark(record: Record, secret: bytes) -> str:
+    return hashlib.blake2b(record.value, key=secret, digest_size=16).hexdigest()
+
+
+def turn_mark(name: str, text: str, time: float | None, secret: bytes) -> str:
+    return digest([name, mask(text), time], secret)
+
+
+def keep(connection: Connection, found: Sequence[Kept], now: float) -> list[Reject]:
     """Returns those that were not there before. Call it under the CONVERSATIONS lock."""
-    new = {digest([reject.record.origin, reject.detail]): reject for reject in found}
+    new = {one.row["key"]: one for one in found}
     for keys in in_chunks(list(new)):
         for key in connection.scalars(select(rejects.c.key).where(rejects.c.key.in_(keys))):
             del new[key]
-    rows = [{"key": key, "rejected_at": now, **_row(reject)} for key, reject in new.items()]
+    rows: list[dict[str, Any]] = [one.row | {"rejected_at": now} for one in new.values()]
     # A replay must not bring back a deleted conversation as an excerpt either.
-    quoted = [set(_QUOTED.findall(row["excerpt"])) for row in rows]
-    gone = deletions.deleted_among(connection, set().union(*quoted)) if rows else set()
-    for row, names in zip(rows, quoted, strict=True):
-        if not keep_text or names & gone:
-            row["excerpt"] = NOT_KEPT
-    if rows:
-        connection.execute(insert(rejects), rows)
-    return list(new.values())
+    names = {name for row in rows if (name := row["conversation_id"])}
+    gone = deletions.deleted_among(connection, names) if names else set()
+    blank = {"excerpt": NOT_KEPT, "conversation_id": None}
+    insert_rows(connection, rejects, [row | blank if row["conversation_id"] in gone else row for row in rows])
+    return [one.reject for one in new.values()]
 
 
 def latest(connection: Connection, *, limit: int, before: int | None = None) -> list[dict[str, Any]]:
@@ -78,8 +117,13 @@ def positions(connection: Connection) -> dict[str, Position]:
     return {row.origin: _position(row) for row in rows}
 
 
-def forget(connection: Connection, records: Sequence[Record]) -> None:
-    connection.execute(delete(rejects).where(rejects.c.origin.in_([record.origin for record in records])))
+def of_records(connection: Connection, records: Sequence[Record]) -> list[int]:
+    parts = in_chunks([record.origin for record in records])
+    return [
+        n
+        for part in parts
+        for n in connection.scalars(select(rejects.c.id).where(rejects.c.origin.in_(part)))
+    ]
 
 
 def _shown(row: Row[Any]) -> dict[str, Any]:
@@ -90,16 +134,8 @@ def _position(row: Row[Any]) -> Position:
     return Position(row.source, row.offset, row.partition)
 
 
-def _row(reject: Reject) -> dict[str, Any]:
-    position = reject.record.position
-    # Masked before it is cut, so that the cut cannot leave half an address unrecognised.
-    opening = reject.record.value[: 5 * EXCERPT_CHARACTERS].decode(errors="replace")
-    return {
-        "origin": reject.record.origin,
-        "reason": reject.reason.value,
-        "detail": mask(storable(reject.detail)),
-        "source": storable(position.source),
-        "partition": position.partition,
-        "offset": position.offset,
-        "excerpt": mask(storable(opening))[:EXCERPT_CHARACTERS],
-    }
+def _excerpt(reject: Reject) -> str:
+    """Masked before it is cut, so that the cut cannot leave half an address unrecognised."""
+    if (opening := reject.subject.quote) is None:
+        opening = reject.record.value[: 5 * EXCERPT_CHARACTERS].decode(errors="replace")
+    return mask_escaped(storable(cut(opening, EXCERPT_CHARACTERS)))[:EXCERPT_CHARACTERS] or NOT_KEPT

@@ -100,7 +100,8 @@ def conversation(connection: Connection, name: str) -> dict[str, Any]:
 
 def conversation_at(connection: Connection, number: int, score_id: int | None = None) -> dict[str, Any]:
     """With this score, or else the one from the reference that was active."""
-    row = connection.execute(select(conversations).where(conversations.c.id == number)).first()
+    columns = conversations.c["id", "status", "assembled", "has_text"]
+    row = connection.execute(select(*columns).where(conversations.c.id == number)).first()
     if row is None:
         raise NotFound("The conversation has been deleted.")
     late = select(func.count()).where(events.c.conversation == row.id, events.c.late)

@@ -78,13 +78,15 @@ positions = Table(
     Column("read_until", Double, nullable=False),
     # False once the topic is deleted or no longer read. The row stays, in case it is read again.
     Column("subscribed", Boolean, nullable=False),
+    # The log began anew, so offsets below this have named other records.
+    Column("reused_below", BigInteger, nullable=False, server_default="0"),
 )
 
 conversations = Table(
     "conversations",
     metadata,
     Column("id", Id, primary_key=True, autoincrement=False),
-    # open, scored, unmatched (no reference), empty (no turns), continued (by a later call) or failed.
+    # open, scored, unmatched (no reference), held (by rejects), empty, continued (by a later call) or failed.
     Column("status", Text, nullable=False),
     # Counts changes to its events, so that a score of an earlier state is not kept.
     Column("revision", Integer, nullable=False),
@@ -107,6 +109,8 @@ conversations = Table(
     # The reference that it took, or else the workflow that it named.
     Column("workflow", Text),
     Column("agent_version", Text),
+    # A keyed hash of all that was said under its id: up to its end if it is judged, and else up to its start.
+    Column("mark", Text),
     Index(None, "status", "clock", "due_at"),
 )
 
@@ -159,6 +163,13 @@ rejects = Table(
     Column("offset", BigInteger, nullable=False),
     Column("excerpt", Text, nullable=False),
     Column("rejected_at", Double, nullable=False, index=True),
+    Column("conversation_id", Text, index=True),
+    # Keyed hashes, by which the record or its turn is known when it is sent again, and where it then belongs.
+    # Without `received_at`, it holds no conversation back.
+    Column("record_mark", Text, index=True),
+    Column("turn_mark", Text),
+    Column("received_at", Double),
+    Column("rank", BigInteger),
 )
 
 # Parts of messages that no reader understood, by their type.

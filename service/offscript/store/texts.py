@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select, update
 
+from offscript.store.database import in_chunks
 from offscript.store.schema import conversations, events, rejects
 from offscript_consumers.conversation import MODEL, TRACE_ID, Conversation, Turn
 from offscript_consumers.events import Event
@@ -26,6 +27,14 @@ def drop_from_events(connection: Connection, numbers: Sequence[int]) -> None:
     connection.execute(update(conversations).where(conversations.c.id.in_(numbers)).values(has_text=False))
 
 
+def drop_from_late_events(connection: Connection, numbers: Sequence[int]) -> None:
+    for chunk in in_chunks(numbers):
+        late = update(events).where(
+            events.c.conversation.in_(chunk), events.c.late, events.c.body.is_not(None)
+        )
+        connection.execute(late.values(body=None))
+
+
 def drop_results(connection: Connection, numbers: Sequence[int]) -> None:
     """Of conversations without turns. They keep their events, but may have no id to be deleted by."""
     if not numbers:
@@ -44,7 +53,7 @@ def drop_earlier(connection: Connection, after: int, limit: int) -> int | None:
     query = select(*conversations.c["id", "assembled"]).where(
         conversations.c.id > after,
         conversations.c.has_text,
-        conversations.c.status.not_in(("open", "unmatched", "empty")),
+        conversations.c.status.not_in(("open", "unmatched", "held", "empty")),
     )
     rows = connection.execute(query.order_by(conversations.c.id).limit(limit)).all()
     if not rows:

@@ -90,6 +90,7 @@ class DriftScreen:
             "address": self._settings.public_url or f"http://localhost:{self._settings.port}",
             "needs_token": bool(self._settings.tokens),
             "has_rules": bool(rule_versions.active(connection)),
+            "held": arrivals.held(connection),
             "rejected": arrivals.many_rejects(connection),
         }
 

@@ -192,6 +192,10 @@ def _queues(connection: Connection) -> Iterator[Metric]:
     yield _single("scoring_backlog_conversations", "Finished conversations that await a score.", backlog)
     unfinished = max(0, reports.count_conversations(connection, "open") - backlog)
     yield _single("open_conversations", "Conversations that have not finished.", unfinished)
+    held = reports.count_conversations(connection, "held")
+    yield _single(
+        "held_conversations", "Conversations that are not judged, as some records were rejected.", held
+    )
 
 
 def _labels(state: SegmentState) -> list[str]:

@@ -4,8 +4,8 @@ from typing import Any
 
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.details import are_blocks
-from offscript_consumers.formats.fields import Json, at, first, objects
-from offscript_consumers.formats.messages import maybe_json, text_of
+from offscript_consumers.formats.fields import Json, at, first, maybe_json, objects
+from offscript_consumers.formats.messages import text_of
 from offscript_consumers.formats.otel.items import Item
 from offscript_consumers.formats.otel.tools import without_strands_blocks
 

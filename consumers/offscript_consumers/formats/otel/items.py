@@ -1,6 +1,7 @@
 """A span or a log record, taken out of OTLP's wrapping."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -44,7 +45,7 @@ class Item:
     attributes: Json
     body: Any
     # The name and the attributes of each span event that holds a message.
-    message_events: list[tuple[str, Json]]
+    message_events: Sequence[tuple[str, Json]]
     resource: Json
     # The name of the instrumentation.
     scope: str
@@ -73,7 +74,7 @@ class Item:
 
     @property
     def is_of_strands(self) -> bool:
-        return first(self.attributes, "gen_ai.provider.name", "gen_ai.system") == "strands-agents"
+        return str(first(self.attributes, "gen_ai.provider.name", "gen_ai.system")) == "strands-agents"
 
     def time(self, *names: str) -> object:
         """A time of "0" is not set."""

@@ -1,4 +1,4 @@
-"""What a span lost before it was sent. Read as it is, a hidden or dropped turn would pass for a skipped step."""
+"""What a span lost before it was sent. A hidden or dropped turn would pass for a skipped step."""
 
 import re
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from offscript_consumers.formats.fields import Json, at, first, objects
-from offscript_consumers.formats.messages import blocks_in, maybe_json
+from offscript_consumers.formats.fields import Json, at, first, maybe_json, objects
+from offscript_consumers.formats.messages import blocks_in
 from offscript_consumers.formats.otel.conventions import check_not_cut_off
 
 
@@ -12,7 +12,7 @@ def messages_in_events(
 ) -> tuple[list[Json], list[Json]]:
     """The history and the reply, from each event's name and fields.
 
-    With `has_blocks`, content that is a JSON list is known to be blocks, and not something that a user pasted.
+    With `has_blocks`, content that is a JSON list is blocks, and not something that a user pasted.
     """
     history, reply = [], []
     for name, given in events:

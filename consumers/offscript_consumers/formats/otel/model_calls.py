@@ -7,9 +7,8 @@ from dataclasses import replace
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event
-from offscript_consumers.formats.fields import Json, objects
+from offscript_consumers.formats.fields import Json, maybe_json, objects
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.otel import losses
 from offscript_consumers.formats.otel.conventions import are_alternatives, check_not_cut_off, messages_of
 from offscript_consumers.formats.otel.items import Item, is_message_event
@@ -42,7 +41,7 @@ def read_call(item: Item, mapping: LogMapping) -> Event | None:
         if not (event.history and event.turns):
             raise losses.dropped(item)
     elif item.scope.startswith("openinference.") and not (history and reply):
-        # Told to hide the messages, it still writes the bodies. Reading those would undo the operator's choice.
+        # Told to hide the messages, it still writes the bodies. Reading those would undo that choice.
         with counted_in(Counter()):
             raw = _of_bodies(given, output, mapping)
         if (raw.history and not history) or (raw.turns and not reply):

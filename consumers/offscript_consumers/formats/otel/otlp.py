@@ -65,7 +65,7 @@ def _read_item(item: Item, mapping: LogMapping) -> Iterator[Found]:
         event = Event(None, extent="call", results=results)
     if event is None:
         yield _WITHOUT_CONTENT[kind]
-    started = event and mapping.read_time(item.time("startTimeUnixNano"))
+    started = None if event is None else mapping.read_time(item.time("startTimeUnixNano"))
     event = _labelled(replace(event or Event(None), timestamp=time, started=started), item, mapping)
     # The id may be only on the root span, which is exported last. Such a span names its trace.
     names_trace = event.conversation_id and event.aliases and item.body is None
@@ -79,7 +79,7 @@ def _read_messages(items: Sequence[Item], mapping: LogMapping) -> Iterator[Found
     if opening.trace is None or opening.span is None:
         raise Unreadable(
             Reason.MISSING_FIELD,
-            "a message's log event names no span, so its call is unknown: turn on tracing, or put content on spans",
+            "a message's log event names no span: turn on tracing, or put content on spans",
         )
     timed = sorted(((mapping.read_time(item.time()), item) for item in items), key=lambda pair: pair[0] or 0)
     if (event := read_piece([item for _, item in timed], mapping)) is None:

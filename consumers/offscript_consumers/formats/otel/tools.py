@@ -3,9 +3,8 @@
 import json
 from contextlib import suppress
 
-from offscript_consumers.formats.fields import at, first, objects
+from offscript_consumers.formats.fields import at, first, maybe_json, objects
 from offscript_consumers.formats.langchain import traced
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.formats.otel.items import Item
 from offscript_consumers.pairing import Result
 

@@ -4,10 +4,11 @@ import base64
 import binascii
 import gzip
 import io
+import logging
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
@@ -19,11 +20,15 @@ from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import GZIP_MAGIC, JSON_OPENING
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Position, Record
+from offscript_consumers.sources.avro import avro_rows
 from offscript_consumers.sources.files.json_values import json_values
 from offscript_consumers.sources.files.parquet import parquet_rows
 from offscript_consumers.sources.files.tables import find_header, table_rows
 from offscript_consumers.sources.files.text import Piece, lines_of
 
+log = logging.getLogger(__name__)
+
+Warn = Callable[[str], None]
 STANDARD_INPUT = "-"
 HEAD_BYTES, HEAD_LINES = 4096, 30
 _LOG_SUFFIXES = {
@@ -35,6 +40,7 @@ _LOG_SUFFIXES = {
     ".csv",
     ".tsv",
     ".parquet",
+    ".avro",
     ".b64",
     ".pb",
     ".gz",
@@ -42,7 +48,6 @@ _LOG_SUFFIXES = {
 _OTHER_KINDS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet: unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel file: save it as CSV",
-    b"Obj\x01": "Avro: export it as JSON Lines",
     b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz: unpack it, or use gzip",
     b"BZh91": "compressed with bzip2: unpack it, or use gzip",
@@ -61,27 +66,29 @@ def files_under(path: Path) -> tuple[list[Path], int]:
     return logs, len(files) - len(logs)
 
 
-def read_file(path: Path, mapping: LogMapping) -> Iterator[Record]:
+def read_file(path: Path, mapping: LogMapping, warn: Warn = log.warning) -> Iterator[Record]:
     label = "standard input" if str(path) == STANDARD_INPUT else str(path)
     try:
         with ExitStack() as stack:
             stream = sys.stdin.buffer if str(path) == STANDARD_INPUT else stack.enter_context(path.open("rb"))
-            yield from read_stream(stream, label, mapping, origin=str(path.resolve()))
+            yield from read_stream(stream, label, mapping, origin=str(path.resolve()), warn=warn)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or "its gzip data is damaged or cut off"
         raise OffscriptError(f"Cannot read {label}: {cause}.") from None
 
 
-def read_stream(stream: IO[bytes], label: str, mapping: LogMapping, *, origin: str) -> Iterator[Record]:
+def read_stream(
+    stream: IO[bytes], label: str, mapping: LogMapping, *, origin: str, warn: Warn = log.warning
+) -> Iterator[Record]:
     """`label` is the name in messages, and its ending is a hint where content does not tell."""
     records = (
         Record(piece.value, Position(label, piece.line), f"{origin}/{number}", problem=piece.problem)
-        for number, piece in enumerate(_pieces(stream, label, mapping))
+        for number, piece in enumerate(_pieces(stream, label, mapping, warn))
     )
     return rejoined(records)
 
 
-def _pieces(stream: IO[bytes], label: str, mapping: LogMapping) -> Iterator[Piece]:
+def _pieces(stream: IO[bytes], label: str, mapping: LogMapping, warn: Warn) -> Iterator[Piece]:
     head, stream = _peeked(stream)
     if head.startswith(GZIP_MAGIC):
         head, stream = _peeked(gzip.GzipFile(fileobj=stream))  # type: ignore[arg-type]
@@ -91,10 +98,17 @@ def _pieces(stream: IO[bytes], label: str, mapping: LogMapping) -> Iterator[Piec
     kind = label.lower().removesuffix(".gz").rpartition(".")[2]
     if head.startswith(b"PAR1"):
         return parquet_rows(stream, label)
+    if head.startswith(b"Obj\x01"):
+        return avro_rows(stream, label)
     if head[:2] != b"\n\x00" and re.match(rb"\n.{1,4}[\n\x12].*[\x00-\x08\x12\x1a]", head, re.DOTALL):
         return iter([Piece(1, stream.read(limits.RECORD_BYTES + 1))])
 
-    lines = lines_of(stream, head)
+    def guessed(encoding: str) -> None:
+        warn(
+            f"{label} is not Unicode, and was read as {encoding}; if its letters look wrong, pass --encoding."
+        )
+
+    lines = lines_of(stream, mapping.encoding, guessed)
     opening = []
     for line in islice(lines, HEAD_LINES):
         opening.append(line)
@@ -103,12 +117,12 @@ def _pieces(stream: IO[bytes], label: str, mapping: LogMapping) -> Iterator[Piec
     lines = chain(opening, lines)
     if kind == "b64":
         return (_from_base64(number, line) for number, line in enumerate(lines, 1) if line.strip())
-    if not JSON_OPENING.match("".join(opening)) and (header := find_header(opening, mapping)) is not None:
+    is_json = JSON_OPENING.match("".join(opening)) or not "".join(opening).strip()
+    if not is_json and (header := find_header(opening, mapping, is_table=kind in ("csv", "tsv"))):
         return table_rows(lines, header)
-    if kind in ("csv", "tsv") and "".join(opening).strip() and not JSON_OPENING.match("".join(opening)):
+    if not is_json and kind in ("csv", "tsv"):
         raise OffscriptError(
-            f"Cannot read {label}: none of its first {HEAD_LINES} lines is a header with a role and a text "
-            "column; rename the columns, or name them in a mapping."
+            f"Cannot read {label}: none of its first {HEAD_LINES} lines is a header with several columns."
         )
     return json_values(lines)
 

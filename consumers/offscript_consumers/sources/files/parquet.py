@@ -1,6 +1,5 @@
 """Parquet, through the extra. Each row becomes a JSON object."""
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from importlib.util import find_spec
 from typing import IO
 
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.sources.files.text import Piece
+from offscript_consumers.sources.files.text import Piece, row_as_json
 
 BATCH_ROWS = 256
 
@@ -32,11 +31,6 @@ def parquet_rows(stream: IO[bytes], label: str) -> Iterator[Piece]:
                 for row in batch.to_pylist()
             )
             for number, row in enumerate(rows, 1):
-                present = {name: value for name, value in row.items() if value is not None}
-                yield Piece(number, json.dumps(present, default=_as_text).encode())
+                yield Piece(number, row_as_json(row))
         except (ArrowException, OSError, ValueError) as error:
             raise OffscriptError(f"Cannot read {label} as Parquet: {str(error).rstrip('.')}.") from None
-
-
-def _as_text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,9 +12,8 @@ from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats import plain
 from offscript_consumers.formats.details import RESULT_FIELDS
-from offscript_consumers.formats.fields import quoted, spelling
+from offscript_consumers.formats.fields import maybe_json, quoted, spelling, storable
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import maybe_json
 from offscript_consumers.sources.files.text import Piece, as_piece
 
 DELIMITERS = ",;\t|"
@@ -28,21 +28,29 @@ class Header(NamedTuple):
     columns: list[str]
 
 
-def find_header(opening: Sequence[str], mapping: LogMapping) -> Header | None:
-    """The first line that names a role and a text column, or a column of turns. Titles may precede it."""
+def find_header(opening: Sequence[str], mapping: LogMapping, *, is_table: bool) -> Header | None:
+    """The first line that names what was said; titles may precede it. In a table, else the widest."""
+    named = {spelling(re.split(r"[.\[]", path)[0]) for path in mapping.paths.values()}
     roles = {*plain.ROLE_FIELDS, spelling(mapping.role or "role")}
     texts = {*plain.TEXT_FIELDS, spelling(mapping.text or "text")}
-    for index, line in enumerate(opening):
-        for delimiter in DELIMITERS:
-            try:
-                cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            except csv.Error:
-                continue
-            columns = [spelling(cell) for cell in cells]
-            has_turn = roles.intersection(columns) and texts.intersection(columns)
-            if has_turn or (len(columns) > 1 and set(_NESTED).intersection(columns)):
-                return Header(index, delimiter, columns)
-    return None
+    candidates = [header for index, line in enumerate(opening) for header in _splits(index, line)]
+    for header in candidates:
+        columns = set(header.columns)
+        has_turn = columns & roles and columns & texts
+        has_json = columns & {*_NESTED} or (columns & texts and columns & {*plain.ID_FIELDS})
+        if has_turn or has_json or len(columns & named) > 1:
+            return header
+    # Names are short and distinct, and a row that is split at the wrong mark has a cell that is neither.
+    plausible = (h for h in candidates if all(len(c) < 50 for c in h.columns) and is_table)
+    return max(plausible, key=lambda header: len({*header.columns} - {""}), default=None)
+
+
+def _splits(index: int, line: str) -> Iterator[Header]:
+    for delimiter in DELIMITERS:
+        with suppress(csv.Error):
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            if len(cells) > 1:
+                yield Header(index, delimiter, [spelling(cell) for cell in cells])
 
 
 def table_rows(lines: Iterator[str], header: Header) -> Iterator[Piece]:
@@ -98,4 +106,4 @@ def _piece(number: int, cells: list[str], raw: str, header: Header) -> Piece:
             row[column] = maybe_json(cell) if column in _NESTED else cell
     text = json.dumps(row, ensure_ascii=False)
     # An escape in a JSON cell can stand for half a character, which has no UTF-8.
-    return as_piece(number, re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text))
+    return as_piece(number, raw)._replace(value=storable(text).encode())

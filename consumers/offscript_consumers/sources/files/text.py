@@ -1,17 +1,20 @@
-"""Text in the encodings that editors and spreadsheets save."""
+"""A file as lines of text."""
 
+import codecs
 import io
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.formats.text import encoding_of, is_plain
 
 # A longer line comes in parts, so that a file without line breaks still streams.
-PART_CHARACTERS = 1 << 18
-_UNDECODED = re.compile("[\udc80-\udcff]")
-# Western European text has few accents in a row. Cyrillic or Japanese in a legacy encoding has many.
-_NOT_WESTERN = re.compile("[\udc80-\udcff]{4}|[^\x00-\x7f\udc80-\udcff]")
+BLOCK_BYTES = 1 << 16
+_UNDECODED = re.compile("[\ud800-\udfff]")
+_ESCAPED = "offscript-undecoded"
+codecs.register_error(_ESCAPED, lambda error: ("\udcff", error.end))
 
 
 class Piece(NamedTuple):
@@ -22,42 +25,39 @@ class Piece(NamedTuple):
     problem: Unreadable | None = None
 
 
-def lines_of(stream: IO[bytes], head: bytes) -> Iterator[str]:
-    """Lines that end in a line feed whatever the file has. Bytes that are not UTF-8 stay as surrogates."""
-    encoding = _encoding(head)
-    text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8" else "replace")
-    try:
-        while line := text.readline(PART_CHARACTERS):
-            # Files that were joined keep their byte-order marks.
-            yield line.removeprefix("\ufeff")
-    finally:
-        # The stream is the caller's to close.
-        if not stream.closed:
-            text.detach()
+def lines_of(stream: IO[bytes], encoding: str | None, guessed: Callable[[str], None]) -> Iterator[str]:
+    """Lines that end in a line feed whatever the file has. `guessed` hears of a code page."""
+    newlines, decoder, rest = io.IncrementalNewlineDecoder(None, translate=True), None, ""
+    while True:
+        block = stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES)
+        if decoder is None and (encoding or not is_plain(block)):
+            name = encoding or encoding_of(block)
+            decoder = codecs.getincrementaldecoder(name)(_ESCAPED)
+            if encoding is None and not name.lower().startswith("utf"):
+                guessed(name)
+        text = block.decode() if decoder is None else decoder.decode(block, not block)
+        *lines, rest = (rest + newlines.decode(text, not block)).split("\n")
+        # Files that were joined keep their byte-order marks.
+        yield from (line.removeprefix("\ufeff") + "\n" for line in lines)
+        if rest and (not block or len(rest) > BLOCK_BYTES):
+            yield rest.removeprefix("\ufeff")
+            rest = ""
+        if not block:
+            return
 
 
 def as_piece(line: int, text: str) -> Piece:
-    """Text that is not UTF-8 is read as Windows-1252, where that is plausible."""
-    raw = text.encode(errors="surrogateescape")
-    if not _UNDECODED.search(text):
-        return Piece(line, raw)
-    try:
-        if not _NOT_WESTERN.search(text):
-            return Piece(line, raw.decode("cp1252").encode())
-    except UnicodeDecodeError:
-        pass
-    return Piece(
-        line, raw, Unreadable(Reason.MALFORMED, "the text is not UTF-8 or Windows-1252: save it as UTF-8")
+    problem = Unreadable(
+        Reason.MALFORMED, "the line is not in its file's encoding: name that with --encoding"
     )
+    return Piece(line, text.encode(errors="replace"), problem if _UNDECODED.search(text) else None)
 
 
-def _encoding(head: bytes) -> str:
-    if head.startswith((b"\xff\xfe\x00\x00", b"\x00\x00\xfe\xff")):
-        return "utf-32"
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    # Without a mark, UTF-16 shows in the zero byte beside each ASCII character.
-    even, odd = head[:200:2].count(0), head[1:200:2].count(0)
-    if max(even, odd) > len(head[:200]) / 4 > 4 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+def row_as_json(row: object) -> bytes:
+    """Of a typed file, whose rows have a null in every column that they do not use."""
+    present = {k: v for k, v in row.items() if v is not None} if isinstance(row, dict) else row
+    return json.dumps(present, default=_as_text).encode()
+
+
+def _as_text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,7 +1,7 @@
 """How to reach a cluster."""
 
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import Any
 from kafka import errors
 
 from offscript_consumers.errors import OffscriptError, Unavailable
+from offscript_consumers.records import Record
+from offscript_consumers.sources.avro import SchemaRegistry
 
 CONNECT_TIMEOUT_MS = 10_000
 
@@ -26,6 +28,11 @@ class Cluster:
     key_file: Path | None = None
     key_password: str | None = field(default=None, repr=False)
     check_hostname: bool = True
+    schema_registry: str | None = field(default=None, repr=False)
+
+    def unframing(self) -> Callable[[Record], Record]:
+        """What turns a record's Avro into JSON. It keeps the schemas that it has fetched."""
+        return SchemaRegistry(self.schema_registry).as_json if self.schema_registry else lambda record: record
 
     def client_options(self) -> dict[str, Any]:
         """The options that kafka-python's consumer, producer and admin client share."""

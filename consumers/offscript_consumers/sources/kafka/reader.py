@@ -16,8 +16,10 @@ PATIENCE_SECONDS = 15
 
 
 class TopicReader:
-    def __init__(self, consumer: KafkaConsumer, partitions: dict[TopicPartition, Partition]) -> None:
-        self._consumer, self._partitions = consumer, partitions
+    def __init__(
+        self, consumer: KafkaConsumer, partitions: dict[TopicPartition, Partition], cluster: Cluster
+    ) -> None:
+        self._consumer, self._partitions, self._unframed = consumer, partitions, cluster.unframing()
         self._starts = consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
         self._ends = consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
 
@@ -55,7 +57,9 @@ class TopicReader:
         while position < end:
             messages = self._consumer.poll(500).get(tp, ())
             yield from (
-                as_record(self._partitions[tp], message) for message in messages if message.offset < end
+                self._unframed(as_record(self._partitions[tp], message))
+                for message in messages
+                if message.offset < end
             )
             if (reached := self._consumer.position(tp, timeout_ms=REQUEST_MS) or 0) > position:
                 position, deadline = reached, time.monotonic() + PATIENCE_SECONDS
@@ -76,4 +80,4 @@ def topic_reader(cluster: Cluster, topics: list[str]) -> Iterator[TopicReader]:
             "isolation_level": "read_committed",
         }
         with closing(KafkaConsumer(**cluster.client_options(), **options, fetch_max_wait_ms=100)) as consumer:
-            yield TopicReader(consumer, partitions)
+            yield TopicReader(consumer, partitions, cluster)

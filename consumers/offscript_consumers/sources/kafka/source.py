@@ -66,6 +66,7 @@ class KafkaSource:
         self, cluster: Cluster, topics: Sequence[str], *, group: str, session_timeout_seconds: float
     ) -> None:
         self._cluster, self._topics = cluster, list(topics)
+        self._unframed = cluster.unframing()
         # Owned partitions whose position is known to follow on from the store.
         self._placed: dict[TopicPartition, Partition] = {}
         self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
@@ -170,7 +171,9 @@ class KafkaSource:
         starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
         is_settled = time.monotonic() > self._failed_at + SETTLE_SECONDS
         for tp, partition in partitions.items():
-            records = batch.records[partition] = [as_record(partition, m) for m in fetched.get(tp, ())]
+            records = batch.records[partition] = [
+                self._unframed(as_record(partition, m)) for m in fetched.get(tp, ())
+            ]
             for record in records:
                 self._recent[partition].add(record.received_at, now)
             position = self._consumer.position(tp, timeout_ms=REQUEST_MS)

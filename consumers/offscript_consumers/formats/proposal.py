@@ -1,0 +1,149 @@
+"""Guess a mapping from records that were rejected. A person checks it, so it is never applied by itself."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from statistics import mean
+from typing import Any
+
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.formats.decoding import decode
+from offscript_consumers.formats.fields import maybe_json, spelling
+from offscript_consumers.formats.mapping import ROLES, LogMapping
+from offscript_consumers.formats.times import read_time
+from offscript_consumers.records import Record
+
+Columns = dict[str, list[Any]]
+
+DEEPEST, MOST_ROLES = 5, 6
+_ID = re.compile(r"(conv|session|thread|chat|dialog|ticket|call|case)[a-z]*(_(id|uuid|key|no|number|ref))?$")
+_TIME = re.compile(r"time|date|_at$|\bts$|sent|created|when")
+_ROLE = re.compile(r"role|speaker|sender|author|from|who|side|direction|party|actor")
+_USER = re.compile(
+    r"user|customer|client|caller|visitor|guest|patient|human|inbound|^in$|question|query|input"
+)
+_AGENT = re.compile(r"agent|bot|assistant|operator|outbound|^out$|answer|reply|response|output")
+_UNKNOWN_ROLE = re.compile(r"the role ('?)(.+?)\1 is not ")
+
+
+def proposed(records: Sequence[Record], mapping: LogMapping) -> dict[str, Any]:
+    """What to add to the mapping. Empty unless fewer records are then rejected."""
+    rejects = [reject for record in records for reject in decode(record, mapping).rejects]
+    shapeless = (r for r in rejects if r.reason in (Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD))
+    objects = (maybe_json(r.subject.quote or r.record.value.decode(errors="replace")) for r in shapeless)
+    found = _paths([item for item in objects if isinstance(item, dict)])
+    if roles := _roles(records, replace(mapping, **found)):
+        found["roles"] = roles
+    after = [decode(record, replace(mapping, **found)) for record in records]
+    is_better = sum(len(one.rejects) for one in after) < len(rejects) and any(one.events for one in after)
+    return found if is_better else {}
+
+
+def _paths(objects: Sequence[Any]) -> dict[str, Any]:
+    columns = _columns(objects)
+    found = {
+        "conversation_id": next(
+            (p for p, own in columns.items() if _ID.search(spelling(p)) and _are_scalars(own)), None
+        ),
+        "timestamp": next(
+            (p for p, own in columns.items() if _TIME.search(spelling(p)) and _are_times(own)), None
+        ),
+    }
+    lists = {p: own for p, own in columns.items() if all(isinstance(value, list) for value in own)}
+    inner = ({"turns": p, **turn} for p, own in lists.items() if (turn := _turn(_columns(list(chain(*own))))))
+    others = {path: own for path, own in columns.items() if path not in found.values()}
+    found |= next(inner, {}) or _turn(others) or _exchange(others)
+    return {name: path for name, path in found.items() if path is not None}
+
+
+def _turn(columns: Columns) -> dict[str, str]:
+    def likeness(path: str) -> tuple[bool, bool]:
+        values = [spelling(str(value)) for value in columns[path]]
+        is_known = any(value in ROLES or _USER.search(value) or _AGENT.search(value) for value in values)
+        return is_known, _ROLE.search(spelling(path)) is not None or path == "[0]"
+
+    few = (
+        p
+        for p, own in columns.items()
+        if _are_scalars(own) and len(set(own)) <= MOST_ROLES and _words(own) < 3
+    )
+    role = max(few, key=likeness, default=None)
+    if role is None or not any(likeness(role)) or (text := _wordiest(columns, ".", role)) is None:
+        return {}
+    return {"role": role, "text": text}
+
+
+def _exchange(columns: Columns) -> dict[str, str]:
+    agent = _wordiest(columns, _AGENT.pattern)
+    user = _wordiest(columns, _USER.pattern, agent)
+    return {"user_text": user, "agent_text": agent} if user and agent else {}
+
+
+def _roles(records: Sequence[Record], mapping: LogMapping) -> dict[str, Any]:
+    """Each unknown role by its name. The others take the sides that leave the agent the wordier."""
+    roles = dict(mapping.roles)
+    # A whole conversation is rejected at its first unknown role, which hides the others.
+    while len(roles) <= MOST_ROLES and (unknown := _unknown_roles(records, replace(mapping, roles=roles))):
+        roles |= {name: "user" if _USER.search(name.lower()) else "agent" for name in unknown}
+    unsure = [
+        n
+        for n in roles
+        if n not in mapping.roles and not (_USER.search(n.lower()) or _AGENT.search(n.lower()))
+    ]
+    if roles == mapping.roles or len(roles) > MOST_ROLES:
+        return {}
+
+    def likeness(choice: dict[str, Any]) -> tuple[bool, float]:
+        turns = [
+            t for r in records for e in decode(r, replace(mapping, roles=choice)).events for t in e.turns
+        ]
+        user, agent = ([turn.text for turn in turns if turn.role == side] for side in ("user", "agent"))
+        return (True, _words(agent) - _words(user)) if user and agent else (False, 0)
+
+    choices: list[dict[str, Any]] = [roles, *({**roles, name: "user"} for name in unsure)]
+    return max(choices, key=likeness)
+
+
+def _unknown_roles(records: Sequence[Record], mapping: LogMapping) -> list[str]:
+    details = dict.fromkeys(reject.detail for record in records for reject in decode(record, mapping).rejects)
+    names = (named[2] for detail in details if (named := _UNKNOWN_ROLE.match(detail)))
+    return [name for name in names if name not in mapping.roles]
+
+
+def _columns(items: Sequence[Any]) -> Columns:
+    columns = defaultdict(list)
+    for item in items:
+        pair = [(f"[{n}]", value) for n, value in enumerate(item)] if isinstance(item, list) else ()
+        for path, value in pair or _leaves(item, ()):
+            columns[path].append(value)
+    return columns
+
+
+def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value := maybe_json(value), dict) and len(keys) < DEEPEST:
+        yield from (leaf for key, item in value.items() for leaf in _leaves(item, (*keys, key)))
+    elif keys and value not in (None, ""):
+        yield ".".join(key if re.fullmatch(r"[\w .@-]+", key) else json.dumps(key) for key in keys), value
+
+
+def _wordiest(columns: Columns, name: str, other: str | None = None) -> str | None:
+    texts = (p for p, own in columns.items() if p != other and re.search(name, spelling(p)) and _words(own))
+    return max(texts, key=lambda path: _words(columns[path]), default=None)
+
+
+def _words(values: Sequence[Any]) -> float:
+    return mean(len(value.split()) if isinstance(value, str) else 0 for value in values)
+
+
+def _are_scalars(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, str | int) for value in values)
+
+
+def _are_times(values: Sequence[Any]) -> bool:
+    try:
+        return all((read_time(value, "dmy") or 0) > 1e9 for value in values)
+    except Unreadable:
+        return False

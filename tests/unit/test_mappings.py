@@ -1,0 +1,91 @@
+"""In-house shapes through a mapping, and the mapping that `inspect` proposes for each."""
+
+import json
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from offscript.cli import app
+from offscript_consumers.formats.mapping import LogMapping
+from tests.support.samples import read, script
+from tests.support.traffic import write_lines
+
+ASKED, ANSWERED = "I need a room", "Certainly, for which night would that be?"
+SAID = f"u:{ASKED} | a:{ANSWERED}"
+PAIRS = [["Kunde", ASKED], ["Empfang", ANSWERED]]
+LISTED = [{"who": "user", "body": ASKED}, {"who": "bot", "body": ANSWERED}]
+ROLES = {"Kunde": "user", "Empfang": "agent"}
+SHAPES = {
+    "a turn a record": (
+        [{"ticket": {"no": 7}, "from": {"kind": who}, "body": text, "sent": 1.8e9} for who, text in PAIRS],
+        {"conversation_id": "ticket.no", "role": "from.kind", "text": "body", "roles": ROLES},
+    ),
+    "both sides in a record": (
+        [{"callId": "7", "question": ASKED, "result": {"reply": ANSWERED}}],
+        {"conversation_id": "callId", "user_text": "question", "agent_text": "result.reply"},
+    ),
+    "JSON in a string": (
+        [{"case": "7", "payload": json.dumps({"lines": LISTED})}],
+        {"conversation_id": "case", "turns": "payload.lines", "role": "who", "text": "body"},
+    ),
+    "pairs": (
+        [{"case": "7", "lines": PAIRS}],
+        {"conversation_id": "case", "turns": "lines", "role": "[0]", "text": "[1]", "roles": ROLES},
+    ),
+    "an unknown role": (
+        [
+            {"conversation_id": "7", "role": "user", "text": ASKED},
+            {"conversation_id": "7", "role": "receptionist", "text": ANSWERED},
+        ],
+        {"roles": {"receptionist": "agent"}},
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_mapping_reads_the_shape(shape):
+    records, mapping = SHAPES[shape]
+    assert script(records, **mapping) == [SAID]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_inspect_proposes_a_mapping_that_reads_it(shape, tmp_path):
+    records, _ = SHAPES[shape]
+    shown = (
+        CliRunner()
+        .invoke(app, ["inspect", "--show", "0", str(write_lines(tmp_path / "log", records))])
+        .stdout
+    )
+    mapping = yaml.safe_load(shown[shown.index("mapping:\n") :])["mapping"]
+    assert script(records, **mapping) == [SAID]
+    assert read(records, **mapping)[0][0].conversation_id == "7"
+
+
+def test_jmespath_reaches_nested_lists_and_filters_them():
+    record = {"case": "7", "pages": [{"lines": [line, {"who": "note", "hidden": True}]} for line in LISTED]}
+    paths = {"turns": "pages[].lines[?!hidden]", "role": "who", "text": "body"}
+    assert script([record], conversation_id="case", **paths) == [SAID]
+
+
+def test_repeated_snapshots_are_one_conversation():
+    records = [{"case": "7", "lines": LISTED[:count]} for count in (1, 2)]
+    paths = {"turns": "lines", "role": "who", "text": "body"}
+    assert script(records, conversation_id="case", holds="snapshot", **paths) == [SAID]
+
+
+def test_an_error_names_the_path_that_failed():
+    records, mapping = SHAPES["a turn a record"]
+    assert (
+        "mapping.text ('bdoy') finds nothing"
+        in read(records, **mapping | {"text": "bdoy"})[1].first_rejects[0]
+    )
+    with pytest.raises(ValueError, match=r"the path of turns, 'pages\[\?', is not JMESPath"):
+        LogMapping(turns="pages[?")
+
+
+def test_a_conversation_with_a_rejected_record_is_converted_but_not_judged(tmp_path):
+    records, _ = SHAPES["an unknown role"]
+    assert read(records)[1].skipped == {"conversations with rejected records": 1}
+    converted = CliRunner().invoke(app, ["convert", str(write_lines(tmp_path / "log", records))])
+    assert json.loads(converted.stdout)["turns"] == [{"role": "user", "text": ASKED}]
