@@ -2,6 +2,10 @@
 
 RECORD_BYTES = 16 * 1024 * 1024
 NESTING = 200
+# Each of these costs far more memory than its bytes.
+REQUEST_RECORDS = 200_000
+RECORD_CONTAINERS = 1_000_000
+RECORD_EVENTS, RECORD_REJECTS = 200_000, 20_000
 TURN_CHARACTERS = 200_000
 CONVERSATION_TURNS = 10_000
 # Ids and labels are indexed, and PostgreSQL refuses index entries above about 2,700 bytes.

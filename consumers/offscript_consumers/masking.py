@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from offscript_consumers import limits
+from offscript_consumers import limits, phones
 from offscript_consumers.conversation import Metadata, Scalar, Turn
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[.-]\d\d?[.-]\d{4}")
 _GROUP = re.compile(r"\d+")
+_SPACE, _DASH = f"[{phones.SPACES}]", f"[{phones.DASHES}]"
 
 
 def _passes_luhn(digits: str) -> bool:
@@ -27,7 +27,9 @@ def _cards(match: re.Match[str]) -> str:
         digits, last_of_card = "", None
         for last in range(first, min(first + 5, len(groups))):
             digits += groups[last][0]
-            if 13 <= len(digits) <= 19 and len(groups[first][0]) >= 4 and _passes_luhn(digits):
+            # Only airlines' cards, of 15 digits, start with a 1 as epochs do.
+            is_shaped = len(digits) == 15 if digits[0] == "1" else 13 <= len(digits) <= 19
+            if is_shaped and len(groups[first][0]) >= 4 and _passes_luhn(digits):
                 last_of_card = last
                 break
         if last_of_card is not None:
@@ -37,13 +39,6 @@ def _cards(match: re.Match[str]) -> str:
     return "".join(pieces) + run[kept_from:]
 
 
-def _phone(match: re.Match[str]) -> str:
-    run = match[0]
-    digits = sum(character.isdigit() for character in run)
-    fewest = 8 if run.startswith("+") else 9
-    return "[phone]" if digits >= fewest and not _ISO_DATE.search(run) else run
-
-
 # Each pattern starts only at the edge of a token and repeats within bounds, so the cost is linear.
 _RULES: tuple[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]], ...] = (
     (re.compile(r"(?<![\w.+%-])[\w.+%-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}"), "[email]"),
@@ -51,18 +46,23 @@ _RULES: tuple[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]], ...]
         re.compile(r"\b(?:(?:sk|pk|ghp|xox[bp])[-_][\w-]{20,400}|AKIA[A-Z0-9]{16}|eyJ[\w.-]{30,4000})"),
         "[secret]",
     ),
-    (re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?\b"), "[iban]"),
-    (re.compile(r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])"), "[ssn]"),
+    (
+        re.compile(rf"\b[A-Z]{{2}}\d\d(?:{_SPACE}?[A-Z0-9]{{4}}){{3,7}}(?:{_SPACE}?[A-Z0-9]{{1,3}})?\b"),
+        "[iban]",
+    ),
+    (re.compile(rf"(?<![\w-])\d{{3}}{_DASH}\d\d{_DASH}\d{{4}}(?![\w-])"), "[ssn]"),
     (re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d)"), "[ip]"),
-    (re.compile(r"(?<!\d)\d(?:[ -]?\d){12,80}"), _cards),
-    (re.compile(r"(?<![A-Za-z0-9_])\+?\(?\d(?:[ .()-]{0,2}\d){7,40}(?![A-Za-z0-9_])"), _phone),
+    (re.compile(rf"(?<!\d)\d(?:[{phones.SPACES}{phones.DASHES}]?\d){{12,80}}"), _cards),
+    (phones.RUN, phones.masked_run),
 )
 # Every rule needs one of these, and most turns have none.
 _WORTH_A_LOOK = re.compile(
-    r"@|\d(?:[ .()-]{0,2}\d){7}|\d\.\d+\.\d|[A-Z]{2}\d\d|(?:[sp]k|ghp|xox.)[-_]|AKIA|eyJ"
+    rf"@|\d(?:{phones.SEPARATOR}{{0,3}}\d){{7}}|\d\.\d+\.\d|[A-Z]{{2}}\d\d|(?:[sp]k|ghp|xox.)[-_]|AKIA|eyJ"
 )
 # In JSON text, the letter of an escaped line break would hide the edge of what follows it.
 _ESCAPE = re.compile(r"(\\[nrt])")
+# So would a character that is written as its number. Surrogates and controls stay as they are.
+_CODE_POINT = re.compile(r"\\+u(?!00[01]|[dD][89a-fA-F])([0-9a-fA-F]{4})")
 # No rule needs to see further than this to know that it matches.
 _REACH = 200
 
@@ -115,7 +115,11 @@ def mask_result(text: str) -> str:
 
 
 def mask_escaped(text: str) -> str:
-    return "".join(map(mask, _ESCAPE.split(text))) if "\\" in text else mask(text)
+    if "\\" not in text:
+        return mask(text)
+    plain = _CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), text)
+    masked = "".join(map(mask, _ESCAPE.split(plain)))
+    return text if masked == plain else masked
 
 
 def mask_arguments(value: Any, name: str = "") -> Any:
@@ -125,15 +129,20 @@ def mask_arguments(value: Any, name: str = "") -> Any:
     if isinstance(value, list):
         return [mask_arguments(item, name) for item in value]
     if isinstance(value, int) and _PERSONAL_NAME.search(name):
-        return value if (masked := mask(str(value))) == str(value) else masked
+        return value if (masked := _mask_personal(str(value))) == str(value) else masked
     if not isinstance(value, str) or not _WORTH_A_LOOK.search(value):
         return value
     is_id = _CODE.fullmatch(value) or (_ID_NAME.search(name) and _NUMERIC_ID.fullmatch(value))
     if is_id and not _PERSONAL_NAME.search(name):
-        others = (rule for rule in _RULES if rule[1] is not _phone)
+        others = (rule for rule in _RULES if rule[0] is not phones.RUN)
         if all(pattern.sub(replacement, value) == value for pattern, replacement in others):
             return value
-    return mask_escaped(value)
+    return _mask_personal(value) if _PERSONAL_NAME.search(name) else mask_escaped(value)
+
+
+def _mask_personal(value: str) -> str:
+    """Its name has said what the digits are."""
+    return re.sub(r"\d{9,}", "[phone]", mask_escaped(value))
 
 
 def mask_metadata(metadata: Metadata) -> dict[str, Scalar]:

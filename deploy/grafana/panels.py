@@ -17,7 +17,7 @@ def new_dashboard(title: str, uid: str, description: str, panels: list[Builder])
     page = variable("page", "label_values(offscript_info, public_url)").hide(
         models.VariableHide.HIDE_VARIABLE
     )
-    others = dashboard.DashboardLink("Dashboards").type(models.DashboardLinkType.DASHBOARDS)
+    others = _in_sight("Dashboards").type(models.DashboardLinkType.DASHBOARDS)
     board = (
         dashboard.Dashboard(title)
         .uid(uid)
@@ -52,7 +52,14 @@ def choice(name: str, label: str, query: str) -> dashboard.QueryVariable:
 
 
 def link(title: str, url: str) -> dashboard.DashboardLink:
-    return dashboard.DashboardLink(title).type(models.DashboardLinkType.LINK).url(url).target_blank(True)
+    return _in_sight(title).type(models.DashboardLinkType.LINK).url(url).target_blank(True)
+
+
+def _in_sight(title: str) -> dashboard.DashboardLink:
+    """The SDK's only placement, which is also its default, hides a link in a menu."""
+    shown = dashboard.DashboardLink(title)
+    shown.build().placement = None
+    return shown
 
 
 def annotation(name: str, colour: str, query: str, title: str) -> dashboard.AnnotationQuery:
@@ -123,6 +130,9 @@ def listing(
         panel.with_target(_query(query, letter).instant().format(PromQueryFormat.TABLE))
         panel.override_by_name(name, _values(looks))
         names[f"Value #{letter}"] = name
+    # As an override, this unit keeps Grafana from reading version 1.1 as a number, in the cell and its links.
+    for name in labels.values():
+        panel.override_by_name(name, _values({"unit": "string"}))
     organised = {
         "excludeByName": {"Time": True},
         "renameByName": names,

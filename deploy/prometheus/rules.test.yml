@@ -168,6 +168,22 @@ tests:
               runbook_url: docs/runbook.md#recordslost
       - {alertname: RecordsLost, eval_time: 135m}
 
+  - name: a loss during a long outage warns once a copy is back
+    interval: 1m
+    input_series:
+      - {series: 'offscript_records_lost_total{instance="a"}', values: 5x10 _x400}
+      - {series: 'offscript_records_lost_total{instance="b"}', values: _x300 12x110}
+    alert_rule_test:
+      - alertname: RecordsLost
+        eval_time: 305m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Kafka deleted records before Offscript read them
+              description: 7 records were lost to the topic's retention in the last hour.
+              runbook_url: docs/runbook.md#recordslost
+      - {alertname: RecordsLost, eval_time: 365m}
+
   - name: rejects are a share of what all copies read
     interval: 1m
     input_series:

@@ -101,7 +101,12 @@ groups:
           runbook_url: docs/runbook.md#consumerlaggrowing
 
       - alert: RecordsLost
-        expr: max(offscript_records_lost_total) - max(offscript_records_lost_total offset 1h) > 0
+        # After an outage there is no sample from an hour ago, so it takes the last one before, or else the first since.
+        expr: |
+          max(offscript_records_lost_total) - (
+            max(last_over_time(offscript_records_lost_total[15d] offset 1h))
+            or min(min_over_time(offscript_records_lost_total[1h]))
+          ) > 0
         labels:
           severity: warning
         annotations:

@@ -46,9 +46,8 @@ class Parts:
         self.refitter = Refitter(database, self.cache, settings)
         self.rules = RuleCache(database, settings)
         self.rule_versions = RuleVersions(database, self.rules, settings.lately)
-        self.scorer = Scorer(
-            database, self.cache, RuleChecker(database, self.rules, settings), settings, counters
-        )
+        checker = RuleChecker(database, self.rules, settings)
+        self.scorer = Scorer(database, self.cache, checker, settings, counters)
         self.judge = Judge(database, self.cache, settings)
         self.incidents = Incidents(database, settings.trace_url)
         self.sweeper = Sweeper(database, settings)
@@ -90,12 +89,16 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
                 settings.cluster,
                 settings.topic,
                 group=settings.kafka_group,
+                installation=parts.ingest.installation,
                 session_timeout_seconds=settings.kafka_session_timeout_seconds,
             )
             steps["ingest"] = KafkaIngest(opening.enter_context(closing(source)), parts.ingest).step
+            # A broker that never answered is likelier mistyped than away. A restart must outlast an outage.
+            if not parts.ingest.stored_offsets():
+                source.connect()
         resources = opening.pop_all()
-    stopping = threading.Event()
-    stages = [Stage(name, step, stopping) for name, step in steps.items()]
+    stopping, progress = threading.Event(), {"score": lambda: parts.scorer.progress}
+    stages = [Stage(name, step, stopping, progress.get(name)) for name, step in steps.items()]
     try:
         yield Pipeline(parts, stages, stopping)
     finally:

@@ -35,6 +35,7 @@ from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.text import file_text
 from offscript_consumers.sources.kafka.connection import Cluster
+from offscript_consumers.sources.kafka.tokens import AmazonIam, ClientCredentials
 
 
 def _split_commas(value: object) -> object:
@@ -108,9 +109,15 @@ class Settings(BaseSettings):
     kafka_security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Upper] = (
         "PLAINTEXT"
     )
-    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Upper] = "PLAIN"
+    kafka_sasl_mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], Upper
+    ] = "PLAIN"
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
+    kafka_token_url: Annotated[str, Field(pattern=r"^https?://[^\s@]+$")] | None = None
+    kafka_token_scope: str | None = None
+    kafka_sasl_extensions: dict[str, str] = {}
+    kafka_aws_region: str | None = None
     kafka_ca_file: Path | None = None
     kafka_cert_file: Path | None = None
     kafka_key_file: Path | None = None
@@ -173,8 +180,14 @@ class Settings(BaseSettings):
     def _kafka_is_complete(self) -> Self:
         if bool(self.kafka) != bool(self.topic):
             raise ValueError("--kafka and --topic go together, so give both or neither")
+        if (self.kafka_sasl_mechanism == "OAUTHBEARER") != bool(
+            self.kafka_token_url or self.kafka_aws_region
+        ):
+            raise ValueError(
+                "a kafka_sasl_mechanism of OAUTHBEARER goes with kafka_token_url or kafka_aws_region"
+            )
         if self.kafka_security_protocol.startswith("SASL") != bool(
-            self.kafka_username and self.kafka_password
+            (self.kafka_username and self.kafka_password) or self.kafka_aws_region
         ):
             raise ValueError(
                 "kafka_username and kafka_password go together with a kafka_security_protocol "
@@ -242,7 +255,16 @@ class Settings(BaseSettings):
 
     @property
     def cluster(self) -> Cluster:
+        tokens: AmazonIam | ClientCredentials | None = None
+        if self.kafka_aws_region:
+            tokens = AmazonIam(self.kafka_aws_region)
+        elif self.kafka_token_url:
+            client = self.kafka_username or "", _reveal(self.kafka_password) or ""
+            tokens = ClientCredentials(
+                self.kafka_token_url, *client, self.kafka_token_scope, self.kafka_sasl_extensions
+            )
         return Cluster(
+            tokens=tokens,
             servers=tuple(self.kafka),
             security_protocol=self.kafka_security_protocol,
             sasl_mechanism=self.kafka_sasl_mechanism,
@@ -264,7 +286,9 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     try:
         return Settings(**(stored | EnvSettingsSource(Settings)() | given))
     except SettingsError:
-        raise OffscriptError("OFFSCRIPT_MAPPING must hold the mapping as JSON.") from None
+        raise OffscriptError(
+            "OFFSCRIPT_MAPPING and OFFSCRIPT_KAFKA_SASL_EXTENSIONS must hold JSON."
+        ) from None
     except ValidationError as invalid:
         raise OffscriptError(_explain(invalid.errors()[0])) from None
 

@@ -89,3 +89,9 @@ def test_an_existing_secret_is_used_and_the_extras_are_off_by_default():
 def test_a_release_that_could_not_start_is_refused(secrets, words):
     result = helm("template", values={"image": EVERYTHING["image"], "secrets": secrets})
     assert (result.returncode, words in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("tag", [7, 20260302, 1.5, "1.10"])
+def test_an_image_s_tag_may_be_a_number(tag):
+    pod = rendered(EVERYTHING | {"image": {"repository": "r", "tag": tag}})["Deployment", "offscript"]["spec"]
+    assert pod["template"]["spec"]["containers"][0]["image"] == f"r:{tag}"

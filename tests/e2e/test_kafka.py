@@ -1,9 +1,15 @@
+import base64
+import json
+import time
+from urllib.parse import parse_qs
+
 import pytest
 from kafka import TopicPartition
 
 from tests.support.broker import PASSWORD, USER
 from tests.support.offscript import Server, offscript
 from tests.support.processes import eventually, free_port
+from tests.support.stubs import answering
 from tests.support.traffic import encoded, renamed, turn_events, write_lines
 
 
@@ -66,3 +72,31 @@ def test_a_broker_that_cannot_be_used_gets_one_sentence(fault, broker, tmp_path,
     (line,) = result.stderr.splitlines()
     assert expected in line
     assert "not-the-password" not in line
+
+
+def test_oauthbearer_with_a_token_from_an_identity_provider(broker, clinic, tmp_path):
+    def grant(path, headers, body):
+        if headers["authorization"] != "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode():
+            return 401, {"error": "invalid_client"}
+        claims = {
+            "sub": USER,
+            "iat": time.time(),
+            "exp": time.time() + 600,
+            "scope": parse_qs(body.decode())["scope"],
+        }
+        parts = (
+            base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=")
+            for part in ({"alg": "none"}, claims)
+        )
+        return 200, {"access_token": b".".join(parts).decode() + ".", "expires_in": 600}
+
+    log = write_lines(tmp_path / "log.jsonl", clinic.healthy[:3])
+    with answering(grant) as url:
+        oauth = {"kafka_sasl_mechanism": "oauthbearer", "kafka_token_url": url, "kafka_token_scope": "kafka"}
+        settings = secure(
+            broker, topic=broker.new_topic(), kafka_sasl_extensions={"logicalCluster": "lkc"}, **oauth
+        )
+        assert offscript("send", log, **settings).returncode == 0
+        assert json.loads(offscript("inspect", "--json", **settings).stdout)["conversations"] == 3
+        assert "it answered 401" in offscript("inspect", **settings | {"kafka_password": "wrong"}).stderr
+        assert "SASL" in offscript("inspect", **settings | {"kafka_token_scope": "other"}).stderr

@@ -14,7 +14,7 @@ CREATE TRIGGER full_scores AFTER INSERT ON scores EXECUTE FUNCTION disk_full();
 """
 
 
-def wait_until_unready(server, stage):
+def wait_until_it_shows(server, stage):
     eventually(lambda: stage in server.http.get("/readyz").json()["problems"], f"{stage} to show in /readyz")
     assert server.metric("stage_up", stage=stage) == 0
     assert server.http.get("/healthz").is_success
@@ -52,7 +52,7 @@ def test_the_database_and_then_the_broker_go_away(script, broker, postgres, tmp_
         eventually(lambda: server.metric("records_read_total"), "the first records")
         with stopped(postgres):
             broker.produce(topic, next(parts))
-            wait_until_unready(server, "ingest")
+            wait_until_it_shows(server, "ingest")
             assert server.metric("database_up") == 0
             time.sleep(away_seconds)
         broker.produce(topic, next(parts))
@@ -61,11 +61,17 @@ def test_the_database_and_then_the_broker_go_away(script, broker, postgres, tmp_
                 lambda: server.metric("database_up") and server.metric("stage_up", stage="score"),
                 "the database",
             )
-            wait_until_unready(server, "ingest")
-            time.sleep(away_seconds)
+            for _ in range(2):
+                wait_until_it_shows(server, "ingest")
+                # The page and the guard need no broker, and a restart waits for it.
+                eventually(lambda: server.http.get("/readyz").is_success, "readiness")
+                assert server.http.post("/v1/guard", json=[{"role": "user", "content": "Hi"}]).is_success
+                time.sleep(away_seconds / 2)
+                assert server.stop() == 0
+                server.start()
         broker.produce(topic, next(parts))
         script.check(database)
-        eventually(lambda: server.http.get("/readyz").is_success, "readiness")
+        eventually(lambda: not server.http.get("/readyz").json()["problems"], "every stage")
     assert "Traceback" not in server.output()
 
 
@@ -76,7 +82,7 @@ def test_writes_fail_as_on_a_full_disk(script, broker, database_url, tmp_path):
         eventually(lambda: server.metric("records_read_total"), "the first records")
         with full_disk(server, database_url):
             broker.produce(topic, during)
-            wait_until_unready(server, "ingest")
+            wait_until_it_shows(server, "ingest")
             refused = server.http.post(
                 "/v1/events", json={"conversation_id": "x", "role": "user", "text": "Hi"}
             )

@@ -1,8 +1,11 @@
 import json
+import shutil
 import time
+from contextlib import ExitStack
 
 from kafka import OffsetAndMetadata, TopicPartition
 
+from tests.support.offscript import Server
 from tests.support.processes import eventually
 from tests.support.traffic import encoded, renamed
 
@@ -63,6 +66,12 @@ def test_a_day_s_backlog_with_a_partition_far_behind(script, broker, postgres, t
             if number % 3 == 0:
                 # Bulk makes partition 0 take many fetches, while the others are read at once.
                 producer.send(topic, padding, partition=0, timestamp_ms=at)
+            if number == len(script.records) // 2:
+                # Another producer's clock jumps ahead, for longer than a fetch.
+                for _ in range(200):
+                    producer.send(
+                        topic, b'{"level": "info", "msg": "tick"}', partition=0, timestamp_ms=at + 86_400_000
+                    )
             if number % 100 == 0:
                 producer.send(topic, padding, partition=0, timestamp_ms=at + 10**11)
         producer.flush()
@@ -78,3 +87,32 @@ def test_a_day_s_backlog_with_a_partition_far_behind(script, broker, postgres, t
     ) as server:
         script.check(database)
         assert server.metric("events_late_total") == 0
+
+
+def test_a_log_that_begins_anew_below_our_position_is_counted_and_read(
+    broker, reference_file, clinic, tmp_path
+):
+    """As after an unclean election, or a broker that lost its disk: the topic keeps its id."""
+    topic = broker.new_topic(1)
+    broker.produce(topic, encoded(renamed(clinic.healthy[:10], "before")))
+    with Server(tmp_path, reference=reference_file, **broker.flags(topic)) as server:
+        server.wait_for_scores(10)
+        broker.stop()
+        shutil.rmtree(broker.data / f"{topic}-0")
+        broker.start()
+        broker.produce(topic, encoded(renamed(clinic.healthy[10:14], "after")))
+        server.wait_for_scores(14)
+        assert server.metric("records_lost_total") >= 6
+        assert "has fallen back" in server.output()
+
+
+def test_two_installations_in_one_group_each_read_everything(script, broker, postgres, tmp_path):
+    topic, databases = broker.new_topic(PARTITIONS), [postgres.new_database() for _ in range(2)]
+    with ExitStack() as running:
+        servers = [script.server(tmp_path, broker, topic, database) for database in databases]
+        for server in servers:
+            running.callback(server.launch().stop)
+        broker.produce(topic, script.records)
+        for database in databases:
+            script.check(database)
+    assert any("Give each its own kafka_group" in server.output() for server in servers)

@@ -1,8 +1,10 @@
 """Masking, keeping no text, retention and deletion, on both databases."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from sqlalchemy import update
 
 import offscript
@@ -24,6 +26,7 @@ def saying(conversations, text):
 def age(rig, days):
     """Move everything that retention goes by into the past."""
     times = ("created_at", "closed_at", "rejected_at", "seen_at", "deleted_at", "last_scored_at", "added_at")
+    times += ("last_at", "last_checked_at", "resolved_at")
     with rig.parts.database.write(CONVERSATIONS) as connection:
         for table in schema.metadata.sorted_tables:
             for column in (column for column in table.c if column.name in times):
@@ -82,10 +85,15 @@ def test_without_keep_text_none_stays_and_what_needs_it_says_so(new_rig, clinic,
     assert "needs text" in rig.http.get("/?view=similar&conversation=c-0").text
 
 
-def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig, clinic, monkeypatch):
+def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
+    new_rig, clinic, monkeypatch, tmp_path
+):
     monkeypatch.setattr(retention, "ROWS_PER_CALL", 7)
     monkeypatch.setattr(retention, "REFERENCE_FILES_KEPT", 1)
-    rig = new_rig()
+    (rules := tmp_path / "rules.yaml").write_text("rules: [{name: bill, step: bill, required: true}]")
+    rig = new_rig(rules=[rules])
+    rig.run(renamed(clinic.forked[:40], "fork"))
+    rig.post([{"conversation_id": "part", "role": "user", "content": ["Hi", {"type": "hologram"}]}])
     unnamed_call = {"messages": [{"role": role, "content": role} for role in ("user", "assistant", "user")]}
     rig.run(
         [
@@ -109,7 +117,9 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig,
     for size in (20, 21):
         file = to_bytes(offscript.build_reference(clinic.reference[:size], name="clinic_appointment"))
         rig.http.post("/v1/references", content=file)
-    assert filled(rig) == set(schema.metadata.tables)
+    # What people have said stays until they take it back.
+    feedback = {"conversation_marks", "change_marks", "step_names", "step_matches"}
+    assert filled(rig) == set(schema.metadata.tables) - feedback
 
     age(rig, 29)
     before = rig.dump()
@@ -126,6 +136,8 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig,
         "reference_versions",
         "positions",
         "deletions",
+        "rule_versions",
+        "incidents",
     }
     assert {row.version: row.file is not None for row in rig.rows(schema.reference_versions)} == {
         1: True,
@@ -137,15 +149,19 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(new_rig,
     rig.run(renamed(clinic.healthy[:3], "unjudged"))
     age(rig, 365)
     rig.sweep()
-    assert (len(rig.rows(schema.scores)), rig.rows(schema.deletions)) == (3, [])
+    assert (len(rig.rows(schema.scores)), rig.rows(schema.deletions), rig.rows(schema.incidents)) == (
+        3,
+        [],
+        [],
+    )
 
 
 def test_a_deleted_conversation_is_gone_and_no_replay_brings_it_back(rig, clinic, database_url):
     (secret,) = saying(renamed(clinic.forked[:1], "ann/100%"), "Zanzibar")
     name, events = secret.conversation_id, turn_events([secret])
     unreadable = {"conversation_id": name, "role": "narrator", "text": "Zanzibar"}
-    rig.run([*events, unreadable, {"odd": 1}])
-    rig.run(renamed(clinic.healthy[:19], "c"))
+    rig.run(events)
+    rig.run([*renamed(clinic.healthy[:19], "c"), unreadable, {"odd": 1}])
     assert rig.windows()[0]["worst"][0]["conversation_id"] == name
 
     address = "/v1/conversations/ann%2F100%25-0"
@@ -161,7 +177,51 @@ def test_a_deleted_conversation_is_gone_and_no_replay_brings_it_back(rig, clinic
     assert rig.http.get("/").status_code == 200
 
 
-@on_sqlite
-def test_a_deletion_names_the_references_that_still_hold_the_conversation(rig, clinic):
-    answer = rig.http.delete(f"/v1/conversations/{clinic.reference[0].conversation_id}").json()
-    assert answer == {"deleted": 0, "in_references": [{"workflow": "clinic_appointment", "version": 1}]}
+@pytest.mark.parametrize("name", [4711, "+44 20 7946 0958", "ann@example.org"])
+def test_a_deletion_finds_its_rejects_whatever_the_id_and_the_wrapping(rig, name):
+    bad = {"conversation_id": name, "role": "narrator", "text": "Zanzibar"}
+    other = {"conversation_id": 47110, "role": "narrator", "text": "Timbuktu"}
+    envelope = {"log": json.dumps(bad) + "\n", "stream": "stdout"}
+    records = [bad, envelope, {"data": [other, bad]}, {"customer": name, "words": "Zanzibar"}]
+    rig.post(records)
+    rig.http.post("/v1/events", content=json.dumps(bad)[:-1])
+    assert rig.dump().count("Zanzibar") == 5
+    rig.http.delete(f"/v1/conversations/{name}")
+    rig.post(records[:3])
+    assert ("Zanzibar" in rig.dump(), "Timbuktu" in rig.dump()) == (False, True)
+
+
+def test_a_deletion_takes_its_text_out_of_references_on_every_copy(new_rig, clinic, reference, changed):
+    def said(conversation):
+        return {turn.text for turn in conversation.turns if turn.role == "agent"}
+
+    (typical,) = (step for step in reference.steps if "birth" in step)
+    holders = [conversation for conversation in clinic.reference if typical in said(conversation)]
+    others = set().union(*(said(c) for c in clinic.reference + clinic.healthy if c not in holders))
+    live = renamed([c for c in changed if said(c) <= others][:40], "c")
+    rig, other = new_rig(), new_rig()
+    other.run([*live, replace(holders[0], conversation_id="twin")])
+    assert typical in other.http.get("/metrics").text
+    assert (
+        other.http.get("/v1/similar?conversation_id=twin").json()["nearest_reference"]["conversation_id"]
+        == holders[0].conversation_id
+    )
+
+    rig.http.delete("/v1/conversations/twin")
+    for holder in holders:
+        assert rig.http.delete(f"/v1/conversations/{holder.conversation_id}").json() == {
+            "deleted": 0,
+            "in_references": [{"workflow": "clinic_appointment", "version": 1}],
+            "rebuild": ["offscript reference rebuild clinic_appointment"],
+        }
+    other.parts.judge.step()
+    other.run(renamed(live, "later"))
+    assert [text for text in {typical, *said(holders[0])} - others if text in rig.dump()] == []
+    nearest = other.http.post("/v1/similar", json=holders[0].as_json()).json()["nearest_reference"]
+    assert nearest["conversation_id"] not in ("[deleted]", holders[0].conversation_id)
+    assert "birth" in other.windows()[0]["changes"][0]["description"]
+
+    assert rig.parts.versions.rebuild("clinic_appointment")["dialogues"] == len(clinic.reference) - len(
+        holders
+    )
+    assert rig.metric("drift_alerting") == 1

@@ -1,4 +1,4 @@
-"""One real Apache Kafka node, with a plain listener and one for SASL/SCRAM over TLS."""
+"""One real Apache Kafka node, with a plain listener and one for SASL over TLS."""
 
 import subprocess
 import uuid
@@ -20,7 +20,7 @@ class Broker(Process):
             missing("the Kafka jars are not fetched: install Maven and run make kafka")
         port, controller, secure = free_port(), free_port(), free_port()
         self.address, self.secure_address = f"127.0.0.1:{port}", f"127.0.0.1:{secure}"
-        self.certificate = folder / "certificate.pem"
+        self.certificate, self.data = folder / "certificate.pem", folder / "data"
         listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address}"
         settings = {
             "process.roles": "broker,controller",
@@ -30,7 +30,7 @@ class Broker(Process):
             "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
             "advertised.listeners": listeners,
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
-            "log.dirs": folder / "data",
+            "log.dirs": self.data,
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,
@@ -39,7 +39,12 @@ class Broker(Process):
             "group.min.session.timeout.ms": 1000,
             # Kafka 4 refuses timestamps from the future by default, and earlier brokers do not.
             "log.message.timestamp.after.max.ms": 2**62,
-            "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512,OAUTHBEARER",
+            # Kafka's own validator of unsigned tokens, which is meant for tests.
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";'
+            ),
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
                 "org.apache.kafka.common.security.scram.ScramLoginModule required;"
             ),

@@ -2,8 +2,6 @@
 
 import io
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fastavro
 import pytest
@@ -14,6 +12,7 @@ from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.avro import SchemaRegistry
 from tests.support.processes import free_port
+from tests.support.stubs import answering
 
 ROLE = {"type": "enum", "name": "Role", "symbols": ["user", "agent"]}
 TIME = {"type": "long", "logicalType": "timestamp-millis"}
@@ -32,16 +31,10 @@ SAID = {"conversation_id": "c", "role": "user", "text": "Dzień dobry", "timesta
 
 @pytest.fixture
 def registry():
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if self.path in ROUTES else 404)
-            self.end_headers()
-            self.wfile.write(json.dumps(ROUTES.get(self.path, {"error_code": 40403})).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield SchemaRegistry(f"http://127.0.0.1:{server.server_port}")
-        server.shutdown()
+    with answering(
+        lambda path, *_: (200, ROUTES[path]) if path in ROUTES else (404, {"error_code": 40403})
+    ) as url:
+        yield SchemaRegistry(url)
 
 
 def framed(schema, payload=None):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,9 +25,10 @@ def test_any_flow_can_be_drawn_and_each_arrow_runs_from_its_step_to_the_next(ref
     drawing = draw(flow_graph(PathFeatures(reference), PathFeatures(live), changes), STEPS)
     boxes = {box.part.step: box for box in drawing.boxes}
     for arrow in drawing.arrows:
-        points = arrow.path.replace("M", "").replace("C", "").split()
+        points = re.sub("[MLQ]", "", arrow.path).split()
         assert touches(points[0], boxes[arrow.part.after])
         assert touches(points[-1], boxes[arrow.part.step])
+        assert all(0 <= float(point.split(",")[0]) <= drawing.width for point in points)
 
 
 def test_a_skipped_step_is_marked_with_the_way_around_it_and_a_quiet_window_has_no_marks():

@@ -5,6 +5,13 @@ def test_a_few_wild_clocks_do_not_move_a_partition_s_progress():
     recent = RecentTimes()
     recent.add(90_000, now=100_000)
     assert recent.typical() is None
-    for timestamp in (100, 101, 10**12, 102, 0, 103):
+    for timestamp in (10**12, 0, *range(100, 130)):
         recent.add(timestamp, now=100_000)
-    assert recent.typical() == 101
+    assert 100 <= recent.typical() < 130
+
+
+def test_a_clock_that_jumps_ahead_for_a_thousand_records_does_not_move_it_either():
+    recent = RecentTimes()
+    for timestamp in (*range(1_000), *range(90_000, 91_000)):
+        recent.add(timestamp, now=100_000)
+    assert recent.typical() < 1_000

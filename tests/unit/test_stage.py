@@ -1,4 +1,5 @@
 import threading
+from types import SimpleNamespace
 
 from offscript.pipeline import stage as stage_module
 from offscript.pipeline.stage import Stage
@@ -21,3 +22,13 @@ def test_a_step_that_hangs_shows_as_a_failure(monkeypatch):
     monkeypatch.setattr(stage_module, "STALLED_SECONDS", -1)
     assert "stuck" in stage.failure
     stopping.set()
+
+
+def test_a_long_step_that_makes_progress_is_not_stuck(monkeypatch):
+    clock, progress = [0.0], [0]
+    monkeypatch.setattr(stage_module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    stage = Stage("score", bool, threading.Event(), lambda: progress[0])
+    clock[0], progress[0] = 1_000, 1
+    assert stage.failure is None
+    clock[0] = 2_000
+    assert "stuck" in stage.failure

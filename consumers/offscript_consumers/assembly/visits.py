@@ -69,8 +69,10 @@ def visits(
             if event.extent == "whole":
                 is_other = bool(marks) and marks.isdisjoint(speech_marks(event.turns, secret))
                 is_new = is_other or (is_timed and is_long)
-            elif before is after:
-                is_new = ended or gap > patience.idle_seconds
+            elif after is not None and before is after:
+                # If only the newcomer lacks a time, nothing says that it belongs after the end.
+                is_after_end = ended and (is_timed or after.timestamp is None)
+                is_new = is_after_end or gap > patience.idle_seconds
             else:
                 waited = min(gap, event.received_at - before.received_at)
                 is_new = is_long or waited > patience.pause_seconds or (ended and (gap > 0 or not is_timed))

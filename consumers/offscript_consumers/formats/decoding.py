@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats import (
@@ -89,6 +90,15 @@ def decode(record: Record, mapping: LogMapping, *, rank: int = 0) -> Decoded:
                 reading.decoded.skipped[found.what] += 1
             elif isinstance(found, Unreadable):
                 reading.reject(found)
+            if (
+                len(reading.decoded.rejects) > limits.RECORD_REJECTS
+                or len(reading.decoded.events) > limits.RECORD_EVENTS
+            ):
+                most = f"{limits.RECORD_EVENTS:,} items, or {limits.RECORD_REJECTS:,} that cannot be read"
+                refusal = Reject(
+                    Reason.TOO_LARGE, f"the record has more than {most}", record, Subject(quote="")
+                )
+                return Decoded(record, rejects=[refusal])
     if not (reading.decoded.events or reading.decoded.rejects or reading.decoded.skipped):
         reading.decoded.skipped["empty records"] += 1
     return reading.decoded

@@ -46,13 +46,17 @@ def parse_text(text: str) -> object:
     if not JSON_OPENING.match(text):
         return text
     too_deep = Unreadable(Reason.TOO_LARGE, f"the record nests deeper than {limits.NESTING} levels")
+    if (containers := text.count("{") + text.count("[")) > limits.RECORD_CONTAINERS:
+        raise Unreadable(
+            Reason.TOO_LARGE, f"the record has more than {limits.RECORD_CONTAINERS:,} objects and lists"
+        )
     try:
         parsed = json.loads(text, strict=False)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
         raise Unreadable(Reason.MALFORMED, f"the record is not JSON ({error})") from None
-    if text.count("{") + text.count("[") > limits.NESTING and _is_too_deep(parsed):
+    if containers > limits.NESTING and _is_too_deep(parsed):
         raise too_deep
     return parsed
 

@@ -21,10 +21,13 @@ def delete(
 
     with writing(load_settings(config, database=database)) as parts:
         for name in ids:
-            result = delete_conversation(parts.database, storable(name))
+            result = delete_conversation(parts.database, parts.cache, storable(name))
             say(f"{name}: deleted {plural(result['deleted'], 'stored conversation')}; the id is now refused.")
             for holder in result["in_references"]:
                 note(
-                    "Version {version} of the reference {workflow} still holds it.".format_map(holder),
+                    "Version {version} of the reference {workflow} learned from it. "
+                    "Its text is gone from there too, but not its vectors.".format_map(holder),
                     style="yellow",
                 )
+            for command in result.get("rebuild", ()):
+                say(f"To learn the active version again without it, run: {command}")

@@ -141,6 +141,7 @@ for command in (
     versions.show,
     versions.activate,
     versions.rollback,
+    versions.rebuild,
     versions.shadow,
     accept,
 ):

@@ -100,6 +100,12 @@ def rollback(workflow: Workflow, database: options.Database = None, config: opti
         say_use(parts.versions.roll_back(workflow))
 
 
+def rebuild(workflow: Workflow, database: options.Database = None, config: options.Config = None) -> None:
+    """Learn the active version again, without the conversations that were deleted."""
+    with writing(load_settings(config, database=database)) as parts:
+        say_use(parts.versions.rebuild(workflow))
+
+
 def shadow(
     workflow: Workflow,
     version: Annotated[int | None, Argument(show_default=False)] = None,

@@ -5,7 +5,7 @@ Other packages import from here alone.
 
 from offscript.detector.calls import Call, call_of
 from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
-from offscript.detector.detector import Detector, learned_paths
+from offscript.detector.detector import Detector, learned_paths, utterances_by_step
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.fitting import fit
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION
@@ -28,6 +28,7 @@ from offscript.detector.score import (
     step_name,
 )
 from offscript.detector.speech import SpokenStep, Utterance
+from offscript.detector.steps import shorten
 from offscript.detector.wording import sentences, wording_of
 
 __all__ = [
@@ -35,5 +36,5 @@ __all__ = [
     "AnyOf", "Call", "Consent", "Detector", "Dialogue", "Finding", "FindingKind", "Guidance", "Habit",
     "History", "NextStep", "Reading", "Rule", "Sample", "Says", "Score", "SpokenStep", "Stance", "Steps",
     "Utterance", "Violation", "call_of", "fit", "learn_consent", "learn_procedure", "learned_paths",
-    "sentences", "step_in_words", "step_name", "wording_of",
+    "sentences", "shorten", "step_in_words", "step_name", "utterances_by_step", "wording_of",
 ]  # fmt: skip

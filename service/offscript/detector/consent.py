@@ -25,6 +25,8 @@ _LABELLED = {
 EXAMPLES = tuple(_LABELLED)
 _BUCKETS = 4_096
 _WORD = re.compile(r"[^\W\d]+|\?")
+# Whatever it is about, one that asks for a fact agrees to nothing.
+_QUESTION = re.compile(r"\s*(how|what|when|where|which|who)\b[^.!?]*\?\s*", re.IGNORECASE)
 _NOT = re.compile(r"n['\u2019]t\b")
 
 
@@ -37,7 +39,7 @@ class Consent:
         agrees, refuses, neither = _features(text, vector) @ self.weights
         if refuses > max(agrees, neither) + PARAMETERS.refusal_margin:
             return "refuses"
-        return "agrees" if agrees > max(refuses, neither) else "neither"
+        return "agrees" if agrees > max(refuses, neither) and not _QUESTION.fullmatch(text) else "neither"
 
 
 def learn_consent(vectors: Floats) -> Consent:

@@ -119,3 +119,16 @@ def learned_paths(arrays: Arrays) -> tuple[Steps, list[list[int]]]:
     """A fit's steps and its dialogues' paths. Every version writes these alike, so history can be drawn."""
     steps = Steps(arrays["steps.names"], arrays["steps.is_tool"])
     return steps, split_paths(arrays["baseline.path_steps"], arrays["baseline.path_lengths"])
+
+
+def utterances_by_step(
+    arrays: Arrays, turns: Sequence[tuple[Turn, ...]], exemplar_count: int
+) -> dict[int, list[str]]:
+    """What the exemplars say at each step, cut as a name would be."""
+    exemplars = (turns[position] for position in arrays["kept"][:exemplar_count])
+    # Each exemplar has a state for each move, and one for its end.
+    texts = (text for own in exemplars for text in (*(t.text for t in own if t.role != "user"), ""))
+    found: dict[int, list[str]] = {}
+    for step, text in zip(arrays["steps.of_state"].tolist(), texts, strict=True):
+        found.setdefault(step, []).append(shorten(text))
+    return found

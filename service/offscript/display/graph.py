@@ -1,11 +1,8 @@
-"""Lay a flow graph out with Graphviz. It is given sizes and never text."""
+"""Lay a flow graph out: the steps in one column, ways around them on the right, and ways back on the left."""
 
 import math
-import threading
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rich.cells import cell_len
 
@@ -14,15 +11,12 @@ from offscript.drift.flow_graph import FlowGraph, Part
 
 Point = tuple[float, float]
 
-# In pixels, which are Graphviz's points.
+# In pixels.
 BOX_WIDTH, LINE_HEIGHT, BOX_PADDING, MARGIN = 236, 16, 30, 6
 TERMINAL_SIZE = (64, 24)
 LINE_CELLS, MOST_LINES = 32, 3
-MOST_ABREAST = 3
-_ROOM_FOR_SHARES = '<<table border="0" fixedsize="true" width="88" height="14"><tr><td></td></tr></table>>'
+GAP, LANE, CORNER, LABEL_WIDTH = 30, 14, 8, 88
 _NAMES = {START: "Start", END: "End", NEW: "A step that the reference lacks"}
-# The library keeps global state.
-_GRAPHVIZ = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,55 +55,75 @@ class Drawing:
 
 
 def draw(graph: FlowGraph, steps: Steps) -> Drawing:
-    names = {part.step: _NAMES.get(part.step) or steps.name(part.step) for part in graph.steps}
-    sizes = {step: _size(step, name) for step, name in names.items()}
-    with _GRAPHVIZ, closing(_laid_out(graph, sizes)) as dot:
-        left, bottom, right, top = map(float, dot.graph_attr["bb"].split(","))
-
-        def point(text: str) -> Point:
-            x, y = map(float, text.split(","))
-            return round(x - left + MARGIN, 1), round(top - y + MARGIN, 1)
-
-        boxes, arrows = [], []
-        for part in graph.steps:
-            (x, y), (width, height) = point(dot.get_node(part.step).attr["pos"]), sizes[part.step]
-            boxes.append(
-                Box(
-                    part,
-                    names[part.step],
-                    _kind(part.step, steps),
-                    x - width / 2,
-                    y - height / 2,
-                    width,
-                    height,
-                )
+    parts = sorted(graph.steps, key=lambda part: _place(part.step, graph))
+    rows = {part.step: row for row, part in enumerate(parts)}
+    spans = {
+        link: (rows[START if link.after is None else link.after], rows[link.step])
+        for link in graph.transitions
+    }
+    around, right = _lanes({link: span for link, span in spans.items() if span[1] > span[0] + 1})
+    back, left = _lanes({link: span for link, span in spans.items() if span[1] <= span[0]})
+    middle, y, boxes = MARGIN + left + BOX_WIDTH / 2, float(MARGIN), []
+    for part in parts:
+        width, height = _size(part.step, name := _NAMES.get(part.step) or steps.name(part.step))
+        boxes.append(Box(part, name, _kind(part.step, steps), middle - width / 2, y, width, height))
+        y += height + GAP
+    arrows = []
+    # The marked ones come last, so that they lie on top.
+    for link in sorted(spans, key=lambda link: bool(link.mark)):
+        start, end = (boxes[row] for row in spans[link])
+        if link in around or link in back:
+            lane = BOX_WIDTH / 2 + around[link] if link in around else -BOX_WIDTH / 2 - back[link]
+            path, label = _detour(start, end, middle + lane)
+        else:
+            path, label = (
+                f"M{middle},{end.y - GAP} L{middle},{end.y}",
+                (middle + LABEL_WIDTH / 2, end.y - GAP / 2),
             )
-        for key, link in enumerate(graph.transitions):
-            edge = dot.get_edge(*_downwards(link), key=str(key)).attr
-            curves = [point(text) for text in edge["pos"].replace("\\\n", "").split()]
-            start, *rest = curves if _downwards(link)[0] == link.after else curves[::-1]
-            path = "M{},{} C".format(*start) + " ".join(f"{x},{y}" for x, y in rest)
-            arrows.append(Arrow(link, path, point(edge["lp"]) if link.mark else None))
-    return Drawing(right - left + 2 * MARGIN, top - bottom + 2 * MARGIN, boxes, arrows, graph.rare_steps)
+        arrows.append(Arrow(link, path, label if link.mark else None))
+    return Drawing(left + BOX_WIDTH + right + 2 * MARGIN, y - GAP + MARGIN, boxes, arrows, graph.rare_steps)
 
 
-def _laid_out(graph: FlowGraph, sizes: Mapping[int, Point]) -> Any:
-    # Loading Graphviz costs memory that a copy whose page nobody opens can save.
-    from pygraphviz import AGraph
+def _place(step: int, graph: FlowGraph) -> float:
+    """Steps are numbered in their usual order. One that has no number follows its main way in."""
+    if step >= 0 or step in (START, END):
+        return {START: -math.inf, END: math.inf}.get(step, step)
+    ways = [link for link in graph.transitions if link.step == step and link.after != step]
+    return max(-1, max(ways, key=lambda link: link.size).after or 0) + 0.5 if ways else -0.5
 
-    dot = AGraph(directed=True, strict=False, nodesep=0.25, ranksep=0.33)
-    for step, (width, height) in sizes.items():
-        dot.add_node(step, shape="box", label="", fixedsize=True, width=width / 72, height=height / 72)
-    # Unseen edges keep the drawing narrow: a page scrolls down more readily than sideways.
-    ordered = [step for step in sizes if step >= 0]
-    for earlier, later in zip(ordered, ordered[MOST_ABREAST:], strict=False):
-        dot.add_edge(earlier, later, weight=0, style="invis")
-    for key, link in enumerate(graph.transitions):
-        # The weight makes the reference's main road run straight down.
-        weight, label = round(1 + 20 * link.reference_share), {"label": _ROOM_FOR_SHARES} if link.mark else {}
-        dot.add_edge(*_downwards(link), key=str(key), weight=weight, dir="none", **label)
-    dot.layout("dot")
-    return dot
+
+def _lanes(spans: Mapping[Part, tuple[int, int]]) -> tuple[dict[Part, float], float]:
+    """Each link's distance from the column, and the room for all. Marked ones lie outermost."""
+    lanes: list[list[Part]] = []
+    for link in sorted(spans, key=lambda link: (bool(link.mark), abs(spans[link][1] - spans[link][0]))):
+        alike = (lane for lane in lanes if bool(lane[0].mark) == bool(link.mark))
+        if (free := next((own for own in alike if _has_room(own, link, spans)), None)) is None:
+            lanes.append(free := [])
+        free.append(link)
+    distances: dict[Part, float] = {}
+    room = float(CORNER)
+    for lane in lanes:
+        width = LABEL_WIDTH if lane[0].mark else LANE
+        distances |= dict.fromkeys(lane, room + width / 2)
+        room += width
+    return distances, room
+
+
+def _has_room(lane: Sequence[Part], link: Part, spans: Mapping[Part, tuple[int, int]]) -> bool:
+    return all(max(spans[other]) < min(spans[link]) or min(spans[other]) > max(spans[link]) for other in lane)
+
+
+def _detour(start: Box, end: Box, lane: float) -> tuple[str, Point]:
+    """It leaves a box low and enters one high, so that the two are told apart."""
+    is_right = lane > start.x
+    x0, x1 = (box.x + box.width * is_right for box in (start, end))
+    y0, y1 = round(start.y + 0.7 * start.height, 1), round(end.y + 0.3 * end.height, 1)
+    turn, bend = lane - (CORNER if is_right else -CORNER), CORNER if y1 > y0 else -CORNER
+    out, back = (
+        f"L{turn},{y0} Q{lane},{y0} {lane},{y0 + bend}",
+        f"L{lane},{y1 - bend} Q{lane},{y1} {turn},{y1}",
+    )
+    return f"M{x0},{y0} {out} {back} L{x1},{y1}", (lane, (y0 + y1) / 2)
 
 
 def _kind(step: int, steps: Steps) -> str:
@@ -124,9 +138,3 @@ def _size(step: int, name: str) -> Point:
 
 def _lines(name: str) -> int:
     return min(math.ceil(cell_len(name) / LINE_CELLS), MOST_LINES)
-
-
-def _downwards(link: Part) -> tuple[int | None, int | None]:
-    """A link's ends from top to bottom. One that goes back to an earlier step is reversed for the layout."""
-    goes_back = link.after is not None and 0 <= link.step < link.after
-    return (link.step, link.after) if goes_back else (link.after, link.step)

@@ -58,7 +58,11 @@ def _model(name: str) -> Model:
     # The runtimes are slow to import, and `convert` and `send` need neither.
     from offscript.encoding.onnx_model import OnnxModel
     from offscript.encoding.quantised_files import quantised_file
+    from offscript.encoding.threads import thread_count
 
+    # The tokenizer's pool.
+    os.environ.setdefault("RAYON_NUM_THREADS", str(thread_count()))
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     folder = Path(source := name.removesuffix(INT8))
     weights, tokenizer = _weights_in(folder), folder / "tokenizer.json"
     if source == EXACT_ENCODER:
@@ -75,12 +79,19 @@ def _model(name: str) -> Model:
             f"The encoder {name} needs the sentence-transformers extra: "
             "run pip install '.[sentence-transformers]' in Offscript's folder."
         )
+    os.environ.setdefault("OMP_NUM_THREADS", str(thread_count()))
     from sentence_transformers import SentenceTransformer
     from transformers.utils.logging import disable_progress_bar
 
     # Its bar would land in the service's log.
     disable_progress_bar()
-    transformer = SentenceTransformer(name, local_files_only=folder.is_dir())
+    try:
+        # Given the chance, it would ask the hub at every start.
+        transformer = SentenceTransformer(name, local_files_only=True)
+    except (OSError, ValueError):
+        if folder.is_dir():
+            raise
+        transformer = SentenceTransformer(name)
     return partial(transformer.encode, batch_size=64, show_progress_bar=False)
 
 

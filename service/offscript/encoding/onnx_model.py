@@ -5,23 +5,33 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
 from tokenizers import Tokenizer
 
 from offscript.arrays import Floats
+from offscript.encoding.threads import thread_count
 
 # As sentence-transformers cuts for MiniLM; the exported tokenizer file says 128.
 MAX_TOKENS = 256
 # Enough rows to fill the matrix kernels, and few enough to stay in the processor's cache.
 CALL_TOKENS = 512
-MOST_THREADS = 8
 UNQUEUED_TEXTS = 32
+
+
+def runtime() -> Any:
+    # It reads this once, as it is imported, and would otherwise report to its maker.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
 
 
 class OnnxModel:
     def __init__(self, weights: Path, tokenizer: Path) -> None:
+        onnxruntime = runtime()
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
@@ -31,7 +41,7 @@ class OnnxModel:
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
-        self._threads = ThreadPoolExecutor(min(_cores(), MOST_THREADS), thread_name_prefix="encode")
+        self._threads = ThreadPoolExecutor(thread_count(), thread_name_prefix="encode")
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(list(texts))]
@@ -58,7 +68,3 @@ def _equal_lengths(tokens: Sequence[list[int]]) -> list[list[int]]:
         size = max(1, CALL_TOKENS // length)
         calls += [rows[start : start + size] for start in range(0, len(rows), size)]
     return calls
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

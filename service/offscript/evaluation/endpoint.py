@@ -13,6 +13,7 @@ from offscript_consumers.formats.fields import at, storable
 TEMPERATURE = 0.7
 BACKOFF_SECONDS = 0.5
 _PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
+_INSTEAD = {"max_tokens": "max_completion_tokens", "temperature": "", "seed": ""}
 _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
 
 
@@ -24,6 +25,8 @@ class Endpoint:
     timeout_seconds: float
     retries: int
     max_tokens: int
+    # Parameters that the server has refused, as it does for models that reason.
+    _refused: set[str] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"https?://[^\s@?#]+", self.url):
@@ -48,6 +51,8 @@ class Endpoint:
         )
 
     def _post(self, request: dict[str, object]) -> object:
+        sent = {_INSTEAD[k] if k in self._refused else k: v for k, v in request.items()}
+        sent.pop("", None)
         retry = Retry(
             self.retries,
             allowed_methods=None,
@@ -60,7 +65,7 @@ class Endpoint:
         try:
             with requests.Session() as session:
                 session.mount(url, HTTPAdapter(max_retries=retry))
-                answer = session.post(url, json=request, headers=headers, timeout=self.timeout_seconds)
+                answer = session.post(url, json=sent, headers=headers, timeout=self.timeout_seconds)
         except requests.RequestException as error:
             cause = (
                 f"no answer within {self.timeout_seconds:g} s"
@@ -75,6 +80,11 @@ class Endpoint:
             raise OffscriptError(
                 f"{self.url} does not answer in JSON: its address usually ends in /v1."
             ) from None
+        if answer.status_code == 400 and (
+            named := {k for k in _INSTEAD.keys() & sent.keys() if k in answer.text}
+        ):
+            self._refused.update(named)
+            return self._post(request)
         # A server that refuses a key tends to quote part of it.
         words = (
             "check OFFSCRIPT_FORK_API_KEY"

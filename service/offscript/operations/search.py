@@ -9,6 +9,7 @@ import numpy as np
 from offscript.detector import Dialogue
 from offscript.references.distances import Method
 from offscript.references.embedding import embed, masked
+from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript.similarity import dialfork
 from offscript.similarity.alignment import pair_turns
@@ -124,13 +125,15 @@ def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> di
     distances = corpus.sketches.distances(query.sketch)
     if method == "published" and own is not None:
         distances = np.array([dialfork.flow_score(own, exemplar) for exemplar in corpus.dialogues])
-    other = corpus.dialogues[index := int(distances.argmin())]
+    positions = reference.detector.kept[: len(corpus.dialogues)].tolist()
+    is_deleted = [reference.conversations[kept].conversation_id == DELETED for kept in positions]
+    other = corpus.dialogues[index := int(np.where(is_deleted, np.inf, distances).argmin())]
 
     def turn(dialogue: Dialogue, place: int | None) -> dict[str, Any] | None:
         return None if place is None else {"turn": place, **dialogue.turns[place].as_json()}
 
     return {
-        "conversation_id": reference.conversations[index].conversation_id,
+        "conversation_id": reference.conversations[positions[index]].conversation_id,
         "distance": float(distances[index]),
         # None where the conversation's text was not kept.
         "alignment": own

@@ -75,6 +75,13 @@ class ReferenceVersions:
         )
         return self.add(to_bytes(reference), "The new reference", use, origin=origin, of=of)
 
+    def rebuild(self, workflow: str) -> Described:
+        """From the active version's dialogues, less those that were deleted. Alerts go on firing."""
+        with self._database.read() as connection:
+            active = references.find(connection, workflow)
+        dialogues = list(self._cache.get(active.id).conversations)
+        return self.learn(workflow, dialogues, "active", f"version {active.version}, rebuilt", of="")
+
     def active(self, workflow: str) -> Reference | None:
         number = self._cache.active().get(workflow)
         return None if number is None else self._cache.get(number)

@@ -1,7 +1,8 @@
 """The conversations that a scorer has leased, and what becomes of each."""
 
+import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,8 @@ from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.records import Position, Record, Reject
+
+log = logging.getLogger(__name__)
 
 # Bounds the vectors held at once, and the time between two renewals of a lease.
 PART_TURNS = 768
@@ -61,6 +64,10 @@ def assembled(lease: Lease, events: Sequence[Event], secret: bytes, *, masks: bo
     except Unreadable as error:
         job.fail(error.reason, str(error))
         return job
+    except Exception as error:
+        log.exception("Assembling a conversation failed, so it is set aside; see /v1/rejects.")
+        job.fail(Reason.SCORING_FAILED, f"assembling raised {type(error).__name__}")
+        return job
     turns = job.conversation.turns
     job.mark, job.visit_mark = mark_of(events, turns), next(reversed(speech_marks(turns, secret)), None)
     if lease.earlier_mark is not None:
@@ -74,13 +81,16 @@ def assembled(lease: Lease, events: Sequence[Event], secret: bytes, *, masks: bo
 
 def given_up(lease: Lease, name: str) -> Job:
     job = Job(lease, name)
-    job.fail(Reason.SCORING_FAILED, f"the process died {lease.earlier_attempts} times while scoring it")
+    job.fail(
+        Reason.SCORING_FAILED,
+        f"the process died, or the database gave up, {lease.earlier_attempts} times while scoring it",
+    )
     return job
 
 
-def dialogues_of(jobs: Sequence[Job], encoder: Encoder) -> list[Dialogue]:
+def dialogues_of(jobs: Sequence[Job], encoder: Encoder, renew: Callable[[], None]) -> list[Dialogue]:
     """Text is masked first, even if it was stored unmasked, because the reference's was."""
-    return embed(masked(job.conversation for job in jobs if job.conversation), encoder)
+    return embed(masked(job.conversation for job in jobs if job.conversation), encoder, lambda *_: renew())
 
 
 def measured(reference: Reference, dialogue: Dialogue, settings: Settings) -> tuple[Score, float]:
@@ -92,11 +102,11 @@ def measured(reference: Reference, dialogue: Dialogue, settings: Settings) -> tu
 
 
 def embedded_ahead(
-    jobs: Sequence[Job], encoder: Encoder
+    jobs: Sequence[Job], encoder: Encoder, renew: Callable[[], None]
 ) -> Iterator[tuple[list[Job], Future[list[Dialogue]]]]:
     """In parts. The next is embedded while this one is scored, which alone would keep only one core busy."""
     with ThreadPoolExecutor(1, thread_name_prefix="embed") as worker:
-        started = ((part, worker.submit(dialogues_of, part, encoder)) for part in in_parts(jobs))
+        started = ((part, worker.submit(dialogues_of, part, encoder, renew)) for part in in_parts(jobs))
         current = next(started, None)
         while current is not None:
             following = next(started, None)

@@ -6,6 +6,7 @@ from offscript.store.database import Database
 from offscript.store.marks import FEEDBACK
 from offscript.store.reference_cache import ReferenceCache
 from offscript.store.version_feedback import feedback_on
+from offscript_consumers.errors import OffscriptError
 
 
 def carry_over(database: Database, cache: ReferenceCache) -> None:
@@ -18,7 +19,11 @@ def carry_over(database: Database, cache: ReferenceCache) -> None:
                 continue
             workflow = references.describe(connection, number)[0]["workflow"]
             wanted = {text: step_feedback.siblings_of(connection, workflow, text) for text in texts}
-        reference = cache.get(number)
+        try:
+            reference = cache.get(number)
+        except OffscriptError:
+            # The judge reports a version that it needs and cannot load.
+            continue
         found = {text: find_step(reference, text, siblings) for text, siblings in wanted.items()}
         with database.write(FEEDBACK) as connection:
             step_feedback.add_matches(connection, number, found)

@@ -131,7 +131,7 @@ def _record(connection: Connection, incident: Incident, test: WindowTest, member
 def _ending(incident: Incident, alert: Row[Any]) -> Ending:
     """Why the alert no longer fires. A new version starts without one, and a mark clears its time."""
     if alert.firing is None or (alert.reference != incident.reference and alert.fired_at is None):
-        if alert.reference < incident.reference:
+        if alert.reference <= incident.reference:
             return "rolled_back"
         return "accepted" if alert.origin.startswith(references.ACCEPTED) else "reference_changed"
     return "marked_fine" if alert.fired_at is None else "recovered"

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -15,7 +15,7 @@ from offscript.store import deletions, holds, inbox, leases, positions, rejects,
 from offscript.store.database import CONVERSATIONS, Database, now
 from offscript.store.inbox import Arrival, Clock, Filed
 from offscript.store.rejects import Kept
-from offscript_consumers.events import Event
+from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record, Reject
@@ -26,6 +26,16 @@ log = logging.getLogger(__name__)
 
 # How often a batch without records is stored all the same, to move the watermark.
 HEARTBEAT_SECONDS = 0.5
+# A larger request is stored in parts, which bounds its memory and its hold on the lock.
+PART_RECORDS = 10_000
+_DELETED = (
+    "Kafka deleted %(records)d records of %(topic)s, partition %(partition)d, before they were read: "
+    "raise its retention."
+)
+_RESTARTED = (
+    "The log of %(topic)s, partition %(partition)d, has fallen back by %(records)d records or more, "
+    "so unread ones may be lost. It is read again."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +70,7 @@ class Ingest:
             settings.mask_stored_text,
             settings.keep_text,
         )
+        self._reused_below: Mapping[Partition, int] = {}
         self._max_backlog = settings.max_backlog_conversations
         with database.read() as connection:
             self._secret = deletions.hash_secret(connection)
@@ -69,17 +80,28 @@ class Ingest:
         with self._database.read() as connection:
             return leases.backlog(connection) >= self._max_backlog
 
-    def stored_offsets(self) -> Mapping[Partition, int]:
-        with self._database.read() as connection:
-            return {partition: row.next_offset for partition, row in positions.load(connection).items()}
+    @property
+    def installation(self) -> str:
+        """Alike on every copy. A database that was restored under another name is another installation."""
+        return digest(str(self._database), self._secret)[:8]
 
-    def take_request(self, records: Iterable[Record]) -> Receipt:
+    def stored_offsets(self) -> Mapping[Partition, tuple[int, float]]:
+        with self._database.read() as connection:
+            stored = positions.load(connection)
+        self._reused_below = {partition: row.reused_below for partition, row in stored.items()}
+        return {partition: (row.next_offset, row.read_until) for partition, row in stored.items()}
+
+    def take_request(self, records: Sequence[Record]) -> list[Receipt]:
         """Returns once everything is stored."""
-        prepared = [self._prepare(record, rank) for rank, record in enumerate(records)]
-        with self._database.write(CONVERSATIONS) as connection:
-            time = now(connection)
-            receipt = self._store(connection, [(item, time) for item in prepared], "database")
-        return self._counted(receipt)
+        receipts = []
+        for start in range(0, len(records), PART_RECORDS):
+            part = enumerate(records[start : start + PART_RECORDS], start)
+            prepared = [self._prepare(record, rank) for rank, record in part]
+            with self._database.write(CONVERSATIONS) as connection:
+                time = now(connection)
+                receipt = self._store(connection, [(item, time) for item in prepared], "database")
+            receipts.append(self._counted(receipt))
+        return receipts
 
     def take_again(self, records: Sequence[Record]) -> Receipt:
         """Records that were rejected. Those that still are keep a reject, with the present reason."""
@@ -94,7 +116,11 @@ class Ingest:
         records = sorted(chain(*batch.records.values()), key=lambda record: record.received_at)
         joined = {record.origin: record for record in rejoined(records)}
         prepared = {
-            partition: [self._prepare(joined[r.origin], r.position.offset) for r in own if r.origin in joined]
+            partition: [
+                self._prepare(self._told_apart(joined[r.origin], partition), r.position.offset)
+                for r in own
+                if r.origin in joined
+            ]
             for partition, own in batch.records.items()
         }
         with self._database.write(CONVERSATIONS) as connection:
@@ -109,13 +135,18 @@ class Ingest:
             ]
             receipt = self._store(connection, unread, "watermark")
             losses = positions.advance(connection, stored, batch.progress)
+        restarted = {step.partition for step in batch.progress if step.restarted_below is not None}
         for partition, count in losses.items():
             log.error(
-                "Kafka deleted %(records)d records of %(topic)s, partition %(partition)d, before they were "
-                "read: raise its retention.",
+                _RESTARTED if partition in restarted else _DELETED,
                 {"records": count, "topic": partition.topic, "partition": partition.number},
             )
         return self._counted(receipt)
+
+    def _told_apart(self, record: Record, partition: Partition) -> Record:
+        """From the record that had its offset before the log began anew."""
+        is_reused = record.position.offset < self._reused_below.get(partition, 0)
+        return replace(record, origin=f"{record.origin}@{record.received_at}") if is_reused else record
 
     def _prepare(self, record: Record, rank: int) -> _Prepared:
         decoded = decode(record, self._mapping, rank=rank)
@@ -181,7 +212,12 @@ class KafkaIngest:
     def step(self) -> bool:
         try:
             batch = self._source.poll(self._ingest.stored_offsets, paused=self._ingest.is_backed_up())
-            if any(batch.records.values()) or time.monotonic() > self._stored_at + HEARTBEAT_SECONDS:
+            is_restart = any(step.restarted_below is not None for step in batch.progress)
+            if (
+                any(batch.records.values())
+                or is_restart
+                or time.monotonic() > self._stored_at + HEARTBEAT_SECONDS
+            ):
                 self._ingest.take_batch(batch)
                 self._stored_at = time.monotonic()
                 self._source.commit(batch)

@@ -5,8 +5,6 @@ from typing import Any
 
 from sqlalchemy import Row
 
-from offscript.drift.verdict import Verdict
-from offscript.drift.watch import Closed
 from offscript.pipeline.batch import measured
 from offscript.references.archive import unpack
 from offscript.references.embedding import embed, masked
@@ -85,8 +83,5 @@ class Refitter:
         with self._database.write(CONVERSATIONS, windows.lock_of(segment)) as connection:
             if again:
                 refits.replace_scores(connection, segment, refit, again)
-            elif left := windows.pending(connection, segment, self._settings.window):
-                alert = windows.alert(connection, segment)
-                unjudged = Closed(len(left), Verdict("too_little_data", len(left), 0, 0), alert)
-                windows.close(connection, segment, left, unjudged, before=alert, note=NOT_JUDGED)
-                log.warning("%(conversations)d are not judged. " + NOT_JUDGED, {"conversations": len(left)})
+            elif count := windows.close_unjudged(connection, segment, self._settings.window, NOT_JUDGED):
+                log.warning("%(conversations)d are not judged. " + NOT_JUDGED, {"conversations": count})

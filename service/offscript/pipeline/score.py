@@ -25,7 +25,7 @@ from offscript.store import (
     sketches,
     texts,
 )
-from offscript.store.database import CONVERSATIONS, Database, now
+from offscript.store.database import CONVERSATIONS, Database, Overtaxed, now
 from offscript.store.leases import Lease
 from offscript.store.reference_cache import ReferenceCache
 from offscript.store.references import InUse
@@ -53,6 +53,8 @@ class Scorer:
         self._settings, self._counters = settings, counters
         self._unusable_candidates: set[int] = set()
         self._interrupted: list[Lease] = []
+        # Rises while a long batch is worked on.
+        self.progress = 0
         with database.read() as connection:
             self._secret = deletions.hash_secret(connection)
 
@@ -77,6 +79,11 @@ class Scorer:
             )
         try:
             self._work_off(token, taken)
+        except Overtaxed:
+            # It is no outage, and would happen again, so it counts against these conversations.
+            with self._database.write(CONVERSATIONS) as connection:
+                leases.renew(connection, token, taken, seconds=0)
+            raise
         except OffscriptError:
             self._interrupted = taken
             raise
@@ -113,12 +120,23 @@ class Scorer:
                     part(connection, number, patience)
 
         renew = self._renewer(token, taken)
+        blocked: list[Lease] = []
+        problem = None
         for workflow, own in self._routed(jobs, in_use).items():
+            try:
+                self._cache.get(in_use.active[workflow])
+            except OffscriptError as error:
+                # They stay leased, so that other workflows get their turn.
+                blocked, problem = blocked + [job.lease for job in own], error
+                continue
             self._score_all(own, in_use.active[workflow], renew, shadow=False)
             candidate, scored = in_use.shadow.get(workflow), [job for job in own if job.scores]
             if scored and candidate is not None and candidate not in outdated and self._is_usable(candidate):
                 self._score_all(scored, candidate, renew, shadow=True)
-        self._commit(token, jobs, self._checker.check(jobs, renew), in_use, taken)
+        jobs = [job for job in jobs if job.lease not in blocked]
+        self._commit(token, jobs, self._checker.check(jobs, renew), in_use, [job.lease for job in jobs])
+        if problem is not None:
+            raise problem
 
     def _routed(self, jobs: Sequence[Job], in_use: InUse) -> dict[str, list[Job]]:
         continued = set()
@@ -141,6 +159,7 @@ class Scorer:
 
         def renew() -> None:
             nonlocal renewed_at
+            self.progress += 1
             if time.monotonic() > renewed_at + seconds / 4:
                 with self._database.write(CONVERSATIONS) as connection:
                     leases.renew(connection, token, taken, seconds=seconds)
@@ -164,12 +183,12 @@ class Scorer:
         self, jobs: Sequence[Job], number: int, renew: Callable[[], None], *, shadow: bool
     ) -> None:
         encoder = self._cache.get(number).encoder
-        for own, embedding in embedded_ahead(jobs, encoder):
-            renew()
+        for own, embedding in embedded_ahead(jobs, encoder, renew):
             together = None if embedding.exception() else embedding.result()
             for index, job in enumerate(own):
+                renew()
                 try:
-                    dialogue = together[index] if together else dialogues_of([job], encoder)[0]
+                    dialogue = together[index] if together else dialogues_of([job], encoder, renew)[0]
                     self._score(job, dialogue, number, shadow=shadow)
                 except Unavailable:
                     raise

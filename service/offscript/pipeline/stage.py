@@ -15,10 +15,20 @@ STALLED_SECONDS = 120.0
 
 
 class Stage:
-    """`step` returns whether it found work. An outage is retried; a bug stops every stage."""
+    """`step` returns whether it found work. An outage is retried; a bug stops every stage.
 
-    def __init__(self, name: str, step: Callable[[], bool], stopping: threading.Event) -> None:
+    While what `progress` returns keeps changing, a long step is not stuck.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        step: Callable[[], bool],
+        stopping: threading.Event,
+        progress: Callable[[], int] | None = None,
+    ) -> None:
         self.name = name
+        self._progress, self._last_progress = progress, 0
         self.crashed = False
         self._step, self._stopping = step, stopping
         self._outage: str | None = None
@@ -40,6 +50,8 @@ class Stage:
         """What only a restart can mend."""
         if self.crashed:
             return "It stopped on an unexpected error; see the log."
+        if self._progress and (progress := self._progress()) != self._last_progress:
+            self._last_progress, self._stepped_at = progress, time.monotonic()
         silence = time.monotonic() - self._stepped_at
         return f"It has been stuck for {silence:.0f} seconds." if silence > STALLED_SECONDS else None
 

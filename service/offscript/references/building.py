@@ -9,6 +9,7 @@ from offscript.detector import fit
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.encoding.loading import load_encoder
 from offscript.references.embedding import ConversationLike, checked, consent_of, embed, masked
+from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -45,7 +46,7 @@ def build(
     fewest: int = FEWEST_DIALOGUES,
 ) -> Reference:
     check_name(name)
-    given = checked(conversations)
+    given = [c for c in checked(conversations) if c.conversation_id != DELETED]
     usable = masked(c for c in given if c.finished and any(turn.role != "user" for turn in c.turns))
     if len(usable) < fewest:
         unusable = f" ({len(given) - len(usable)} more are unfinished or have no agent turn)"

@@ -11,6 +11,7 @@ from offscript.encoding.loading import in_precision_of, load_encoder
 from offscript.references.archive import MOST_BYTES, Archive, pack, unpack
 from offscript.references.building import check_name, learn
 from offscript.references.embedding import checked
+from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript_consumers.errors import OffscriptError
 
@@ -72,7 +73,7 @@ def _restored(archive: Archive, offered: Encoder | None) -> Reference:
     conversations = checked(archive.dialogues)
     # An earlier detector learned other things, and its dialogues are kept for this.
     if archive.is_outdated:
-        return learn(archive.name, encoder, conversations)
+        return learn(archive.name, encoder, [c for c in conversations if c.conversation_id != DELETED])
     fitted = Detector.from_arrays(archive.arrays, [c.turns for c in conversations], archive.exemplars)
     return Reference(archive.name, encoder, conversations, fitted)
 

@@ -6,15 +6,16 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select, text
+from sqlalchemy import Connection, exc, func, select, text
 
+from offscript.store import engines
 from offscript_consumers.errors import OffscriptError, Unavailable
 
 T = TypeVar("T")
@@ -25,6 +26,13 @@ CONVERSATIONS = "conversations"
 KEYS_PER_QUERY = 5_000
 # The database may be shared with another application that uses Alembic.
 VERSION_TABLE = "offscript_schema_version"
+_NO_PRIVILEGE = "42501"
+# SQLSTATEs: too large for the server, too slow for a timeout on statements, and too slow between two.
+_PAST_A_LIMIT = ("54", "57014", "25P03")
+
+
+class Overtaxed(Unavailable):
+    """The database is there, and this transaction was too much for it."""
 
 
 def lock_key(lock: str) -> int:
@@ -33,9 +41,9 @@ def lock_key(lock: str) -> int:
 
 class Database:
     def __init__(self, url: str) -> None:
-        self._url = _parse(url)
+        self._url = engines.parse(url)
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
-        self._engine = _sqlite(self._url) if self.is_sqlite else _postgresql(self._url)
+        self._engine = engines.sqlite(self._url) if self.is_sqlite else engines.postgresql(self._url)
         # SQLite's own wait for its one writer polls, and can starve a thread.
         self._writer: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
 
@@ -56,8 +64,11 @@ class Database:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                for lock in locks:
-                    connection.execute(select(func.pg_advisory_xact_lock(lock_key(lock))))
+                # A frozen copy must not keep a lock from the others.
+                patience = func.set_config("idle_in_transaction_session_timeout", "15s", True)
+                connection.execute(
+                    select(patience, *(func.pg_advisory_xact_lock(lock_key(lock)) for lock in locks))
+                )
             yield connection
             connection.commit()
 
@@ -95,10 +106,12 @@ class Database:
         except exc.TimeoutError:
             raise Unavailable(f"The database {self} has no free connection.") from None
         except exc.DBAPIError as error:
+            state = getattr(error.orig, "sqlstate", None) or ""
             is_our_bug = isinstance(error, exc.IntegrityError | exc.ProgrammingError | exc.DataError)
-            if is_our_bug and not error.connection_invalidated:
+            if is_our_bug and not error.connection_invalidated and state != _NO_PRIVILEGE:
                 raise
-            raise Unavailable(f"Cannot use the database {self}: {_cause(error)}.") from None
+            kind = Overtaxed if state.startswith(_PAST_A_LIMIT) else Unavailable
+            raise kind(f"Cannot use the database {self}: {_cause(error)}.") from None
 
 
 @contextmanager
@@ -107,7 +120,7 @@ def existing_database(url: str, *, writes: bool, may_create: bool = False) -> It
 
     One that only reads leaves an older schema alone, since an older service may be running on it.
     """
-    parsed = _parse(url)
+    parsed = engines.parse(url)
     if parsed.get_backend_name() == "sqlite" and not (may_create or Path(parsed.database or "").is_file()):
         raise OffscriptError(f"There is no database at {parsed.database}: pass the service's --database URL.")
     with closing(Database(url)) as database:
@@ -134,48 +147,3 @@ def alembic_config(connection: Connection) -> Config:
 
 def _cause(error: exc.DBAPIError) -> str:
     return str(error.orig).strip().splitlines()[0].rstrip(".")
-
-
-def _parse(url: str) -> URL:
-    try:
-        parsed = make_url(url)
-    except (exc.ArgumentError, ValueError):
-        parsed = None
-    if parsed is not None and parsed.get_backend_name() in ("postgres", "postgresql"):
-        # The rest of the password would be taken for the host, and shown in errors.
-        if "@" in f"{parsed.host}{parsed.database}":
-            raise OffscriptError("An @ or / in the database's password must be written %40 or %2F.")
-        return parsed.set(drivername="postgresql+psycopg")
-    if parsed is not None and parsed.get_backend_name() == "sqlite":
-        if parsed.database in (None, "", ":memory:"):
-            raise OffscriptError("An SQLite database needs a file, as in sqlite:///offscript.db.")
-        return parsed.set(drivername="sqlite")
-    raise OffscriptError("The database must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME.")
-
-
-def _sqlite(url: URL) -> Engine:
-    # Without an isolation level the driver leaves BEGIN to us.
-    engine = create_engine(url, hide_parameters=True, connect_args={"timeout": 30, "isolation_level": None})
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        # FULL, because a request is acknowledged on commit and its sender then forgets it.
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
-            connection.execute(f"PRAGMA {pragma}")
-
-    return engine
-
-
-def _postgresql(url: URL) -> Engine:
-    defaults = {"connect_timeout": "5", "tcp_user_timeout": "20000", "client_encoding": "utf8"}
-    engine = create_engine(
-        url.set(query=defaults | dict(url.query)), hide_parameters=True, pool_pre_ping=True
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        # A frozen copy must not keep a lock from the others.
-        connection.execute("SET idle_in_transaction_session_timeout = '15s'")
-        connection.commit()
-
-    return engine

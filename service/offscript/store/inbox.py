@@ -14,6 +14,7 @@ from offscript.store.schema import aliases, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, Split
 from offscript_consumers.assembly.unnamed import continued_by
 from offscript_consumers.assembly.visits import Patience
+from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import with_keyed_name
 
@@ -46,6 +47,7 @@ class _State:
     last_event_at: float = 0.0
     ended: bool = False
     named: bool = False
+    characters: int = 0
 
     @property
     def is_open(self) -> bool:
@@ -101,6 +103,7 @@ def file_events(
         state.named |= event.conversation_id is not None
         if state.is_open:
             state.take("none" if event.extent == "whole" else arrival.clock, arrival.at, ended=event.ends)
+            state.characters = max(state.characters, _characters(event.history)) + _characters(event.turns)
         else:
             latest[number] = arrival
         entries.append(Entry(arrival.key, number, not state.is_open, event))
@@ -114,6 +117,10 @@ def file_events(
     continuations.add(connection, {mark for arrival in fresh for mark in continued_by(arrival.event)})
     late = sum(entry.late and entry.event.has_turns and entry.key not in returning for entry in entries)
     return replace(dropped, accepted=len(fresh) - late, late=late)
+
+
+def _characters(turns: Sequence[Turn]) -> int:
+    return sum(len(turn.text) + len(turn.result or "") for turn in turns)
 
 
 def _not_deleted(connection: Connection, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
@@ -145,7 +152,9 @@ def _aliases(connection: Connection, names: Collection[str]) -> list[Alias]:
 
 
 def _states(connection: Connection, numbers: Iterable[int]) -> dict[int, _State]:
-    columns = conversations.c["id", "status", "revision", "clock", "last_event_at", "ended", "named"]
+    columns = conversations.c[
+        "id", "status", "revision", "clock", "last_event_at", "ended", "named", "characters"
+    ]
     return {
         number: _State(*state)
         for chunk in in_chunks(list(numbers))
@@ -193,6 +202,7 @@ def _merge(connection: Connection, merges: dict[int, int], states: dict[int, _St
                 connection.execute(delete(conversations).where(conversations.c.id == part))
                 absorbed = states.pop(part)
                 kept.named |= absorbed.named
+                kept.characters += absorbed.characters
                 kept.take(absorbed.clock, absorbed.last_event_at, ended=absorbed.ended)
     return survivors
 

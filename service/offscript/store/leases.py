@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
@@ -19,6 +20,8 @@ Closed = Literal["scored", "unmatched", "held", "empty", "continued", "failed"]
 # A conversation can kill the process that scores it, by exhausting its memory. After this many deaths
 # each member of the batch is leased alone, and after this many the one that is left is set aside.
 SUSPECT_ATTEMPTS, LAST_ATTEMPT = 2, 5
+# Bounds what a scorer holds at once.
+BATCH_CHARACTERS = 8_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +32,7 @@ class Lease:
     earlier_attempts: int
     # Of the visits before it under the same id.
     earlier_mark: str | None = None
+    characters: int = 0
 
     @property
     def is_given_up(self) -> bool:
@@ -55,7 +59,7 @@ def backlog(connection: Connection) -> int:
 def available(connection: Connection, limit: int) -> list[Lease]:
     """The finished conversations that nobody is scoring, oldest first."""
     free = conversations.c.leased_until.is_(None) | (conversations.c.leased_until < now(connection))
-    columns = conversations.c["id", "revision", "due_at", "attempts", "mark"]
+    columns = conversations.c["id", "revision", "due_at", "attempts", "mark", "characters"]
     query = select(*columns).order_by(conversations.c.due_at).limit(limit)
     found = [
         Lease(*row) for due in _finished(connection) for row in connection.execute(query.where(due, free))
@@ -67,6 +71,8 @@ def take(connection: Connection, token: str, *, limit: int, seconds: float) -> l
     leases = available(connection, limit)
     if suspects := [lease for lease in leases if lease.earlier_attempts >= SUSPECT_ATTEMPTS]:
         leases = [min(suspects, key=lambda lease: lease.earlier_attempts)]
+    sizes = accumulate(lease.characters for lease in leases)
+    leases = leases[: max(1, sum(size <= BATCH_CHARACTERS for size in sizes))]
     taken = update(conversations).where(_among(leases)).values(attempts=conversations.c.attempts + 1)
     connection.execute(taken.values(lease=token, leased_until=now(connection) + seconds))
     return leases

@@ -1,4 +1,4 @@
-"""How far each partition has been read. Positions only advance."""
+"""How far each partition has been read. Positions only advance, unless the log itself begins anew."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -36,10 +36,23 @@ def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:
 
 
 def advance(connection: Connection, stored: Positions, progress: Iterable[Progress]) -> dict[Partition, int]:
-    """Returns how many records each partition has lost to retention, where it has."""
+    """Returns how many records each partition has lost, where it has."""
     losses = {}
     for step in progress:
         row = stored[step.partition]
+        if step.restarted_below is not None:
+            # Otherwise another copy has seen to it.
+            if step.restarted_below == row.next_offset:
+                # How many more it had is unknown.
+                lost = losses[step.partition] = max(1, row.next_offset - (step.end_offset or 0))
+                reused = max(row.reused_below, row.next_offset)
+                values = {
+                    "next_offset": step.next_offset,
+                    "end_offset": step.end_offset,
+                    "reused_below": reused,
+                }
+                _update(connection, step.partition, lost=row.lost + lost, **values)
+            continue
         # What was gone before the first read was never ours to lose.
         if row.end_offset is not None and step.first_kept > row.next_offset:
             losses[step.partition] = step.first_kept - row.next_offset

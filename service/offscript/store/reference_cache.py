@@ -12,7 +12,7 @@ from offscript.references.files import restore
 from offscript.references.reference import Reference
 from offscript.references.routing import default_among, route
 from offscript.settings import Settings
-from offscript.store import references
+from offscript.store import redactions, references
 from offscript.store.database import Database
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import NotFound, Unavailable
@@ -29,6 +29,7 @@ class ReferenceCache:
         self._loading = threading.RLock()
         self._active: Mapping[str, int] = {}
         self._asked_at = 0.0
+        self._redactions: dict[int, int] = {}
 
     @cached_property
     def encoder(self) -> Encoder | None:
@@ -57,6 +58,16 @@ class ReferenceCache:
             for spare in [n for n in self._loaded if n not in needed][:-SPARE_VERSIONS]:
                 del self._loaded[spare]
         return reference
+
+    def drop_redacted(self) -> None:
+        """A deletion, here or on another copy, has taken text out of these."""
+        with self._database.read() as connection:
+            counts = redactions.counts(connection)
+        if counts != self._redactions:
+            with self._loading:
+                for number, _ in counts.items() - self._redactions.items():
+                    self._loaded.pop(number, None)
+                self._redactions = counts
 
     def route(self, conversation: Conversation, active: Mapping[str, int]) -> str | None:
         return route(conversation, active, default_among(active, self._settings.default_workflow))

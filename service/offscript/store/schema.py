@@ -62,6 +62,8 @@ reference_versions = Table(
     Column("format", Integer, nullable=False, server_default="2"),
     # The id of the version that a later detector fitted from the same dialogues.
     Column("refitted_as", BigInteger),
+    # Counts the deletions that have taken text out of its file, so that copies load it again.
+    Column("redactions", Integer, nullable=False, server_default="0"),
     UniqueConstraint("workflow", "version"),
 )
 
@@ -111,6 +113,8 @@ conversations = Table(
     Column("agent_version", Text),
     # A keyed hash of all that was said under its id: up to its end if it is judged, and else up to its start.
     Column("mark", Text),
+    # Roughly, of its turns.
+    Column("characters", BigInteger, nullable=False, server_default="0"),
     Index(None, "status", "clock", "due_at"),
 )
 

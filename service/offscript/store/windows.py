@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Select, func, insert, select, update
 from offscript import detector
 from offscript.detector import Score
 from offscript.drift.alert import Alert
+from offscript.drift.verdict import Verdict
 from offscript.drift.watch import Closed
 from offscript.store import log_times
 from offscript.store.database import in_chunks, now
@@ -73,6 +74,27 @@ def pending(connection: Connection, segment: int, limit: int) -> list[Pending]:
     """In order of finishing. A cursor over ids would skip scores that commit late."""
     query = _MEMBERS.where(scores.c.window.is_(None), scores.c.segment == segment)
     return _members(connection, query.order_by(scores.c.finished_at, scores.c.conversation).limit(limit))
+
+
+def pending_alike(connection: Connection, segment: int, limit: int) -> tuple[list[Pending], bool]:
+    """A candidate's scores or an active version's, never both; and whether the other kind waits too."""
+    own = scores.c.window.is_(None) & (scores.c.segment == segment)
+    kinds = select(scores.c.shadow).where(own).group_by(scores.c.shadow).order_by(func.min(scores.c.id))
+    if not (found := connection.scalars(kinds).all()):
+        return [], False
+    query = _MEMBERS.where(own, scores.c.shadow == found[0]).order_by(
+        *scores.c["finished_at", "conversation"]
+    )
+    return _members(connection, query.limit(limit)), len(found) > 1
+
+
+def close_unjudged(connection: Connection, segment: int, limit: int, note: str) -> int:
+    """The alert stays as it is. Returns how many. Call it under the segment's lock."""
+    if members := pending_alike(connection, segment, limit)[0]:
+        before = alert(connection, segment)
+        unjudged = Closed(len(members), Verdict("too_little_data", len(members), 0, 0), before)
+        close(connection, segment, members, unjudged, before=before, note=note)
+    return len(members)
 
 
 def earlier(connection: Connection, segment: int, limit: int, *, until: int | None = None) -> list[Pending]:

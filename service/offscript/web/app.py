@@ -1,10 +1,12 @@
 """The routes, put together."""
 
+from collections import defaultdict
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from prometheus_client import ProcessCollector
+from starlette.requests import ClientDisconnect
 
 from offscript.bootstrap import Pipeline
 from offscript.web.access import Access
@@ -15,7 +17,9 @@ from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.incidents import incident_routes, incident_screens
 from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
+from offscript.web.lanes import Lanes
 from offscript.web.metrics import PipelineCollector
+from offscript.web.otlp_errors import OtlpErrors
 from offscript.web.page import Screen, not_found, page_routes
 from offscript.web.queries import query_routes
 from offscript.web.references import reference_routes
@@ -42,7 +46,7 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(compare_routes(database, parts.cache, settings))
     app.include_router(feedback_routes(database, parts.cache, settings))
     app.include_router(incident_routes(parts.incidents))
-    app.include_router(query_routes(database))
+    app.include_router(query_routes(database, parts.cache))
     app.include_router(reference_routes(database, parts.versions, settings))
     app.include_router(similar_routes(parts.search, settings.mapping))
     app.include_router(health_routes(parts.registry, stages, parts.cache))
@@ -58,6 +62,12 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.add_exception_handler(404, not_found)
     app.add_middleware(Timing, durations=request_durations(parts.registry))
     app.add_middleware(Access, tokens=settings.tokens)
+    app.add_middleware(OtlpErrors)
+    app.state.lanes = defaultdict(Lanes)
+
+    @app.exception_handler(ClientDisconnect)
+    def drop(_request: Request, _error: ClientDisconnect) -> JSONResponse:
+        return JSONResponse({"detail": "The request was cut off."}, 400)
 
     @app.exception_handler(OffscriptError)
     def explain(_: Request, error: OffscriptError) -> JSONResponse:

@@ -1,21 +1,28 @@
 """Request bodies as records."""
 
+import asyncio
 import hashlib
 import io
 import time
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from dataclasses import replace
+from itertools import islice
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
+from offscript.web.lanes import SMALL_BYTES, Lanes
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import digest
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.payloads import inflated
+from offscript_consumers.formats.payloads import GZIP_MAGIC, inflated
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.files.opening import read_stream
+
+UPLOAD_SECONDS = 120
 
 
 class Body:
@@ -37,7 +44,9 @@ class Body:
         if self.data.startswith((b"\x00\x00", b"\x01")):
             return [self.as_record()]
         found = read_stream(io.BytesIO(self.data), self._label, mapping, origin=self._origin)
-        return [replace(record, received_at=self._received_at, headers=self._headers) for record in found]
+        if len(records := list(islice(found, limits.REQUEST_RECORDS + 1))) > limits.REQUEST_RECORDS:
+            raise HTTPException(413, f"A request may hold at most {limits.REQUEST_RECORDS:,} records.")
+        return [replace(record, received_at=self._received_at, headers=self._headers) for record in records]
 
 
 async def read_limited(request: Request, most_bytes: int) -> bytes:
@@ -52,8 +61,21 @@ async def read_limited(request: Request, most_bytes: int) -> bytes:
     return bytes(data)
 
 
-async def _raw(request: Request) -> bytes:
-    return await read_limited(request, limits.RECORD_BYTES)
+async def _raw(request: Request) -> AsyncIterator[bytes]:
+    """Holds the request's place in its lane until it is answered."""
+    lanes: Lanes = request.app.state.lanes[request.scope["route"].path]
+    async with AsyncExitStack() as places:
+        if not 0 <= int(request.headers.get("content-length", -1)) <= SMALL_BYTES:
+            await places.enter_async_context(lanes.uploads.taken())
+        try:
+            data = await asyncio.wait_for(read_limited(request, limits.RECORD_BYTES), UPLOAD_SECONDS)
+        except TimeoutError:
+            raise HTTPException(
+                408, f"The request's body did not arrive within {UPLOAD_SECONDS} seconds."
+            ) from None
+        is_small = len(data) <= SMALL_BYTES and not data.startswith(GZIP_MAGIC)
+        async with (lanes.small if is_small else lanes.large).taken():
+            yield data
 
 
 def _body(raw: Annotated[bytes, Depends(_raw)], request: Request) -> Body:

@@ -1,6 +1,6 @@
 """Routes for Prometheus and for probes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
@@ -25,22 +25,24 @@ def health_routes(registry: CollectorRegistry, stages: Sequence[Stage], cache: R
 
     @router.get("/readyz")
     def get_readiness(request: Request) -> JSONResponse:
-        """503 also while the database or the broker is away."""
+        """503 also while the database is away. Without the broker, the page and the guard still work."""
         problems = {stage.name: stage.problem for stage in stages}
+        tolerated = {stage.name for stage in stages if stage.name == "ingest" and stage.failure is None}
         try:
             cache.active()
         except Unavailable as error:
             problems["database"] = str(error)
-        return _answer(problems, request)
+        return _answer(problems, request, tolerated)
 
     return router
 
 
-def _answer(checks: dict[str, str | None], request: Request) -> JSONResponse:
+def _answer(checks: dict[str, str | None], request: Request, tolerated: Collection[str] = ()) -> JSONResponse:
     """Probes need no token, so a problem's text, which may name hosts, goes only to readers."""
     problems = {
         name: problem if request.state.may_read else "See the log."
         for name, problem in checks.items()
         if problem is not None
     }
-    return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)
+    is_ok = all(name in tolerated for name in problems)
+    return JSONResponse({"ok": is_ok, "problems": problems}, 200 if is_ok else 503)

@@ -1,6 +1,7 @@
 """Routes that take logs. Each answers only once they are stored."""
 
-from dataclasses import asdict
+import re
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -10,11 +11,13 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from offscript.pipeline.ingest import Ingest
+from offscript.store.inbox import Filed
 from offscript.web.bodies import RequestBody
 from offscript_consumers.formats.mapping import LogMapping
 
 RETRY_AFTER_SECONDS = 5
 REJECTS_SHOWN = 20
+_EMPTY = re.compile(rb"\A(?:\s*\{\s*\}\s*|\n\x00)\Z")
 
 
 def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
@@ -28,23 +31,26 @@ def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
     @router.post("/events", status_code=202)
     def post_events(body: RequestBody) -> JSONResponse:
         """Store records in any format. With an Idempotency-Key header, a request is safe to retry."""
-        receipt = ingest.take_request(body.records(mapping))
+        receipts = ingest.take_request(body.records(mapping))
+        rejects = [reject for receipt in receipts for reject in receipt.rejects]
+        counts = {f.name: sum(getattr(receipt.filed, f.name) for receipt in receipts) for f in fields(Filed)}
+        counts["skipped"] = sum(receipt.skipped for receipt in receipts)
         answer: dict[str, Any] = {
-            **asdict(receipt.filed),
-            "skipped": receipt.skipped,
-            "rejected": len(receipt.rejects),
+            **counts,
+            "rejected": len(rejects),
             "rejects": [
                 {"line": reject.record.position.offset, "reason": reject.reason, "detail": reject.detail}
-                for reject in receipt.rejects[:REJECTS_SHOWN]
+                for reject in rejects[:REJECTS_SHOWN]
             ],
         }
-        if receipt.skipped or any(asdict(receipt.filed).values()):
+        if any(counts.values()):
             return JSONResponse(answer, 202)
-        cause = receipt.rejects[0] if receipt.rejects else "it is empty"
+        cause = rejects[0] if rejects else "it is empty"
         return JSONResponse({"detail": f"Nothing in the request could be read: {cause}.", **answer}, 400)
 
     def take_otlp(body: RequestBody, request: Request, answer: Any, rejected_field: str) -> Response:
-        receipt = ingest.take_request([body.as_record()])
+        # An export of nothing is a success.
+        (receipt,) = ingest.take_request([replace(body.as_record(), value=_EMPTY.sub(b"", body.data))])
         if receipt.rejects:
             if not receipt.skipped and not any(asdict(receipt.filed).values()):
                 raise HTTPException(

@@ -7,10 +7,11 @@ from fastapi import APIRouter
 from offscript.operations import deletion
 from offscript.store import rejects, reports
 from offscript.store.database import Database
+from offscript.store.reference_cache import ReferenceCache
 from offscript.web.parameters import Before, Limit, Name, Number
 
 
-def query_routes(database: Database) -> APIRouter:
+def query_routes(database: Database, cache: ReferenceCache) -> APIRouter:
     router = APIRouter(prefix="/v1")
 
     @router.get("/windows")
@@ -48,7 +49,7 @@ def query_routes(database: Database) -> APIRouter:
     @router.delete("/conversations/{conversation_id:path}")
     def delete_conversation(conversation_id: Name) -> dict[str, Any]:
         """Delete every conversation with this id, and drop what is sent under it from now on."""
-        return deletion.delete_conversation(database, conversation_id)
+        return deletion.delete_conversation(database, cache, conversation_id)
 
     @router.get("/rejects")
     def get_rejects(limit: Limit = 100, before: Before = None) -> dict[str, Any]:

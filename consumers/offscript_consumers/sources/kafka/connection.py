@@ -12,6 +12,7 @@ from kafka import errors
 from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.records import Record
 from offscript_consumers.sources.avro import SchemaRegistry
+from offscript_consumers.sources.kafka.tokens import AmazonIam, ClientCredentials
 
 CONNECT_TIMEOUT_MS = 10_000
 
@@ -29,6 +30,7 @@ class Cluster:
     key_password: str | None = field(default=None, repr=False)
     check_hostname: bool = True
     schema_registry: str | None = field(default=None, repr=False)
+    tokens: AmazonIam | ClientCredentials | None = None
 
     def unframing(self) -> Callable[[Record], Record]:
         """What turns a record's Avro into JSON. It keeps the schemas that it has fetched."""
@@ -36,7 +38,11 @@ class Cluster:
 
     def client_options(self) -> dict[str, Any]:
         """The options that kafka-python's consumer, producer and admin client share."""
+        if self.tokens is not None:
+            # Inside the client, a failure would look like a broker that does not answer.
+            self.tokens.token()
         return {
+            "sasl_oauth_token_provider": self.tokens,
             "bootstrap_servers": list(self.servers),
             "client_id": "offscript",
             "bootstrap_timeout_ms": CONNECT_TIMEOUT_MS,
@@ -67,7 +73,7 @@ class Cluster:
         try:
             yield
         except errors.SaslAuthenticationFailedError:
-            raise Unavailable(f"Kafka at {where} refused the SASL user name or password.") from None
+            raise Unavailable(f"Kafka at {where} refused the SASL credentials.") from None
         except (errors.KafkaTimeoutError, errors.KafkaConnectionError):
             raise Unavailable(
                 f"Cannot reach Kafka at {where} over {self.security_protocol}: check the address, "

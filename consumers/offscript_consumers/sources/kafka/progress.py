@@ -2,10 +2,9 @@
 
 from collections import deque
 from dataclasses import dataclass
-from statistics import median_low
 from typing import NamedTuple
 
-RECENT_RECORDS = 31
+RECENT_RECORDS = 2_000
 FEWEST_RECORDS = 5
 
 
@@ -26,10 +25,15 @@ class Progress:
     read_until: float | None
     # Whatever lay before this offset and was not stored has been deleted unread.
     first_kept: int = 0
+    # The log no longer reaches this offset, at which we stood. Reading goes on from `next_offset`.
+    restarted_below: int | None = None
 
 
 class RecentTimes:
-    """The median of a partition's latest timestamps, which one wild clock cannot move."""
+    """A low quantile of a partition's latest timestamps, since too late a time would cut conversations short.
+
+    A clock that jumps ahead moves it only once nine records in ten agree.
+    """
 
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=RECENT_RECORDS)
@@ -40,4 +44,4 @@ class RecentTimes:
             self._times.append(timestamp)
 
     def typical(self) -> float | None:
-        return median_low(self._times) if len(self._times) >= FEWEST_RECORDS else None
+        return sorted(self._times)[len(self._times) // 10] if len(self._times) >= FEWEST_RECORDS else None

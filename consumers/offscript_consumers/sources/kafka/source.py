@@ -23,6 +23,7 @@ from kafka import (
 
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.kafka.connection import Cluster
+from offscript_consumers.sources.kafka.group import client_id, strangers_in
 from offscript_consumers.sources.kafka.progress import Partition, Progress, RecentTimes
 
 log = logging.getLogger(__name__)
@@ -31,11 +32,16 @@ POLL_MS = 250
 # kafka-python restarts a group join that completes between two polls, so a join gets a long one.
 JOIN_POLL_MS = 5_000
 REQUEST_MS = 5_000
-BATCH_RECORDS = 2_000
+# A call log's records are a thousand times a turn's, so a batch is sized by the records of the last.
+FIRST_BATCH_RECORDS, BATCH_RECORDS, BATCH_BYTES = 100, 2_000, 4 * 1024 * 1024
+GROUP_SECONDS = 5
+# When a log has begun anew, it is read again from this long before the time that we had reached.
+REREAD_SECONDS = 3_600
 # After an outage, producers still hold what they could not send, so the end is not yet the end.
 SETTLE_SECONDS = 5
 
-StoredOffsets = Callable[[], Mapping[Partition, int]]
+# Of each partition: the next offset, and the time up to which it has been read.
+StoredOffsets = Callable[[], Mapping[Partition, tuple[int, float]]]
 
 
 @dataclass
@@ -60,41 +66,80 @@ class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaSource:
-    """Not thread safe. Methods raise Unavailable while the cluster is away."""
+    """Not thread safe. Methods raise Unavailable while the cluster is away, and `poll` connects."""
 
     def __init__(
-        self, cluster: Cluster, topics: Sequence[str], *, group: str, session_timeout_seconds: float
+        self,
+        cluster: Cluster,
+        topics: Sequence[str],
+        *,
+        group: str,
+        installation: str,
+        session_timeout_seconds: float,
     ) -> None:
-        self._cluster, self._topics = cluster, list(topics)
-        self._unframed = cluster.unframing()
-        # Owned partitions whose position is known to follow on from the store.
+        self._cluster, self._topics, self._unframed = cluster, list(topics), cluster.unframing()
+        self._shared_group = self._group = group
+        self._installation, self._session_seconds = installation, session_timeout_seconds
+        self._admin: KafkaAdminClient = None
+        self._consumer: KafkaConsumer = None
+        # Owned partitions whose position is known to follow on from the store, and those positions.
         self._placed: dict[TopicPartition, Partition] = {}
+        self._next_offsets: dict[TopicPartition, int] = {}
         self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
         self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
-        self._failed_at = -math.inf
+        self._failed_at = self._group_seen_at = -math.inf
         self._missing: list[str] = []
-        with cluster.explained():
-            self._admin = KafkaAdminClient(**cluster.client_options(), request_timeout_ms=REQUEST_MS)
-            self._consumer = KafkaConsumer(
-                **cluster.client_options(),
-                group_id=group,
-                enable_auto_commit=False,
-                auto_offset_reset="earliest",
-                isolation_level="read_committed",
-                max_poll_records=BATCH_RECORDS,
-                fetch_max_wait_ms=POLL_MS,
-                session_timeout_ms=int(session_timeout_seconds * 1000),
-                heartbeat_interval_ms=min(3_000, int(session_timeout_seconds * 250)),
-                # New topics and partitions hold the watermark until they have an owner.
-                metadata_max_age_ms=5_000,
-                fetch_max_bytes=16 * 1024 * 1024,
-                # Small shares keep the partitions abreast, and the slowest one holds the watermark.
-                max_partition_fetch_bytes=128 * 1024,
-                metrics_enabled=False,
+        self._batch_records = FIRST_BATCH_RECORDS
+
+    def connect(self) -> None:
+        with self._cluster.explained():
+            if self._admin is None:
+                self._admin = KafkaAdminClient(
+                    **self._cluster.client_options(), request_timeout_ms=REQUEST_MS
+                )
+            self._make_way()
+            if self._consumer is None:
+                self._consumer = KafkaConsumer(
+                    **self._cluster.client_options() | {"client_id": client_id(self._installation)},
+                    group_id=self._group,
+                    enable_auto_commit=False,
+                    auto_offset_reset="earliest",
+                    isolation_level="read_committed",
+                    fetch_max_wait_ms=POLL_MS,
+                    session_timeout_ms=int(self._session_seconds * 1000),
+                    heartbeat_interval_ms=min(3_000, int(self._session_seconds * 250)),
+                    # New topics and partitions hold the watermark until they have an owner.
+                    metadata_max_age_ms=5_000,
+                    fetch_max_bytes=16 * 1024 * 1024,
+                    # Small shares keep the partitions abreast, and the slowest one holds the watermark.
+                    max_partition_fetch_bytes=128 * 1024,
+                    metrics_enabled=False,
+                )
+
+    def _make_way(self) -> None:
+        """A newcomer leaves the group to another installation. If both have joined, one of them does."""
+        if self._group != self._shared_group or time.monotonic() < self._group_seen_at + GROUP_SECONDS:
+            return
+        strangers = strangers_in(self._admin, self._group, self._installation)
+        self._group_seen_at = time.monotonic()
+        if strangers and (self._consumer is None or min(strangers) < self._installation):
+            self._group = f"{self._shared_group}-{self._installation}"
+            log.warning(
+                "An installation with another database is in the consumer group %s, so this one uses %s. "
+                "Give each its own kafka_group.",
+                *(self._shared_group, self._group),
             )
+            self._leave()
+
+    def _leave(self) -> None:
+        consumer, self._consumer, self._committed = self._consumer, None, {}
+        self._placed.clear()
+        if consumer is not None:
+            consumer.close(autocommit=False, timeout_ms=2_000)
 
     def poll(self, stored_offsets: StoredOffsets, *, paused: bool) -> Batch:
         """The caller stores each batch before asking for the next, or calls `rewind`."""
+        self.connect()
         with self._cluster.explained():
             fetched = self._fetch(paused)
             partitions = self._describe()
@@ -105,7 +150,7 @@ class KafkaSource:
             if owned - following:
                 self._seek({tp: partitions[tp] for tp in owned - following}, stored_offsets())
             if following:
-                self._fill(batch, {tp: partitions[tp] for tp in following}, fetched)
+                self._fill(batch, {tp: partitions[tp] for tp in following}, fetched, stored_offsets)
             return batch
 
     def rewind(self) -> None:
@@ -127,8 +172,9 @@ class KafkaSource:
                 log.info("Offsets were stored but not committed to Kafka: %s", error)
 
     def close(self) -> None:
-        self._consumer.close(autocommit=False, timeout_ms=2_000)
-        self._admin.close()
+        self._leave()
+        if self._admin is not None:
+            self._admin.close()
 
     def _fetch(self, paused: bool) -> Mapping[TopicPartition, list[Any]]:
         if not self._consumer.subscription():
@@ -136,7 +182,11 @@ class KafkaSource:
             return {}
         (self._consumer.pause if paused else self._consumer.resume)(*self._consumer.assignment())
         stable = self._consumer.group_metadata().state == "<stable>"
-        return dict(self._consumer.poll(POLL_MS if stable else JOIN_POLL_MS))
+        fetched = dict(self._consumer.poll(POLL_MS if stable else JOIN_POLL_MS, self._batch_records))
+        if sizes := [len(message.value or b"") + 1 for own in fetched.values() for message in own]:
+            fitting = max(1, BATCH_BYTES * len(sizes) // sum(sizes))
+            self._batch_records = min(fitting, 4 * self._batch_records, BATCH_RECORDS)
+        return fetched
 
     def _subscribe(self, existing: set[str]) -> None:
         """Subscribing to a mistyped topic would create it: the client ignores the option against that."""
@@ -156,14 +206,21 @@ class KafkaSource:
         self._missing = missing
         return partitions
 
-    def _seek(self, partitions: Mapping[TopicPartition, Partition], stored: Mapping[Partition, int]) -> None:
+    def _seek(
+        self, partitions: Mapping[TopicPartition, Partition], stored: Mapping[Partition, tuple[int, float]]
+    ) -> None:
         earliest = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
         for tp, partition in partitions.items():
-            self._consumer.seek(tp, max(stored.get(partition, 0), earliest[tp]))
+            self._next_offsets[tp] = stored.get(partition, (0, 0))[0]
+            self._consumer.seek(tp, max(self._next_offsets[tp], earliest[tp]))
             self._placed[tp] = partition
 
     def _fill(
-        self, batch: Batch, partitions: Mapping[TopicPartition, Partition], fetched: Mapping[Any, list[Any]]
+        self,
+        batch: Batch,
+        partitions: Mapping[TopicPartition, Partition],
+        fetched: Mapping[Any, list[Any]],
+        stored: StoredOffsets,
     ) -> None:
         # Asking the broker, and noting the time first, means that an outage never looks like the end.
         now = time.time()
@@ -171,17 +228,27 @@ class KafkaSource:
         starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
         is_settled = time.monotonic() > self._failed_at + SETTLE_SECONDS
         for tp, partition in partitions.items():
-            records = batch.records[partition] = [
-                self._unframed(as_record(partition, m)) for m in fetched.get(tp, ())
-            ]
-            for record in records:
-                self._recent[partition].add(record.received_at, now)
-            position = self._consumer.position(tp, timeout_ms=REQUEST_MS)
+            position, messages = self._consumer.position(tp, timeout_ms=REQUEST_MS), fetched.get(tp, ())
             if position is None:
                 raise errors.KafkaTimeoutError(str(tp))
+            if min(ends[tp], messages[0].offset if messages else position) < (
+                expected := self._next_offsets[tp]
+            ):
+                resumed = self._offset_at(tp, stored()[partition][1] - REREAD_SECONDS, starts[tp])
+                batch.progress.append(Progress(partition, resumed, ends[tp], None, restarted_below=expected))
+                self._placed.pop(tp, None)
+                continue
+            self._next_offsets[tp] = position
+            records = batch.records[partition] = [self._unframed(as_record(partition, m)) for m in messages]
+            for record in records:
+                self._recent[partition].add(record.received_at, now)
             read_until = now if position >= ends[tp] and is_settled else self._recent[partition].typical()
             first_kept = min(starts[tp], records[0].position.offset if records else position)
             batch.progress.append(Progress(partition, position, ends[tp], read_until, first_kept))
+
+    def _offset_at(self, tp: TopicPartition, timestamp: float, earliest: int) -> int:
+        found = self._consumer.offsets_for_times({tp: max(0, int(timestamp * 1000))})[tp]
+        return earliest if found is None else int(found.offset)
 
 
 def describe(admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, Partition]:

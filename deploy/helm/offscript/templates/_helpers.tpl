@@ -16,3 +16,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "offscript.secret" -}}
 {{ .Values.existingSecret | default (include "offscript.name" .) }}
 {{- end }}
+
+{{- /* A values file gives 20260302 as a float, which would be written 2.0260302e+07. */ -}}
+{{- define "offscript.tag" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{ if and (kindIs "float64" $tag) (eq (float64 $tag) (floor $tag)) }}{{ int64 $tag }}{{ else }}{{ $tag }}{{ end }}
+{{- end }}

@@ -30,7 +30,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: offscript
-          image: "{{ required "Set image.repository to where you pushed the image." .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ required "Set image.repository to where you pushed the image." .Values.image.repository }}:{{ include "offscript.tag" . }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve]
           env:
