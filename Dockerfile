@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 ENV HF_HOME=/opt/offscript/models
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml hatch_build.py constraints.txt README.md LICENSE ./
 COPY consumers consumers
 COPY service service
 COPY reference_sets reference_sets

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 KAFKA := .cache/kafka
 
-.PHONY: demo test slow recipes chaos bench dashboards lint format extra kafka
+.PHONY: demo test slow recipes lowest chaos bench dashboards lint format extra kafka
 
 demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it afterwards.
 	$(BIN)/offscript demo $(ARGS)
@@ -18,6 +18,13 @@ recipes: .venv/.dev  ## The recipes in the docs, with the real SDKs against a mo
 	$(PYTHON) -m venv .cache/recipes
 	.cache/recipes/bin/pip install --quiet -c tests/recipes/constraints.txt -r tests/recipes/requirements.txt
 	$(BIN)/pytest --numprocesses 2 -m recipes tests/recipes $(ARGS)
+
+lowest: kafka  ## The tests, with each dependency at its lower bound.
+	$(PYTHON) -m venv --clear .cache/lowest
+	.cache/lowest/bin/pip install --quiet uv
+	.cache/lowest/bin/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml > .cache/lowest/bounds.txt
+	.cache/lowest/bin/uv pip install --quiet --python .cache/lowest -c .cache/lowest/bounds.txt -e '.[dev]'
+	.cache/lowest/bin/pytest --numprocesses 2 $(ARGS)
 
 chaos: .venv/.dev kafka  ## The fault tests at full length.
 	OFFSCRIPT_TEST_CHAOS=long $(BIN)/pytest tests/faults $(ARGS)

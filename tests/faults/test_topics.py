@@ -112,6 +112,8 @@ def test_two_installations_in_one_group_each_read_everything(script, broker, pos
         servers = [script.server(tmp_path, broker, topic, database) for database in databases]
         for server in servers:
             running.callback(server.launch().stop)
+        for server in servers:
+            eventually(server.is_ready, "a copy to start")
         broker.produce(topic, script.records)
         for database in databases:
             script.check(database)

@@ -2,13 +2,15 @@
 
 import os
 import tempfile
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from offscript import OffscriptError
+from offscript.store import schema
 from offscript.store.database import Database
 from tests.support.processes import Process, free_port, program
 from tests.support.rig import Rig
@@ -86,3 +88,47 @@ def test_a_database_that_cannot_be_written_is_read_and_refuses_logs_plainly(
     with Rig(database=url) as rig:
         assert rig.versions() == {1: "active"}
         assert rig.post(clinic.healthy[:1]).status_code == 503
+
+
+def test_writers_side_by_side_store_each_turn_once_and_score_each_conversation_once(
+    postgres, reference_file, clinic
+):
+    """Every conversation is spread over all of them, and every request is sent twice."""
+    url, conversations = postgres.new_database(), renamed(clinic.healthy, "c")
+    events = turn_events(conversations, end=False, at_once=30)
+    with ExitStack() as running, ThreadPoolExecutor(4) as pool:
+        rigs = [
+            running.enter_context(Rig(database=url, reference=[reference_file], idle_seconds=0))
+            for _ in range(4)
+        ]
+
+        def send(number):
+            own = events[number % 2 :: 2]
+            return [
+                rigs[number].post(own[start : start + 20]).json()["accepted"]
+                for start in range(0, len(own), 20)
+            ]
+
+        assert sum(map(sum, pool.map(send, range(4)))) == len(events)
+        list(pool.map(Rig.settle, rigs))
+        rigs[0].settle()
+        assert [len(rigs[0].texts(c.conversation_id)) for c in conversations] == [
+            len(c.turns) for c in conversations
+        ]
+        assert (
+            rigs[0].metric("segment_conversations_total")
+            == len(rigs[0].rows(schema.scores))
+            == len(conversations)
+        )
+
+
+def test_an_open_transaction_of_one_writer_holds_up_no_other(postgres, reference_file, clinic):
+    url, (first, second) = postgres.new_database(), renamed(clinic.healthy[:2], "c")
+    with Rig(database=url, reference=[reference_file]) as rig:
+
+        def meanwhile(connection, is_alone):
+            # If either took the lock for itself, this would wait until the server ended the open transaction.
+            rig.run([first, *turn_events([second])])
+            return is_alone, connection.exec_driver_sql("SELECT count(*) FROM scores").scalar()
+
+        assert rig.parts.database.write_beside(meanwhile) == (False, 2)

@@ -1,5 +1,8 @@
 import json
+import random
+from collections import defaultdict
 from dataclasses import asdict, replace
+from statistics import mean
 
 import pytest
 
@@ -72,16 +75,20 @@ def test_it_never_looks_ahead(reference, clinic):
 
 
 def test_the_caller_chooses_the_false_alarm_rate_for_whole_conversations(reference, clinic):
-    def flagged(conversations, rate):
-        return sum(reference.guard(c, false_alarm_rate=rate).off_track for c in conversations) / len(
-            conversations
-        )
+    def flagged(reference, conversations, rate):
+        return mean(reference.guard(c, false_alarm_rate=rate).off_track for c in conversations)
 
-    rates = {rate: flagged(clinic.healthy, rate) for rate in (0.02, 0.1, 0.3, 0.6)}
-    for rate, share in rates.items():
-        # Two standard errors, of the reference's quantile and of the sample together.
-        assert share == pytest.approx(rate, abs=2 * (2 * rate * (1 - rate) / 60) ** 0.5)
-    assert flagged(clinic.forked, 0.1) > 0.9
+    # The rate holds over references. One of 60 dialogues is off by a tenth either way.
+    correct, shares = clinic.reference + clinic.healthy, defaultdict(list)
+    for seed in range(8):
+        shuffled = random.Random(seed).sample(correct, len(correct))
+        own = offscript.build_reference(shuffled[:60])
+        for rate in (0.02, 0.1, 0.3):
+            shares[rate].append(flagged(own, shuffled[60:], rate))
+    for rate, found in shares.items():
+        # In standard errors of one reference and its sample, since all eight share their dialogues.
+        assert mean(found) == pytest.approx(rate, abs=1.5 * (2 * rate * (1 - rate) / 60) ** 0.5)
+    assert flagged(reference, clinic.forked, 0.1) > 0.9
 
 
 @on_sqlite

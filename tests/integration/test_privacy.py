@@ -90,10 +90,21 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
 ):
     monkeypatch.setattr(retention, "ROWS_PER_CALL", 7)
     monkeypatch.setattr(retention, "REFERENCE_FILES_KEPT", 1)
-    (rules := tmp_path / "rules.yaml").write_text("rules: [{name: bill, step: bill, required: true}]")
+    (rules := tmp_path / "rules.yaml").write_text(
+        "{workflow: clinic_appointment, rules: [{name: bill, step: bill, required: true}]}"
+    )
     rig = new_rig(rules=[rules])
     rig.run(renamed(clinic.forked[:40], "fork"))
-    rig.post([{"conversation_id": "part", "role": "user", "content": ["Hi", {"type": "hologram"}]}])
+    rig.post(
+        [
+            {
+                "conversation_id": "part",
+                "role": "user",
+                "content": ["Hi", {"type": "hologram"}],
+                "workflow": "none",
+            }
+        ]
+    )
     unnamed_call = {"messages": [{"role": role, "content": role} for role in ("user", "assistant", "user")]}
     rig.run(
         [

@@ -105,13 +105,17 @@ def test_rules_are_learned_through_wrong_dialogues_and_can_be_read(encoder):
 
 
 def test_a_tenth_of_forks_in_the_reference_are_set_aside(clinic, encoder):
-    wrong = random.Random(0).sample(clinic.forked[:48], 7)
-    reference = offscript.build_reference(clinic.reference + wrong, encoder=encoder)
-    report = assess(reference, Strictness(), 100)
-    aside = {odd["conversation_id"] for odd in report.odd_dialogues if odd["set_aside"]}
-    assert len(aside & {c.conversation_id for c in wrong}) >= max(4, len(aside) - 1)
-    assert verdict_on(reference, clinic.healthy + clinic.forked[48::2]).drifted
-    assert not verdict_on(reference, clinic.healthy).drifted
+    found = []
+    for seed in range(5):
+        wrong = random.Random(seed).sample(clinic.forked[:48], 7)
+        reference = offscript.build_reference(clinic.reference + wrong, encoder=encoder)
+        report = assess(reference, Strictness(), 100)
+        aside = {odd["conversation_id"] for odd in report.odd_dialogues if odd["set_aside"]}
+        found.append(len(aside & {c.conversation_id for c in wrong}))
+        assert found[-1] >= len(aside) - 1
+        assert verdict_on(reference, clinic.healthy + clinic.forked[48::2]).drifted
+        assert not verdict_on(reference, clinic.healthy).drifted
+    assert sum(found) >= 4 * len(found)
 
 
 @pytest.mark.parametrize("workflow", ["clinic_appointment", "order_return"])

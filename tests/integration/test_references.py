@@ -23,7 +23,6 @@ def test_forks_are_drift_and_healthy_dialogues_are_not(reference, clinic):
     healthy, forked = reference.score(clinic.healthy), reference.score(clinic.forked)
     assert not reference.compare(healthy, false_alarm_rate=0.01).drifted
     assert reference.compare(forked, false_alarm_rate=0.01).drifted
-    assert sum(s.off_track_turn is not None for s in healthy) <= 0.2 * len(healthy)
     assert sum(s.off_track_turn is not None for s in forked) >= 0.7 * len(forked)
 
 

@@ -74,7 +74,9 @@ class Rig(ExitStack):
     def dump(self):
         """Everything in the database as text, with the reference files unpacked."""
         rows = [row for table in metadata.sorted_tables for row in self.rows(table)]
-        files = [unpack(row.file, "")[0].dialogues for row in rows if getattr(row, "file", None)]
+        files = [
+            unpack(row.file, "")[0].dialogues for row in rows if isinstance(getattr(row, "file", None), bytes)
+        ]
         return "".join(str(value) for row in [*rows, files] for value in row if not isinstance(value, bytes))
 
     def versions(self):

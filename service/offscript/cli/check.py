@@ -33,7 +33,7 @@ def check(
     config: options.Config = None,
     encoding: options.Encoding = None,
 ) -> None:
-    """Test conversations as one window. Exits 0, 1 for drift or a broken rule, 2 error, 3 too little data."""
+    """Test conversations as one window. Exits 0, 1 for drift or a broken rule, 2 error, 3 too few."""
     given = {"reference": reference and [reference], "rules": rules and [rules]}
     settings = load_settings(config, encoding=encoding, threshold=threshold, encoder=encoder, **given)
     loaded, declared = reference_and_rules(settings, workflow)

@@ -1,13 +1,11 @@
 """The terminal. Results go to standard output, and everything else to standard error."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-from offscript.encoding import encoder
 
 NO_DRIFT, DRIFT, ERROR, TOO_LITTLE_DATA = 0, 1, 2, 3
 
@@ -30,7 +28,7 @@ def plural(count: int, noun: str) -> str:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[encoder.Progress]:
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     progress = Progress(*columns, console=_err)
     task = progress.add_task(label, total=None)

@@ -94,7 +94,7 @@ class _Replay:
     def __init__(self, service: "Service") -> None:
         self._service = service
         self._random = random.Random(0)
-        self._windows = 0
+        self._windows = self._shown = 0
         self._alerting = False
         self.last_drifted = 1
 
@@ -108,16 +108,21 @@ class _Replay:
                 "/v1/events",
                 [e for n, c in chosen for e in turn_events(c, f"demo-{self._windows}-{n}", "1.0")],
             )
-            self._show(self._next_window())
+            for window in self._new_windows():
+                self._show(window)
 
-    def _next_window(self) -> dict[str, Any]:
+    def _new_windows(self) -> list[dict[str, Any]]:
+        """An alert that fires early cuts a window in two."""
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while len(windows := self._call("/v1/windows")["windows"]) < self._windows:
+        while True:
+            windows = self._call("/v1/windows")["windows"][::-1]
+            if sum(window["conversations"] for window in windows) >= self._windows * WINDOW:
+                shown, self._shown = self._shown, len(windows)
+                return list(windows[shown:])
             self._service.check()
             if time.monotonic() > deadline:
                 raise OffscriptError(f"No window closed within {PATIENCE_SECONDS} seconds.")
             time.sleep(0.1)
-        return dict(windows[0])
 
     def _show(self, window: dict[str, Any]) -> None:
         if window["drifted"]:

@@ -33,7 +33,10 @@ def demo_traffic(
     windows: Annotated[int | None, Option(min=1, help="Stop after this many.", show_default="never")] = None,
     config: options.Config = None,
 ) -> None:
-    """Add the demo's reference to a service, and publish two versions of an agent, of which one drifts."""
+    """Publish two versions of the demo's agent to a service, of which one drifts.
+
+    It first adds the reference.
+    """
     settings = load_settings(config, kafka=kafka, topic=topic, database=database)
     if len(settings.topic) != 1:
         raise OffscriptError("Say where to send with --kafka HOST:PORT and one --topic NAME.")

@@ -29,8 +29,8 @@ STATUS_WORDS = {
 
 
 def static_files() -> dict[str, Path]:
-    """Plotly's package carries its script, so neither a network nor a Node build is needed."""
-    plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
+    """Our wheel carries Plotly's script, so neither a network nor a Node build is needed."""
+    plotly = Path(str(distribution("offscript").locate_file("offscript_scripts/plotly.min.js")))
     return {plotly.name: plotly, **{path.name: path for path in (_HERE / "static").iterdir()}}
 
 

@@ -55,6 +55,7 @@ def _load(name: str) -> Encoder:
 
 
 def _model(name: str) -> Model:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # The runtimes are slow to import, and `convert` and `send` need neither.
     from offscript.encoding.onnx_model import OnnxModel
     from offscript.encoding.quantised_files import quantised_file
@@ -62,7 +63,6 @@ def _model(name: str) -> Model:
 
     # The tokenizer's pool.
     os.environ.setdefault("RAYON_NUM_THREADS", str(thread_count()))
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     folder = Path(source := name.removesuffix(INT8))
     weights, tokenizer = _weights_in(folder), folder / "tokenizer.json"
     if source == EXACT_ENCODER:
@@ -103,9 +103,15 @@ def _weights_in(folder: Path) -> Path | None:
 
 
 def _download(file: str) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    return Path(hf_hub_download(EXACT_ENCODER, file, revision=_DEFAULT_REVISION))
+    # Even for a file that it has, a download would first call the hub.
+    cached = try_to_load_from_cache(EXACT_ENCODER, file, revision=_DEFAULT_REVISION)
+    return Path(
+        cached
+        if isinstance(cached, str)
+        else hf_hub_download(EXACT_ENCODER, file, revision=_DEFAULT_REVISION)
+    )
 
 
 @contextmanager

@@ -54,7 +54,7 @@ class RuleChecker:
         for one in checked:
             version = one.job.conversation and one.job.conversation.agent_version
             groups[one.workflow, version or NO_VERSION].append(one)
-        for named, own in groups.items():
+        for named, own in sorted(groups.items()):
             labels = rule_tallies.labels_for(connection, *named, settings.max_agent_versions)
             rule_tallies.count(
                 connection, labels, own[0].rules, [one.outcome for one in own], settings.lately

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -93,15 +93,26 @@ class Ingest:
 
     def take_request(self, records: Sequence[Record]) -> list[Receipt]:
         """Returns once everything is stored."""
-        receipts = []
-        for start in range(0, len(records), PART_RECORDS):
-            part = enumerate(records[start : start + PART_RECORDS], start)
-            prepared = [self._prepare(record, rank) for rank, record in part]
-            with self._database.write(CONVERSATIONS) as connection:
-                time = now(connection)
-                receipt = self._store(connection, [(item, time) for item in prepared], "database")
-            receipts.append(self._counted(receipt))
-        return receipts
+        starts = range(0, len(records), PART_RECORDS)
+        return [self._take_part(records[start : start + PART_RECORDS], start) for start in starts]
+
+    def _take_part(self, records: Sequence[Record], start: int) -> Receipt:
+        prepared = [self._prepare(record, rank) for rank, record in enumerate(records, start)]
+        numbers = self._reserved(prepared)
+
+        def store(connection: Connection, is_alone: bool) -> Receipt:
+            time = now(connection)
+            return self._store(
+                connection, [(item, time) for item in prepared], "database", None if is_alone else numbers
+            )
+
+        return self._counted(self._database.write_beside(store))
+
+    def _reserved(self, items: Iterable[_Prepared]) -> range:
+        events = [event for item in items for event, _, _ in item.events]
+        if self._database.is_sqlite or not events:
+            return range(0)
+        return self._database.write_beside(lambda connection, _: inbox.reserve(connection, events))
 
     def take_again(self, records: Sequence[Record]) -> Receipt:
         """Records that were rejected. Those that still are keep a reject, with the present reason."""
@@ -123,8 +134,11 @@ class Ingest:
             ]
             for partition, own in batch.records.items()
         }
-        with self._database.write(CONVERSATIONS) as connection:
+        numbers = self._reserved(chain(*prepared.values()))
+
+        def store(connection: Connection, is_alone: bool) -> tuple[Receipt, dict[Partition, int]]:
             positions.subscribe(connection, batch.partitions)
+            positions.lock(connection, (step.partition for step in batch.progress))
             stored, time = positions.load(connection), now(connection)
             # A record arrives neither before what its partition has shown already, nor in the future.
             unread = [
@@ -133,8 +147,10 @@ class Ingest:
                 for item in items
                 if item.record.position.offset >= stored[partition].next_offset
             ]
-            receipt = self._store(connection, unread, "watermark")
-            losses = positions.advance(connection, stored, batch.progress)
+            receipt = self._store(connection, unread, "watermark", None if is_alone else numbers)
+            return receipt, positions.advance(connection, stored, batch.progress)
+
+        receipt, losses = self._database.write_beside(store)
         restarted = {step.partition for step in batch.progress if step.restarted_below is not None}
         for partition, count in losses.items():
             log.error(
@@ -160,7 +176,11 @@ class Ingest:
         )
 
     def _store(
-        self, connection: Connection, items: Sequence[tuple[_Prepared, float]], clock: Clock
+        self,
+        connection: Connection,
+        items: Sequence[tuple[_Prepared, float]],
+        clock: Clock,
+        numbers: range | None = None,
     ) -> Receipt:
         read = [
             (
@@ -170,7 +190,9 @@ class Ingest:
             for item, at in items
         ]
         arrivals = holds.mended(connection, read, self._secret)
-        filed = inbox.file_events(connection, arrivals, self._patience, keep_text=self._keep_text)
+        filed = inbox.file_events(
+            connection, arrivals, self._patience, keep_text=self._keep_text, numbers=numbers
+        )
         repeats = sum(len(own) for _, own in read) - len(arrivals)
         return Receipt(
             records=len(items),

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain
 
+from sqlalchemy import Connection
+
 from offscript.detector import Dialogue
 from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead, given_up, measured
 from offscript.pipeline.check import Checked, RuleChecker
@@ -33,6 +35,7 @@ from offscript.store.scores import Scored
 from offscript.store.visits import part
 from offscript_consumers.assembly.visits import visits
 from offscript_consumers.errors import OffscriptError, Reason, Unavailable
+from offscript_consumers.records import Reject
 
 log = logging.getLogger(__name__)
 
@@ -73,10 +76,10 @@ class Scorer:
             if not (waiting := len(leases.available(connection, 3 * LARGEST_BATCH))):
                 return False
         token, settings = uuid.uuid4().hex, self._settings
-        with self._database.write(CONVERSATIONS) as connection:
-            taken = leases.take(
-                connection, token, limit=max(SMALLEST_BATCH, waiting // 3), seconds=settings.lease_seconds
-            )
+        limit = max(SMALLEST_BATCH, waiting // 3)
+        taken = self._database.write_beside(
+            lambda connection, _: leases.take(connection, token, limit=limit, seconds=settings.lease_seconds)
+        )
         try:
             self._work_off(token, taken)
         except Overtaxed:
@@ -221,20 +224,18 @@ class Scorer:
         blank = [job for job in jobs if job.status in dropped]
         for job in blank:
             job.conversation = job.conversation and texts.without_text(job.conversation)
-        with self._database.write(CONVERSATIONS) as connection:
+
+        def store(connection: Connection, _: bool) -> tuple[list[Job], list[Reject], float]:
             unchanged = leases.release(connection, token, taken)
             if references.in_use(connection) != in_use:
-                return
+                return [], [], 0
             done = [job for job in jobs if job.lease.number in unchanged]
             scored, time = [job for job in done if job.status == "scored"], now(connection)
             leases.close(
                 connection,
                 ((j.lease.number, j.status, j.conversation, j.workflow, j.stored_mark) for j in done),
             )
-            results = [score for job in scored for score in job.scores]
-            scores.add(connection, results, max_agent_versions=settings.max_agent_versions)
             sketches.add(connection, {j.lease.number: (j.scores[0].reference, j.sketch) for j in scored})
-            self._checker.store(connection, [one for one in checked if one.job.lease.number in unchanged])
             failures = (rejects.prepared([j.reject], self._secret, keep_text=False) for j in done if j.reject)
             failed = rejects.keep(connection, list(chain(*failures)), time)
             texts.drop_results(connection, [job.lease.number for job in done if job.status == "empty"])
@@ -242,6 +243,13 @@ class Scorer:
                 texts.drop_from_events(
                     connection, [j.lease.number for j in blank if j.lease.number in unchanged]
                 )
+            results = [score for job in scored for score in job.scores]
+            scores.add(connection, results, max_agent_versions=settings.max_agent_versions)
+            self._checker.store(connection, [one for one in checked if one.job.lease.number in unchanged])
+            return done, failed, time
+
+        done, failed, time = self._database.write_beside(store)
+        scored = [job for job in done if job.status == "scored"]
         self._counters.scored.inc(len(scored))
         self._counters.count_rejects(failed)
         for job in scored:

@@ -3,7 +3,7 @@
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +20,7 @@ from offscript_consumers.errors import OffscriptError, Unavailable
 
 T = TypeVar("T")
 
-# The lock for everything that changes conversations, their events or their leases.
+# The lock for everything that changes conversations, their events or their leases. Everyday writers share it.
 CONVERSATIONS = "conversations"
 # Well below both databases' limits on parameters in one statement.
 KEYS_PER_QUERY = 5_000
@@ -29,6 +29,12 @@ VERSION_TABLE = "offscript_schema_version"
 _NO_PRIVILEGE = "42501"
 # SQLSTATEs: too large for the server, too slow for a timeout on statements, and too slow between two.
 _PAST_A_LIMIT = ("54", "57014", "25P03")
+# A key that another transaction took first, and a deadlock.
+_CONFLICTS = ("23505", "40P01")
+
+
+class NeedsToBeAlone(Exception):
+    """See `Database.write_beside`."""
 
 
 class Overtaxed(Unavailable):
@@ -72,6 +78,24 @@ class Database:
             yield connection
             connection.commit()
 
+    def write_beside(self, work: Callable[[Connection, bool], T]) -> T:
+        """A transaction under the CONVERSATIONS lock, shared with other such ones if that works out.
+
+        `work` is told whether it is alone. If not, it locks the rows that it reads, and raises NeedsToBeAlone
+        before anything that rows do not cover. After that or a conflict, it runs again alone.
+        """
+        if not self.is_sqlite:
+            with self.write() as connection:
+                connection.execute(select(func.pg_advisory_xact_lock_shared(lock_key(CONVERSATIONS))))
+                try:
+                    return work(connection, False)
+                except (NeedsToBeAlone, exc.DBAPIError) as error:
+                    if isinstance(error, exc.DBAPIError) and _state(error) not in _CONFLICTS:
+                        raise
+                    connection.rollback()
+        with self.write(CONVERSATIONS) as connection:
+            return work(connection, True)
+
     def migrate(self, *, only_if_empty: bool = False) -> None:
         """Bring the schema up to date. Copies that start together take turns."""
         with self.read() as connection:
@@ -106,7 +130,7 @@ class Database:
         except exc.TimeoutError:
             raise Unavailable(f"The database {self} has no free connection.") from None
         except exc.DBAPIError as error:
-            state = getattr(error.orig, "sqlstate", None) or ""
+            state = _state(error)
             is_our_bug = isinstance(error, exc.IntegrityError | exc.ProgrammingError | exc.DataError)
             if is_our_bug and not error.connection_invalidated and state != _NO_PRIVILEGE:
                 raise
@@ -143,6 +167,10 @@ def alembic_config(connection: Connection) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
     return config
+
+
+def _state(error: exc.DBAPIError) -> str:
+    return getattr(error.orig, "sqlstate", None) or ""
 
 
 def _cause(error: exc.DBAPIError) -> str:

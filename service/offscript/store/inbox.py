@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from offscript.store import continuations, deletions, event_log, texts, visits
 from offscript.store.bulk import insert_rows
-from offscript.store.database import in_chunks, now
+from offscript.store.database import NeedsToBeAlone, in_chunks, now
 from offscript.store.event_log import Entry
 from offscript.store.schema import aliases, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, Split
@@ -19,6 +19,8 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import with_keyed_name
 
 Clock = Literal["watermark", "database", "none"]
+# One that was closed without being judged has lost nothing by it.
+_REOPENED = ("empty", "continued", "held")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +65,23 @@ class _State:
         return self.last_event_at + (0 if self.clock == "none" else patience.wait(ended=self.ended))
 
 
+def reserve(connection: Connection, found: Sequence[Event]) -> range:
+    """As many conversation numbers as these events can need. Commit at once, since others wait for it."""
+    count = len({event.names[0] for event in found})
+    counted = update(installation).values(next_conversation=installation.c.next_conversation + count)
+    end = connection.execute(counted.returning(installation.c.next_conversation)).scalar_one()
+    return range(end - count, end)
+
+
 def file_events(
-    connection: Connection, arrivals: Sequence[Arrival], patience: Patience, *, keep_text: bool
+    connection: Connection,
+    arrivals: Sequence[Arrival],
+    patience: Patience,
+    *,
+    keep_text: bool,
+    numbers: range | None = None,
 ) -> Filed:
+    """Beside other writers, it needs `numbers` from `reserve`. Without them it must be alone."""
     wanted = _not_deleted(connection, arrivals)
     if any(arrival.event.conversation_id is None for arrival in wanted):
         # A deletion may be under either name, since release 0.1 used no key.
@@ -77,19 +93,35 @@ def file_events(
     dropped = Filed(duplicates=len(wanted) - len(fresh), deleted=len(arrivals) - len(wanted))
     if not fresh:
         return dropped
-    first_free = connection.execute(select(installation.c.next_conversation)).scalar_one()
+    first_free = (
+        connection.execute(select(installation.c.next_conversation)).scalar_one()
+        if numbers is None
+        else numbers.start
+    )
     known = _aliases(connection, {name for arrival in fresh for name in arrival.event.names})
     states = _states(connection, {alias.conversation for alias in known})
     directory = Directory(known, (number for number, state in states.items() if state.named), first_free)
     placed = directory.place([arrival.event for arrival in fresh])
 
     created = {alias.conversation for alias in directory.added} - states.keys()
+    # Other writers have read the aliases without a lock, so none may change beside them.
+    is_judged = any(
+        states[number].status not in ("open", *_REOPENED) for number in placed if number in states
+    )
+    if numbers is not None and (
+        directory.merges
+        or any(a.event.begins for a in fresh)
+        or is_judged
+        or not all(n in numbers for n in created)
+    ):
+        raise NeedsToBeAlone
     states |= {number: _State() for number in created}
     if created:
         blank = {**asdict(_State()), "due_at": 0, "created_at": now(connection), "has_text": True}
         insert_rows(connection, conversations, [{"id": number, **blank} for number in created])
+    if created and numbers is None:
         connection.execute(update(installation).values(next_conversation=max(created) + 1))
-    insert_rows(connection, aliases, [alias._asdict() for alias in directory.added])
+    insert_rows(connection, aliases, [alias._asdict() for alias in sorted(directory.added)])
     for split in directory.splits:
         _split(connection, split, states)
     survivors = _merge(connection, directory.merges, states)
@@ -97,8 +129,7 @@ def file_events(
     entries, latest = [], {}
     for arrival, number in zip(fresh, (survivors.get(n, n) for n in placed), strict=True):
         event, state = arrival.event, states[number]
-        # One that was closed without being judged has lost nothing by it.
-        if state.status in ("empty", "continued", "held"):
+        if state.status in _REOPENED:
             state.status = "open"
         state.named |= event.conversation_id is not None
         if state.is_open:
@@ -155,10 +186,12 @@ def _states(connection: Connection, numbers: Iterable[int]) -> dict[int, _State]
     columns = conversations.c[
         "id", "status", "revision", "clock", "last_event_at", "ended", "named", "characters"
     ]
+    # In order, so that writers wait for each other and do not deadlock.
+    query = select(*columns).order_by(conversations.c.id).with_for_update(key_share=True)
     return {
         number: _State(*state)
-        for chunk in in_chunks(list(numbers))
-        for number, *state in connection.execute(select(*columns).where(conversations.c.id.in_(chunk)))
+        for chunk in in_chunks(sorted(numbers))
+        for number, *state in connection.execute(query.where(conversations.c.id.in_(chunk)))
     }
 
 

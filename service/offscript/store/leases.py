@@ -56,11 +56,12 @@ def backlog(connection: Connection) -> int:
     return sum(connection.execute(count).scalar_one() for count in counts)
 
 
-def available(connection: Connection, limit: int) -> list[Lease]:
+def available(connection: Connection, limit: int, *, locked: bool = False) -> list[Lease]:
     """The finished conversations that nobody is scoring, oldest first."""
     free = conversations.c.leased_until.is_(None) | (conversations.c.leased_until < now(connection))
     columns = conversations.c["id", "revision", "due_at", "attempts", "mark", "characters"]
     query = select(*columns).order_by(conversations.c.due_at).limit(limit)
+    query = query.with_for_update(key_share=True, skip_locked=True) if locked else query
     found = [
         Lease(*row) for due in _finished(connection) for row in connection.execute(query.where(due, free))
     ]
@@ -68,7 +69,7 @@ def available(connection: Connection, limit: int) -> list[Lease]:
 
 
 def take(connection: Connection, token: str, *, limit: int, seconds: float) -> list[Lease]:
-    leases = available(connection, limit)
+    leases = available(connection, limit, locked=True)
     if suspects := [lease for lease in leases if lease.earlier_attempts >= SUSPECT_ATTEMPTS]:
         leases = [min(suspects, key=lambda lease: lease.earlier_attempts)]
     sizes = accumulate(lease.characters for lease in leases)
@@ -102,6 +103,9 @@ def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[
 
 def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[int]:
     """End the leases. Returns the conversations that were still held, and have not changed."""
+    # In the order in which ingest locks them.
+    ordered = select(conversations.c.id).where(_among(leases)).order_by(conversations.c.id)
+    connection.execute(ordered.with_for_update(key_share=True))
     held = update(conversations).where(_among(leases), conversations.c.lease == token)
     ended = held.values(lease=None, leased_until=None, attempts=0)
     returned = ended.returning(*conversations.c["id", "revision"])

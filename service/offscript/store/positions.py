@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, insert, select, update
+from sqlalchemy import Connection, Row, func, insert, select, tuple_, update
 
 from offscript.store.schema import positions
 from offscript_consumers.sources.kafka.progress import Partition, Progress
@@ -13,6 +13,13 @@ Positions = dict[Partition, Row[Any]]
 
 def load(connection: Connection) -> Positions:
     return {Partition(r.topic, r.topic_id, r.partition): r for r in connection.execute(select(positions))}
+
+
+def lock(connection: Connection, partitions: Iterable[Partition]) -> None:
+    """Against a copy that still takes itself for their owner."""
+    key = positions.c["topic_id", "partition"]
+    own = tuple_(*key).in_([(partition.topic_id, partition.number) for partition in partitions])
+    connection.execute(select(*key).where(own).order_by(*key).with_for_update(key_share=True))
 
 
 def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, func, insert, select
 
 from offscript.ordering import natural
 from offscript.rules.declared import Declared, Outcome, Rules
 from offscript.rules.recent import Bucket, Lately, is_alerting, totals
-from offscript.store.database import now
+from offscript.store.database import lock_key, now
 from offscript.store.rule_cache import in_force
 from offscript.store.schema import rule_tallies as tallies
 from offscript.store.scores import LABEL_CHARACTERS, OVERFLOW_VERSION, REMEMBERED_SECONDS
@@ -53,6 +53,8 @@ def labels_for(connection: Connection, workflow: str, agent_version: str, most: 
 def count(
     connection: Connection, labels: tuple[str, str], rules: Rules, outcomes: Sequence[Outcome], lately: Lately
 ) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(lock_key(f"tallies {labels}"))))
     own = (tallies.c.workflow == labels[0]) & (tallies.c.agent_version == labels[1])
     before = {row.rule: row for row in connection.execute(select(tallies).where(own))}
     time, occurred, rows = now(connection), {name for outcome in outcomes for name in outcome.occurred}, []

@@ -1,6 +1,6 @@
 """Scores, each filed under its segment: a reference version and an agent version."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 from typing import Any
@@ -35,13 +35,15 @@ def add(connection: Connection, results: Sequence[Scored], *, max_agent_versions
     time, groups = now(connection), defaultdict(list)
     for result in results:
         groups[result.reference, (result.agent_version or NO_VERSION)[:LABEL_CHARACTERS]].append(result)
+    counts: Counter[int] = Counter()
     for (reference, version), group in groups.items():
         segment = _segment(connection, reference, version, time, max_agent_versions)
-        counted = update(segments).values(
-            scored=segments.c.scored + sum(not r.shadow for r in group), last_scored_at=time
-        )
-        connection.execute(counted.where(segments.c.id == segment))
+        counts[segment] += sum(not r.shadow for r in group)
         insert_rows(connection, scores, [{"segment": segment, "scored_at": time, **as_row(r)} for r in group])
+    # Last and in order, since a segment's other scorers wait from here until the commit.
+    for segment, count in sorted(counts.items()):
+        counted = update(segments).values(scored=segments.c.scored + count, last_scored_at=time)
+        connection.execute(counted.where(segments.c.id == segment))
 
 
 def score_from_json(data: dict[str, Any]) -> Score:

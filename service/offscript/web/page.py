@@ -1,7 +1,6 @@
 """The page. Every view is at / with a query, so that its links also work behind a path prefix."""
 
 from collections.abc import Callable, Mapping
-from importlib.metadata import version as installed_version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Request
@@ -56,7 +55,7 @@ Screen = Callable[[Choice], dict[str, Any]]
 
 def page_routes(screens: Mapping[str, Screen], grafana_url: str | None) -> APIRouter:
     router, files = APIRouter(include_in_schema=False), static_files()
-    shared = {"grafana_url": grafana_url, "plotly_version": installed_version("plotly")}
+    shared = {"grafana_url": grafana_url, "plotly_version": files["plotly.min.js"].stat().st_size}
 
     @router.get("/")
     def get_page(request: Request) -> HTMLResponse:
@@ -76,7 +75,7 @@ def page_routes(screens: Mapping[str, Screen], grafana_url: str | None) -> APIRo
     def get_static(name: str) -> FileResponse:
         if name not in files:
             raise HTTPException(404)
-        # Plotly's address carries its version.
+        # Plotly's address carries its size, which differs between versions.
         lifetime = "private, max-age=31536000" if name == "plotly.min.js" else "no-cache"
         return FileResponse(files[name], headers={"Cache-Control": lifetime})
 
