@@ -2,15 +2,15 @@
 
 python -m benchmarks.speed [--data DATA] [--encoder MODEL] [PART...]
 
-The parts are throughput, copies, database, memory, scrape, reference, guard and search. With DATA, short
-turns come from its star corpus and long ones from tau; without it, from the starter dialogues.
+The parts are throughput, copies, database, memory, scrape, growth, reference, guard and search. With DATA,
+short turns come from its star corpus and long ones from tau; without it, from the starter dialogues.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import footprint, latency, throughput
+from benchmarks import footprint, growth, latency, throughput
 from benchmarks.workbench import Workbench
 from tests.support.broker import Broker
 from tests.support.postgres import Postgres
@@ -21,6 +21,7 @@ PARTS = {
     "database": throughput.without_embedding,
     "memory": footprint.memory,
     "scrape": footprint.scrape,
+    "growth": growth.growth,
     "reference": footprint.large_reference,
     "guard": latency.guard,
     "search": latency.search,

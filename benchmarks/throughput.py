@@ -81,34 +81,42 @@ def _encode_on(core: int, model: str | None, traffic: list[Conversation], togeth
 
 def without_embedding(bench: Workbench) -> None:
     """Thirty dialogues over and over, so that every vector comes from the cache."""
-    traffic = bench.traffic("star", 40_000)
+    traffic = bench.traffic("star", 80_000)
     repeated = [replace(c, turns=traffic[number % 30].turns) for number, c in enumerate(traffic)]
-    turns, done = turns_in(repeated), Event()
+    for cores in ([0], [0, 1], [0, 1, 0, 1]):
+        _writers(bench, repeated, cores)
+
+
+def _writers(bench: Workbench, traffic: list[Conversation], cores: list[int]) -> None:
+    turns, done = turns_in(traffic), Event()
     with (
         psycopg.connect(bench.postgres.new_database(), autocommit=True) as watcher,
         ThreadPoolExecutor() as pool,
     ):
         sizes = partial(watcher.execute, "SELECT sum(pg_database_size(oid)) FROM pg_database")
         cpu, size = bench.postgres.cpu_seconds(), sizes().fetchone()[0]
-        locked = pool.submit(_seconds_locked, watcher, done)
+        locks = pool.submit(_seconds_of_locks, watcher, done)
         try:
-            rate = bench.turns_per_second("star", repeated, [None])
+            rate = bench.turns_per_second("star", traffic, cores)
         finally:
             done.set()
+        alone, waiting = (seconds * rate / turns for seconds in locks.result())
         print(
-            f"without embedding: pipeline {rate:.0f};",
-            f"PostgreSQL {turns / (bench.postgres.cpu_seconds() - cpu):.0f} turns for each CPU second,",
-            f"{turns / locked.result():.0f} for each second under the write lock,",
+            f"without embedding, {len(cores)} copies: pipeline {rate:.0f};",
+            f"PostgreSQL {turns / (bench.postgres.cpu_seconds() - cpu):.0f} turns for each CPU second;",
+            f"one writer excludes the rest {alone:.1%} of the time, and {waiting:.2f} wait for a lock;",
             f"{(sizes().fetchone()[0] - size) / turns:.0f} bytes a turn",
             flush=True,
         )
 
 
-def _seconds_locked(connection: psycopg.Connection, done: Event) -> float:
-    """Copies take turns under this lock, so it bounds what any number of them can do."""
-    query = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = %s AND granted"
-    seconds, last = 0.0, time.perf_counter()
+def _seconds_of_locks(connection: psycopg.Connection, done: Event) -> tuple[float, float]:
+    """For how long the writers' common lock was exclusive, and the sum of all waits for any lock."""
+    query = """SELECT count(*) FILTER (WHERE objid = %s AND mode = 'ExclusiveLock' AND granted),
+        count(*) FILTER (WHERE NOT granted) FROM pg_locks"""
+    alone, waited, last = 0.0, 0.0, time.perf_counter()
     while not done.wait(0.02):
-        (held,), now = connection.execute(query, [lock_key(CONVERSATIONS)]).fetchone(), time.perf_counter()
-        seconds, last = seconds + held * (now - last), now
-    return seconds
+        held, waiting = connection.execute(query, [lock_key(CONVERSATIONS)]).fetchone()
+        passed, last = time.perf_counter() - last, time.perf_counter()
+        alone, waited = alone + held * passed, waited + waiting * passed
+    return alone, waited

@@ -57,7 +57,21 @@ def test_a_reference_keeps_the_precision_that_built_it(encoder, exact, clinic, r
     assert offscript.load_reference(reference_file, encoder=exact).encoder is encoder
 
 
-@pytest.mark.parametrize("name", [DEFAULT_ENCODER, EXACT_ENCODER])
+def test_the_static_encoder_keeps_meaning_and_a_reference_keeps_it(encoder, clinic, tmp_path):
+    static = offscript.load_encoder("static")
+    asked, reworded, other = static.encode(
+        ["What is your date of birth?", "Could you tell me your birthday?", "Which doctor would you like?"]
+    )
+    assert asked @ reworded > asked @ other + 0.2
+    built = offscript.build_reference(clinic.reference, encoder=static)
+    offscript.save_reference(built, tmp_path / "file")
+    loaded = offscript.load_reference(tmp_path / "file", encoder=encoder)
+    assert loaded.encoder is static
+    assert not loaded.compare(loaded.score(clinic.healthy)).drifted
+    assert loaded.compare(loaded.score(clinic.forked)).drifted
+
+
+@pytest.mark.parametrize("name", [DEFAULT_ENCODER, EXACT_ENCODER, "static"])
 def test_a_vector_does_not_depend_on_its_batch(name, texts):
     encoder = offscript.load_encoder(name)
     alone = np.concatenate([encoder._run([text]) for text in texts])

@@ -11,7 +11,7 @@ from sqlalchemy import insert, update
 
 import offscript
 from offscript.references.files import to_bytes
-from offscript.store import schema
+from offscript.store import arrivals, schema
 from offscript.web import drift_screen
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed
@@ -213,3 +213,11 @@ def test_rejects_are_mentioned_while_they_are_many_beside_what_is_read(rig):
     assert "10 records were rejected" in words(rig)
     rig.post(turns(200))
     assert "were rejected" not in words(rig)
+
+
+def test_unmatched_conversations_are_counted_only_so_far(new_rig, clinic, monkeypatch):
+    rig = new_rig()
+    rig.run(renamed(clinic.healthy[:6], "lost", workflow="unwatched"))
+    assert "not watched: 6 unwatched · 6" in words(rig)
+    monkeypatch.setattr(arrivals, "MOST_UNMATCHED", 4)
+    assert "not watched: 4 or more unwatched · 4" in words(rig)

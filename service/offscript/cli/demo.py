@@ -131,7 +131,7 @@ class _Replay:
         filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * window["flowkl"] / window["threshold"]))
         bar = ("#" * filled).ljust(BAR_WIDTH, ".")
         say(
-            f"   window {self._windows}  {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
+            f"   window {window['id']:<2} {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
             f"FlowKL {window['flowkl']:.2f}  threshold {window['threshold']:.2f}  {window['status']}",
             style=STYLES[window["status"]],
         )

@@ -19,8 +19,8 @@ CHUNK_TEXTS = 1_024
 LONGEST_TEXT = 10_000
 # Stored in references, so it must never change.
 PROBE = "Thank you. Could you confirm order 4821, please? Je réserve pour mardi à 9 h."
-# The ending of an 8-bit encoder's name.
-INT8 = ":int8"
+# The endings of the names of an 8-bit encoder and of a static one.
+INT8, STATIC = ":int8", ":static"
 # In 8 bits, another processor's last digit can tip a rounding, and the difference then grows.
 SAME_MODEL_COSINE, SAME_INT8_MODEL_COSINE = 0.999, 0.98
 

@@ -7,12 +7,16 @@ from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from offscript.encoding.encoder import INT8, Encoder, Model, fingerprint
+from offscript.encoding.encoder import INT8, STATIC, Encoder, Model, fingerprint
 from offscript_consumers.errors import OffscriptError
 
 EXACT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_ENCODER = EXACT_ENCODER + INT8
-_ALIASES = {"all-MiniLM-L6-v2": EXACT_ENCODER, "all-MiniLM-L6-v2-int8": DEFAULT_ENCODER}
+_ALIASES = {
+    "all-MiniLM-L6-v2": EXACT_ENCODER,
+    "all-MiniLM-L6-v2-int8": DEFAULT_ENCODER,
+    "static": EXACT_ENCODER + STATIC,
+}
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _DEFAULT_FILES = ("onnx/model.onnx", "tokenizer.json")
 
@@ -25,30 +29,37 @@ def load_encoder(model: str | os.PathLike[str] | None = None) -> Encoder:
     """
     name = DEFAULT_ENCODER if model is None else os.fspath(model)
     name = _ALIASES.get(name, name)
-    source, precision = name.removesuffix(INT8), INT8 if name.endswith(INT8) else ""
+    source, variant = _split(name)
     if Path(source).expanduser().is_dir():
-        return _load(str(Path(source).expanduser().resolve()) + precision)
+        return _load(str(Path(source).expanduser().resolve()) + variant)
     if source.startswith(("/", ".", "~")) or Path(source).is_absolute():
         raise OffscriptError(f"The model folder {source} does not exist.")
-    return _load(_ALIASES.get(source, source) + precision)
+    return _load(_ALIASES.get(source, source) + variant)
 
 
 def exact(encoder: Encoder) -> Encoder:
     """The same model at full precision."""
-    return _load(encoder.name.removesuffix(INT8)) if encoder.name.endswith(INT8) else encoder
+    source, variant = _split(encoder.name)
+    return _load(source) if variant else encoder
 
 
 def in_precision_of(name: str, encoder: Encoder) -> Encoder:
-    """The encoder's model, in 8 bits if the named one is and this one can be."""
-    if not _ALIASES.get(name, name).endswith(INT8):
+    """The encoder's model, in 8 bits or static if the named one is and this one can be."""
+    if not (variant := _split(_ALIASES.get(name, name))[1]):
         return exact(encoder)
-    can_be_quantised = encoder.name == EXACT_ENCODER or _weights_in(Path(encoder.name)) is not None
-    return _load(encoder.name + INT8) if can_be_quantised else encoder
+    source = _split(encoder.name)[0]
+    is_onnx = source == EXACT_ENCODER or _weights_in(Path(source)) is not None
+    return _load(source + variant) if is_onnx else encoder
+
+
+def _split(name: str) -> tuple[str, str]:
+    variant = next((ending for ending in (INT8, STATIC) if name.endswith(ending)), "")
+    return name.removesuffix(variant), variant
 
 
 @cache
 def _load(name: str) -> Encoder:
-    with _explained(name.removesuffix(INT8)):
+    with _explained(_split(name)[0]):
         encoder = Encoder(name, _model(name))
         fingerprint(encoder)
     return encoder
@@ -59,21 +70,24 @@ def _model(name: str) -> Model:
     # The runtimes are slow to import, and `convert` and `send` need neither.
     from offscript.encoding.onnx_model import OnnxModel
     from offscript.encoding.quantised_files import quantised_file
+    from offscript.encoding.static_model import StaticModel
     from offscript.encoding.threads import thread_count
 
     # The tokenizer's pool.
     os.environ.setdefault("RAYON_NUM_THREADS", str(thread_count()))
-    folder = Path(source := name.removesuffix(INT8))
+    source, variant = _split(name)
+    folder = Path(source)
     weights, tokenizer = _weights_in(folder), folder / "tokenizer.json"
     if source == EXACT_ENCODER:
         weights, tokenizer = map(_download, _DEFAULT_FILES)
-    if weights is not None and name == source:
-        return OnnxModel(weights, tokenizer)
-    if weights is not None:
+    if weights is not None and variant == INT8:
         with quantised_file(weights) as small:
             return OnnxModel(small, tokenizer)
-    if name != source:
-        raise OffscriptError(f"Only the default model and ONNX folders run in 8 bits: leave out {INT8}.")
+    if weights is not None:
+        return StaticModel(OnnxModel(weights, tokenizer)) if variant else OnnxModel(weights, tokenizer)
+    if variant:
+        how = "in 8 bits" if variant == INT8 else "as static"
+        raise OffscriptError(f"Only the default model and ONNX folders run {how}: leave out {variant}.")
     if find_spec("sentence_transformers") is None:
         raise OffscriptError(
             f"The encoder {name} needs the sentence-transformers extra: "

@@ -35,6 +35,7 @@ class OnnxModel:
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
+        self.vocabulary_size: int = self._tokenizer.get_vocab_size()
         options = onnxruntime.SessionOptions()
         # One-thread calls side by side are faster than one call on all threads.
         options.intra_op_num_threads = 1
@@ -44,10 +45,15 @@ class OnnxModel:
         self._threads = ThreadPoolExecutor(thread_count(), thread_name_prefix="encode")
 
     def __call__(self, texts: Sequence[str]) -> Floats:
-        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch_fast(list(texts))]
+        return self.vectors(self.tokens(texts))
+
+    def tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(list(texts))]
+
+    def vectors(self, tokens: Sequence[list[int]]) -> Floats:
         calls = _equal_lengths(tokens)
         # A few texts are someone waiting for the guard, who must not queue behind a scorer's batch.
-        each = map if len(texts) <= UNQUEUED_TEXTS else self._threads.map
+        each = map if len(tokens) <= UNQUEUED_TEXTS else self._threads.map
         pooled = each(lambda rows: self._pool([tokens[row] for row in rows]), calls)
         return np.concatenate(list(pooled))[np.argsort(np.concatenate(calls))]
 

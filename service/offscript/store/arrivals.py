@@ -1,5 +1,6 @@
 """What has reached the service and has no score: open and unmatched conversations, and rejects."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select
@@ -9,6 +10,8 @@ from offscript.store.database import now
 from offscript.store.schema import aliases, conversations, events, rejects
 
 EXAMPLES = 3
+# Where rules alone watch a workflow, all of its conversations are unmatched, and the page must stay quick.
+MOST_UNMATCHED = 2_000
 REJECTS_PERIOD_SECONDS = 24 * 3600
 # As for the ManyRejects alert: at least ten, and more than one record in twenty.
 FEWEST_REJECTS, READ_PER_REJECT = 10, 19
@@ -40,13 +43,18 @@ def still_open(connection: Connection) -> Open:
     return Open(max(0, total - finished), finished, _latest_ids(connection, is_open))
 
 
-def unmatched(connection: Connection, most: int) -> list[Unmatched]:
-    """By the workflow that they name, the largest group first."""
-    is_unmatched, workflow = conversations.c.status == "unmatched", conversations.c.workflow
-    query = select(workflow, func.count()).where(is_unmatched).group_by(workflow)
-    return [
-        Unmatched(name, count, _latest_ids(connection, is_unmatched & (workflow == name)))
-        for name, count in connection.execute(query.order_by(func.count().desc(), workflow).limit(most)).all()
+def unmatched(connection: Connection, most: int) -> tuple[int, list[Unmatched]]:
+    """How many, up to `MOST_UNMATCHED`, and their `most` largest groups by the workflow that they name."""
+    query = select(*conversations.c["id", "workflow"]).where(conversations.c.status == "unmatched")
+    # The order of the index, so that no more are read than are wanted.
+    latest = query.order_by(conversations.c.clock.desc(), conversations.c.due_at.desc()).limit(MOST_UNMATCHED)
+    groups: dict[str | None, list[int]] = defaultdict(list)
+    for number, workflow in (rows := connection.execute(latest).all()):
+        groups[workflow].append(number)
+    largest = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0] or ""))[:most]
+    return len(rows), [
+        Unmatched(name, len(own), _latest_ids(connection, conversations.c.id.in_(sorted(own)[-EXAMPLES:])))
+        for name, own in largest
     ]
 
 

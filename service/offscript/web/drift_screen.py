@@ -81,11 +81,13 @@ class DriftScreen:
             }
 
     def _arrivals(self, connection: Connection, versions: Sequence[Values]) -> Values:
-        groups, default = arrivals.unmatched(connection, UNMATCHED_WORKFLOWS), self._settings.default_workflow
+        unmatched, groups = arrivals.unmatched(connection, UNMATCHED_WORKFLOWS)
+        default = self._settings.default_workflow
         return {
             "open": arrivals.still_open(connection),
             "idle": lasting(self._settings.idle_seconds),
-            "unmatched": reports.count_conversations(connection, "unmatched"),
+            "unmatched": unmatched,
+            "has_more_unmatched": unmatched == arrivals.MOST_UNMATCHED,
             "unmatched_groups": [(group, advice(group, versions, default)) for group in groups],
             "address": self._settings.public_url or f"http://localhost:{self._settings.port}",
             "needs_token": bool(self._settings.tokens),
