@@ -113,8 +113,8 @@ def test_correct_dialogues_alone_give_a_table_and_a_report(clinic, tmp_path):
     assert "borrow from the starter workflow order_return" in result.stderr
     lines = result.stdout.splitlines()
     assert lines[0] == "80 correct dialogues, 40 as the reference, and 320 forks."
-    assert [line.split()[-1] for line in lines[4:8]] == ["100%"] * 4
-    assert "Healthy windows that drift: 0.0%" in lines[8]
+    assert [line.split()[-1] for line in lines[5:9]] == ["100%"] * 4
+    assert "Healthy windows that drift: 0.0%" in lines[9]
     with browser_page() as page:
         page.goto((tmp_path / "report.html").as_uri())
         expect(page.locator(".scatterlayer .trace")).to_have_count(4)

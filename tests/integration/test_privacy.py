@@ -90,10 +90,10 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
 ):
     monkeypatch.setattr(retention, "ROWS_PER_CALL", 7)
     monkeypatch.setattr(retention, "REFERENCE_FILES_KEPT", 1)
-    (rules := tmp_path / "rules.yaml").write_text(
-        "{workflow: clinic_appointment, rules: [{name: bill, step: bill, required: true}]}"
-    )
-    rig = new_rig(rules=[rules])
+    rules = [tmp_path / f"{workflow}.yaml" for workflow in ("clinic_appointment", "lost")]
+    for file in rules:
+        file.write_text(f"{{workflow: {file.stem}, rules: [{{name: bill, step: bill, required: true}}]}}")
+    rig = new_rig(rules=rules)
     rig.run(renamed(clinic.forked[:40], "fork"))
     rig.post(
         [
@@ -110,7 +110,7 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
         [
             *renamed(clinic.healthy[:40], "c"),
             {"odd": 1},
-            *renamed(clinic.healthy[:1], "lost", workflow="none"),
+            *renamed(clinic.healthy[:1], "lost", workflow="lost"),
         ]
     )
     rig.post(

@@ -83,7 +83,7 @@ def test_a_conversation_that_makes_scoring_raise_is_set_aside(rig, clinic, monke
     monkeypatch.setattr(
         batch,
         "embed",
-        lambda cs, e: 1 / 0 if any(c.conversation_id == "c-1" for c in cs) else real(cs, e),
+        lambda cs, *rest: 1 / 0 if any(c.conversation_id == "c-1" for c in cs) else real(cs, *rest),
     )
     rig.run(renamed(clinic.healthy[:3], "c"))
     assert [rig.conversation(f"c-{n}")["status"] for n in range(3)] == ["scored", "failed", "scored"]
@@ -106,7 +106,7 @@ def test_a_conversation_that_kills_the_process_is_set_aside_and_no_other(rig, cl
     assert statuses == ["scored", "failed", "scored", "scored"]
     (reject,) = rig.http.get("/v1/rejects").json()["rejects"]
     assert (reject["reason"], reject["source"]) == ("scoring_failed", "conversation c-1")
-    assert reject["detail"] == "the process died 5 times while scoring it"
+    assert reject["detail"] == "the process died, or the database gave up, 5 times while scoring it"
     rig.http.delete("/v1/conversations/c-1")
     assert not rig.rows(schema.rejects)
 

@@ -87,7 +87,8 @@ def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long
     assert [label["text"] for label in figure(rig)["layout"]["annotations"]] == ["v2"]
     pages = [rig.http.get(f"/?window={number}") for number in range(1, 10)]
     assert [page.status_code for page in pages] == [200] * 9
-    assert sum("too few conversations for a verdict" in page.text for page in pages) == 1
+    # The retired version's last three, and the three that its successor scored as a candidate.
+    assert sum("too few conversations for a verdict" in page.text for page in pages) == 2
 
 
 def test_an_accepted_change_stays_the_reason_after_a_rollback(alerting):
