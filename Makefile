@@ -8,7 +8,9 @@ demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it af
 	$(BIN)/offscript demo $(ARGS)
 
 test: lint kafka  ## Everything that CI checks. ARGS go to pytest.
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	@# The tests start hundreds of processes, and some environments forbid each to cache its bytecode.
+	$(BIN)/python -m compileall -q service consumers
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 slow: extra  ## The Dockerfile's install steps, and forking through a real model server.
 	$(BIN)/pip install --quiet -c constraints.txt 'transformers[serving]'
@@ -24,7 +26,7 @@ lowest: kafka  ## The tests, with each dependency at its lower bound.
 	.cache/lowest/bin/pip install --quiet uv
 	.cache/lowest/bin/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml > .cache/lowest/bounds.txt
 	.cache/lowest/bin/uv pip install --quiet --python .cache/lowest -c .cache/lowest/bounds.txt -e '.[dev]'
-	.cache/lowest/bin/pytest --numprocesses 2 $(ARGS)
+	.cache/lowest/bin/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 chaos: .venv/.dev kafka  ## The fault tests at full length.
 	OFFSCRIPT_TEST_CHAOS=long $(BIN)/pytest tests/faults $(ARGS)

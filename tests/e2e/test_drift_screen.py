@@ -13,6 +13,7 @@ from offscript.references.files import to_bytes
 from tests.support.browser import browser_page
 from tests.support.offscript import Server
 from tests.support.offscript import offscript as run
+from tests.support.processes import eventually
 from tests.support.traffic import json_lines, renamed, turn_events
 
 CLINIC = "/v1/references/clinic_appointment"
@@ -64,6 +65,8 @@ def test_a_first_run_says_what_has_arrived_and_its_command_works(tmp_path, page,
         assert_legible(page)
 
         send(server, renamed(clinic.reference[:25], "whole", workflow=name))
+        eventually(lambda: server.metric("conversations_unmatched_total") == 25, "the whole conversations")
+        come_back(page)
         expect(page.locator("#unmatched h3")).to_have_text(f"{name} · 25")
         expect(page.locator("#unmatched .example a").first).to_have_text("whole-24")
         assert_legible(page)
