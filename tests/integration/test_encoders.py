@@ -1,4 +1,7 @@
+import os
 import shutil
+import sys
+import threading
 from importlib.util import find_spec
 
 import numpy as np
@@ -125,3 +128,12 @@ def test_the_8_bit_copy_is_made_once_and_a_cache_that_cannot_be_written_is_no_ob
         monkeypatch.setattr(quantised_files, "cached_assets_path", lambda *_, cache=cache: cache)
         with quantised_files.quantised_file(weights) as file:
             assert (file.read_bytes(), len(made)) == (b"small", count)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, threads share their niceness")
+def test_a_batch_gives_way_and_its_caller_does_not(encoder):
+    before = os.nice(0)
+    encoder.encode([f"A batch's text number {number}." for number in range(100)])
+    workers = [thread for thread in threading.enumerate() if thread.name.startswith("encode")]
+    assert {os.getpriority(os.PRIO_PROCESS, thread.native_id) for thread in workers} == {min(before + 10, 19)}
+    assert os.nice(0) == before

@@ -11,7 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from offscript.arrays import Floats
-from offscript.encoding.threads import thread_count
+from offscript.encoding.threads import give_way, thread_count
 
 # As sentence-transformers cuts for MiniLM; the exported tokenizer file says 128.
 MAX_TOKENS = 256
@@ -42,7 +42,7 @@ class OnnxModel:
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
-        self._threads = ThreadPoolExecutor(thread_count(), thread_name_prefix="encode")
+        self._threads = ThreadPoolExecutor(thread_count(), "encode", give_way)
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         return self.vectors(self.tokens(texts))
