@@ -63,10 +63,10 @@ def growth(bench: Workbench) -> None:
 
 
 def _seed(bench: Workbench, server: Server) -> dict:
-    """Real rows, made by the service: each second conversation lacks its start, and a tenth match nothing."""
+    """Real rows, made by the service: each second conversation runs backwards, and a tenth match nothing."""
     usual = islice(cycle(bench.dialogues("star")[:100]), SEEDED)
     traffic = [
-        replace(c, turns=c.turns[4 * (n % 2) :], workflow="unwatched" if n % 10 == 2 else None)
+        replace(c, turns=c.turns[:: -1 if n % 2 else 1], workflow="unwatched" if n % 10 == 2 else None)
         for n, c in enumerate(renamed(usual, "seed"))
     ]
     server.http.post("/v1/events", content=json_lines(traffic)).raise_for_status()

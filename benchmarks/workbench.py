@@ -3,13 +3,14 @@
 import random
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 
 import psycopg
+from kafka.errors import CoordinatorLoadInProgressError
 
 import offscript
 from benchmarks.corpus import load_workflows, typed
@@ -103,5 +104,6 @@ class Workbench:
 
     def group_is_stable(self, topic: str) -> bool:
         group = self.broker.flags(topic)["kafka_group"]
-        with self.broker.admin() as admin:
+        with self.broker.admin() as admin, suppress(CoordinatorLoadInProgressError):
             return any(g["group_id"] == group and g["group_state"] == "Stable" for g in admin.list_groups())
+        return False
