@@ -78,7 +78,7 @@ def scrape(bench: Workbench) -> None:
     def milliseconds() -> float:
         return median(server.http.get("/metrics").elapsed.total_seconds() * 1000 for _ in range(21))
 
-    with bench.server("star", database=database) as server:
+    with bench.server("star", database=database, sequential_alert=False) as server:
         server.http.post("/v1/events", content=json_lines(bench.traffic("star", 5_000)[:100]))
         eventually(server.windows, "the first window")
         small = milliseconds()
