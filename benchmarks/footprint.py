@@ -34,7 +34,8 @@ INSERT INTO conversations
 ALTER TABLE scores DISABLE TRIGGER ALL;
 INSERT INTO scores
     (conversation, segment, "window", finished_at, scored_at, published_likelihood, score, shadow)
-    SELECT n, 1 + ((n - 1) / 100) % 200, 1 + (n - 1) / 100, n, n, 0, '{}', false
+    SELECT n, 1 + ((n - 1) / 100) % 200, 1 + (n - 1) / 100, n, n, 0,
+        '{"surprise": 0, "off_track_turn": null}', false
     FROM generate_series(101, 1000000) n;
 ANALYZE;
 """

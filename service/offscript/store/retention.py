@@ -36,12 +36,15 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         windows.c.id.in_(list(alerts.c["last_window", "last_judged_window", "last_drifted_window"]))
     )
     has_scores = exists().where(scores.c.window == windows.c.id)
+    # Nearly every window has scores, so the search for one that has none must end where the young ones begin.
+    young = select(windows.c.id).where(windows.c.closed_at >= before).order_by(windows.c.id).limit(1)
+    old = [] if (first_young := connection.scalar(young)) is None else [windows.c.id < first_young]
     statements = [
         _oldest(
             conversations, "id", "created_at", before, conversations.c.status != "open", ~unjudged, ~marked
         ),
         delete(alerts).where(alerts.c.segment.in_(idle)),
-        _oldest(windows, "id", "closed_at", before, ~shown & ~has_scores),
+        _oldest(windows, "id", "closed_at", before, ~shown & ~has_scores, *old),
         delete(segments).where(segments.c.id.in_(idle), ~exists().where(windows.c.segment == segments.c.id)),
         delete(incidents).where(incidents.c.resolved_at < before - INCIDENT_SECONDS),
         _oldest(rejects, "rejected_at", "rejected_at", before),
