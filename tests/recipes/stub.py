@@ -59,11 +59,12 @@ def response(number, text, calls):
     whole |= {"model": "gpt-4o-mini", "status": "completed", "output": items}
     whole |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     stream = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}]
-    stream += [
-        {"type": f"response.output_item.{step}", "output_index": index, "item": item}
-        for index, item in enumerate(items)
-        for step in ("added", "done")
-    ]
+    for index, item in enumerate(items):
+        stream.append({"type": "response.output_item.added", "output_index": index, "item": item})
+        if item["type"] == "message":
+            place = {"item_id": item["id"], "output_index": index, "content_index": 0}
+            stream.append({"type": "response.output_text.delta", "delta": text, "logprobs": [], **place})
+        stream.append({"type": "response.output_item.done", "output_index": index, "item": item})
     stream.append({"type": "response.completed", "response": whole})
     return whole, [event | {"sequence_number": n} for n, event in enumerate(stream)]
 

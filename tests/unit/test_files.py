@@ -1,5 +1,6 @@
 """Files as people save them give the same result as a clean one, or a message that names the cause."""
 
+import base64
 import csv
 import gzip
 import io
@@ -83,6 +84,15 @@ def test_every_sample_is_read_right(sample):
 def test_other_ways_of_saving_change_nothing(name):
     conversations, account = read(SAVED[name], name)
     assert (turns_by_id(conversations), account.first_rejects) == (expected(), [])
+
+
+def test_a_long_line_of_base64_is_one_record():
+    turns = [{"role": "user", "text": f"{number} {'la ' * 30_000}end"} for number in range(3)]
+    lines = [
+        base64.b64encode(json.dumps({"conversation_id": name, "turns": turns}).encode()) for name in "ab"
+    ]
+    conversations, account = read(b"\n".join(lines), "log.b64")
+    assert (turns_by_id(conversations), account.first_rejects) == ({"a": turns, "b": turns}, [])
 
 
 def test_a_binary_otlp_file_is_one_record():

@@ -12,6 +12,7 @@ from offscript import Turn
 from offscript.references.embedding import checked, in_any_format, masked
 from offscript_consumers import limits
 from offscript_consumers.masking import mask_result
+from tests.support.samples import read
 
 
 def call(**fields):
@@ -141,3 +142,15 @@ def test_arguments_are_json_within_the_limit_and_read_the_same_again(value):
     once = call(arguments=value).arguments
     assert len(compact(once)) <= limits.ARGUMENTS_CHARACTERS
     assert call(arguments=once).arguments == once
+
+
+@pytest.mark.parametrize(
+    ("outcome", "roles"), [({}, ["agent", "tool_call"]), ({"result": "found"}, ["tool_call", "agent"])]
+)
+def test_text_beside_a_call_that_has_yet_to_run_was_said_before_it(outcome, roles):
+    call = {"type": "tool_call", "id": "1", "name": "get_order", "arguments": {}, **outcome}
+    reply = {"role": "assistant", "parts": [call, {"type": "text", "content": "Your order."}]}
+    (conversation,), _ = read(
+        [{"conversation_id": "c", "messages": [{"role": "user", "content": "Hi"}, reply]}]
+    )
+    assert [turn.role for turn in conversation.turns] == ["user", *roles]

@@ -44,8 +44,8 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     by_user, listed = role == "user" or message.get("requestor") == "user", listed_calls(message)
     # LangChain lists a call both as a content block and under `tool_calls`, where a streamed one is whole.
     whole = {str(call["id"]): call for call in listed if call.get("id")}
-    turns = []
-    for is_text, run in groupby(_said(parts), key=lambda part: isinstance(part, str) and role != "tool_call"):
+    turns, said = [], _said(_as_spoken(parts))
+    for is_text, run in groupby(said, key=lambda part: isinstance(part, str) and role != "tool_call"):
         if is_text:
             turns += spoken(role, "\n".join(map(str, run)))
             continue
@@ -55,6 +55,17 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     if not any(turn.role == "tool_call" for turn in turns):
         turns += [turn for call in listed for turn in call_in(call, call["name"], by_user=by_user)]
     return [*turns, *results]
+
+
+def _as_spoken(parts: list[Part]) -> list[Part]:
+    """OpenTelemetry's OpenAI instrumentation lists a reply's text after its calls, which had yet to run."""
+    is_pending = (
+        isinstance(part, CallPart)
+        and part.fields.get("type") == "tool_call"
+        and part.fields.keys() <= {"type", "id", "name", "arguments"}
+        for part in parts[:-1]
+    )
+    return [parts[-1], *parts[:-1]] if parts and isinstance(parts[-1], str) and all(is_pending) else parts
 
 
 def _of_an_item(item: Json, kind: str) -> Sequence[Item]:

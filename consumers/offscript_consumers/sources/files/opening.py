@@ -24,7 +24,7 @@ from offscript_consumers.sources.avro import avro_rows
 from offscript_consumers.sources.files.json_values import json_values
 from offscript_consumers.sources.files.parquet import parquet_rows
 from offscript_consumers.sources.files.tables import find_header, table_rows
-from offscript_consumers.sources.files.text import Piece, lines_of
+from offscript_consumers.sources.files.text import Piece, lines_of, whole_lines
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,8 @@ def _pieces(stream: IO[bytes], label: str, mapping: LogMapping, warn: Warn) -> I
             break
     lines = chain(opening, lines)
     if kind == "b64":
-        return (_from_base64(number, line) for number, line in enumerate(lines, 1) if line.strip())
+        whole = enumerate(whole_lines(lines, 2 * limits.RECORD_BYTES), 1)
+        return (_from_base64(number, line) for number, line in whole if line.strip())
     is_json = JSON_OPENING.match("".join(opening)) or not "".join(opening).strip()
     if not is_json and (header := find_header(opening, mapping, is_table=kind in ("csv", "tsv"))):
         return table_rows(lines, header)

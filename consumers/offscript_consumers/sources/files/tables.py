@@ -14,7 +14,7 @@ from offscript_consumers.formats import plain
 from offscript_consumers.formats.details import RESULT_FIELDS
 from offscript_consumers.formats.fields import maybe_json, quoted, spelling, storable
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.sources.files.text import Piece, as_piece
+from offscript_consumers.sources.files.text import Piece, as_piece, whole_lines
 
 DELIMITERS = ",;\t|"
 # Columns whose cells hold JSON.
@@ -58,16 +58,9 @@ def table_rows(lines: Iterator[str], header: Header) -> Iterator[Piece]:
     number, raw = header.line + 2, list[str]()
 
     def recorded() -> Iterator[str]:
-        parts = ""
-        for part in islice(lines, header.line + 1, None):
-            parts += part if len(parts) <= limits.RECORD_BYTES else part[-1:] * part.endswith("\n")
-            if part.endswith("\n"):
-                raw.append(parts)
-                yield parts
-                parts = ""
-        if parts:
-            raw.append(parts)
-            yield parts
+        for line in whole_lines(islice(lines, header.line + 1, None), limits.RECORD_BYTES):
+            raw.append(line)
+            yield line
 
     rows = csv.reader(recorded(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
     while True:

@@ -46,6 +46,18 @@ def lines_of(stream: IO[bytes], encoding: str | None, guessed: Callable[[str], N
             return
 
 
+def whole_lines(parts: Iterator[str], most: int) -> Iterator[str]:
+    """Joins what `lines_of` gave in parts. A line is cut a little after `most` characters."""
+    line = ""
+    for part in parts:
+        line += part if len(line) <= most else "\n" * part.endswith("\n")
+        if part.endswith("\n"):
+            yield line
+            line = ""
+    if line:
+        yield line
+
+
 def as_piece(line: int, text: str) -> Piece:
     problem = Unreadable(
         Reason.MALFORMED, "the line is not in its file's encoding: name that with --encoding"
