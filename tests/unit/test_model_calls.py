@@ -553,3 +553,12 @@ def test_no_field_of_the_wrong_type_crashes_a_reader(original, rng, replacement)
         node = node[key]
     node[key] = replacement
     assert accounted_for(json.dumps(record).encode())
+
+
+@pytest.mark.parametrize("number", [int, str])
+def test_the_first_choice_is_the_reply_however_its_index_is_typed(number):
+    other = {"role": "assistant", "content": "Three"}
+    choices = [{"index": number(1), "message": other}, {"index": number(0), "message": TWO}]
+    call = {"conversation_id": "c", "request": {"messages": [HI]}, "response": {"choices": choices}}
+    (conversation,), _ = read([call])
+    assert [turn.text for turn in conversation.turns] == ["Hi", "Two"]

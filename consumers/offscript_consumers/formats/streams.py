@@ -17,7 +17,7 @@ COMPLETION_FIELDS = ("completion", "generation", "outputText")
 def first_choice(response: Json) -> Json:
     """The others are alternatives that the user never saw."""
     choices = objects(first(response, "choices", "candidates"))
-    return next((choice for choice in choices if not choice.get("index")), {})
+    return next((choice for choice in choices if choice.get("index") in (None, "", 0, "0")), {})
 
 
 def is_chunk(data: Json) -> bool:
