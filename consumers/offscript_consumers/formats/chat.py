@@ -13,6 +13,7 @@ from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import read_messages, structured
 from offscript_consumers.formats.metadata import read_metadata
+from offscript_consumers.formats.plain import last_time
 from offscript_consumers.formats.replies import reply_in, responses_in
 from offscript_consumers.formats.streams import first_choice, is_chunk, is_unfinished, joined
 from offscript_consumers.masking import mask
@@ -51,9 +52,10 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     own = (data.get("metadata"), given or request.get("requestMetadata"), response.get("metadata"))
     times = ("timestamp", "time", "ts", "@timestamp", "created", "created_at", "createTime", "create_time")
     model = first(response, MODEL, "modelVersion", "model_version") or first(request, MODEL, "modelId")
+    time = first({**response, **data}, *times) or last_time(structured(request.get("messages")), mapping)
     event = replace(
         labelled(event, data, *own, request),
-        timestamp=mapping.read_time(first({**response, **data}, *times)),
+        timestamp=mapping.read_time(time),
         metadata=read_metadata(*own, {TRACE_ID: data.get(TRACE_ID), MODEL: model}),
     )
     is_chained = any(half.get("previous_response_id") for half in (request, response))

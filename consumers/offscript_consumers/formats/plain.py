@@ -1,17 +1,29 @@
 """One turn, or one whole conversation. sdialog's dialogues and DialFork's rows are the latter."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, Extent
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in
-from offscript_consumers.formats.fields import Json, at, first, read_flag, read_name, spelling, spoken
+from offscript_consumers.formats.fields import (
+    Json,
+    at,
+    first,
+    objects,
+    read_flag,
+    read_name,
+    spelling,
+    spoken,
+)
 from offscript_consumers.formats.interface import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import blocks_in, message_items
 from offscript_consumers.formats.metadata import read_metadata
+from offscript_consumers.formats.paths import look_up
 from offscript_consumers.formats.times import is_coarse
 from offscript_consumers.pairing import Result
 
@@ -21,6 +33,8 @@ ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_
 ROLE_FIELDS = ("role", "speaker", "sender", "author")
 TEXT_FIELDS = ("text", "content", "message", "utterance")
 TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
+# In 2001. A smaller number counts from the start of a call.
+EARLIEST_TIME = 1e9
 # A turn with only these needs no other format's test and no respelling, and most traffic is such turns.
 TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
 _SPELLED = TURN_FIELDS | {"arguments", "result", "error", "metadata"}
@@ -74,6 +88,18 @@ def id_in(fields: Json) -> str | None:
     return read_name(name["id"] if isinstance(name, dict) and "id" in name else name, "conversation_id")
 
 
+def last_time(turns: object, mapping: LogMapping) -> Any:
+    """For a record that has times only on its turns: the latest, as it is written."""
+    own = (
+        look_up(turn, mapping.timestamp) or first(respelled(turn), *TIME_FIELDS) for turn in objects(turns)
+    )
+    written, times = [time for time in own if time is not None], {}
+    for time in written[:1] + written[-1:]:
+        with suppress(Unreadable):
+            times[mapping.read_time(time) or 0] = time
+    return times[latest] if (latest := max(times, default=0)) > EARLIEST_TIME else None
+
+
 def _listed(data: Json, mapping: LogMapping) -> Iterator[Item]:
     items = data.get("turns")
     if not isinstance(items, list | tuple):
@@ -124,6 +150,7 @@ def _event(
     results: tuple[Result, ...] = (),
 ) -> Event:
     time = first(data, *TIME_FIELDS)
+    time = last_time(data.get("turns"), mapping) if time is None and "turns" in data else time
     # A spreadsheet may keep the date and the time in two columns.
     if time is data.get("time") and isinstance(time, str) and isinstance(data.get("date"), str):
         time = f"{data['date']} {time}"

@@ -101,7 +101,8 @@ PLATFORMS = (
                 || activities[0].conversation.id,
             time: conversationstarttime || conversation_start_time,
             turns: (activities || from_json(content).activities)[?type == 'message']
-                .{role: (contains(`[1, "user"]`, from.role) && 'user') || 'agent', text: text}}""",
+                .{role: (contains(`[1, "user"]`, from.role) && 'user') || 'agent', text: text,
+                  time: timestamp}}""",
     ),
     # Webhooks name the kind of a message, and the API numbers it.
     Platform(
@@ -126,7 +127,7 @@ PLATFORMS = (
             metadata: {ended_reason: endedReason},
             turns: (type == 'end-of-call-report' || status == 'ended' || null)
                 && (artifact.messages || messages)[].{role: role, text: message, tool_calls: toolCalls,
-                    tool_call_id: toolCallId, name: name, result: result}}""",
+                    tool_call_id: toolCallId, name: name, result: result, time: time}}""",
     ),
     Platform(
         "Retell",
@@ -148,6 +149,6 @@ PLATFORMS = (
             turns: (chat_history.items || history.items || items)[?role || call_id].{
                 role: role || (type == 'function_call' && 'tool_call') || 'tool',
                 text: content || name, call_id: call_id, arguments: arguments, result: output,
-                error: is_error}}""",
+                error: is_error, time: created_at}}""",
     ),
 )

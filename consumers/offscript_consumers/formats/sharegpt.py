@@ -11,6 +11,7 @@ from offscript_consumers.formats.fields import Json, at, maybe_json, objects, re
 from offscript_consumers.formats.interface import Found
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.metadata import read_metadata
+from offscript_consumers.formats.plain import last_time
 
 NAME = "ShareGPT"
 
@@ -22,7 +23,8 @@ def recognises(data: Json) -> bool:
 def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     turns, _ = gathered(found for item in objects(data["conversations"]) for found in _items(item, mapping))
     metadata = read_metadata(data.get("metadata"), {MODEL: data.get(MODEL)})
-    yield labelled(Event(read_name(data.get("id"), "id"), turns, "whole", metadata=metadata), data)
+    time = mapping.read_time(last_time(data["conversations"], mapping) or last_time([data], mapping))
+    yield labelled(Event(read_name(data.get("id"), "id"), turns, "whole", (), time, metadata=metadata), data)
 
 
 def _items(item: Json, mapping: LogMapping) -> Sequence[Item]:
