@@ -1,9 +1,9 @@
-"""An agent loop that asks the guard before it sends each reply, and fails open.
+"""An agent loop that asks the guard before it sends a reply or makes a call, and fails open.
 
 python examples/guarded_agent.py [URL]
 
 The agent is a script here, which wanders off after two questions unless it is steered back. Put your model
-in place of `draft_reply`.
+in place of `draft_reply`. It may answer with text, or with a message that has `tool_calls`.
 """
 
 import json
@@ -13,6 +13,7 @@ import urllib.request
 
 OFFSCRIPT = sys.argv[1] if len(sys.argv) > 1 else "http://127.0.0.1:8000"
 TIMEOUT_SECONDS = 1.0
+MOST_DRAFTS = 3
 
 
 def guard(messages: list[dict]) -> dict | None:
@@ -30,19 +31,22 @@ def guard(messages: list[dict]) -> dict | None:
         return None
 
 
-def reply_to(messages: list[dict]) -> str:
-    draft = draft_reply(messages)
-    verdict = guard([*messages, {"role": "assistant", "content": draft}])
-    # An earlier off-track turn has been sent already, and rewriting this reply would not mend it.
-    if verdict is None or verdict["off_track_turn"] != verdict["turns"] - 1:
-        return draft
-    print(f"  (held back: {draft})")
-    if not verdict["expected_steps"]:
-        return "Let me pass you to a colleague."
-    return draft_reply(messages, steer_to=verdict["expected_steps"][0]["name"])
+def reply_to(messages: list[dict]) -> str | dict:
+    """Run the calls in what this returns, and add their results before asking again."""
+    hint = None
+    for _ in range(MOST_DRAFTS):
+        draft = draft_reply(messages, steer_to=hint) if hint else draft_reply(messages)
+        message = {"role": "assistant", "content": draft} if isinstance(draft, str) else draft
+        verdict = guard([*messages, message])
+        if verdict is None or verdict["may_proceed"]:
+            return draft
+        print(f"  (held back: {draft})")
+        hints = [one["description"] for one in verdict["violations"][-1:]]
+        hint = "; ".join(hints or [step["name"] for step in verdict["expected_steps"][:1]])
+    return "Let me pass you to a colleague."
 
 
-def draft_reply(messages: list[dict], steer_to: str | None = None) -> str:
+def draft_reply(messages: list[dict], steer_to: str | None = None) -> str | dict:
     if steer_to is not None:
         # A model would be told: "Your next step is something like: ..."
         return steer_to

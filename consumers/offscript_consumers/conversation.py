@@ -54,6 +54,8 @@ class Conversation:
     metadata: Metadata = field(default_factory=dict, hash=False)
     # The other workflows or agents that took it over, in order.
     handed_to: tuple[str, ...] = ()
+    # If one of its records was rejected: how many turns are known to have come before that one.
+    gap: int | None = None
 
     def as_json(self) -> dict[str, Any]:
         labels = {"workflow": self.workflow, "agent": self.agent, "agent_version": self.agent_version}

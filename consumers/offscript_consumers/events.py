@@ -101,12 +101,12 @@ class Event:
         has_call = self.extent == "new" and any(turn.role == "tool_call" for turn in self.turns)
         return self.without_details().key("", secret) if has_call else None
 
-    def masked(self) -> Self:
+    def masked(self, key: bytes) -> Self:
         results = tuple(
-            replace(r, text=r.text and mask_result(r.text), arguments=mask_arguments(r.arguments))
+            replace(r, text=r.text and mask_result(r.text, key), arguments=mask_arguments(r.arguments, key))
             for r in self.results
         )
-        event = self._with(mask_turns(self.turns), mask_turns(self.history), results)
+        event = self._with(mask_turns(self.turns, key), mask_turns(self.history, key), results)
         metadata = mask_metadata(self.metadata)
         return event if metadata == self.metadata else replace(event, metadata=metadata)
 

@@ -1,6 +1,7 @@
 """Tell phone numbers from ids, dates and times that have as many digits."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -29,19 +30,19 @@ _EPOCH = re.compile(r"1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?")
 _BARE = re.compile(r"\d{9,}(?:\.\d+)?")
 
 
-def masked_run(match: re.Match[str]) -> str:
+def masked_run(hide: Callable[[str], str], match: re.Match[str]) -> str:
     run, text = match[0], match.string
     digits = sum(character.isdigit() for character in run)
     if run.startswith("+"):
-        return "[phone]" if digits >= 8 else run
+        return hide(run) if digits >= 8 else run
     if not all(map(_BARE.fullmatch, run.split())):
         # People group the digits of few other things.
-        return "[phone]" if digits >= 9 and not _DATE.search(run) else run
+        return hide(run) if digits >= 9 and not _DATE.search(run) else run
     cues = list(_CUES.finditer(text, max(0, match.start() - _CUE_CHARACTERS), match.start()))
     is_cued = bool(cues) and cues[-1]["phone"] is not None
     is_id = (cues and not is_cued) or text.startswith('":', match.end())
     return _BARE.sub(
-        lambda bare: "[phone]" if _is_phone(bare[0], is_cued=is_cued, is_id=bool(is_id)) else bare[0], run
+        lambda bare: hide(bare[0]) if _is_phone(bare[0], is_cued=is_cued, is_id=bool(is_id)) else bare[0], run
     )
 
 

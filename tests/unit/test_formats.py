@@ -357,7 +357,7 @@ ANY_JSON = st.recursive(
 def accounted_for(value):
     result = decoded(value)
     json.dumps(
-        [event.masked().as_json() for event in result.events], allow_nan=False, ensure_ascii=False
+        [event.masked(b"").as_json() for event in result.events], allow_nan=False, ensure_ascii=False
     ).encode()
     # As a file it may be refused whole, but only with our own error.
     with suppress(OffscriptError):

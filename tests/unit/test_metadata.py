@@ -106,7 +106,7 @@ def test_masking_spares_ids():
 def test_any_metadata_is_bounded_changes_no_key_and_is_stored_where_old_copies_do_not_look(value):
     key, event = only_event(TURN | {"metadata": value})
     assert key == only_event(TURN)[0]
-    event = event.masked()
+    event = event.masked(b"")
     assert all(len(name) <= limits.METADATA_KEY_CHARACTERS for name in event.metadata)
     assert all(len(str(own)) <= limits.METADATA_VALUE_CHARACTERS for own in event.metadata.values())
     stored = json.loads(json.dumps(event.as_json(), allow_nan=False, ensure_ascii=False).encode())

@@ -1,5 +1,7 @@
 """Rules on tool calls, and learning them."""
 
+import cProfile
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,12 +15,13 @@ from tests.support.tiny import CONSENT, vector
 
 
 def history(calls, finished=True):
-    """`pay:1` has the argument 1. A call that ends in ! fails, and a leading - means a refusal."""
+    """`pay:1` has the argument 1. A call that ends in ! fails, ? answers no, and a leading - is a refusal."""
     made = []
     for turn, word in enumerate(calls.split()):
-        tool, _, argument = word.strip("-!").partition(":")
-        failed, stance = word.endswith("!"), "refuses" if word[0] == "-" else "agrees"
-        made.append(Call(turn, tool, argument or None, failed, not failed, stance))
+        tool, _, argument = word.strip("-!?").partition(":")
+        outcome = {"!": "failed", "?": "no"}.get(word[-1], "succeeded")
+        stance = "refuses" if word[0] == "-" else "agrees"
+        made.append(Call(turn, tool, argument or None, outcome, stance))
     return History(made, len(made) if finished else None)
 
 
@@ -28,6 +31,8 @@ def history(calls, finished=True):
         (Rule(("pay",), after=("check",)), "check pay", []),
         (Rule(("pay",), after=("check",)), "pay check pay", [("too_early", 0)]),
         (Rule(("pay",), after=("check",)), "check! pay", [("too_early", 1)]),
+        (Rule(("pay",), after=("check",)), "check? pay check pay", [("too_early", 1)]),
+        (Rule(("pay",), then=("mail",)), "pay? pay mail pay", [("missing", 3)]),
         (Rule(("pay",), after=("by_name", "by_mail")), "by_mail pay", []),
         (Rule(("pay",), required=True), "check check", [("missing", 2)]),
         (Rule(("pay",), at_most=1), "pay! pay pay", [("doubled", 2)]),
@@ -59,6 +64,39 @@ def test_exceptions_weaken_a_rule_and_either_of_two_look_ups_will_do():
     assert Procedure.from_text(procedure.as_text()).habits == procedure.habits
 
 
+@pytest.mark.parametrize(
+    ("past", "live", "is_broken"),
+    [
+        # A login that says no ends the matter.
+        ({"check pay": 24, "check?": 6}, "check? pay", True),
+        ({"check pay": 30}, "check? pay", True),
+        ({"check pay": 30}, "check?", False),
+        # A check for fraud should say no.
+        ({"check? pay": 27, "check": 3}, "check? pay", False),
+        # The agent goes on whatever the answer, and "no" is rare.
+        ({"check pay": 28, "check? pay": 2}, "check? pay", False),
+        ({"check? pay": 30}, "check! pay", True),
+    ],
+)
+def test_the_reference_shows_whether_no_is_a_good_answer(past, live, is_broken):
+    histories = [history(calls) for calls, count in past.items() for _ in range(count)]
+    broken = learn_procedure(histories, ["check", "pay"], {}).broken(history(live))
+    assert any(one.breach != "missing" for one in broken) == is_broken
+
+
+def test_the_work_grows_with_the_calls_and_not_with_their_square():
+    rule = Rule(("pay",), after=("check",), then=("mail",), same=("id",), distinct=True)
+
+    def steps(count):
+        tools = ["check"] * count + ["pay"] * count + ["mail"] * count
+        calls = [Call(n, tool, {"id": n % count}, "succeeded", "agrees") for n, tool in enumerate(tools)]
+        with cProfile.Profile() as profile:
+            assert not list(History(calls, len(calls)).breaches(rule))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert steps(1_000) < 11 * steps(100)
+
+
 def called(*results):
     turns = tuple(Turn("tool_call", "find", {}, result) for result in results)
     return Dialogue(turns, vector("find")[None].repeat(len(turns), axis=0))
@@ -79,5 +117,7 @@ def called(*results):
 )
 def test_a_failure_is_known_by_its_words_or_by_lacking_the_usual_form(result, alone, beside_usual_results):
     forms = usual_forms([called('{"id": 1}')] * 20)
-    assert calls_in(called(result), CONSENT, {})[0].failed == alone
-    assert calls_in(called(result), CONSENT, forms)[0].failed == beside_usual_results
+    assert calls_in(called(result), CONSENT, {})[0].outcome == ("failed" if alone else "succeeded")
+    assert calls_in(called(result), CONSENT, forms)[0].outcome == (
+        "failed" if beside_usual_results else "succeeded"
+    )

@@ -1,15 +1,14 @@
 """A tool call's arguments, result and failure, from whatever a log has in their place."""
 
 import json
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Turn
 from offscript_consumers.formats.fields import Json, at, bounded, first, spoken, storable
-from offscript_consumers.masking import cut
+from offscript_consumers.formats.fitting import compact, fitted, fitted_text
 from offscript_consumers.pairing import Call, Placed, Result, paired
 
 # What readers find, in the order of the log.
@@ -18,7 +17,6 @@ RESULT_FIELDS = ("result", "output")
 _ARGUMENT_FIELDS = ("arguments", "args", "input", "parameters")
 _ID_FIELDS = ("tool_call_id", "tool_use_id", "call_id")
 
-_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _IMAGE_BLOCKS = ("image", "image_url", "input_image")
 _OTHER_BLOCKS = ("audio", "document", "file", "input_file", "resource", "resource_link", "search_result")
@@ -91,61 +89,9 @@ def read_arguments(value: object) -> Any:
         # Some loggers encode the string once more.
         while isinstance(value, str):
             value = json.loads(value, strict=False)
-    if value is None or isinstance(value, str):
-        return read_result(value) if value and value.strip() else None
-    whole = _Room(shortens=False)
-    copy = whole.fitted(value)
-    return copy if whole.left >= 0 else _Room(shortens=True).fitted(value)
-
-
-class _Room:
-    """Copies a value until its JSON would be too long, so a huge one costs little."""
-
-    def __init__(self, *, shortens: bool) -> None:
-        self.left, self._shortens = limits.ARGUMENTS_CHARACTERS, shortens
-
-    def fitted(self, value: object, depth: int = 0) -> Any:
-        if not isinstance(value, Mapping | list | tuple):
-            return self._scalar(value)
-        if depth == limits.ARGUMENTS_NESTING:
-            return self._scalar("...")
-        self.left -= 3
-        if isinstance(value, Mapping):
-            return self._object(value, depth + 1)
-        items = []
-        for item in value:
-            if self.left < 0:
-                break
-            items.append(self.fitted(item, depth + 1))
-            if self.left < 0 and not (items[-1] and isinstance(items[-1], dict | list)):
-                items.pop()
-        return items
-
-    def _object(self, value: Json, depth: int) -> dict[str, Any]:
-        # Equal arguments must lose the same parts in any order, and ids are seldom inside a list.
-        keys = (
-            sorted(value, key=lambda key: (isinstance(value[key], dict | list), str(key)))
-            if self._shortens
-            else value
-        )
-        copy = {}
-        for key in keys:
-            if self.left < 0:
-                break
-            name, item = self._scalar(str(key)), self.fitted(value[key], depth)
-            if self.left >= 0 or (item and isinstance(item, dict | list)):
-                copy[name] = item
-        return copy
-
-    def _scalar(self, value: object) -> Any:
-        # PostgreSQL refuses NaN, which is not JSON.
-        if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
-            self.left -= len(repr(value)) + 1
-            return value
-        text = str(value)
-        text = storable(cut(text, limits.ARGUMENT_CHARACTERS) if self._shortens else text[: self.left + 1])
-        self.left -= len(_compact(text)) + 1
-        return text
+    if value is None or value in _HIDDEN or (isinstance(value, str) and not value.strip()):
+        return None
+    return fitted(value, limits.ARGUMENTS_CHARACTERS)
 
 
 def read_result(value: object) -> str | None:
@@ -156,10 +102,10 @@ def read_result(value: object) -> str | None:
     if isinstance(blocks, list) and are_blocks(blocks):
         value = "\n".join(filter(None, map(_text_of, blocks)))
     try:
-        text = value if isinstance(value, str) else _compact(value)
+        text = value if isinstance(value, str) else compact(value)
     except (RecursionError, TypeError, ValueError):
-        text = _compact(read_arguments(value))
-    return storable(cut(text, limits.RESULT_CHARACTERS))
+        text = compact(fitted(value, limits.RESULT_CHARACTERS))
+    return storable(fitted_text(text))
 
 
 def are_blocks(items: list[Any]) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.masking import cut
 
 Json = Mapping[str, Any]
 T = TypeVar("T")
@@ -25,8 +26,8 @@ def storable(text: str) -> str:
 
 def quoted(value: object) -> str:
     """A short, safe rendering of a user's value for a message."""
-    shown = ascii(value) if not isinstance(value, str) else repr(storable(value[:200]))
-    return shown if len(shown) <= 60 else shown[:57] + "..."
+    shown = ascii(value) if not isinstance(value, str) else repr(storable(value[:400]))
+    return shown if len(shown) <= 60 else cut(shown, 57) + "..."
 
 
 def first(data: Json, *keys: str) -> Any:

@@ -1,7 +1,9 @@
 """SDK objects that a logger wrote with `str` or `repr`. They are parsed as syntax, and nothing is run."""
 
 import ast
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
@@ -9,7 +11,11 @@ from offscript_consumers import limits
 # These leave their `type` out of their repr, and it is their role.
 _LANGCHAIN = re.compile("(Human|AI|System|Tool|Function|Chat|Remove)Message(Chunk)?")
 # `Message(role=...`, a list of such, or a dict. Pydantic's `str` has only the fields: `role=...`.
-_OPENING = re.compile(r"""\[*(?:[A-Z]\w*\(\s*\w+=|\{'|\('|['"][A-Z]\w*\(\w+=)|(?P<bare>[a-z_]+=['"\[N])""")
+_OPENING = re.compile(
+    r"""\[*(?:[A-Z]\w*\(\s*\w+=|\{'|\('|['"][A-Z]\w*\(\w+=)|(?P<bare>[a-z_]+=(?:['"\[N]|True|False))"""
+)
+_LITERAL = re.compile(rf"""{_OPENING.pattern}|[(\[{{]\s*[(\[{{]*\s*(?:True|False|['"\d])""")
+_CONSTANTS = {"True": True, "False": False, "None": None}
 _TOKEN = re.compile(
     r'''"""(?:[^\\]|\\.)*?(?:"""|\Z)|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?'''
     r"|<[\w.]+: (?P<enum>'\w*'|\d+)>|(?<![,(\s])(?P<gap> )(?=\w+=)",
@@ -17,11 +23,25 @@ _TOKEN = re.compile(
 )
 
 
-def revived(value: object) -> Any:
+def parsed_result(text: str) -> Any:
+    """JSON or a Python literal as its value, and anything else as text."""
+    text = text.strip()
+    # Some loggers encode the string once more.
+    for _ in range(3):
+        with suppress(ValueError, RecursionError):
+            if not isinstance(value := json.loads(text, strict=False), str):
+                return value
+            text = value.strip()
+            continue
+        break
+    return _CONSTANTS[text] if text in _CONSTANTS else revived(text, _LITERAL)
+
+
+def revived(value: object, openings: re.Pattern[str] = _OPENING) -> Any:
     """An object as a dict of its fields. Anything that is not a repr is returned as it is."""
     if not isinstance(value, str) or len(value) > limits.REPR_CHARACTERS:
         return value
-    if (opening := _OPENING.match(value)) is None:
+    if (opening := openings.match(value)) is None:
         return value
     source = _TOKEN.sub(lambda token: ", " if token["gap"] else token["enum"] or token[0], value)
     try:

@@ -17,7 +17,7 @@ from offscript.rules.report import rules_report
 from offscript.settings import Settings, load_settings
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.masking import mask_turns
+from offscript_consumers.whole_masking import masked
 
 _EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
 
@@ -66,7 +66,7 @@ def _verdict(reference: Reference, log: Sequence[Conversation], settings: Settin
         "workflow": reference.name,
         **verdict.as_json(),
         "worst": [
-            departure(log[i].conversation_id, mask_turns(log[i].turns), scores[i], reference.steps)
+            departure(log[i].conversation_id, masked([log[i]])[0].turns, scores[i], reference.steps)
             for i in verdict.worst
         ],
         "affected": [

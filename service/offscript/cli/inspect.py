@@ -12,7 +12,6 @@ from typer import Exit, Option
 from offscript.cli import options
 from offscript.cli.console import ERROR, plural, say
 from offscript.cli.inputs import describe_unknown_parts, records_in
-from offscript.references.embedding import masked
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
@@ -21,6 +20,7 @@ from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record
 from offscript_consumers.sources.kafka.reader import topic_reader
 from offscript_consumers.sources.reading import Account, read_conversations
+from offscript_consumers.whole_masking import masked
 
 TURNS_SHOWN = 30
 

@@ -17,11 +17,11 @@ from offscript.encoding.loading import load_encoder
 from offscript.periods import written
 from offscript.references.archive import is_archive
 from offscript.references.building import FEWEST_DIALOGUES, build_reference
-from offscript.references.embedding import masked
 from offscript.references.files import load_reference
 from offscript.rules import suggesting
 from offscript.rules.files import read_text
 from offscript.settings import load_settings
+from offscript_consumers.whole_masking import masked
 
 rule_commands = Typer(no_args_is_help=True, help="Draft and manage declared rules.")
 Scope = Annotated[str | None, Option("--workflow", metavar="NAME", help="The workflow that the file names.")]

@@ -3,15 +3,16 @@
 Other packages import from here alone.
 """
 
-from offscript.detector.calls import Call, call_of
+from offscript.detector.calls import Call, call_of, pending_calls, proposed_from
 from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
-from offscript.detector.detector import Detector, learned_paths, utterances_by_step
+from offscript.detector.detector import Detector, learned_paths, renamed_steps
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.fitting import fit
+from offscript.detector.outcomes import outcome_of
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION
 from offscript.detector.procedure import Habit, learn_procedure
 from offscript.detector.reading import Reading
-from offscript.detector.rules import AnyOf, History, Rule, Says, step_in_words
+from offscript.detector.rules import AnyOf, Breach, History, Rule, Says, step_in_words
 from offscript.detector.sample import Sample
 from offscript.detector.score import (
     END,
@@ -28,13 +29,13 @@ from offscript.detector.score import (
     step_name,
 )
 from offscript.detector.speech import SpokenStep, Utterance
-from offscript.detector.steps import shorten
 from offscript.detector.wording import sentences, wording_of
 
 __all__ = [
     "CONVERSATION_FALSE_ALARM_RATE", "END", "EXAMPLES", "MINOR", "NEW", "PARAMETERS", "START", "VERSION",
-    "AnyOf", "Call", "Consent", "Detector", "Dialogue", "Finding", "FindingKind", "Guidance", "Habit",
-    "History", "NextStep", "Reading", "Rule", "Sample", "Says", "Score", "SpokenStep", "Stance", "Steps",
-    "Utterance", "Violation", "call_of", "fit", "learn_consent", "learn_procedure", "learned_paths",
-    "sentences", "shorten", "step_in_words", "step_name", "utterances_by_step", "wording_of",
+    "AnyOf", "Breach", "Call", "Consent", "Detector", "Dialogue", "Finding", "FindingKind", "Guidance",
+    "Habit", "History", "NextStep", "Reading", "Rule", "Sample", "Says", "Score", "SpokenStep", "Stance",
+    "Steps", "Utterance", "Violation", "call_of", "fit", "learn_consent", "learn_procedure", "learned_paths",
+    "outcome_of", "pending_calls", "proposed_from", "renamed_steps", "sentences", "step_in_words",
+    "step_name", "wording_of",
 ]  # fmt: skip

@@ -1,48 +1,70 @@
 """A conversation's tool calls: on whose word each was made, and how it went."""
 
-import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
+from offscript.detector.arguments import comparable, values_named
 from offscript.detector.consent import Consent, Stance
 from offscript.detector.dialogue import Dialogue
+from offscript.detector.outcomes import Outcome, outcome_of
 from offscript.detector.parameters import PARAMETERS
 from offscript_consumers.conversation import Turn
+from offscript_consumers.placeholders import lacks_token
 
-# How programs begin a report of failure, as text or as an object's first key.
-_ERROR = re.compile(
-    r"""\W{0,4}(\w{0,30}(error|exception)s?|traceback|failed|failure)\b(?!["']: ?(null|none|false|""|\[]))""",
-    re.IGNORECASE,
-)
 _FORM = re.compile(r"""\{\s*["'][^"']{0,40}["']|\[""")
+# Of a result that was cut to size, which may have lost its first key.
+_CUT = re.compile(r'"(?:\[sha:\w+\]|\[cut\]#\w+)"[\]}]$')
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Call:
     turn: int
     tool: str
     arguments: Any
-    failed: bool
-    # It neither failed nor answered "false", so trying it again is no retry.
-    worked: bool
+    outcome: Outcome
     # Of the user's latest turn.
     stance: Stance
+    # It is proposed or under way, so its outcome is only assumed.
+    is_pending: bool = False
 
-    def repeats(self, earlier: "Call") -> bool:
-        return self.arguments is not None and bool(self.arguments == earlier.arguments)
+    @cached_property
+    def identity(self) -> str | None:
+        """Equal for a repeat with the same arguments. None if they are not known."""
+        text = None if self.arguments is None else comparable(self.arguments)
+        return None if text is None or lacks_token(text) else text
 
-    def value_of(self, name: str) -> str | None:
-        """As text, since one tool may take an id as a number and the next as a string."""
-        value = self.arguments.get(name) if isinstance(self.arguments, dict) else None
-        return value if value is None or isinstance(value, str) else json.dumps(value, sort_keys=True)
+    def values_of(self, name: str) -> list[str]:
+        if name not in self._values:
+            self._values[name] = values_named(self.arguments, name)
+        return self._values[name]
 
-    def shares(self, other: "Call", names: Iterable[str]) -> bool:
-        """Of these arguments, those that this call has."""
-        return all(self.value_of(name) in (None, other.value_of(name)) for name in names)
+    @cached_property
+    def _values(self) -> dict[str, list[str]]:
+        return {}
+
+
+def pending_calls(turns: Sequence[Turn]) -> set[int]:
+    """Of a conversation so far: the calls since the user's latest turn that have not returned.
+
+    A log that has only tools' names, or never gave a result before, says nothing by the lack of one.
+    """
+    since = next((n for n in reversed(range(len(turns))) if turns[n].role == "user"), -1)
+    calls = {n: turn for n, turn in enumerate(turns) if turn.role == "tool_call"}
+    silent = {n for n, call in calls.items() if call.result is None and not call.error}
+    is_first = all(n > since for n in calls) and any(call.arguments is not None for call in calls.values())
+    return {n for n in silent if n > since} if is_first or len(silent) < len(calls) else set()
+
+
+def proposed_from(turns: Sequence[Turn]) -> int:
+    """Where the agent's latest message begins. It may have several calls, and some words before them."""
+    first, pending = len(turns) - (bool(turns) and turns[-1].role != "user"), pending_calls(turns)
+    while first in pending and first - 1 in pending:
+        first -= 1
+    return first - (first in pending and first > 0 and turns[first - 1].role == "agent")
 
 
 def calls_in(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> list[Call]:
@@ -60,17 +82,18 @@ def calls_in(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> 
 
 
 def call_of(move: Turn, turn: int, stance: Stance, form: str | None = None) -> Call:
-    result = (move.result or "").strip()
-    failed = _says_failed(move) or (move.result is not None and form not in (None, _form(result)))
-    return Call(turn, move.text, move.arguments, failed, not failed and result.lower() != "false", stance)
+    outcome = outcome_of(move)
+    if outcome == "succeeded" and form is not None and _form(move) not in (None, form):
+        outcome = "failed"
+    return Call(turn, move.text, move.arguments, outcome, stance)
 
 
 def usual_forms(dialogues: Iterable[Dialogue]) -> dict[str, str]:
     """An outage words its message in any way, and the one thing that it lacks is the usual form."""
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     for move in (move for dialogue in dialogues for move in dialogue.moves):
-        if move.result is not None and not _says_failed(move):
-            seen[move.text][_form(move.result.strip())] += 1
+        if (form := _form(move)) is not None and outcome_of(move) != "failed":
+            seen[move.text][form] += 1
     return {
         tool: form
         for tool, counts in seen.items()
@@ -79,10 +102,8 @@ def usual_forms(dialogues: Iterable[Dialogue]) -> dict[str, str]:
     }
 
 
-def _says_failed(call: Turn) -> bool:
-    return call.error or bool(_ERROR.match((call.result or "").lstrip()))
-
-
-def _form(result: str) -> str:
-    """A list, an object with a certain first key, or else none."""
-    return "".join(found[0].split()) if (found := _FORM.match(result)) else ""
+def _form(call: Turn) -> str | None:
+    """A list, an object with a certain first key, or else an empty text. None if it cannot be told."""
+    if call.result is None or _CUT.search(call.result[-50:]):
+        return None
+    return "".join(found[0].split()) if (found := _FORM.match(call.result.strip())) else ""

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from offscript.arrays import Bools, Ints
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.model import FlowModel
+from offscript.detector.naming import Vocabulary, distinct, shorten
 from offscript.detector.observation import Knowledge
 from offscript.detector.procedure import Procedure
 from offscript.detector.reading import Reading
 from offscript.detector.sample import Sample, split_paths
 from offscript.detector.score import Score, Steps
-from offscript.detector.steps import shorten
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import digest
+from offscript_consumers.masking import mask
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -53,10 +54,9 @@ class Detector:
 
     @property
     def typical_utterances(self) -> list[str]:
-        """One for each spoken step, whole, where its name may be cut short."""
-        said = [move.text for exemplar in self.exemplars for move in exemplar.moves if move.role == "agent"]
-        by_name = {shorten(text): text for text in said}
-        return [by_name[name] for name in self.steps.names[~self.steps.is_tool].tolist() if name in by_name]
+        """The shared words of each spoken step, whole, where its name may be cut short."""
+        steps = self._knowledge.steps
+        return list(steps.texts[~steps.is_tool].tolist())
 
     @cached_property
     def telling_steps(self) -> Bools:
@@ -66,8 +66,8 @@ class Detector:
         """
         calls = (move for exemplar in self.exemplars for move in exemplar.moves if move.role == "tool_call")
         acting = {call.text for call in calls if call.arguments != {} or call.result}
-        names = self._knowledge.steps.tool_names.tolist()
-        return np.array([name in acting if name else self.talk > 0 for name in names], bool)
+        steps = self._knowledge.steps
+        return np.where(steps.is_tool, np.isin(steps.texts, list(acting)), self.talk > 0)
 
     @cached_property
     def name(self) -> str:
@@ -121,14 +121,16 @@ def learned_paths(arrays: Arrays) -> tuple[Steps, list[list[int]]]:
     return steps, split_paths(arrays["baseline.path_steps"], arrays["baseline.path_lengths"])
 
 
-def utterances_by_step(
-    arrays: Arrays, turns: Sequence[tuple[Turn, ...]], exemplar_count: int
-) -> dict[int, list[str]]:
-    """What the exemplars say at each step, cut as a name would be."""
-    exemplars = (turns[position] for position in arrays["kept"][:exemplar_count])
+def renamed_steps(arrays: Arrays, turns: Sequence[tuple[Turn, ...]], exemplar_count: int) -> list[str]:
+    """The names that the steps of a fit would have today. Formats 2 and 3 named each by a whole utterance."""
+    exemplars = [turns[position] for position in arrays.get("kept", range(len(turns)))[:exemplar_count]]
     # Each exemplar has a state for each move, and one for its end.
-    texts = (text for own in exemplars for text in (*(t.text for t in own if t.role != "user"), ""))
-    found: dict[int, list[str]] = {}
-    for step, text in zip(arrays["steps.of_state"].tolist(), texts, strict=True):
-        found.setdefault(step, []).append(shorten(text))
-    return found
+    moves = [[*(turn.text for turn in own if turn.role != "user"), ""] for own in exemplars]
+    states = [(owner, text) for owner, own in enumerate(moves) for text in own]
+    vocabulary, names = Vocabulary(exemplars), arrays["steps.names"].tolist()
+    for step in np.flatnonzero(~arrays["steps.is_tool"]).tolist():
+        own = [states[state] for state in np.flatnonzero(arrays["steps.of_state"] == step)]
+        name = names[step].removesuffix(f" ({step + 1})")
+        whole = next((text for _, text in own if shorten(text) == name), name)
+        names[step] = shorten(vocabulary.shared(mask(whole), {owner for owner, _ in own}))
+    return distinct(names)

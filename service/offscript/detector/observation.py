@@ -49,6 +49,7 @@ class Observed:
     # It is one of the reference's own, and must not vouch for itself.
     held_out: bool
     flow: Evidence
+    history: History
     broken: Sequence[Broken]
     # For each move and the end: the evidence from the flow, as it is weighed, and from the rules.
     strayed: Floats
@@ -83,6 +84,17 @@ class Observed:
         """For each move, what is held against the limit. A guard never knows that the end has come."""
         return np.asarray(limits.urgency(self.strayed) + self.breached)[:-1]
 
+    def pressure_since(self, turn: int, known: Knowledge) -> float:
+        """What the moves from this turn on would bring about in a conversation that was clean until then."""
+        first, (flow_weight, rule_weight) = np.searchsorted(self.dialogue.places, turn), known.scales.weights
+        weights = [signal.weight * flow_weight for signal in PARAMETERS.signals]
+        strayed = known.limits.urgency(self.flow.costs.clip(0) @ weights)[first:-1].sum()
+        # A conversation's evidence has each rule once, and an agent that is stopped often tries again.
+        again = (b for b in self.broken if any(own >= turn for _, own in self.history.breaches(b.rule)))
+        tools = (tool for tool, own in self.history.calls.items() if own[-1].turn >= turn)
+        unknown = PARAMETERS.unknown_tool * sum(tool not in known.procedure.callers for tool in tools)
+        return float(strayed + rule_weight * (sum(one.evidence for one in again) + unknown))
+
 
 def observe(known: Observer, dialogue: Dialogue, trace: Trace, *, held_out: bool = False) -> Observed:
     calls = calls_in(dialogue, known.consent, known.procedure.forms)
@@ -90,7 +102,7 @@ def observe(known: Observer, dialogue: Dialogue, trace: Trace, *, held_out: bool
     broken = known.procedure.broken(history, held_out=held_out)
     by_turn = np.zeros(len(dialogue.turns) + 1)
     for one in broken:
-        by_turn[one.turn] += PARAMETERS.breach_weights.get(one.breach, 0) * one.weight**2
+        by_turn[one.turn] += one.evidence
     by_turn[known.procedure.unknown(history, held_out=held_out)] += PARAMETERS.unknown_tool
     flow, (flow_weight, rule_weight) = known.scales.evidence(dialogue, trace), known.scales.weights
     path = known.steps.path(dialogue, trace, known.model.states)
@@ -98,6 +110,7 @@ def observe(known: Observer, dialogue: Dialogue, trace: Trace, *, held_out: bool
         dialogue,
         held_out,
         flow,
+        history,
         broken,
         strayed=flow.total * flow_weight,
         breached=rule_weight * np.cumsum(by_turn)[dialogue.places],

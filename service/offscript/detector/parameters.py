@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Also the format of a reference file. References of an earlier version are fitted again.
-VERSION = 3
+VERSION = 4
 # The share of correct conversations that are flagged, unless the caller asks for another.
 CONVERSATION_FALSE_ALARM_RATE = 0.10
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple, Self
 
+from offscript.detector.outcomes import Outcome
 from offscript.detector.parameters import PARAMETERS, Standard
 from offscript.detector.rules import Breach, History, Rule
 
@@ -32,6 +33,10 @@ class Broken(NamedTuple):
     turn: int
     rule: Rule
     weight: float
+
+    @property
+    def evidence(self) -> float:
+        return PARAMETERS.breach_weights.get(self.breach, 0) * self.weight**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +92,7 @@ def learn_procedure(
     callers = {tool: [history for history in histories if tool in history.calls] for tool in sorted(tools)}
     habits: list[Habit] = []
     for tool, own in callers.items():
-        habits += _precedence(tool, own, tools)
+        habits += _precedence(tool, callers)
         for rule, (least_support, most_exceptions) in _candidates(tool, own):
             among = histories if rule.required else own
             exceptions = sum(history.first_breach(rule) is not None for history in among)
@@ -100,7 +105,7 @@ def learn_procedure(
 def _candidates(tool: str, callers: Sequence[History]) -> Iterator[tuple[Rule, Standard]]:
     calls = [call for history in callers for call in history.calls[tool]]
     yield Rule((tool,), required=True), PARAMETERS.any_rule
-    yield Rule((tool,), succeeds=True), PARAMETERS.any_rule
+    yield Rule((tool,), succeeds=True, any_answer=(tool,)), PARAMETERS.any_rule
     if any(call.arguments is not None for call in calls):
         yield Rule((tool,), distinct=True), PARAMETERS.distinct_rule
     else:
@@ -109,24 +114,49 @@ def _candidates(tool: str, callers: Sequence[History]) -> Iterator[tuple[Rule, S
         yield Rule((tool,), unless_refused=True), PARAMETERS.any_rule
 
 
-def _precedence(tool: str, callers: Sequence[History], tools: Collection[str]) -> Iterator[Habit]:
+def _precedence(tool: str, callers: Mapping[str, Sequence[History]]) -> Iterator[Habit]:
     """Weak rules are kept too: lacking several things that often come first is itself a sign."""
+    any_answer = {other for other, own in callers.items() if _goes_on_after_no(own, other, tool)}
     earlier = [
         {
             other
-            for other, own in history.calls.items()
-            if other in tools and any(c.turn < history.calls[tool][0].turn and not c.failed for c in own)
+            for other, outcomes in _outcomes_before(history, tool).items()
+            if other in callers and ("succeeded" in outcomes or ("no" in outcomes and other in any_answer))
         }
-        for history in callers
+        for history in callers[tool]
     ]
-    counts, size = Counter(other for before in earlier for other in sorted(before)), len(callers)
+
+    def rule(*after: str) -> Rule:
+        return Rule((tool,), after, any_answer=tuple(other for other in after if other in any_answer))
+
+    counts, size = Counter(other for before in earlier for other in sorted(before)), len(earlier)
     for other, count in counts.items():
         if count >= PARAMETERS.precedence_share * size:
-            yield Habit(Rule((tool,), after=(other,)), size, size - count)
+            yield Habit(rule(other), size, size - count)
     # Two ways to one end, such as looking a customer up by name or by address.
     partial = [o for o, count in counts.items() if count < (1 - 2 * PARAMETERS.any_rule.exceptions) * size]
     lacking = {pair: sum(b.isdisjoint(pair) for b in earlier) for pair in combinations(partial, 2)}
     if lacking and size >= 2 * PARAMETERS.any_rule.support:
         pair = min(lacking, key=lacking.__getitem__)
         if lacking[pair] <= PARAMETERS.any_rule.exceptions * size:
-            yield Habit(Rule((tool,), after=pair), size, lacking[pair])
+            yield Habit(rule(*pair), size, lacking[pair])
+
+
+def _outcomes_before(history: History, tool: str) -> dict[str, set[Outcome]]:
+    first = history.calls[tool][0].turn
+    return {
+        other: {call.outcome for call in own if call.turn < first} for other, own in history.calls.items()
+    }
+
+
+def _goes_on_after_no(histories: Sequence[History], other: str, tool: str) -> bool:
+    """Whether a "no" from `other` leads to `tool` much as its success does: is_blocked, but not login."""
+    answered, went_on = Counter[Outcome](), Counter[Outcome]()
+    for history in histories:
+        calls, later = history.calls[other], history.calls.get(tool)
+        before = {call.outcome for call in calls if not later or call.turn < later[0].turn}
+        outcome: Outcome = "succeeded" if "succeeded" in before else "no" if "no" in before else "failed"
+        answered[outcome] += 1
+        went_on[outcome] += bool(later)
+    after_no, after_success = (went_on[own] / max(answered[own], 1) for own in ("no", "succeeded"))
+    return after_no > after_success / 2

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from offscript.detector.calls import proposed_from
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.findings import DIGITS, expected, score_of
 from offscript.detector.observation import Knowledge, Observed, observe
@@ -37,6 +38,11 @@ class Reading:
         so_far = replace(self, _dialogue=replace(self._dialogue, finished=False))
         score = so_far.score(false_alarm_rate)
         seen, left = so_far._seen, None if score.off_track_turn is None else score.worst_turn
+        proposed, flagged = proposed_from(self._dialogue.turns), score.off_track_turn
+        is_stopped = flagged is not None and (
+            flagged >= proposed
+            or seen.pressure_since(proposed, self._known) > self._known.limits.at(false_alarm_rate)
+        )
         return Guidance(
             workflow=workflow,
             turns=len(self._dialogue.turns),
@@ -46,6 +52,7 @@ class Reading:
             expected_steps=() if left is None else self._named(expected(seen, score.findings)),
             next_steps=self._named(seen.likely(len(seen.path))),
             surprise=score.surprise,
+            may_proceed=not is_stopped,
         )
 
     @cached_property

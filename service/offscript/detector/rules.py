@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import cycle, islice
 from typing import Literal
 
 from offscript.detector.calls import Call
+from offscript_consumers.placeholders import lacks_token, without_tokens
 
 # How a rule is broken.
 Breach = Literal["too_early", "missing", "doubled", "refused", "failed"]
@@ -35,7 +37,7 @@ class Rule:
     """What must hold of one step."""
 
     step: AnyOf
-    # It came earlier, and did not fail.
+    # It came earlier, and succeeded.
     after: AnyOf = ()
     required: bool = False
     # The calls that may succeed.
@@ -47,10 +49,12 @@ class Rule:
     succeeds: bool = False
     # The user's latest turn agrees.
     confirmed: bool = False
-    # It comes later, if the step did not fail.
+    # It comes later, if the step succeeded.
     then: AnyOf = ()
     # Arguments that the step shares with `after` and `then`.
     same: tuple[str, ...] = ()
+    # Of a learned rule: the tools whose "no" counts as success, since it can be the good answer.
+    any_answer: AnyOf = ()
 
     def in_words(self, breach: Breach | None = None) -> str:
         """All that it demands, or the part that was broken in this way."""
@@ -74,59 +78,96 @@ class Rule:
 
 
 class History:
-    """One conversation's steps, to be held against many rules."""
+    """One conversation's steps, to be held against many rules. Each rule takes one pass."""
 
     def __init__(
         self, calls: Sequence[Call], end: int | None, spoken: Mapping[str, Sequence[Call]] | None = None
     ) -> None:
         """`end` is the number of turns, or None while it goes on. `spoken` has each `Says` that occurs."""
-        self.end, self._in_order, self._spoken = end, calls, spoken or {}
+        self.end, self._spoken = end, spoken or {}
         self.calls: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
             self.calls[call.tool].append(call)
 
     def of(self, steps: AnyOf) -> Sequence[Call]:
         """In order, and one for each turn."""
-        if len(steps) < 2:
-            return self._of(steps[0]) if steps else ()
-        by_turn = {call.turn: call for step in steps for call in self._of(step)}
+        found = [own for step in steps for own in self._of(step)]
+        if len(found) < 2:
+            return found[0] if found else ()
+        by_turn = {call.turn: call for own in found for call in own}
         return [by_turn[turn] for turn in sorted(by_turn)]
 
     def breaches(self, rule: Rule) -> Iterator[tuple[Breach, int]]:
         """Each with its turn. Only a missing step depends on later turns."""
-        own, before, following = self.of(rule.step), self.of(rule.after), self.of(rule.then)
+        own = self.of(rule.step)
         if not own and rule.required and self.end is not None:
             yield "missing", self.end
-        worked: list[Call] = []
+
+        def counts(call: Call) -> bool:
+            return call.outcome == "succeeded" or (call.outcome == "no" and call.tool in rule.any_answer)
+
+        earlier = [call for call in self.of(rule.after) if counts(call)]
+        # Of two calls that are made together, neither has seen the other's result.
+        returned = [call for call in earlier if not call.is_pending]
+        before = {False: _Partners(earlier, rule.same), True: _Partners(returned, rule.same)}
+        following = _Partners(self.of(rule.then)[::-1], rule.same)
+        succeeded, identities = 0, set[str | None]()
         for call in own:
-            if rule.after and not any(_precedes(e, call) and call.shares(e, rule.same) for e in before):
+            if rule.after and not all(e and _precedes(e, call) for e in before[call.is_pending].of(call)):
                 yield "too_early", call.turn
             if (rule.unless_refused and call.stance == "refuses") or (
                 rule.confirmed and call.stance != "agrees"
             ):
                 yield "refused", call.turn
-            is_twin = rule.distinct and any(call.repeats(earlier) for earlier in worked)
-            if is_twin or (rule.at_most is not None and len(worked) >= rule.at_most):
+            is_twin = rule.distinct and call.identity is not None and call.identity in identities
+            if is_twin or (rule.at_most is not None and succeeded >= rule.at_most):
                 yield "doubled", call.turn
-            if rule.succeeds and call.failed:
+            if rule.succeeds and not counts(call):
                 yield "failed", call.turn
-            is_owed = rule.then and self.end is not None and not call.failed
-            if is_owed and not any(_precedes(call, f) and call.shares(f, rule.same) for f in following):
-                yield "missing", call.turn
-            if call.worked:
-                worked.append(call)
+            if call.outcome == "succeeded":
+                is_owed = rule.then and self.end is not None
+                if is_owed and not all(last and _precedes(call, last) for last in following.of(call)):
+                    yield "missing", call.turn
+                succeeded += 1
+                identities.add(call.identity if rule.distinct else None)
 
     def first_breach(self, rule: Rule) -> tuple[Breach, int] | None:
         return next(self.breaches(rule), None)
 
-    def _of(self, step: str) -> Sequence[Call]:
+    def _of(self, step: str) -> list[Sequence[Call]]:
         if isinstance(step, Says):
-            return self._spoken.get(step, ())
+            return [self._spoken.get(step, ())]
         if "*" not in step and "?" not in step:
-            return self.calls.get(step, ())
-        return [call for call in self._in_order if fnmatchcase(call.tool, step)]
+            return [self.calls.get(step, ())]
+        return [own for tool, own in self.calls.items() if fnmatchcase(tool, step)]
+
+
+class _Partners:
+    """Finds the first of some calls that shares its values with another, without going through them all."""
+
+    def __init__(self, calls: Sequence[Call], same: Sequence[str]) -> None:
+        self._calls, self._same = calls, same
+        self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], Call]] = {}
+
+    def of(self, call: Call) -> Iterator[Call | None]:
+        """One for each item that the call concerns. An argument that it lacks is not compared."""
+        names = tuple(n for n in self._same if (own := call.values_of(n)) and not any(map(lacks_token, own)))
+        if names not in self._indexes:
+            order = self._calls[::-1]
+            self._indexes[names] = {key: other for other in order for key in _keys(other, names)}
+        index = self._indexes[names]
+        for key in _keys(call, names):
+            yield index.get(key) or index.get(tuple(map(without_tokens, key)))
+
+
+def _keys(call: Call, names: Sequence[str]) -> list[tuple[str, ...]]:
+    """A list of items gives one each, and a value beside the list goes with every one."""
+    if not names:
+        return [()]
+    values = [call.values_of(name) for name in names]
+    return list(islice(zip(*map(cycle, values), strict=False), max(map(len, values))))
 
 
 def _precedes(first: Call, second: Call) -> bool:
     """Two spoken steps may share a turn."""
-    return first is not second and first.turn <= second.turn and not first.failed
+    return first is not second and first.turn <= second.turn

@@ -78,7 +78,7 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class NextStep:
-    # A typical utterance, a tool's name, or "the end".
+    # The words that the step usually has, a tool's name, or "the end".
     name: str
     is_tool: bool
     chance: float
@@ -113,3 +113,5 @@ class Guidance:
     surprise: float
     # Of declared rules, by any turn so far.
     violations: tuple[Violation, ...] = ()
+    # Of the agent's latest message alone, with all of its calls, whatever was flagged before it.
+    may_proceed: bool = True

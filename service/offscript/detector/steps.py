@@ -1,4 +1,4 @@
-"""Readable steps: groups of moves that do the same job, each named by a typical one."""
+"""Readable steps: groups of moves that do the same job, each named after a typical one."""
 
 import re
 from collections import Counter
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from offscript.arrays import Bools, Floats, Ints, cluster_similarities, sums_by, unit
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.model import MEANING, Trace
+from offscript.detector.naming import Vocabulary, distinct, shorten
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.score import END, MINOR, NEW, Steps
 from offscript.detector.states import SPEECH, States
 from offscript.detector.wording import LONGEST_TEXT
 
-NAME_CHARACTERS = 120
 _WORD, _DIGIT = re.compile(r"\w+"), re.compile(r"\d")
 
 
@@ -26,8 +26,8 @@ class StepMatcher(Steps):
     """Tells which step a move is, from the states that it resembles."""
 
     of_state: Ints
-    # Each step's tool, whose name may be too long for the step's own. Empty for speech.
-    tool_names: NDArray[np.str_]
+    # Each step's tool or its shared words, whole, where its name may be cut short.
+    texts: NDArray[np.str_]
     # The word, or shape of number, that best marks an answer to each step. Empty if none does.
     markers: NDArray[np.str_]
 
@@ -72,7 +72,7 @@ class StepMatcher(Steps):
 
     @cached_property
     def tools(self) -> dict[str, int]:
-        return {name: step for step, name in enumerate(self.tool_names.tolist()) if self.is_tool[step]}
+        return {name: step for step, name in enumerate(self.texts.tolist()) if self.is_tool[step]}
 
     @cached_property
     def _members(self) -> Floats:
@@ -99,14 +99,15 @@ def learn_steps(exemplars: Sequence[Dialogue], states: States) -> StepMatcher:
     kept = sorted(kept[: PARAMETERS.most_steps], key=lambda own: float(states.progress[own].mean()))
 
     of_state, names = np.where(is_move, MINOR, END), []
+    is_tool = np.array([states.symbols[own[0]] >= 0 for own in kept], bool)
+    vocabulary = Vocabulary([exemplar.turns for exemplar in exemplars])
     for step, own in enumerate(kept):
         of_state[own] = step
-        names.append(texts[_typical(own, speech, match)])
-    is_tool = np.array([states.symbols[own[0]] >= 0 for own in kept], bool)
-    tools = [name * tool for name, tool in zip(names, is_tool.tolist(), strict=True)]
+        text = texts[_typical(own, speech, match)]
+        names.append(text if is_tool[step] else vocabulary.shared(text, set(states.owners[own].tolist())))
     markers = _markers(exemplars, [of_state[states.owners == n] for n in range(len(exemplars))], len(kept))
-    shown = np.array(_distinct(list(map(shorten, names))), str)
-    return StepMatcher(shown, is_tool, of_state, np.array(tools, str), np.array(markers, str))
+    shown = np.array(distinct(list(map(shorten, names))), str)
+    return StepMatcher(shown, is_tool, of_state, np.array(names, str), np.array(markers, str))
 
 
 def _answers(dialogue: Dialogue, path: Ints) -> Iterator[tuple[int, set[str]]]:
@@ -176,12 +177,3 @@ def _typical(own: Ints, speech: Ints, match: Floats) -> int:
         return int(own[0])
     rows = np.searchsorted(speech, own)
     return int(own[match[np.ix_(rows, rows)].mean(axis=1).argmax()])
-
-
-def shorten(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= NAME_CHARACTERS else line[: NAME_CHARACTERS - 3].rsplit(" ", 1)[0] + "..."
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    return [name if name not in names[:step] else f"{name} ({step + 1})" for step, name in enumerate(names)]

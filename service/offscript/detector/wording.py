@@ -9,10 +9,10 @@ from offscript_consumers.conversation import Turn
 
 LONGEST_TEXT, LONGEST_REMEMBERED = 10_000, 2_000
 # Thai to Khmer, kana and Han are written without spaces, so each character counts as a word.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+LETTER = rf"(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])"
 _QUESTION_MARKS = "?\uff1f\u061f"
-_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+|\d+|[{_QUESTION_MARKS}]")
+_WORD = re.compile(rf"[{UNSPACED}]|{LETTER}+|\d+|[{_QUESTION_MARKS}]")
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?:\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from offscript.arrays import Bools, Floats, Ints
-from offscript.detector import MINOR, NEW, PARAMETERS, Finding, FindingKind, Sample, Score, Steps, call_of
+from offscript.detector import MINOR, NEW, PARAMETERS, Finding, FindingKind, Sample, Score, Steps, outcome_of
 from offscript.drift.broken_rules import BREACHES
 from offscript.drift.statistics import design_effect, wilson_interval
 from offscript.drift.verdict import Verdict
@@ -137,7 +137,7 @@ def _failures(conversations: Sequence[Conversation], steps: Steps) -> Iterator[t
     tools = {steps.name(step): step for step in np.flatnonzero(steps.is_tool).tolist()}
     for row, conversation in enumerate(conversations):
         for index, turn in enumerate(conversation.turns):
-            if turn.role == "tool_call" and call_of(turn, index, "neither").failed:
+            if turn.role == "tool_call" and outcome_of(turn) == "failed":
                 yield row, Finding("failed", index, tools.get(turn.text, MINOR), 0)
 
 

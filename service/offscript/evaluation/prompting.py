@@ -7,7 +7,7 @@ from random import Random
 
 from offscript.evaluation.examples import Fork, Label, fork_id
 from offscript_consumers.conversation import Conversation, Turn
-from offscript_consumers.masking import mask_turns
+from offscript_consumers.whole_masking import masked
 
 # Given the messages and a seed, the model's reply.
 Chat = Callable[[list[dict[str, str]], int], str]
@@ -53,7 +53,7 @@ def prompted_fork(
     """The model plays both sides, for as many replies as the source had left. It sees only masked text."""
     rng = Random(f"{seed} {source.conversation_id}")
     own_seed, variants = rng.randrange(2**31), sorted(INSTRUCTIONS[kind])
-    variant, script = rng.choice(variants), mask_turns(source.turns)
+    variant, script = rng.choice(variants), masked([source])[0].turns
     example = "\n".join(f"{t.role}: {t.text}" for t in script if t.role != "tool_call")
     agent = _FORKED.format(
         role=prompt or _AGENT.format(example=example), instruction=INSTRUCTIONS[kind][variant]

@@ -10,11 +10,12 @@ from offscript.drift.window_test import Strictness
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.evaluation.examples import Fork, Task
 from offscript.references.building import FEWEST_POSSIBLE, build
-from offscript.references.embedding import embed, masked
+from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.similarity.sketch import Sketches
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.whole_masking import masked
 
 SHARES = (0.1, 0.2, 0.3, 0.5, 1.0)
 HEALTHY_WINDOWS, MIXED_WINDOWS = 40, 8

@@ -15,8 +15,8 @@ from offscript.rules.recent import Bucket, is_alerting, totals
 from offscript.rules.report import rules_report
 from offscript.settings import Settings
 from offscript_consumers.conversation import NO_VERSION, Conversation
-from offscript_consumers.masking import mask_turns
 from offscript_consumers.sources.reading import Timed
+from offscript_consumers.whole_masking import masked
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class _Past:
 
     def example(self, steps: Sequence[str]) -> dict[str, Any]:
         return departure(
-            self.conversation.conversation_id, mask_turns(self.conversation.turns), self.score, steps
+            self.conversation.conversation_id, masked([self.conversation])[0].turns, self.score, steps
         )
 
 

@@ -13,8 +13,8 @@ from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.drift.window_test import Strictness
 from offscript.encoding.encoder import Encoder
 from offscript.references.building import FEWEST_DIALOGUES, learn
-from offscript.references.embedding import masked
 from offscript_consumers.conversation import Conversation
+from offscript_consumers.whole_masking import masked
 
 # With fewer on either side, finding no difference says too little.
 ENOUGH_CONVERSATIONS = 30

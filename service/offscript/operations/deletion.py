@@ -5,7 +5,7 @@ import shlex
 from typing import Any
 
 from offscript.references.archive import pack, unpack
-from offscript.references.redaction import redacted
+from offscript.references.redaction import without_conversation
 from offscript.store import deletions, redactions, references
 from offscript.store.database import CONVERSATIONS, Database
 from offscript.store.reference_cache import ReferenceCache
@@ -36,11 +36,11 @@ def _redact(database: Database, number: int, name: str) -> bool:
     while True:
         with database.read() as connection:
             file = references.file_of(connection, number)
-        if (found := redacted(unpack(file, references.IN_DATABASE)[0], name)) is None:
+        if (found := without_conversation(unpack(file, references.IN_DATABASE)[0], name)) is None:
             return False
-        packed = pack(found[0])
+        packed = pack(found)
         with database.write(CONVERSATIONS) as connection:
             # Another deletion may have changed it meanwhile.
             if references.file_of(connection, number) == file:
-                redactions.store(connection, number, packed, found[1])
+                redactions.store_file(connection, number, packed)
                 return True

@@ -8,7 +8,7 @@ import numpy as np
 
 from offscript.detector import Dialogue
 from offscript.references.distances import Method
-from offscript.references.embedding import embed, masked
+from offscript.references.embedding import embed
 from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript.similarity import dialfork
@@ -19,6 +19,7 @@ from offscript.store.database import Database
 from offscript.store.reference_cache import ReferenceCache
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.whole_masking import masked
 
 # A search reads every sketch, so this bounds its time.
 MOST_SEARCHED = 500_000

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from offscript.detector import Dialogue, Score
 from offscript.encoding.encoder import Encoder
-from offscript.references.embedding import embed, masked
+from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store.leases import Closed, Lease
@@ -20,6 +20,7 @@ from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.records import Position, Record, Reject
+from offscript_consumers.whole_masking import masked, masked_again
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ class Job:
     scores: list[Scored] = field(default_factory=list)
     sketch: bytes = b""
     reject: Reject | None = None
+    # Its events, which were masked one by one, show something that the whole conversation does not.
+    hides_more: bool = False
 
     @property
     def stored_mark(self) -> str | None:
@@ -73,9 +76,8 @@ def assembled(lease: Lease, events: Sequence[Event], secret: bytes, *, masks: bo
     if lease.earlier_mark is not None:
         repeated = told_before(turns, events, lease.earlier_mark, secret)
         job.conversation = replace(job.conversation, turns=turns[repeated:])
-    # A streamed reply was masked in fragments, which can split an address.
-    if masks and any(event.part_of is not None for event in events):
-        (job.conversation,) = masked([job.conversation])
+    if masks:
+        job.conversation, job.hides_more = masked_again(job.conversation, events, secret)
     return job
 
 

@@ -167,7 +167,7 @@ class Ingest:
     def _prepare(self, record: Record, rank: int) -> _Prepared:
         decoded = decode(record, self._mapping, rank=rank)
         events = [
-            (event.masked() if self._masks else event, key, event.earlier_key(self._secret))
+            (event.masked(self._secret) if self._masks else event, key, event.earlier_key(self._secret))
             for key, event in decoded.keyed_events(self._secret)
         ]
         kept = rejects.prepared(decoded.rejects, self._secret, keep_text=self._keep_text, rank=rank)

@@ -7,7 +7,7 @@ from sqlalchemy import Row
 
 from offscript.pipeline.batch import measured
 from offscript.references.archive import unpack
-from offscript.references.embedding import embed, masked
+from offscript.references.embedding import embed
 from offscript.references.files import to_bytes
 from offscript.settings import Settings
 from offscript.store import references, refits, windows
@@ -16,6 +16,7 @@ from offscript.store.reference_cache import ReferenceCache
 from offscript.store.scores import Scored
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unavailable
+from offscript_consumers.whole_masking import masked
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,12 @@ import numpy as np
 from offscript.detector import fit
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.encoding.loading import load_encoder
-from offscript.references.embedding import ConversationLike, checked, consent_of, embed, masked
+from offscript.references.embedding import ConversationLike, checked, consent_of, embed
 from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.whole_masking import masked
 
 FEWEST_DIALOGUES = 20
 # The size of the train split of DialFork's smallest task. It makes a reference, though a nearly blind one.

@@ -5,10 +5,11 @@ from typing import Literal, get_args
 
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import EXACT_ENCODER, exact, load_encoder
-from offscript.references.embedding import ConversationLike, checked, embed, masked
+from offscript.references.embedding import ConversationLike, checked, embed
 from offscript.similarity import dialfork
 from offscript.similarity.sketch import Sketches
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.whole_masking import masked
 
 Method = Literal["procedural", "published"]
 

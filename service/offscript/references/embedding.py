@@ -3,7 +3,6 @@
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +14,6 @@ from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.plain import read_conversation
-from offscript_consumers.masking import mask_metadata, mask_turns
 from offscript_consumers.pairing import settled
 from offscript_consumers.records import Record
 from offscript_consumers.sources.files.opening import read_stream
@@ -72,10 +70,6 @@ def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversa
     if len(conversations) != 1:
         raise OffscriptError(f"Give one conversation with turns, not {len(conversations)}.")
     return conversations[0]
-
-
-def masked(conversations: Iterable[Conversation]) -> list[Conversation]:
-    return [replace(c, turns=mask_turns(c.turns), metadata=mask_metadata(c.metadata)) for c in conversations]
 
 
 def embed(

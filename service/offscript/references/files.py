@@ -14,6 +14,7 @@ from offscript.references.embedding import checked
 from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.whole_masking import masked
 
 
 def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
@@ -73,7 +74,7 @@ def _restored(archive: Archive, offered: Encoder | None) -> Reference:
     conversations = checked(archive.dialogues)
     # An earlier detector learned other things, and its dialogues are kept for this.
     if archive.is_outdated:
-        return learn(archive.name, encoder, [c for c in conversations if c.conversation_id != DELETED])
+        return learn(archive.name, encoder, masked(c for c in conversations if c.conversation_id != DELETED))
     fitted = Detector.from_arrays(archive.arrays, [c.turns for c in conversations], archive.exemplars)
     return Reference(archive.name, encoder, conversations, fitted)
 

@@ -1,38 +1,47 @@
-"""Take a deleted conversation's text out of a reference's file. Its vectors stay until it is rebuilt."""
+"""Take out of a reference's file what it must not hold. Its vectors stay until it is rebuilt."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from offscript.detector import shorten, utterances_by_step
+from offscript.detector import renamed_steps
 from offscript.references.archive import Archive
 from offscript_consumers.conversation import Conversation
-from offscript_consumers.events import digest
+from offscript_consumers.placeholders import without_tokens
+from offscript_consumers.whole_masking import masked
 
 # Its id, and all that was said in it.
 DELETED = "[deleted]"
 
 
-def redacted(archive: Archive, name: str) -> tuple[Archive, dict[str, str]] | None:
-    """With the new name of each step that only that conversation worded so. None if it is not there."""
-    gone = [dialogue for dialogue in archive.dialogues if dialogue.get("conversation_id") == name]
-    if not gone or name == DELETED:
+def without_conversation(archive: Archive, name: str) -> Archive | None:
+    """None if it is not there."""
+    if name == DELETED or all(dialogue.get("conversation_id") != name for dialogue in archive.dialogues):
         return None
-    dialogues = [_blank(dialogue) if dialogue in gone else dialogue for dialogue in archive.dialogues]
-    own = _said(gone) - _said(dialogues)
-    names = archive.arrays["steps.names"].tolist()
-    turns = [Conversation.from_json(dialogue).turns for dialogue in dialogues]
-    others = {} if archive.is_outdated else utterances_by_step(archive.arrays, turns, archive.exemplars)
-    renamed: dict[str, str] = {}
-    for step, old in enumerate(names):
-        if old in own or old.removesuffix(f" ({step + 1})") in own:
-            taken = {DELETED, *names, *renamed.values()}
-            usual = (text for text, _ in Counter(others.get(step, ())).most_common() if text not in taken)
-            renamed[old] = next(usual, f"A step whose wording was deleted ({digest(names)[:4]}-{step + 1})")
-    arrays = {**archive.arrays, "steps.names": np.array([renamed.get(old, old) for old in names], str)}
-    return replace(archive, dialogues=dialogues, arrays=arrays), renamed
+    dialogues = [_blank(own) if own.get("conversation_id") == name else own for own in archive.dialogues]
+    return replace(_with_shared_names(archive), dialogues=dialogues)
+
+
+def step_names(archive: Archive) -> list[str]:
+    """In words that many dialogues share, also for a file of an earlier format."""
+    if archive.format > 3:
+        return list(archive.arrays["steps.names"].tolist())
+    turns = [Conversation.from_json(dialogue).turns for dialogue in archive.dialogues]
+    return renamed_steps(archive.arrays, turns, archive.exemplars)
+
+
+def masked_again(archive: Archive) -> Archive | None:
+    """None if today's masking finds nothing more in it."""
+    dialogues = [own.as_json() for own in masked(map(Conversation.from_json, archive.dialogues))]
+    is_same = without_tokens(str([own["turns"] for own in dialogues])) == without_tokens(
+        str([own["turns"] for own in archive.dialogues])
+    )
+    return None if is_same else replace(_with_shared_names(archive), dialogues=dialogues)
+
+
+def _with_shared_names(archive: Archive) -> Archive:
+    return replace(archive, arrays={**archive.arrays, "steps.names": np.array(step_names(archive), str)})
 
 
 def _blank(dialogue: dict[str, Any]) -> dict[str, Any]:
@@ -41,7 +50,3 @@ def _blank(dialogue: dict[str, Any]) -> dict[str, Any]:
         for t in dialogue["turns"]
     ]
     return {"conversation_id": DELETED, "turns": turns}
-
-
-def _said(dialogues: list[dict[str, Any]]) -> set[str]:
-    return {shorten(t["text"]) for dialogue in dialogues for t in dialogue["turns"] if t["role"] == "agent"}

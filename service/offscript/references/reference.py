@@ -7,10 +7,11 @@ from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Detector, Guidance
 from offscript.drift.verdict import Verdict
 from offscript.drift.window_test import Strictness, WindowTest
 from offscript.encoding.encoder import Encoder
-from offscript.references.embedding import ConversationLike, checked, embed, in_any_format, masked
+from offscript.references.embedding import ConversationLike, checked, embed, in_any_format
 from offscript.similarity.corpus import Corpus
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.whole_masking import masked
 
 # Bounds the vectors held at once, however many conversations a caller passes.
 SCORED_TOGETHER = 512
@@ -35,7 +36,7 @@ class Reference:
 
     @property
     def steps(self) -> tuple[str, ...]:
-        """The steps of the procedure, each named by a typical utterance or a tool, in their usual order."""
+        """The steps of the procedure, each named by its usual words or its tool, in their usual order."""
         return tuple(self.detector.steps.names.tolist())
 
     def score(

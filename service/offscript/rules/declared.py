@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import get_args
 
 from offscript.detector import (
     CONVERSATION_FALSE_ALARM_RATE,
+    Breach,
     Guidance,
     History,
     Rule,
     Violation,
+    proposed_from,
     step_in_words,
 )
-from offscript.encoding.encoder import Encoder
+from offscript.encoding.encoder import Encoder, Progress
 from offscript.references.embedding import ConversationLike, checked, in_any_format
 from offscript.references.reference import SCORED_TOGETHER, Reference
 from offscript.rules.histories import HistoryReader
@@ -21,12 +24,16 @@ from offscript_consumers.conversation import Conversation
 NO_WORKFLOW = "default"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Declared:
     name: str
     rule: Rule
     # The share of conversations that may break it.
     tolerate: float = 0.0
+
+    @cached_property
+    def descriptions(self) -> dict[Breach, str]:
+        return {breach: self.rule.in_words(breach) for breach in get_args(Breach)}
 
     @property
     def mentions(self) -> list[str]:
@@ -86,14 +93,19 @@ class Rules:
             guidance = replace(
                 guidance, off_track=True, off_track_turn=turn, departure_turn=turn, expected_steps=()
             )
-        return replace(guidance, violations=found)
+        is_clear = all(one.turn < proposed_from(so_far.turns) for one in found[-1:])
+        return replace(guidance, violations=found, may_proceed=guidance.may_proceed and is_clear)
 
-    def outcomes(self, conversations: Sequence[Conversation]) -> list[Outcome]:
+    def outcomes(
+        self, conversations: Sequence[Conversation], progress: Progress | None = None
+    ) -> list[Outcome]:
         parts = (
             conversations[at : at + SCORED_TOGETHER] for at in range(0, len(conversations), SCORED_TOGETHER)
         )
         return [
-            self._outcome(*own) for part in parts for own in zip(part, self._reader.read(part), strict=True)
+            self._outcome(*own)
+            for part in parts
+            for own in zip(part, self._reader.read(part, progress), strict=True)
         ]
 
     @cached_property
@@ -103,20 +115,36 @@ class Rules:
     def _outcome(self, conversation: Conversation, history: History) -> Outcome:
         found: dict[tuple[int, str], Violation] = {}
         occurred, last = set[str](), max(len(conversation.turns) - 1, 0)
+        is_certain = _despite_gap(conversation)
         for one in self.declared:
             rule = one.rule
             for breach, turn in history.breaches(rule):
-                violation = Violation(
-                    one.name, conversation.conversation_id, min(turn, last), rule.in_words(breach)
-                )
+                if not is_certain(rule, breach, turn):
+                    continue
+                words = one.descriptions[breach]
+                violation = Violation(one.name, conversation.conversation_id, min(turn, last), words)
                 found.setdefault((violation.turn, one.name), violation)
             steps = (*rule.step, *rule.after, *rule.then)
             occurred.update(step_in_words((step,)) for step in steps if history.of((step,)))
             calls = history.of(rule.step) if rule.same else ()
-            occurred.update(
-                _argument(name) for name in rule.same for c in calls if c.value_of(name) is not None
-            )
+            occurred.update(_argument(name) for name in rule.same for c in calls if c.values_of(name))
         return Outcome(tuple(sorted(found.values(), key=lambda one: one.turn)), frozenset(occurred))
+
+
+def _despite_gap(conversation: Conversation) -> Callable[[Rule, Breach, int], bool]:
+    """Whether a breach stands, whatever a rejected record of this conversation held."""
+    gap, answered = (
+        conversation.gap,
+        {t.result is not None for t in conversation.turns if t.role == "tool_call"},
+    )
+
+    def is_certain(rule: Rule, breach: Breach, turn: int) -> bool:
+        if gap is None or breach == "failed" or rule.at_most == 0:
+            return True
+        # The lost record may be a result that shows a repeat to have been a retry.
+        return breach != "missing" and (turn < gap or (breach == "doubled" and len(answered) == 1))
+
+    return is_certain
 
 
 def _argument(name: str) -> str:

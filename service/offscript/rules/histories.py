@@ -2,9 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
-from offscript.detector import Call, History, Rule, Says, SpokenStep, Stance, Utterance, call_of
-from offscript.encoding.encoder import Encoder
+from offscript.detector import (
+    Call,
+    History,
+    Rule,
+    Says,
+    SpokenStep,
+    Stance,
+    Utterance,
+    call_of,
+    pending_calls,
+)
+from offscript.encoding.encoder import Encoder, Progress
 from offscript.references.embedding import consent_of
 from offscript_consumers.conversation import Conversation, Role
 from offscript_consumers.masking import mask
@@ -19,32 +31,41 @@ class HistoryReader:
         )
         self._spoken = {step: SpokenStep(step, encoder().encode) for step in steps if isinstance(step, Says)}
 
-    def read(self, conversations: Sequence[Conversation]) -> list[History]:
-        stances = self._stances(_texts(conversations, "user")) if self._asks_consent else {}
-        steps = self._steps(_texts(conversations, "agent")) if self._spoken else {}
+    def read(self, conversations: Sequence[Conversation], progress: Progress | None = None) -> list[History]:
+        stances = self._stances(_texts(conversations, "user"), progress) if self._asks_consent else {}
+        steps = self._steps(_texts(conversations, "agent"), progress) if self._spoken else {}
         histories = []
         for conversation in conversations:
             calls, spoken = [], defaultdict(list)
             stance: Stance = "neither"
+            pending = set() if conversation.finished else pending_calls(conversation.turns)
             for index, turn in enumerate(conversation.turns):
                 if turn.role == "user":
                     stance = stances.get(turn.text, "neither")
                 elif turn.role == "tool_call":
-                    calls.append(call_of(turn, index, stance))
+                    call = call_of(turn, index, stance)
+                    calls.append(replace(call, is_pending=True) if index in pending else call)
                 else:
                     for step in steps.get(turn.text, ()):
-                        spoken[step].append(Call(index, step, None, False, True, stance))
+                        spoken[step].append(Call(index, step, None, "succeeded", stance))
             histories.append(
                 History(calls, len(conversation.turns) if conversation.finished else None, spoken)
             )
         return histories
 
-    def _stances(self, texts: dict[str, str]) -> dict[str, Stance]:
+    def _stances(self, texts: dict[str, str], progress: Progress | None) -> dict[str, Stance]:
         encoder, read = self._encoder(), list(texts.values())
-        return dict(zip(texts, map(consent_of(encoder).stance, read, encoder.encode(read)), strict=True))
+        return dict(
+            zip(
+                texts,
+                map(consent_of(encoder).stance, read, encoder.encode(read, progress=progress)),
+                strict=True,
+            )
+        )
 
-    def _steps(self, texts: dict[str, str]) -> dict[str, list[str]]:
-        said = zip(texts, Utterance.of_each(list(texts.values()), self._encoder().encode), strict=True)
+    def _steps(self, texts: dict[str, str], progress: Progress | None) -> dict[str, list[str]]:
+        encode = partial(self._encoder().encode, progress=progress)
+        said = zip(texts, Utterance.of_each(list(texts.values()), encode), strict=True)
         return {text: [name for name, step in self._spoken.items() if step.is_in(own)] for text, own in said}
 
 

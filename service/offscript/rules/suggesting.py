@@ -55,7 +55,7 @@ def _drafts(histories: Sequence[History], tools: Sequence[str], spoken: Sequence
             [tool in history.calls for tool in rule.after] for history in histories if history.of(rule.step)
         ]
         if len(rule.after) == 1 or (rule.after and sum(map(all, has)) <= MOST_SHARE_OF_BOTH * len(has)):
-            yield rule
+            yield replace(rule, any_answer=())
     for tool in tools:
         yield from (Rule((tool,), confirmed=True), Rule((tool,), required=True), Rule((tool,), at_most=1))
     for first, second in permutations(tools, 2):

@@ -1,9 +1,10 @@
 """Every version of every reference, so that all copies agree. Write under the CONVERSATIONS lock."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from offscript import detector
@@ -120,7 +121,10 @@ def file_of(connection: Connection, reference: int) -> bytes:
 
 def paths_of(connection: Connection, reference: int) -> tuple[Steps, list[list[int]]]:
     """As the version's own detector saw them. This needs no encoder."""
-    return learned_paths(unpack(file_of(connection, reference), IN_DATABASE)[0].arrays)
+    steps, paths = learned_paths(unpack(file_of(connection, reference), IN_DATABASE)[0].arrays)
+    # A file of an earlier format names its steps by whole utterances.
+    names = connection.execute(select(versions.c.steps).where(versions.c.id == reference)).scalar_one()
+    return replace(steps, names=np.array(names, str)), paths
 
 
 def with_files(connection: Connection) -> list[Row[Any]]:

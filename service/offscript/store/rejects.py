@@ -14,7 +14,7 @@ from offscript.store.schema import rejects
 from offscript.store.texts import NOT_KEPT
 from offscript_consumers.events import digest
 from offscript_consumers.formats.fields import storable
-from offscript_consumers.masking import cut, mask, mask_escaped
+from offscript_consumers.masking import cut, mask
 from offscript_consumers.records import Position, Record, Reject
 
 EXCERPT_CHARACTERS = 2_000
@@ -42,7 +42,7 @@ def prepared(found: Sequence[Reject], secret: bytes, *, keep_text: bool, rank: i
             ),
             "origin": record.origin,
             "reason": reject.reason.value,
-            "detail": mask_escaped(storable(reject.detail)),
+            "detail": mask(storable(reject.detail)),
             "source": storable(record.position.source),
             "partition": record.position.partition,
             "offset": record.position.offset,
@@ -138,4 +138,4 @@ def _excerpt(reject: Reject) -> str:
     """Masked before it is cut, so that the cut cannot leave half an address unrecognised."""
     if (opening := reject.subject.quote) is None:
         opening = reject.record.value[: 5 * EXCERPT_CHARACTERS].decode(errors="replace")
-    return mask_escaped(storable(cut(opening, EXCERPT_CHARACTERS)))[:EXCERPT_CHARACTERS] or NOT_KEPT
+    return mask(storable(cut(opening, EXCERPT_CHARACTERS)))[:EXCERPT_CHARACTERS] or NOT_KEPT

@@ -1,0 +1,99 @@
+"""Mask a whole conversation, in which one turn can show that a word in another is a secret."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from offscript_consumers.conversation import Conversation, Turn
+from offscript_consumers.credentials import asks_for_secret, looks_secret, without_words
+from offscript_consumers.events import Event
+from offscript_consumers.masking import mask_metadata, mask_turns
+from offscript_consumers.placeholders import PLACEHOLDER, placeholder, token
+
+# A shorter word equals a secret by chance.
+SHORTEST_SECRET = 3
+ORDINARY_LETTERS = 11
+# A longer reply says what each of its values is.
+LONGEST_ANSWER = 80
+
+
+def masked(conversations: Iterable[Conversation]) -> list[Conversation]:
+    """For what has no database to hold a key, such as a reference. Its tokens only count the values."""
+    return [_numbered(mask_conversation(conversation, b"")) for conversation in conversations]
+
+
+def mask_conversation(conversation: Conversation, key: bytes) -> Conversation:
+    turns = without_told_secrets(mask_turns(conversation.turns, key), key)
+    return replace(conversation, turns=turns, metadata=mask_metadata(conversation.metadata))
+
+
+def masked_again(
+    conversation: Conversation, events: Sequence[Event], key: bytes
+) -> tuple[Conversation, bool]:
+    """Of masked events, with whether that found more. A streamed reply's fragments can split an address."""
+    is_streamed = any(event.part_of is not None for event in events)
+    turns = without_told_secrets(
+        mask_turns(conversation.turns, key) if is_streamed else conversation.turns, key
+    )
+    return replace(conversation, turns=turns), turns != conversation.turns
+
+
+def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
+    """Of masked turns: the answer to "What is your PIN?", and any word that a call has as a secret."""
+    details = (_details(turn) for turn in turns if turn.role == "tool_call")
+    tokens = {m["token"] for text in details for m in PLACEHOLDER.finditer(text) if m["kind"] == "secret"}
+
+    def is_known(word: str) -> bool:
+        return len(word) >= SHORTEST_SECRET and token(word, key) in tokens
+
+    def is_repeated(word: str) -> bool:
+        """An agent's ordinary word stays, even if it is also somebody's password."""
+        return (len(word) > ORDINARY_LETTERS or looks_secret(word)) and is_known(word)
+
+    def is_in_result(word: str) -> bool:
+        """There, a number that equals a PIN is likelier an amount or a status."""
+        return not word.isdigit() and is_repeated(word)
+
+    def is_answer(word: str) -> bool:
+        return looks_secret(word) or is_known(word)
+
+    hide_in_result = partial(placeholder, "secret", key=key)
+    found, question = [], ""
+    for turn in turns:
+        if turn.role == "tool_call":
+            if tokens and turn.result:
+                turn = replace(turn, result=without_words(turn.result, is_in_result, hide_in_result))
+        elif (is_asked := _answers(turn, question)) or tokens:
+            is_secret = is_answer if is_asked else is_known if turn.role == "user" else is_repeated
+            turn = Turn(turn.role, without_words(turn.text, is_secret, lambda _: "[secret]"))
+        question = turn.text if turn.role == "agent" else ""
+        found.append(turn)
+    return tuple(found)
+
+
+def _answers(turn: Turn, question: str) -> bool:
+    is_bare = turn.role == "user" and len(turn.text) <= LONGEST_ANSWER and "[secret]" not in turn.text
+    return is_bare and asks_for_secret(question)
+
+
+def _details(call: Turn) -> str:
+    return json.dumps([call.arguments, call.result])
+
+
+def _numbered(conversation: Conversation) -> Conversation:
+    """A token without a secret key would give its value away to anyone who tried enough guesses."""
+    numbers: dict[str, int] = {}
+
+    def renamed(found: re.Match[str]) -> str:
+        number = numbers.setdefault(found[0], len(numbers))
+        return placeholder(found["kind"], str(number), b"") if found["token"] else found[0]
+
+    def numbered(call: Turn) -> Turn:
+        if call.role != "tool_call" or "]#" not in (details := _details(call)):
+            return call
+        arguments, result = json.loads(PLACEHOLDER.sub(renamed, details))
+        return replace(call, arguments=arguments, result=result)
+
+    return replace(conversation, turns=tuple(map(numbered, conversation.turns)))
