@@ -2,5 +2,5 @@ apiVersion: v2
 name: offscript
 description: Notices when a conversational agent stops following its procedure.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.3.0
+appVersion: 0.3.0
