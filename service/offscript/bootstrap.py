@@ -85,6 +85,8 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
         _load_references(parts, files)
         steps = {"score": parts.score, "judge": parts.judge.step, "sweep": parts.sweeper.step}
         if settings.kafka:
+            # No wait would mend these files.
+            settings.cluster.tls()
             source = KafkaSource(
                 settings.cluster,
                 settings.topic,
@@ -93,9 +95,6 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
                 session_timeout_seconds=settings.kafka_session_timeout_seconds,
             )
             steps["ingest"] = KafkaIngest(opening.enter_context(closing(source)), parts.ingest).step
-            # A broker that never answered is likelier mistyped than away. A restart must outlast an outage.
-            if not parts.ingest.stored_offsets():
-                source.connect()
         resources = opening.pop_all()
     stopping, progress = threading.Event(), {"score": lambda: parts.scorer.progress}
     stages = [Stage(name, step, stopping, progress.get(name)) for name, step in steps.items()]

@@ -6,9 +6,11 @@ from urllib.parse import parse_qs
 import pytest
 from kafka import TopicPartition
 
+from offscript import OffscriptError
 from tests.support.broker import PASSWORD, USER
 from tests.support.offscript import Server, offscript
 from tests.support.processes import eventually, free_port
+from tests.support.rig import Rig
 from tests.support.stubs import answering
 from tests.support.traffic import encoded, renamed, turn_events, write_lines
 
@@ -60,18 +62,25 @@ def test_sasl_over_tls_from_send_to_serve_on_a_topic_made_later(broker, referenc
 
 
 @pytest.mark.parametrize("fault", ["unreachable", "password"])
-def test_a_broker_that_cannot_be_used_gets_one_sentence(fault, broker, tmp_path, reference_file):
+def test_a_first_start_waits_for_a_broker_that_cannot_be_used_and_says_why(fault, broker, tmp_path):
     settings, expected = {
         "unreachable": ({"kafka": f"127.0.0.1:{free_port()}"}, "Cannot reach Kafka at 127.0.0.1"),
         "password": (secure(broker, kafka_password="not-the-password"), "SASL"),
     }[fault]
-    result = offscript(
-        "serve", topic="logs", reference=reference_file, log_level="warning", cwd=tmp_path, **settings
-    )
-    assert result.returncode == 2
-    (line,) = result.stderr.splitlines()
-    assert expected in line
-    assert "not-the-password" not in line
+    with Server(tmp_path, topic="logs", **settings) as server:
+        eventually(lambda: "The ingest stage is waiting" in server.output(), "the warning")
+        assert expected in server.http.get("/readyz").raise_for_status().json()["problems"]["ingest"]
+        assert server.metric("stage_up", stage="ingest") == 0
+        server.kill()
+    assert expected in server.output()
+    assert "not-the-password" not in server.output()
+
+
+def test_a_missing_certificate_stops_the_start(broker, tmp_path):
+    with pytest.raises(OffscriptError, match="TLS files"):
+        Rig(
+            database=f"sqlite:///{tmp_path}/db", **secure(broker, topic="logs", kafka_ca_file=tmp_path / "no")
+        )
 
 
 def test_oauthbearer_with_a_token_from_an_identity_provider(broker, clinic, tmp_path):

@@ -48,14 +48,16 @@ class Cluster:
             "bootstrap_timeout_ms": CONNECT_TIMEOUT_MS,
             "reconnect_backoff_max_ms": 2_000,
             "security_protocol": self.security_protocol,
-            "ssl_context": self._tls() if self.security_protocol.endswith("SSL") else None,
+            "ssl_context": self.tls(),
             "ssl_check_hostname": self.check_hostname,
             "sasl_mechanism": self.sasl_mechanism,
             "sasl_plain_username": self.username,
             "sasl_plain_password": self.password,
         }
 
-    def _tls(self) -> ssl.SSLContext:
+    def tls(self) -> ssl.SSLContext | None:
+        if not self.security_protocol.endswith("SSL"):
+            return None
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
             context.check_hostname = self.check_hostname

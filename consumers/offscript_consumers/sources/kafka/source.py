@@ -91,7 +91,7 @@ class KafkaSource:
         self._missing: list[str] = []
         self._batch_records = FIRST_BATCH_RECORDS
 
-    def connect(self) -> None:
+    def _connect(self) -> None:
         with self._cluster.explained():
             if self._admin is None:
                 self._admin = KafkaAdminClient(
@@ -139,7 +139,7 @@ class KafkaSource:
 
     def poll(self, stored_offsets: StoredOffsets, *, paused: bool) -> Batch:
         """The caller stores each batch before asking for the next, or calls `rewind`."""
-        self.connect()
+        self._connect()
         with self._cluster.explained():
             fetched = self._fetch(paused)
             partitions = self._describe()
