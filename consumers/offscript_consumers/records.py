@@ -1,8 +1,15 @@
 """Raw input, and where it came from."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from typing import Self
 
 from offscript_consumers.errors import Reason, Unreadable
+
+# Control characters other than white space, and bytes that are not UTF-8.
+_BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]")
+# A name is stripped, its NULs become U+FFFD, and its bytes that are not UTF-8 are written \xNN.
+_LOST_IN_A_NAME = re.compile(r"\A\s|\s\Z|\ufffd|\\(?=x)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +38,18 @@ class Record:
     headers: tuple[tuple[str, bytes | None], ...] = ()
     # Set by a source that could not make a record of these bytes.
     problem: Unreadable | None = None
+
+    def with_distinct_labels(self) -> Self:
+        """So that binary keys and headers that differ still differ as names."""
+        key, headers = _escaped(self.key), tuple((name, _escaped(value)) for name, value in self.headers)
+        return self if (key, headers) == (self.key, self.headers) else replace(self, key=key, headers=headers)
+
+
+def _escaped(label: bytes | None) -> bytes | None:
+    if not label or not _BINARY.search(text := label.decode(errors="surrogateescape")):
+        return label
+    text = _LOST_IN_A_NAME.sub(lambda lost: "".join(f"\\x{byte:02x}" for byte in lost[0].encode()), text)
+    return text.encode(errors="surrogateescape")
 
 
 @dataclass(frozen=True, slots=True)

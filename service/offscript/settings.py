@@ -276,6 +276,7 @@ class Settings(BaseSettings):
             key_password=_reveal(self.kafka_key_password),
             check_hostname=self.kafka_check_hostname,
             schema_registry=_reveal(self.schema_registry),
+            reads_keys="$key" in (*self.mapping.paths.values(), *self.mapping.metadata.values()),
         )
 
 

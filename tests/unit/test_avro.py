@@ -2,10 +2,12 @@
 
 import io
 import json
+from dataclasses import replace
 
 import fastavro
 import pytest
 
+from offscript.settings import Settings
 from offscript_consumers.errors import Unavailable
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.mapping import LogMapping
@@ -25,16 +27,25 @@ ROUTES = {
     },
     "/subjects/role/versions/1": {"schema": json.dumps(ROLE)},
     "/schemas/ids/8": {"schema": "{}", "schemaType": "JSON"},
+    "/schemas/ids/1": {"schema": '"string"'},
+    "/schemas/ids/2": {"schema": '"long"'},
+    "/schemas/ids/3": {"schema": '"bytes"'},
 }
 SAID = {"conversation_id": "c", "role": "user", "text": "Dzień dobry", "timestamp": 1_770_000_000_000}
 
 
 @pytest.fixture
-def registry():
+def url():
+    # Confluent's registry gives this code for an id that it cannot parse, and 40403 for one that it lacks.
     with answering(
-        lambda path, *_: (200, ROUTES[path]) if path in ROUTES else (404, {"error_code": 40403})
+        lambda path, *_: (200, ROUTES[path]) if path in ROUTES else (404, {"error_code": 404})
     ) as url:
-        yield SchemaRegistry(url)
+        yield url
+
+
+@pytest.fixture
+def registry(url):
+    return SchemaRegistry(url)
 
 
 def framed(schema, payload=None):
@@ -63,3 +74,43 @@ def test_damage_and_an_unknown_schema_are_rejects(registry, record, reason):
 def test_a_record_waits_while_the_registry_is_away():
     with pytest.raises(Unavailable, match=r"Registry at 127\.0\.0\.1:\d+\.$"):
         SchemaRegistry(f"http://user:secret@127.0.0.1:{free_port()}").as_json(framed(7))
+
+
+def ids_of(labels, path, **settings):
+    """The conversation id that each gives as a valid record's key and header."""
+    settings = Settings(mapping=LogMapping(conversation_id=path), **settings)
+    unframed, turn = settings.cluster.unframing(), replace(framed(7), value=json.dumps(SAID).encode())
+    records = (unframed(replace(turn, key=label, headers=(("id", label),))) for label in labels)
+    return [event.conversation_id for record in records for event in decode(record, settings.mapping).events]
+
+
+@pytest.mark.parametrize("path", ["$key", "$header.id"])
+@pytest.mark.parametrize("has_registry", [True, False])
+def test_binary_keys_and_headers_are_read_and_stay_distinct(url, path, has_registry):
+    # As Avro, these longs name no schema, each of ours, an unknown one, and a negative one.
+    starts = [number << 24 for number in (0, 1, 2, 3, 7, 9, 2**31)] + [0x01046100, 0x03040000]
+    labels = [(start + number).to_bytes(8) for start in starts for number in range(256)]
+    labels += [b"\0\xff", b"\0\\xff", b"\xff\0", b"\xff" + "\ufffd".encode()]
+    ids = ids_of(labels, path, schema_registry=url if has_registry else None)
+    assert len(set(ids)) == len(labels)
+
+
+def test_an_avro_key_is_still_read(url):
+    assert ids_of([b"\0\0\0\0\1\6c-1", b"\0\0\0\0\2\x54"], "$key", schema_registry=url) == ["c-1", "42"]
+
+
+def test_a_key_that_no_mapping_uses_needs_no_registry():
+    away = f"http://127.0.0.1:{free_port()}"
+    assert ids_of([(7 << 24).to_bytes(8)], None, schema_registry=away) == ["c"]
+
+
+def test_a_schema_that_is_registered_late_is_found(registry, monkeypatch):
+    monkeypatch.setattr("offscript_consumers.sources.avro.ASK_AGAIN_SECONDS", 0)
+    assert registry.as_json(framed(9)) == framed(9)
+    monkeypatch.setitem(ROUTES, "/schemas/ids/9", ROUTES["/schemas/ids/7"])
+    assert decode(registry.as_json(framed(9)), LogMapping()).events
+
+
+def test_a_proxy_s_404_is_an_outage():
+    with answering(lambda *_: (404, "default backend")) as url, pytest.raises(Unavailable, match="404"):
+        SchemaRegistry(url).as_json(framed(7))

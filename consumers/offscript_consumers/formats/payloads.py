@@ -32,7 +32,8 @@ def parse_bytes(value: bytes) -> object:
     if is_framed and not (text and JSON_OPENING.match(text)):
         raise Unreadable(
             Reason.BINARY,
-            "the record is Avro or Protobuf behind a Schema Registry id: for Avro, set schema_registry",
+            "the record is Avro or Protobuf behind a Schema Registry id: for Avro, set schema_registry "
+            "to a registry that has its schema",
         )
     if value.startswith(b"Obj\x01"):
         raise Unreadable(Reason.BINARY, "the record is Avro: publish JSON")

@@ -2,8 +2,11 @@
 
 import io
 import json
+import math
+import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import IO, Any
 from urllib.parse import quote
@@ -14,6 +17,8 @@ from offscript_consumers.sources.files.text import Piece, row_as_json
 
 REQUEST_SECONDS = 5
 MOST_SCHEMAS = 10_000
+# A schema that the registry lacks may be registered later.
+ASK_AGAIN_SECONDS = 60
 # What fastavro raises on bytes that do not follow their schema.
 _DAMAGE = (ArithmeticError, EOFError, LookupError, MemoryError, RecursionError, TypeError, ValueError)
 
@@ -30,47 +35,64 @@ def avro_rows(stream: IO[bytes], label: str) -> Iterator[Piece]:
 class SchemaRegistry:
     """Confluent's interface. Its user and password stand in the URL."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url.rstrip("/")
-        self._schemas: dict[str, Any] = {}
+    def __init__(self, url: str, *, reads_keys: bool = True) -> None:
+        self._url, self._reads_keys = url.rstrip("/"), reads_keys
+        # By route: the schema or None, and until when that answer holds.
+        self._schemas: dict[str, tuple[Any, float]] = {}
 
     def as_json(self, record: Record) -> Record:
         """Raises Unavailable while the registry is away, so that the record waits and is not rejected."""
+        if self._reads_keys and record.key:
+            record = replace(record, key=self._key(record.key))
         try:
-            value, key = self._read(record.value), self._read(record.key or b"")
+            value, _ = self._read(record.value)
         except Unreadable as problem:
             return replace(record, problem=problem)
-        if key is not None:
-            record = replace(record, key=key.encode() if isinstance(key, str) else row_as_json(key))
-        if value is not None:
-            record = replace(record, value=value.encode() if isinstance(value, str) else row_as_json(value))
-        return record
+        return record if value is None else replace(record, value=_as_bytes(value))
 
-    def _read(self, data: bytes) -> object:
-        """None unless it is Avro."""
+    def _key(self, data: bytes) -> bytes:
+        """A long or a UUID can open like Avro, so a key stays as it is unless it decodes without loss."""
         import fastavro
 
-        if data[:1] == b"\x00" and len(data) > 5:
-            route, payload = f"/schemas/ids/{int.from_bytes(data[1:5])}", data[5:]
-        elif data[:1] == b"\x01" and len(data) > 17:
-            route, payload = f"/schemas/guids/{uuid.UUID(bytes=data[1:17])}", data[17:]
-        else:
-            return None
-        if (schema := self._schema(route)) is None:
-            return None
+        with suppress(Unreadable, *_DAMAGE):
+            key, schema = self._read(data)
+            if key is not None:
+                fastavro.schemaless_writer(written := io.BytesIO(), schema, key)
+                text = _as_bytes(key).decode()
+                # A name is stripped, and JSON replaces bytes that are no text. Either would merge two keys.
+                if (
+                    written.getvalue() == _unframed(data)[1]
+                    and text == text.strip()
+                    and r"\ufffd" not in text
+                ):
+                    return text.encode()
+        return data
+
+    def _read(self, data: bytes) -> tuple[object, Any]:
+        """The value and its schema. The value is None unless it is Avro."""
+        import fastavro
+
+        route, payload = _unframed(data)
+        if route is None or (schema := self._schema(route)) is None:
+            return None, None
         try:
-            return fastavro.schemaless_reader(io.BytesIO(payload), schema)
+            return fastavro.schemaless_reader(io.BytesIO(payload), schema), schema
         except _DAMAGE:
             raise Unreadable(
                 Reason.MALFORMED, f"the record does not follow its Avro schema, {route}"
             ) from None
 
     def _schema(self, route: str) -> Any:
-        if route not in self._schemas:
+        schema, until = self._schemas.get(route, (None, -math.inf))
+        if time.monotonic() >= until:
             if len(self._schemas) >= MOST_SCHEMAS:
                 self._schemas.clear()
-            self._schemas[route] = self._parsed(route, {})
-        return self._schemas[route]
+            schema = self._parsed(route, {})
+            self._schemas[route] = (
+                schema,
+                time.monotonic() + ASK_AGAIN_SECONDS if schema is None else math.inf,
+            )
+        return schema
 
     def _parsed(self, route: str, named: dict[str, Any]) -> Any:
         import fastavro
@@ -94,11 +116,25 @@ class SchemaRegistry:
         where = self._url.rpartition("@")[2]
         try:
             answer = requests.get(self._url + route, timeout=REQUEST_SECONDS)
-            # A wrong address answers 404 too, but without the registry's own code.
-            if answer.status_code == 404 and 40401 <= answer.json().get("error_code", 0) <= 40403:
+            # A proxy whose registry is away may answer 404 too, but with a page and not with JSON.
+            if answer.status_code in (400, 404, 422) and answer.content.lstrip().startswith(b"{"):
                 return None
             answer.raise_for_status()
             return answer.json()
         except requests.RequestException as error:
             status = "" if error.response is None else f" (it answered {error.response.status_code})"
             raise Unavailable(f"Cannot use the Schema Registry at {where}{status}.") from None
+
+
+def _unframed(data: bytes) -> tuple[str | None, bytes]:
+    """The route of the schema that the bytes name, if they name one, and their payload."""
+    # Ids are positive and have 32 bits.
+    if data[:1] == b"\x00" and len(data) > 5 and (number := int.from_bytes(data[1:5], signed=True)) > 0:
+        return f"/schemas/ids/{number}", data[5:]
+    if data[:1] == b"\x01" and len(data) > 17:
+        return f"/schemas/guids/{uuid.UUID(bytes=data[1:17])}", data[17:]
+    return None, data
+
+
+def _as_bytes(value: object) -> bytes:
+    return value.encode() if isinstance(value, str) else row_as_json(value)

@@ -31,10 +31,15 @@ class Cluster:
     check_hostname: bool = True
     schema_registry: str | None = field(default=None, repr=False)
     tokens: AmazonIam | ClientCredentials | None = None
+    # Whether the mapping uses records' keys. If not, the registry is never asked about one.
+    reads_keys: bool = True
 
     def unframing(self) -> Callable[[Record], Record]:
         """What turns a record's Avro into JSON. It keeps the schemas that it has fetched."""
-        return SchemaRegistry(self.schema_registry).as_json if self.schema_registry else lambda record: record
+        if not self.schema_registry:
+            return Record.with_distinct_labels
+        registry = SchemaRegistry(self.schema_registry, reads_keys=self.reads_keys)
+        return lambda record: registry.as_json(record).with_distinct_labels()
 
     def client_options(self) -> dict[str, Any]:
         """The options that kafka-python's consumer, producer and admin client share."""
