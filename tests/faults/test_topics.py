@@ -7,7 +7,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 
 from tests.support.offscript import Server
 from tests.support.processes import eventually
-from tests.support.traffic import encoded, renamed
+from tests.support.traffic import encoded, renamed, turn_events
 
 PARTITIONS = 6
 
@@ -52,6 +52,27 @@ def test_aborts_resets_retention_and_a_recreated_topic(script, broker, postgres,
         broker.produce(topic, third)
         script.check(database)
         assert server.metric("records_lost_total") == len(never_read)
+
+
+def test_records_behind_an_open_transaction_are_lag_and_hold_the_watermark(
+    broker, reference_file, clinic, tmp_path
+):
+    topic, (conversation,) = broker.new_topic(1), renamed(clinic.healthy[:1], "c")
+    first, second, *rest = encoded(turn_events([conversation]))
+    with broker.producer(transactional_id=topic) as producer:
+        producer.init_transactions()
+        broker.produce(topic, [first])
+        producer.begin_transaction()
+        opened_at = producer.send(topic, second).get().timestamp / 1000
+        broker.produce(topic, rest)
+        with Server(tmp_path, reference=reference_file, **broker.flags(topic)) as server:
+            wait_for_records(server, 1)
+            assert server.metric("consumer_lag_records") == 1 + len(rest)
+            assert server.metric("partition_progress_timestamp_seconds") <= opened_at
+            producer.commit_transaction()
+            server.wait_for_scores(1)
+            assert len(server.conversation("c-0")["turns"]) == len(conversation.turns)
+            assert server.metric("consumer_lag_records") == 0
 
 
 def test_a_day_s_backlog_with_a_partition_far_behind(script, broker, postgres, tmp_path):

@@ -45,3 +45,23 @@ class RecentTimes:
 
     def typical(self) -> float | None:
         return sorted(self._times)[len(self._times) // 10] if len(self._times) >= FEWEST_RECORDS else None
+
+
+class SeenEnds:
+    """A log is read up to a time once it is read up to where it ended then.
+
+    Under a producer that always has a transaction open, the present end is never within reach.
+    """
+
+    def __init__(self) -> None:
+        self._awaited: tuple[int, float] | None = None
+        self._reached_at: float | None = None
+
+    def read_until(self, position: int, end: int, now: float) -> float | None:
+        if position >= end:
+            self._awaited, self._reached_at = None, now
+        elif self._awaited is None:
+            self._awaited = end, now
+        elif position >= self._awaited[0]:
+            self._awaited, self._reached_at = (end, now), self._awaited[1]
+        return self._reached_at

@@ -20,11 +20,12 @@ from kafka import (
     TopicPartition,
     errors,
 )
+from kafka.admin import OffsetSpec
 
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.kafka.connection import Cluster
 from offscript_consumers.sources.kafka.group import client_id, strangers_in
-from offscript_consumers.sources.kafka.progress import Partition, Progress, RecentTimes
+from offscript_consumers.sources.kafka.progress import Partition, Progress, RecentTimes, SeenEnds
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,7 @@ class KafkaSource:
         self._placed: dict[TopicPartition, Partition] = {}
         self._next_offsets: dict[TopicPartition, int] = {}
         self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
+        self._ends: dict[Partition, SeenEnds] = defaultdict(SeenEnds)
         self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
         self._failed_at = self._group_seen_at = -math.inf
         self._missing: list[str] = []
@@ -158,6 +160,7 @@ class KafkaSource:
         self._failed_at = time.monotonic()
         self._placed.clear()
         self._recent.clear()
+        self._ends.clear()
 
     def commit(self, batch: Batch) -> None:
         offsets = {
@@ -224,7 +227,10 @@ class KafkaSource:
     ) -> None:
         # Asking the broker, and noting the time first, means that an outage never looks like the end.
         now = time.time()
-        ends = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        # The consumer's ends stop at the first open transaction, and records may wait behind that.
+        readable = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        latest = self._admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST))
+        ends = {tp: found.offset for tp, found in latest.items()}
         starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
         is_settled = time.monotonic() > self._failed_at + SETTLE_SECONDS
         for tp, partition in partitions.items():
@@ -242,7 +248,9 @@ class KafkaSource:
             records = batch.records[partition] = [self._unframed(as_record(partition, m)) for m in messages]
             for record in records:
                 self._recent[partition].add(record.received_at, now)
-            read_until = now if position >= ends[tp] and is_settled else self._recent[partition].typical()
+            read_until = self._recent[partition].typical()
+            if position >= readable[tp] and is_settled:
+                read_until = self._ends[partition].read_until(position, ends[tp], now) or read_until
             first_kept = min(starts[tp], records[0].position.offset if records else position)
             batch.progress.append(Progress(partition, position, ends[tp], read_until, first_kept))
 
