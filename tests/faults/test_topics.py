@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import time
 from contextlib import ExitStack
 
@@ -110,21 +111,48 @@ def test_a_day_s_backlog_with_a_partition_far_behind(script, broker, postgres, t
         assert server.metric("events_late_total") == 0
 
 
-def test_a_log_that_begins_anew_below_our_position_is_counted_and_read(
-    broker, reference_file, clinic, tmp_path
-):
+def test_logs_that_fall_back_are_counted_and_read_from_there(broker, postgres, tmp_path):
     """As after an unclean election, or a broker that lost its disk: the topic keeps its id."""
-    topic = broker.new_topic(1)
-    broker.produce(topic, encoded(renamed(clinic.healthy[:10], "before")))
-    with Server(tmp_path, reference=reference_file, **broker.flags(topic)) as server:
-        server.wait_for_scores(10)
-        broker.stop()
-        shutil.rmtree(broker.data / f"{topic}-0")
-        broker.start()
-        broker.produce(topic, encoded(renamed(clinic.healthy[10:14], "after")))
-        server.wait_for_scores(14)
-        assert server.metric("records_lost_total") >= 6
-        assert "has fallen back" in server.output()
+    topic, database = broker.new_topic(4), postgres.new_database()
+    # The log of the last partition stays whole.
+    surviving, added = [0, 0, 20, 30], [4, 50, 50, 5]
+
+    def produce(label, counts):
+        # Without a time or an id, a turn that is read twice is stored twice.
+        with broker.producer() as producer:
+            for partition, count in enumerate(counts):
+                for number in range(count):
+                    turn = {"conversation_id": "c", "role": "user", "text": f"{label} {partition} {number}"}
+                    producer.send(topic, json.dumps(turn).encode(), partition=partition)
+            producer.flush()
+
+    produce("kept", surviving)
+    for partition in range(3):
+        shutil.copytree(broker.data / f"{topic}-{partition}", tmp_path / str(partition))
+    produce("lost", [30 - count for count in surviving])
+    frozen = Server(tmp_path, database=database, **broker.flags(topic))
+    stopped = Server(tmp_path, **broker.flags(topic) | {"kafka_group": f"other-{topic}"})
+    with frozen, stopped:
+        for server in (frozen, stopped):
+            wait_for_records(server, 120)
+        stopped.stop()
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            broker.kill()
+            for partition in range(3):
+                shutil.rmtree(broker.data / f"{topic}-{partition}")
+                shutil.copytree(tmp_path / str(partition), broker.data / f"{topic}-{partition}")
+            broker.start()
+            produce("added", added)
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        stopped.start()
+        for server in (stopped, frozen):
+            eventually(lambda s=server: len(s.conversation("c")["turns"]) >= 120 + sum(added), "every turn")
+            texts = [turn["text"] for turn in server.conversation("c")["turns"]]
+            assert len(set(texts)) == len(texts) == 120 + sum(added)
+            assert server.metric("records_lost_total") == 30 + 30 + 10
+            assert "has fallen back" in server.output()
 
 
 def test_two_installations_in_one_group_each_read_everything(script, broker, postgres, tmp_path):

@@ -19,7 +19,7 @@ from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record, Reject
-from offscript_consumers.sources.kafka.progress import Partition
+from offscript_consumers.sources.kafka.progress import Cursor, LastRead, Partition
 from offscript_consumers.sources.kafka.source import Batch, KafkaSource
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,8 @@ _DELETED = (
     "raise its retention."
 )
 _RESTARTED = (
-    "The log of %(topic)s, partition %(partition)d, has fallen back by %(records)d records or more, "
-    "so unread ones may be lost. It is read again."
+    "The log of %(topic)s, partition %(partition)d, has fallen back by %(records)d offsets, "
+    "so unread records may be lost. It is read again from there."
 )
 
 
@@ -85,11 +85,14 @@ class Ingest:
         """Alike on every copy. A database that was restored under another name is another installation."""
         return digest(str(self._database), self._secret)[:8]
 
-    def stored_offsets(self) -> Mapping[Partition, tuple[int, float]]:
+    def stored_cursors(self) -> Mapping[Partition, Cursor]:
         with self._database.read() as connection:
             stored = positions.load(connection)
         self._reused_below = {partition: row.reused_below for partition, row in stored.items()}
-        return {partition: (row.next_offset, row.read_until) for partition, row in stored.items()}
+        return {
+            partition: Cursor(row.next_offset, row.last_read and LastRead(*row.last_read))
+            for partition, row in stored.items()
+        }
 
     def take_request(self, records: Sequence[Record]) -> list[Receipt]:
         """Returns once everything is stored."""
@@ -233,7 +236,7 @@ class KafkaIngest:
 
     def step(self) -> bool:
         try:
-            batch = self._source.poll(self._ingest.stored_offsets, paused=self._ingest.is_backed_up())
+            batch = self._source.poll(self._ingest.stored_cursors, paused=self._ingest.is_backed_up())
             is_restart = any(step.restarted_below is not None for step in batch.progress)
             if (
                 any(batch.records.values())

@@ -51,7 +51,7 @@ def advance(connection: Connection, stored: Positions, progress: Iterable[Progre
             # Otherwise another copy has seen to it.
             if step.restarted_below == row.next_offset:
                 # How many more it had is unknown.
-                lost = losses[step.partition] = max(1, row.next_offset - (step.end_offset or 0))
+                lost = losses[step.partition] = row.next_offset - step.next_offset
                 reused = max(row.reused_below, row.next_offset)
                 values = {
                     "next_offset": step.next_offset,
@@ -67,6 +67,7 @@ def advance(connection: Connection, stored: Positions, progress: Iterable[Progre
             connection,
             step.partition,
             next_offset=max(row.next_offset, step.next_offset),
+            last_read=step.last if step.next_offset >= row.next_offset else row.last_read,
             end_offset=step.end_offset,
             read_until=max(row.read_until, step.read_until or 0),
             lost=row.lost + losses.get(step.partition, 0),

@@ -82,6 +82,8 @@ positions = Table(
     Column("subscribed", Boolean, nullable=False),
     # The log began anew, so offsets below this have named other records.
     Column("reused_below", BigInteger, nullable=False, server_default="0"),
+    # A LastRead, which shows whether the log is still the one that was read.
+    Column("last_read", JSON(none_as_null=True)),
 )
 
 conversations = Table(

@@ -1,11 +1,15 @@
 """How far a partition has been read, in offsets and in time."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import dropwhile
+from typing import NamedTuple, Protocol, TypeVar
 
 RECENT_RECORDS = 2_000
 FEWEST_RECORDS = 5
+# Each search for a record that we know begins this many times further back.
+STEP_BACK = 16
 
 
 class Partition(NamedTuple):
@@ -14,6 +18,71 @@ class Partition(NamedTuple):
     topic: str
     topic_id: str
     number: int
+
+
+class Message(Protocol):
+    offset: int
+    leader_epoch: int
+    # In milliseconds.
+    timestamp: int
+
+
+M = TypeVar("M", bound=Message)
+
+
+class LastRead(NamedTuple):
+    """A partition's last record that was read. It tells the log that we read from one that replaced it."""
+
+    offset: int
+    leader_epoch: int
+    timestamp: int
+    # No record that was read is stamped later.
+    newest: int
+
+    def follows(self, message: Message) -> bool:
+        """A log is replaced under a new leader epoch. A cluster's backup repeats epochs, but not times."""
+        if message.offset == self.offset:
+            return (message.leader_epoch, message.timestamp) == (self.leader_epoch, self.timestamp)
+        return message.leader_epoch <= self.leader_epoch and message.timestamp <= self.newest
+
+
+@dataclass(slots=True)
+class Cursor:
+    """Reading resumes a little early, and goes on only from a record that was read before."""
+
+    next_offset: int
+    last: LastRead | None
+    # Where reading resumed, until that record is found.
+    sought: int | None = None
+
+    def resume(self, start: int, end: int) -> int:
+        """The offset to seek in a log with these bounds."""
+        if self.last is None:
+            return max(start, self.next_offset) if self.next_offset <= end else start
+        self.sought = max(start, min(self.last.offset, self.next_offset - 1, end - 1))
+        return self.sought
+
+    def step_back(self, messages: Sequence[Message], start: int) -> int | None:
+        """Given what the seek found: an earlier offset to seek, or None if reading can go on."""
+        if self.sought is None or self.sought <= start or (messages and self._was_read(messages[0])):
+            self.sought = None
+        else:
+            self.sought = max(start, self.next_offset - STEP_BACK * (self.next_offset - self.sought))
+        return self.sought
+
+    def unread(self, messages: Sequence[M]) -> list[M]:
+        return list(dropwhile(self._was_read, messages))
+
+    def advance(self, unread: Sequence[Message], position: int, now: float) -> None:
+        self.next_offset = max(self.next_offset, position)
+        if unread:
+            newest = max(
+                int(now * 1000), self.last.newest if self.last else 0, *(m.timestamp for m in unread)
+            )
+            self.last = LastRead(unread[-1].offset, unread[-1].leader_epoch, unread[-1].timestamp, newest)
+
+    def _was_read(self, message: Message) -> bool:
+        return message.offset < self.next_offset and self.last is not None and self.last.follows(message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +94,9 @@ class Progress:
     read_until: float | None
     # Whatever lay before this offset and was not stored has been deleted unread.
     first_kept: int = 0
-    # The log no longer reaches this offset, at which we stood. Reading goes on from `next_offset`.
+    # We stood at this offset, and from `next_offset` on the log has lost or replaced what we read.
     restarted_below: int | None = None
+    last: LastRead | None = None
 
 
 class RecentTimes:

@@ -9,7 +9,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kafka import (
@@ -25,7 +25,7 @@ from kafka.admin import OffsetSpec
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.kafka.connection import Cluster
 from offscript_consumers.sources.kafka.group import client_id, strangers_in
-from offscript_consumers.sources.kafka.progress import Partition, Progress, RecentTimes, SeenEnds
+from offscript_consumers.sources.kafka.progress import Cursor, Partition, Progress, RecentTimes, SeenEnds
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +36,10 @@ REQUEST_MS = 5_000
 # A call log's records are a thousand times a turn's, so a batch is sized by the records of the last.
 FIRST_BATCH_RECORDS, BATCH_RECORDS, BATCH_BYTES = 100, 2_000, 4 * 1024 * 1024
 GROUP_SECONDS = 5
-# When a log has begun anew, it is read again from this long before the time that we had reached.
-REREAD_SECONDS = 3_600
 # After an outage, producers still hold what they could not send, so the end is not yet the end.
 SETTLE_SECONDS = 5
 
-# Of each partition: the next offset, and the time up to which it has been read.
-StoredOffsets = Callable[[], Mapping[Partition, tuple[int, float]]]
+StoredCursors = Callable[[], Mapping[Partition, Cursor]]
 
 
 @dataclass
@@ -85,7 +82,7 @@ class KafkaSource:
         self._consumer: KafkaConsumer = None
         # Owned partitions whose position is known to follow on from the store, and those positions.
         self._placed: dict[TopicPartition, Partition] = {}
-        self._next_offsets: dict[TopicPartition, int] = {}
+        self._cursors: dict[TopicPartition, Cursor] = {}
         self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
         self._ends: dict[Partition, SeenEnds] = defaultdict(SeenEnds)
         self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
@@ -139,7 +136,7 @@ class KafkaSource:
         if consumer is not None:
             consumer.close(autocommit=False, timeout_ms=2_000)
 
-    def poll(self, stored_offsets: StoredOffsets, *, paused: bool) -> Batch:
+    def poll(self, stored: StoredCursors, *, paused: bool) -> Batch:
         """The caller stores each batch before asking for the next, or calls `rewind`."""
         self._connect()
         with self._cluster.explained():
@@ -150,9 +147,9 @@ class KafkaSource:
             owned = self._consumer.assignment() & partitions.keys()
             following = {tp for tp in owned if self._placed.get(tp) == partitions[tp]}
             if owned - following:
-                self._seek({tp: partitions[tp] for tp in owned - following}, stored_offsets())
+                self._seek({tp: partitions[tp] for tp in owned - following}, stored())
             if following:
-                self._fill(batch, {tp: partitions[tp] for tp in following}, fetched, stored_offsets)
+                self._fill(batch, {tp: partitions[tp] for tp in following}, fetched)
             return batch
 
     def rewind(self) -> None:
@@ -210,53 +207,65 @@ class KafkaSource:
         return partitions
 
     def _seek(
-        self, partitions: Mapping[TopicPartition, Partition], stored: Mapping[Partition, tuple[int, float]]
+        self, partitions: Mapping[TopicPartition, Partition], stored: Mapping[Partition, Cursor]
     ) -> None:
-        earliest = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        ends = self._latest(partitions)
         for tp, partition in partitions.items():
-            self._next_offsets[tp] = stored.get(partition, (0, 0))[0]
-            self._consumer.seek(tp, max(self._next_offsets[tp], earliest[tp]))
+            cursor = self._cursors[tp] = stored.get(partition) or Cursor(0, None)
+            self._consumer.seek(tp, cursor.resume(starts[tp], ends[tp].offset))
             self._placed[tp] = partition
 
+    def _latest(self, partitions: Iterable[TopicPartition]) -> Mapping[TopicPartition, Any]:
+        """The consumer's own ends stop at the first open transaction, and records may wait behind that."""
+        return dict(self._admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST)))
+
     def _fill(
-        self,
-        batch: Batch,
-        partitions: Mapping[TopicPartition, Partition],
-        fetched: Mapping[Any, list[Any]],
-        stored: StoredOffsets,
+        self, batch: Batch, partitions: Mapping[TopicPartition, Partition], fetched: Mapping[Any, list[Any]]
     ) -> None:
         # Asking the broker, and noting the time first, means that an outage never looks like the end.
         now = time.time()
-        # The consumer's ends stop at the first open transaction, and records may wait behind that.
         readable = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
-        latest = self._admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST))
-        ends = {tp: found.offset for tp, found in latest.items()}
         starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        latest = self._latest(partitions)
         is_settled = time.monotonic() > self._failed_at + SETTLE_SECONDS
         for tp, partition in partitions.items():
             position, messages = self._consumer.position(tp, timeout_ms=REQUEST_MS), fetched.get(tp, ())
             if position is None:
                 raise errors.KafkaTimeoutError(str(tp))
-            if min(ends[tp], messages[0].offset if messages else position) < (
-                expected := self._next_offsets[tp]
-            ):
-                resumed = self._offset_at(tp, stored()[partition][1] - REREAD_SECONDS, starts[tp])
-                batch.progress.append(Progress(partition, resumed, ends[tp], None, restarted_below=expected))
+            cursor, end, is_drained = self._cursors[tp], latest[tp].offset, position >= readable[tp]
+            if (messages or is_drained) and (earlier := cursor.step_back(messages, starts[tp])) is not None:
+                self._consumer.seek(tp, earlier)
+            step = Progress(partition, cursor.next_offset, end, None, last=cursor.last)
+            if position > end:
+                self._placed.pop(tp, None)
+            if cursor.sought is not None or position > end:
+                batch.progress.append(step)
+                continue
+            unread = cursor.unread(messages)
+            if (unread or position == end) and (
+                first := unread[0].offset if unread else end
+            ) < step.next_offset:
+                batch.progress.append(replace(step, next_offset=first, restarted_below=step.next_offset))
                 self._placed.pop(tp, None)
                 continue
-            self._next_offsets[tp] = position
-            records = batch.records[partition] = [self._unframed(as_record(partition, m)) for m in messages]
+            cursor.advance(unread, position, now)
+            records = batch.records[partition] = [self._unframed(as_record(partition, m)) for m in unread]
             for record in records:
                 self._recent[partition].add(record.received_at, now)
             read_until = self._recent[partition].typical()
-            if position >= readable[tp] and is_settled:
-                read_until = self._ends[partition].read_until(position, ends[tp], now) or read_until
-            first_kept = min(starts[tp], records[0].position.offset if records else position)
-            batch.progress.append(Progress(partition, position, ends[tp], read_until, first_kept))
-
-    def _offset_at(self, tp: TopicPartition, timestamp: float, earliest: int) -> int:
-        found = self._consumer.offsets_for_times({tp: max(0, int(timestamp * 1000))})[tp]
-        return earliest if found is None else int(found.offset)
+            if is_drained and is_settled:
+                read_until = self._ends[partition].read_until(position, end, now) or read_until
+            first_kept = min(starts[tp], unread[0].offset if unread else position)
+            batch.progress.append(
+                replace(
+                    step,
+                    next_offset=cursor.next_offset,
+                    read_until=read_until,
+                    first_kept=first_kept,
+                    last=cursor.last,
+                )
+            )
 
 
 def describe(admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, Partition]:
