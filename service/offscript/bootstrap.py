@@ -20,6 +20,7 @@ from offscript.pipeline.refit import Refitter
 from offscript.pipeline.score import Scorer
 from offscript.pipeline.stage import Stage
 from offscript.pipeline.sweep import Sweeper
+from offscript.pipeline.uptime import Uptime
 from offscript.references.files import read_bytes
 from offscript.rules.files import read_text
 from offscript.settings import Settings
@@ -50,10 +51,13 @@ class Parts:
         self.scorer = Scorer(database, self.cache, checker, settings, counters)
         self.judge = Judge(database, self.cache, settings)
         self.incidents = Incidents(database, settings.trace_url)
+        self.uptime = Uptime(database, settings)
         self.sweeper = Sweeper(database, settings)
 
     def score(self) -> bool:
-        """A rollback, or a copy of an earlier release, can put an earlier detector's version to use."""
+        # An outage that has just ended is recorded before any conversation counts as finished.
+        self.uptime.step()
+        # A rollback, or a copy of an earlier release, can put an earlier detector's version to use.
         return self.refitter.step() or self.scorer.step()
 
 
@@ -84,6 +88,7 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
         parts.rule_versions.offer(rules)
         _load_references(parts, files)
         steps = {"score": parts.score, "judge": parts.judge.step, "sweep": parts.sweeper.step}
+        steps["uptime"] = parts.uptime.step
         if settings.kafka:
             # No wait would mend these files.
             settings.cluster.tls()

@@ -232,6 +232,11 @@ class Settings(BaseSettings):
         return Patience(self.idle_seconds, self.grace_seconds)
 
     @property
+    def backoff_seconds(self) -> float:
+        """The most that senders get to retry after an outage. They are stragglers, as after an end."""
+        return 6 * self.grace_seconds
+
+    @property
     def strictness(self) -> Strictness:
         return Strictness(
             self.false_alarm_rate, fixed_threshold=self.threshold, alert_on_rewording=self.alert_on_rewording

@@ -4,7 +4,10 @@ from contextlib import contextmanager
 
 import psycopg
 
+from tests.release.installation import engine
+from tests.support.offscript import Server
 from tests.support.processes import eventually
+from tests.support.traffic import encoded
 
 DISK_FULL = """
 CREATE FUNCTION disk_full() RETURNS trigger LANGUAGE plpgsql AS
@@ -89,3 +92,31 @@ def test_writes_fail_as_on_a_full_disk(script, broker, database_url, tmp_path):
             assert refused.status_code == 503
         script.check(database_url)
         assert server.http.get("/v1/conversations/x").status_code == 404
+
+
+def due_at(database):
+    with engine(database).connect() as connection:
+        return connection.exec_driver_sql("SELECT due_at FROM conversations").scalar_one()
+
+
+def test_the_wait_of_a_conversation_stands_still_while_the_broker_or_the_database_is_away(
+    broker, postgres, tmp_path
+):
+    """One installation sees the broker go, one is stopped meanwhile, and one takes HTTP."""
+    topic, turn = broker.new_topic(1), {"conversation_id": "c", "role": "user", "text": "Hi"}
+    databases = [f"sqlite:///{tmp_path}/watching", f"sqlite:///{tmp_path}/away", postgres.new_database()]
+    watching, away = (
+        Server(tmp_path, database=databases[n], **broker.flags(topic) | {"kafka_group": f"{n}-{topic}"})
+        for n in range(2)
+    )
+    broker.produce(topic, encoded([turn]))
+    with watching, away, Server(tmp_path, database=databases[2]) as direct:
+        direct.http.post("/v1/events", json=turn)
+        eventually(lambda: all(s.metric("open_conversations") for s in (watching, away)), "the turn")
+        before = [due_at(database) for database in databases]
+        away.stop()
+        with stopped(postgres), stopped(broker):
+            time.sleep(3)
+        away.start()
+        for database, due in zip(databases, before, strict=True):
+            eventually(lambda url=database, then=due: due_at(url) >= then + 3, database, 60)

@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
-from offscript.store import deletions, holds, inbox, leases, positions, rejects, unknown_parts
-from offscript.store.database import CONVERSATIONS, Database, now
+from offscript.store import deletions, holds, inbox, leases, outages, positions, rejects, unknown_parts
+from offscript.store.database import CONVERSATIONS, Database, NeedsToBeAlone, now
 from offscript.store.inbox import Arrival, Clock, Filed
 from offscript.store.rejects import Kept
 from offscript_consumers.events import Event, digest
@@ -64,7 +64,7 @@ class _Prepared:
 class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
         self._database, self._counters = database, counters
-        self._patience = settings.patience
+        self._patience, self._backoff_seconds = settings.patience, settings.backoff_seconds
         self._mapping, self._masks, self._keep_text = (
             settings.mapping,
             settings.mask_stored_text,
@@ -143,6 +143,10 @@ class Ingest:
             positions.subscribe(connection, batch.partitions)
             positions.lock(connection, (step.partition for step in batch.progress))
             stored, time = positions.load(connection), now(connection)
+            if (began := positions.away_since(stored, batch) or time) < time - outages.GAP_SECONDS:
+                if not is_alone:
+                    raise NeedsToBeAlone
+                outages.add(connection, "watermark", began, time, backoff_seconds=self._backoff_seconds)
             # A record arrives neither before what its partition has shown already, nor in the future.
             unread = [
                 (item, min(max(item.record.received_at, stored[partition].read_until), time))
@@ -151,7 +155,7 @@ class Ingest:
                 if item.record.position.offset >= stored[partition].next_offset
             ]
             receipt = self._store(connection, unread, "watermark", None if is_alone else numbers)
-            return receipt, positions.advance(connection, stored, batch.progress)
+            return receipt, positions.advance(connection, stored, batch.progress, time)
 
         receipt, losses = self._database.write_beside(store)
         restarted = {step.partition for step in batch.progress if step.restarted_below is not None}

@@ -3,7 +3,7 @@
 import time
 
 from offscript.settings import Settings
-from offscript.store import positions, retention, rule_tallies, texts
+from offscript.store import outages, positions, retention, rule_tallies, texts
 from offscript.store.database import CONVERSATIONS, Database, now
 
 PAUSE_SECONDS = 60
@@ -46,6 +46,7 @@ class Sweeper:
                 deletions_before=now(connection) - settings.deletion_memory_days * DAY_SECONDS,
             )
             rule_tallies.expire(connection, now(connection) - max(settings.retention_days, 1) * DAY_SECONDS)
+            outages.expire(connection, now(connection) - max(settings.retention_days, 1) * DAY_SECONDS)
             if after is not None:
                 after = texts.drop_earlier(connection, after, retention.ROWS_PER_CALL)
         self._text_kept_after = after

@@ -6,12 +6,13 @@ from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from offscript.store import continuations, deletions, event_log, texts, visits
+from offscript.store import continuations, deletions, event_log, outages, texts, visits
 from offscript.store.bulk import insert_rows
 from offscript.store.database import NeedsToBeAlone, in_chunks, now
 from offscript.store.event_log import Entry
 from offscript.store.schema import aliases, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, Split
+from offscript_consumers.assembly.outages import Outages
 from offscript_consumers.assembly.unnamed import continued_by
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.conversation import Turn
@@ -61,8 +62,8 @@ class _State:
         self.last_event_at = max(self.last_event_at, at)
         self.ended |= ended
 
-    def due_at(self, patience: Patience) -> float:
-        return self.last_event_at + (0 if self.clock == "none" else patience.wait(ended=self.ended))
+    def due_at(self, patience: Patience, known: Outages) -> float:
+        return known.after(self.last_event_at, 0 if self.clock == "none" else patience.wait(ended=self.ended))
 
 
 def reserve(connection: Connection, found: Sequence[Event]) -> range:
@@ -241,8 +242,10 @@ def _merge(connection: Connection, merges: dict[int, int], states: dict[int, _St
 
 
 def _save(connection: Connection, states: dict[int, _State], patience: Patience) -> None:
+    since = min((state.last_event_at for state in states.values()), default=0)
+    known = {clock: outages.of(connection, clock, since) for clock in {s.clock for s in states.values()}}
     rows = [
-        {"number": number, **vars(state), "due_at": state.due_at(patience)}
+        {"number": number, **vars(state), "due_at": state.due_at(patience, known[state.clock])}
         for number, state in states.items()
     ]
     if rows:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
 
-from offscript.store import event_log, positions
+from offscript.store import event_log, outages, positions
 from offscript.store.database import now
 from offscript.store.schema import aliases, conversations
 from offscript_consumers.conversation import Conversation
@@ -42,6 +42,8 @@ class Lease:
 def _finished(connection: Connection) -> list[ColumnElement[bool]]:
     """One condition for each clock, since each is then one range of the index."""
     time, watermark = now(connection), positions.watermark(connection)
+    # Beyond this lies an outage that is not recorded yet.
+    time = min(time, (outages.served_at(connection) or time) + outages.GAP_SECONDS)
     readings = {"none": math.inf, "database": time, "watermark": time if watermark is None else watermark}
     is_open = conversations.c.status == "open"
     return [

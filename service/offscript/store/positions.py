@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, func, insert, select, tuple_, update
 
 from offscript.store.schema import positions
 from offscript_consumers.sources.kafka.progress import Partition, Progress
+from offscript_consumers.sources.kafka.source import Batch
 
 Positions = dict[Partition, Row[Any]]
 
@@ -27,7 +28,7 @@ def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:
     stored = load(connection)
     for partition, row in stored.items():
         if row.subscribed != (partition in partitions):
-            _update(connection, partition, subscribed=not row.subscribed)
+            _update(connection, partition, subscribed=not row.subscribed, seen_at=None)
     for topic, topic_id, number in set(partitions) - stored.keys():
         connection.execute(
             insert(positions).values(
@@ -42,7 +43,19 @@ def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:
         )
 
 
-def advance(connection: Connection, stored: Positions, progress: Iterable[Progress]) -> dict[Partition, int]:
+def away_since(stored: Positions, batch: Batch) -> float | None:
+    """Since when producers may have been unable to deliver, if the broker has been away.
+
+    A broker that was away while no copy was running gives itself away by a new leader epoch.
+    """
+    rows = ((stored[step.partition], step.leader_epoch) for step in batch.progress)
+    away = (row.seen_at for row, epoch in rows if batch.was_away or row.leader_epoch != epoch)
+    return min(filter(None, away), default=None)
+
+
+def advance(
+    connection: Connection, stored: Positions, progress: Iterable[Progress], time: float
+) -> dict[Partition, int]:
     """Returns how many records each partition has lost, where it has."""
     losses = {}
     for step in progress:
@@ -72,6 +85,8 @@ def advance(connection: Connection, stored: Positions, progress: Iterable[Progre
             read_until=max(row.read_until, step.read_until or 0),
             lost=row.lost + losses.get(step.partition, 0),
             subscribed=True,
+            seen_at=time,
+            leader_epoch=step.leader_epoch,
         )
     return losses
 

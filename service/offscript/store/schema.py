@@ -35,6 +35,18 @@ installation = Table(
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("hash_secret", LargeBinary, nullable=False),
     Column("next_conversation", BigInteger, nullable=False),
+    # The latest sign of life of any copy.
+    Column("served_at", Double),
+)
+
+# Times in which senders could not deliver. Those of one clock do not overlap.
+outages = Table(
+    "outages",
+    metadata,
+    # As in `conversations`.
+    Column("clock", Text, primary_key=True),
+    Column("ended_at", Double, primary_key=True),
+    Column("began_at", Double, nullable=False),
 )
 
 reference_versions = Table(
@@ -84,6 +96,9 @@ positions = Table(
     Column("reused_below", BigInteger, nullable=False, server_default="0"),
     # A LastRead, which shows whether the log is still the one that was read.
     Column("last_read", JSON(none_as_null=True)),
+    # When the broker last answered for it, and under which leader.
+    Column("seen_at", Double),
+    Column("leader_epoch", Integer),
 )
 
 conversations = Table(

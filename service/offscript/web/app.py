@@ -9,6 +9,7 @@ from prometheus_client import ProcessCollector
 from starlette.requests import ClientDisconnect
 
 from offscript.bootstrap import Pipeline
+from offscript.pipeline.uptime import RETRY_AFTER_SECONDS
 from offscript.web.access import Access
 from offscript.web.compare import compare_routes, compare_screen
 from offscript.web.drift_screen import DriftScreen
@@ -16,7 +17,7 @@ from offscript.web.feedback import feedback_routes, feedback_screen
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.incidents import incident_routes, incident_screens
-from offscript.web.intake import RETRY_AFTER_SECONDS, intake_routes
+from offscript.web.intake import Refusals, intake_routes
 from offscript.web.lanes import Lanes
 from offscript.web.metrics import PipelineCollector
 from offscript.web.otlp_errors import OtlpErrors
@@ -62,6 +63,7 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.add_exception_handler(404, not_found)
     app.add_middleware(Timing, durations=request_durations(parts.registry))
     app.add_middleware(Access, tokens=settings.tokens)
+    app.add_middleware(Refusals, uptime=parts.uptime)
     app.add_middleware(OtlpErrors)
     app.state.lanes = defaultdict(Lanes)
 

@@ -9,15 +9,33 @@ from fastapi.responses import JSONResponse
 from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from offscript.pipeline.ingest import Ingest
+from offscript.pipeline.uptime import RETRY_AFTER_SECONDS, Uptime
 from offscript.store.inbox import Filed
 from offscript.web.bodies import RequestBody
 from offscript_consumers.formats.mapping import LogMapping
 
-RETRY_AFTER_SECONDS = 5
+PATHS = ("/v1/events", "/v1/traces", "/v1/logs")
 REJECTS_SHOWN = 20
 _EMPTY = re.compile(rb"\A(?:\s*\{\s*\}\s*|\n\x00)\Z")
+
+
+class Refusals:
+    """Sees every answer to a request that sends logs, whichever layer gives it."""
+
+    def __init__(self, app: ASGIApp, uptime: Uptime) -> None:
+        self._app, self._uptime = app, uptime
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def watched(message: Message) -> None:
+            if message.get("status") in (429, 503):
+                self._uptime.refuse()
+            await send(message)
+
+        is_intake = scope.get("method") == "POST" and scope["path"] in PATHS
+        await self._app(scope, receive, watched if is_intake else send)
 
 
 def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:

@@ -97,6 +97,7 @@ class Progress:
     # We stood at this offset, and from `next_offset` on the log has lost or replaced what we read.
     restarted_below: int | None = None
     last: LastRead | None = None
+    leader_epoch: int | None = None
 
 
 class RecentTimes:

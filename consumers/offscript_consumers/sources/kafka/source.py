@@ -8,7 +8,8 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,8 +37,6 @@ REQUEST_MS = 5_000
 # A call log's records are a thousand times a turn's, so a batch is sized by the records of the last.
 FIRST_BATCH_RECORDS, BATCH_RECORDS, BATCH_BYTES = 100, 2_000, 4 * 1024 * 1024
 GROUP_SECONDS = 5
-# After an outage, producers still hold what they could not send, so the end is not yet the end.
-SETTLE_SECONDS = 5
 
 StoredCursors = Callable[[], Mapping[Partition, Cursor]]
 
@@ -48,6 +47,8 @@ class Batch:
     partitions: list[Partition]
     records: dict[Partition, list[Record]] = field(default_factory=dict)
     progress: list[Progress] = field(default_factory=list)
+    # The cluster has failed to answer since the last batch that was stored.
+    was_away: bool = False
 
 
 class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -86,34 +87,40 @@ class KafkaSource:
         self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
         self._ends: dict[Partition, SeenEnds] = defaultdict(SeenEnds)
         self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
-        self._failed_at = self._group_seen_at = -math.inf
+        self._group_seen_at, self._was_away = -math.inf, False
         self._missing: list[str] = []
         self._batch_records = FIRST_BATCH_RECORDS
 
-    def _connect(self) -> None:
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         with self._cluster.explained():
-            if self._admin is None:
-                self._admin = KafkaAdminClient(
-                    **self._cluster.client_options(), request_timeout_ms=REQUEST_MS
-                )
-            self._make_way()
-            if self._consumer is None:
-                self._consumer = KafkaConsumer(
-                    **self._cluster.client_options() | {"client_id": client_id(self._installation)},
-                    group_id=self._group,
-                    enable_auto_commit=False,
-                    auto_offset_reset="earliest",
-                    isolation_level="read_committed",
-                    fetch_max_wait_ms=POLL_MS,
-                    session_timeout_ms=int(self._session_seconds * 1000),
-                    heartbeat_interval_ms=min(3_000, int(self._session_seconds * 250)),
-                    # New topics and partitions hold the watermark until they have an owner.
-                    metadata_max_age_ms=5_000,
-                    fetch_max_bytes=16 * 1024 * 1024,
-                    # Small shares keep the partitions abreast, and the slowest one holds the watermark.
-                    max_partition_fetch_bytes=128 * 1024,
-                    metrics_enabled=False,
-                )
+            try:
+                yield
+            except errors.KafkaError:
+                self._was_away = True
+                raise
+
+    def _connect(self) -> None:
+        if self._admin is None:
+            self._admin = KafkaAdminClient(**self._cluster.client_options(), request_timeout_ms=REQUEST_MS)
+        self._make_way()
+        if self._consumer is None:
+            self._consumer = KafkaConsumer(
+                **self._cluster.client_options() | {"client_id": client_id(self._installation)},
+                group_id=self._group,
+                enable_auto_commit=False,
+                auto_offset_reset="earliest",
+                isolation_level="read_committed",
+                fetch_max_wait_ms=POLL_MS,
+                session_timeout_ms=int(self._session_seconds * 1000),
+                heartbeat_interval_ms=min(3_000, int(self._session_seconds * 250)),
+                # New topics and partitions hold the watermark until they have an owner.
+                metadata_max_age_ms=5_000,
+                fetch_max_bytes=16 * 1024 * 1024,
+                # Small shares keep the partitions abreast, and the slowest one holds the watermark.
+                max_partition_fetch_bytes=128 * 1024,
+                metrics_enabled=False,
+            )
 
     def _make_way(self) -> None:
         """A newcomer leaves the group to another installation. If both have joined, one of them does."""
@@ -138,12 +145,12 @@ class KafkaSource:
 
     def poll(self, stored: StoredCursors, *, paused: bool) -> Batch:
         """The caller stores each batch before asking for the next, or calls `rewind`."""
-        self._connect()
-        with self._cluster.explained():
+        with self._reaching():
+            self._connect()
             fetched = self._fetch(paused)
             partitions = self._describe()
             self._subscribe({tp.topic for tp in partitions})
-            batch = Batch(list(partitions.values()))
+            batch = Batch(list(partitions.values()), was_away=self._was_away)
             owned = self._consumer.assignment() & partitions.keys()
             following = {tp for tp in owned if self._placed.get(tp) == partitions[tp]}
             if owned - following:
@@ -154,12 +161,12 @@ class KafkaSource:
 
     def rewind(self) -> None:
         """Forget what was fetched, so that the next poll resumes from the store."""
-        self._failed_at = time.monotonic()
         self._placed.clear()
         self._recent.clear()
         self._ends.clear()
 
     def commit(self, batch: Batch) -> None:
+        self._was_away &= not batch.progress
         offsets = {
             TopicPartition(p.partition.topic, p.partition.number): OffsetAndMetadata(p.next_offset)
             for p in batch.progress
@@ -228,7 +235,6 @@ class KafkaSource:
         readable = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
         starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
         latest = self._latest(partitions)
-        is_settled = time.monotonic() > self._failed_at + SETTLE_SECONDS
         for tp, partition in partitions.items():
             position, messages = self._consumer.position(tp, timeout_ms=REQUEST_MS), fetched.get(tp, ())
             if position is None:
@@ -236,7 +242,14 @@ class KafkaSource:
             cursor, end, is_drained = self._cursors[tp], latest[tp].offset, position >= readable[tp]
             if (messages or is_drained) and (earlier := cursor.step_back(messages, starts[tp])) is not None:
                 self._consumer.seek(tp, earlier)
-            step = Progress(partition, cursor.next_offset, end, None, last=cursor.last)
+            step = Progress(
+                partition,
+                cursor.next_offset,
+                end,
+                None,
+                last=cursor.last,
+                leader_epoch=latest[tp].leader_epoch,
+            )
             if position > end:
                 self._placed.pop(tp, None)
             if cursor.sought is not None or position > end:
@@ -254,7 +267,7 @@ class KafkaSource:
             for record in records:
                 self._recent[partition].add(record.received_at, now)
             read_until = self._recent[partition].typical()
-            if is_drained and is_settled:
+            if is_drained:
                 read_until = self._ends[partition].read_until(position, end, now) or read_until
             first_kept = min(starts[tp], unread[0].offset if unread else position)
             batch.progress.append(
