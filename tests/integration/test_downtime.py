@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from offscript.store import database
+from tests.support.processes import free_port
 from tests.support.rig import on_sqlite
 
 HOUR = 3_600
@@ -90,3 +91,25 @@ def test_refusals_are_no_silence(new_rig, clock, monkeypatch):
     assert rig.post([turn(1)]).json()["accepted"] == 1
     clock.serve(31, rig)
     assert status(rig) == "scored"
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_copy_without_kafka_keeps_the_watermark_until_no_copy_has_wanted_it_for_long(new_rig, clock):
+    """With this idle_seconds, that is 60 seconds."""
+    reader = new_rig(idle_seconds=0.1, kafka=[f"127.0.0.1:{free_port()}"], topic=["logs"])
+    other = new_rig(idle_seconds=0.1)
+    reader.deliver(0, [turn(0)], at=1_000)
+
+    def status_after(seconds, rig):
+        clock.serve(seconds, rig)
+        for _ in range(2):
+            other.parts.sweeper.step()
+            other.sweep()
+            clock.serve(6, rig)
+        return status(other)
+
+    # The reader runs, and gets nowhere.
+    assert status_after(61, reader) == "open"
+    clock.skip(HOUR)
+    assert status_after(1, other) == "open"
+    assert status_after(61, other) == "scored"

@@ -12,7 +12,7 @@ from offscript.store.leases import LAST_ATTEMPT
 from offscript_consumers import limits
 from tests.support.rig import on_sqlite
 from tests.support.samples import read
-from tests.support.traffic import renamed, turn_events
+from tests.support.traffic import renamed
 
 CLINIC = "/v1/references/clinic_appointment"
 PROTOBUF, JSON = ({"content-type": f"application/{kind}"} for kind in ("x-protobuf", "json"))
@@ -94,17 +94,6 @@ def test_no_window_mixes_a_candidate_s_scores_with_those_that_it_makes_once_acti
     rig.run(renamed(clinic.healthy[12:32], "after"))
     kinds = {(score.window, score.shadow) for score in rig.rows(schema.scores)}
     assert kinds == {(window.id, window.shadow) for window in rig.rows(schema.windows)}
-
-
-@on_sqlite
-def test_conversations_from_kafka_finish_after_a_restart_without_it(new_rig, clinic, monkeypatch):
-    monkeypatch.setattr("offscript.pipeline.sweep.TOPICS_SECONDS", 0)
-    new_rig().deliver(0, turn_events(renamed(clinic.healthy[:1], "c")), at=1_000)
-    rig = new_rig()
-    for status in ("open", "scored"):
-        rig.parts.sweeper.step()
-        rig.settle()
-        assert rig.conversation("c-0")["status"] == status
 
 
 @on_sqlite

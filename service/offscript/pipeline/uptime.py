@@ -35,17 +35,17 @@ class Uptime:
         return False
 
     def _beat(self, is_refusing: bool) -> None:
-        started = time.monotonic()
+        started, wants_topics = time.monotonic(), bool(self._settings.kafka)
         with self._database.write() as connection:
             if is_steady := not is_refusing and not _has_gap(
                 outages.served_at(connection), at := now(connection)
             ):
-                outages.serve(connection, at)
+                outages.serve(connection, at, wants_topics=wants_topics)
         if not is_steady:
             with self._database.write(CONVERSATIONS) as connection:
                 self._record(connection, is_refusing)
                 # Last, so that a slow update of conversations does not look like the next outage.
-                outages.serve(connection, now(connection))
+                outages.serve(connection, now(connection), wants_topics=wants_topics)
         self._beaten_at = started
         if is_refusing:
             self._covered_until = started + 2 * RETRY_AFTER_SECONDS

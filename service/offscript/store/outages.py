@@ -23,8 +23,15 @@ def served_at(connection: Connection) -> float | None:
     return time
 
 
-def serve(connection: Connection, time: float) -> None:
-    connection.execute(update(installation).values(served_at=time))
+def serve(connection: Connection, time: float, *, wants_topics: bool) -> None:
+    signed = update(installation).values(served_at=time)
+    connection.execute(signed.values(topics_wanted_at=time) if wants_topics else signed)
+
+
+def are_topics_unwanted(connection: Connection, seconds: float) -> bool:
+    """Whether copies have served for this long while none of them was set to read Kafka."""
+    served, wanted = connection.execute(select(*installation.c["served_at", "topics_wanted_at"])).one()
+    return served is not None and bool(of(connection, "database", wanted).after(wanted, seconds) < served)
 
 
 def add(

@@ -37,6 +37,8 @@ installation = Table(
     Column("next_conversation", BigInteger, nullable=False),
     # The latest sign of life of any copy.
     Column("served_at", Double),
+    # The same of any copy that is set to read Kafka, whether or not it reaches the broker.
+    Column("topics_wanted_at", Double),
 )
 
 # Times in which senders could not deliver. Those of one clock do not overlap.
