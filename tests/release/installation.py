@@ -1,5 +1,6 @@
 """An installation as a release left it, and how to start today's code on it."""
 
+import html
 import json
 import lzma
 from pathlib import Path
@@ -9,10 +10,15 @@ import sqlalchemy
 
 from tests.support.offscript import Server
 from tests.support.processes import eventually
+from tests.support.traffic import json_lines
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("v*/make.py"))
+# From 0.2 on. With rules came incidents, feedback, holds, metadata and the details of tool calls.
+WITH_RULES = [release for release in RELEASES if (release / "rules.yaml").exists()]
 WORKFLOW = "clinic_appointment"
-# Agent versions. The alert fires for the second.
+# From 0.2 on: an agent that calls tools, and one whose stored data holds secrets and customers' names.
+HOTEL, LEAKY = "hotel_booking", "account_help"
+# The clinic's agent versions. The alert fires for the second.
 HEALTHY, FORKED = "1.0", "1.1"
 CENTURY_DAYS = 36_500
 CENTURY_SECONDS = CENTURY_DAYS * 86_400
@@ -54,6 +60,26 @@ def upgraded(folder, url):
         deletion_memory_days=CENTURY_DAYS,
         retire_after_seconds=CENTURY_SECONDS,
     )
+
+
+def get(server, path, **query):
+    return server.http.get(path, params=query).raise_for_status().json()
+
+
+def page(server, **query):
+    return html.unescape(server.http.get("/", params=query).raise_for_status().text)
+
+
+def alerts(server):
+    return {
+        (gauge, version): server.metric(gauge, workflow=WORKFLOW, agent_version=version) == 1
+        for gauge in ("drift_alerting", "shadow_drift_alerting")
+        for version in (HEALTHY, FORKED)
+    }
+
+
+def send(server, records):
+    server.http.post("/v1/events", content=json_lines(records)).raise_for_status()
 
 
 def wait_until_judged(server, names):

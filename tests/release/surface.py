@@ -5,6 +5,7 @@ import inspect
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import typer.main
 from prometheus_client.parser import text_string_to_metric_families
@@ -16,7 +17,10 @@ from offscript.settings import Settings
 from offscript.starters import starter_set
 from tests.release.installation import (
     HEALTHY,
+    HOTEL,
+    WITH_RULES,
     WORKFLOW,
+    get,
     record_of,
     restore_sqlite,
     upgraded,
@@ -26,6 +30,11 @@ from tests.support.offscript import offscript as run
 from tests.support.traffic import json_lines, renamed, write_lines
 
 REQUIRES = ": requires "
+# docs/interfaces.md leaves these out of what is public.
+INTERNAL = {
+    "Reference": {"conversations", "corpus", "detector", "window_test"},
+    "Rules": {"declared", "outcomes"},
+}
 
 
 def broken(pinned, present):
@@ -39,12 +48,12 @@ def broken(pinned, present):
 
 def observe(release, folder):
     """Today's surface, on a copy of the release's SQLite database."""
-    url, file = restore_sqlite(release, folder), release / "clinic.reference"
-    lines = [*commands(typer.main.get_command(app), "command offscript"), *settings(), *python(file)]
+    url, record = restore_sqlite(release, folder), record_of(release, "sqlite")
+    lines = [*commands(typer.main.get_command(app), "command offscript"), *settings(), *python(release)]
     with upgraded(folder, url) as server:
-        record = record_of(release, "sqlite")
         wait_until_judged(server, record["unjudged"] + record["unscored"])
-        lines += [*routes(server), *metrics(server), *outputs(file, url, folder), *answers(server, file)]
+        lines += [*routes(server), *metrics(server), *outputs(release, record, url, folder)]
+        lines += answers(server, release, record)
     return sorted(set(lines))
 
 
@@ -102,10 +111,12 @@ def signature(function, subject):
             yield f"{subject}{REQUIRES}{parameter.name}"
 
 
-def python(file):
-    reference = offscript.load_reference(file)
+def python(release):
+    reference = offscript.load_reference(release / "clinic.reference")
     # These come from functions, so their attributes are public and their constructors are not.
     instances = {"Reference": reference, "Encoder": reference.encoder}
+    if release in WITH_RULES:
+        instances["Rules"] = offscript.load_rules(release / "rules.yaml")
     for name in offscript.__all__:
         public, subject = getattr(offscript, name), f"python {name}"
         is_callable = inspect.isfunction(public) or dataclasses.is_dataclass(public)
@@ -113,7 +124,7 @@ def python(file):
         if not inspect.isclass(public):
             continue
         members = {*dir(instances.get(name, public)), *getattr(public, "__dataclass_fields__", ())}
-        for member in members - set(dir(Exception)):
+        for member in members - set(dir(Exception)) - INTERNAL.get(name, set()):
             if member.startswith("_"):
                 continue
             if inspect.isroutine(method := getattr(public, member, None)):
@@ -153,12 +164,12 @@ def keys(value, path=""):
             yield from keys(inner, f"{path}[]")
 
 
-def outputs(file, url, folder):
+def outputs(release, record, url, folder):
     starters = starter_set(WORKFLOW)
     healthy = write_lines(folder / "healthy.jsonl", starters.healthy[:40])
     forked = write_lines(folder / "forked.jsonl", starters.forked[:20])
     few = write_lines(folder / "few.jsonl", starters.healthy[:3])
-    missing, against = folder / "missing.jsonl", ["--reference", file]
+    missing, against = folder / "missing.jsonl", ["--reference", release / "clinic.reference"]
     cases = [
         ("check", "healthy dialogues", [healthy, *against]),
         ("check", "forks", [forked, *against]),
@@ -174,6 +185,8 @@ def outputs(file, url, folder):
         ("reference show", "a workflow", [WORKFLOW]),
         ("rejects list", "a database", []),
     ]
+    if release in WITH_RULES:
+        cases += cases_since_0_2(release, record, folder)
     with ThreadPoolExecutor(2) as pool:
         runs = [
             pool.submit(run, *c.split(), *given, "--json", database=url, window=10) for c, _, given in cases
@@ -184,16 +197,100 @@ def outputs(file, url, folder):
         yield from (f"{subject}: prints {key}" for key in keys(json.loads(done.stdout or "null")))
 
 
-def answers(server, file):
-    def ask(route, content=None, **values):
-        method, path = route.split()
-        query = {name: value for name, value in values.items() if f"{{{name}}}" not in path}
-        url = path.format(**{"workflow": WORKFLOW, **values})
-        answer = server.http.request(method, url, params=query, content=content)
-        yield (subject := f"route {route}: answers {answer.status_code}")
-        if answer.headers["content-type"] == "application/json":
-            yield from (f"{subject} with {key}" for key in keys(answer.json()))
+def hotel_log(record, prefix):
+    return [
+        {key: conversation[key] for key in ("conversation_id", "workflow", "turns")}
+        for name, conversation in record["conversations"].items()
+        if name.startswith(f"hotel-{prefix}-")
+    ]
 
+
+def recovered_incident(record):
+    return next(incident["id"] for incident in record["incidents"] if incident["ending"] == "recovered")
+
+
+def cases_since_0_2(release, record, folder):
+    good, unchecked, faulty = (
+        write_lines(folder / f"{prefix}.jsonl", hotel_log(record, prefix))
+        for prefix in ("recovered", "unchecked", "broken")
+    )
+    rules = ["--rules", release / "rules.yaml"]
+    return [
+        ("check", "kept rules", [good, *rules]),
+        ("check", "broken rules", [faulty, *rules]),
+        ("backtest", "broken rules", [faulty, *rules]),
+        ("compare", "one procedure", [good, good]),
+        ("compare", "a lost step", [good, unchecked]),
+        ("compare", "small stored versions", ["1.0", "4.0", "--workflow", HOTEL]),
+        ("compare", "a missing file", [good, folder / "missing.jsonl"]),
+        ("incidents list", "a database", []),
+        ("incidents show", "an incident", [recovered_incident(record)]),
+        ("rules list", "a database", []),
+        ("feedback list", "a database", []),
+    ]
+
+
+def answer_to(server, route, content=None, body=None, **values):
+    method, path = route.split()
+    query = {name: value for name, value in values.items() if f"{{{name}}}" not in path}
+    url = path.format(**{"workflow": WORKFLOW, **values})
+    answer = server.http.request(method, url, params=query, content=content, json=body)
+    yield (subject := f"route {route}: answers {answer.status_code}")
+    media_type = answer.headers.get("content-type", "")
+    if media_type == "application/json" and answer.content:
+        yield from (f"{subject} with {key}" for key in keys(answer.json()))
+    elif media_type == "application/x-ndjson":
+        rows = list(map(json.loads, answer.text.splitlines()))
+        yield from (f"{subject} with {key}" for key in keys(rows))
+    elif media_type.startswith("text/csv"):
+        columns = answer.content.decode("utf-8-sig").splitlines()[0].split(",")
+        yield from (f"{subject} with the column {column}" for column in columns)
+
+
+def answers_since_0_2(server, release, record):
+    ask = partial(answer_to, server)
+    for path in ("/v1/incidents", "/v1/rules", "/v1/violations", "/v1/feedback"):
+        yield from ask(f"GET {path}")
+    incident = recovered_incident(record)
+    for number in (incident, 0):
+        yield from ask("GET /v1/incidents/{incident}", incident=number)
+        yield from ask("GET /v1/incidents/{incident}/conversations", incident=number)
+    for form in ("jsonl", "csv"):
+        yield from ask("GET /v1/incidents/{incident}/export", incident=incident, format=form)
+        yield from ask("GET /v1/feedback/export", format=form)
+    for name in ("hotel-unchecked-0", "hotel-broken-6", *record["held"]):
+        yield from ask("GET /v1/conversations/{conversation_id}", conversation_id=name)
+    for new in ("3.0", "unknown"):
+        yield from ask("GET /v1/compare", workflow=HOTEL, old="2.0", new=new)
+    yield from ask("POST /v1/guard", json_lines(hotel_log(record, "unchecked")[:1]))
+
+    yield from ask("POST /v1/rules", (release / "rules.yaml").read_bytes())
+    yield from ask("POST /v1/rules", b"rules: [{name: no-step}]")
+    yield from ask("GET /v1/rules/versions/{version}/file", version=1, workflow=HOTEL)
+    yield from ask("POST /v1/rules/versions/{version}/activate", version=1, workflow=HOTEL)
+
+    marked = "/v1/feedback/conversations/{conversation_id}"
+    yield from ask(f"PUT {marked}", body={"mark": "wrong", "note": "No"}, conversation_id="hotel-broken-0")
+    yield from ask(f"DELETE {marked}", conversation_id="hotel-broken-0")
+    marking = {"window": record["change_marks"][0]["window"], "rank": 1, "mark": "wrong", "note": "No"}
+    yield from ask("POST /v1/feedback/changes", body=marking)
+    yield from ask("POST /v1/feedback/names", body={"workflow": HOTEL, "step": 0, "name": "Greet"})
+    feedback = get(server, "/v1/feedback", workflow=HOTEL)
+    yield from ask("DELETE /v1/feedback/changes/{mark}", mark=feedback["changes"][0]["id"])
+    yield from ask("DELETE /v1/feedback/names/{name}", name=feedback["names"][0]["id"])
+    yield from ask(
+        "POST /v1/references/{workflow}/accept",
+        workflow=HOTEL,
+        agent_version="3.0",
+        since="2000-01-01",
+        dry_run=True,
+    )
+
+
+def answers(server, release, record):
+    if release in WITH_RULES:
+        yield from answers_since_0_2(server, release, record)
+    ask, file = partial(answer_to, server), release / "clinic.reference"
     starters, versions = starter_set(WORKFLOW), "/v1/references/{workflow}/versions/{version}"
     for path in ("/", "/healthz", "/readyz", "/metrics", "/v1/windows", "/v1/rejects", "/v1/references"):
         yield from ask(f"GET {path}")
