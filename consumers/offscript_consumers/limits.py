@@ -5,6 +5,8 @@ NESTING = 200
 # Each of these costs far more memory than its bytes.
 REQUEST_RECORDS = 200_000
 RECORD_CONTAINERS = 1_000_000
+# An OTLP batch beyond RECORD_BYTES may have one object or list for this many of its bytes.
+CONTAINER_BYTES = 16
 RECORD_EVENTS, RECORD_REJECTS = 200_000, 20_000
 TURN_CHARACTERS = 200_000
 CONVERSATION_TURNS = 10_000

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Self
 
+from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 
 # Control characters other than white space, and bytes that are not UTF-8.
@@ -38,6 +39,8 @@ class Record:
     headers: tuple[tuple[str, bytes | None], ...] = ()
     # Set by a source that could not make a record of these bytes.
     problem: Unreadable | None = None
+    # Also after decompression.
+    most_bytes: int = limits.RECORD_BYTES
 
     def with_distinct_labels(self) -> Self:
         """So that binary keys and headers that differ still differ as names."""

@@ -247,9 +247,12 @@ def health() -> Dashboard:
         ),
         graph(
             "Rejects",
-            "Records each second that could not be read or scored, by reason.",
+            "Records each second that could not be read or scored, by reason, and refused requests.",
             "rps",
-            {"{{reason}}": f"{rate('records_rejected_total', 'reason')} > 0"},
+            {
+                "{{reason}}": f"{rate('records_rejected_total', 'reason')} > 0",
+                "refused requests": rate("requests_refused_total"),
+            },
             width=8,
         )
         .no_value("No rejects")

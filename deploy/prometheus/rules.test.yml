@@ -217,3 +217,30 @@ tests:
               summary: Some conversations are not watched
               description: 120 conversations in the last hour matched no reference.
               runbook_url: docs/runbook.md#trafficwithoutreference
+
+  - name: one refusal that is not retried warns for an hour, and those that are retried must persist
+    interval: 1m
+    input_series:
+      - {series: 'offscript_requests_refused_total{instance="a",status="413"}', values: 0x69 1x200}
+      - {series: 'offscript_requests_refused_total{instance="b",status="413"}', values: 0x270}
+      - {series: 'offscript_requests_refused_total{instance="a",status="429"}', values: 0x19 50x179 51+1x70}
+    alert_rule_test:
+      - {alertname: RequestsRefused, eval_time: 22m}
+      - {alertname: RequestsRefused, eval_time: 32m}
+      - alertname: RequestsRefused
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: warning, status: "413"}
+            exp_annotations:
+              summary: Offscript refuses logs with the status 413
+              description: 1 requests with logs were refused in the last hour.
+              runbook_url: docs/runbook.md#requestsrefused
+      - {alertname: RequestsRefused, eval_time: 140m}
+      - alertname: RequestsRefused
+        eval_time: 215m
+        exp_alerts:
+          - exp_labels: {severity: warning, status: "429"}
+            exp_annotations:
+              summary: Offscript refuses logs with the status 429
+              description: 16 requests with logs were refused in the last hour.
+              runbook_url: docs/runbook.md#requestsrefused

@@ -129,6 +129,22 @@ groups:
             , mostly as {{ . | first | label "reason" }}{{ end }}.
           runbook_url: docs/runbook.md#manyrejects
 
+      # Senders retry a 429 or a 503, so those must persist. They drop what gets any other status.
+      - alert: RequestsRefused
+        expr: |
+          sum by (status) (increase(offscript_requests_refused_total{status!~"429|503"}[1h])) > 0
+          or (
+            sum by (status) (increase(offscript_requests_refused_total[1h])) > 0
+            and sum by (status) (increase(offscript_requests_refused_total[5m])) > 0
+            and sum by (status) (increase(offscript_requests_refused_total[5m] offset 10m)) > 0
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "Offscript refuses logs with the status {{ $labels.status }}"
+          description: '{{ $value | printf "%.0f" }} requests with logs were refused in the last hour.'
+          runbook_url: docs/runbook.md#requestsrefused
+
       - alert: TrafficWithoutReference
         expr: sum(increase(offscript_conversations_unmatched_total[1h])) >= 10
         for: 10m

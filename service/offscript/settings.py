@@ -80,6 +80,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     database: SecretStr = SecretStr("sqlite:///offscript.db")
+    max_request_mib: Count = 64
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], Upper] = "INFO"
     log_format: Literal["auto", "json", "text"] = "auto"
     public_url: Url | None = None

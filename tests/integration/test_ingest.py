@@ -7,6 +7,9 @@ import time
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from offscript.store import inbox, positions, schema
 from offscript.store.database import CONVERSATIONS
@@ -15,6 +18,7 @@ from offscript_consumers import limits
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
+from tests.support.rig import on_sqlite
 from tests.support.samples import FOLDER, expected, values_of
 from tests.support.traffic import renamed
 
@@ -169,12 +173,57 @@ def test_a_request_is_read_like_a_file(rig, sample):
     assert {name: rig.conversation(name)["turns"] for name in ("c-1", "c-2")} == expected(sample)
 
 
-def test_a_request_past_the_limit_is_refused_also_when_compressed(rig):
-    body = b" " * (limits.RECORD_BYTES + 1)
-    assert [rig.http.post("/v1/events", content=b).status_code for b in (body, gzip.compress(body))] == [
-        413,
-        413,
-    ]
+@on_sqlite
+def test_every_refusal_is_counted_and_the_size_limit_also_holds_after_decompression(new_rig, clinic):
+    rig = new_rig(max_request_mib=1, max_backlog_conversations=1, ingest_token="in", read_token="out")
+    rig.http.headers["Authorization"], large = "Bearer in", b" " * (2**20 + 1)
+    for path in ("/v1/events", "/v1/traces", "/v1/logs"):
+        for body, headers in [
+            (large, {}),
+            (gzip.compress(large), {}),
+            (b"{ not json", {}),
+            (b"{}", {"Content-Encoding": "br"}),
+            (b"{}", {"Authorization": "Bearer wrong"}),
+        ]:
+            rig.http.post(path, content=body, headers=headers)
+    assert [rig.post(clinic.healthy[:1]).status_code for _ in range(2)] == [202, 429]
+    rig.http.headers["Authorization"] = "Bearer out"
+    counts = {
+        status: rig.metric("requests_refused_total", status=status)
+        for status in ("413", "400", "415", "401", "429")
+    }
+    assert (counts, rig.metric("requests_refused_total")) == (
+        {"413": 6, "400": 3, "415": 3, "401": 3, "429": 1},
+        16,
+    )
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("sample", "form"),
+    [
+        ("otel_genai_spans.jsonl", "JSON"),
+        ("otel_genai_spans.jsonl", "protobuf"),
+        ("otel_genai_logs.jsonl", "protobuf"),
+    ],
+)
+def test_an_otlp_batch_beyond_the_limits_of_a_record_is_read(rig, sample, form, monkeypatch):
+    monkeypatch.setattr(limits, "RECORD_EVENTS", 4)
+    path, message, resources, scopes, items = (
+        ("/v1/logs", LogsData, "resourceLogs", "scopeLogs", "logRecords")
+        if "logs" in sample
+        else ("/v1/traces", TracesData, "resourceSpans", "scopeSpans", "spans")
+    )
+    batch = {resources: [source for value in values_of(sample) for source in json.loads(value)[resources]]}
+    # One item that is larger than a record, and in JSON more objects than a record may have.
+    attributes = [{"key": "image", "value": {"stringValue": "x" * limits.RECORD_BYTES}}]
+    attributes += [{"key": "n", "value": {}}] * (limits.RECORD_CONTAINERS // 2 if form == "JSON" else 0)
+    times = {"timeUnixNano": "1"} if "logs" in sample else {"startTimeUnixNano": "1"}
+    batch[resources].append({scopes: [{items: [times | {"attributes": attributes}]}]})
+    body = json.dumps(batch).encode() if form == "JSON" else ParseDict(batch, message()).SerializeToString()
+    answer = rig.http.post(path, content=gzip.compress(body, 1), headers={"Content-Encoding": "gzip"})
+    assert (answer.status_code, answer.content) == (200, b"")
+    assert {name: rig.conversation(name)["turns"] for name in ("c-1", "c-2")} == expected(sample)
 
 
 def test_of_calls_without_an_id_only_the_longest_is_scored(new_rig):

@@ -144,9 +144,10 @@ class _Reading:
         rejects.append(Reject(error.reason, str(error), record, subject))
 
     def whole(self) -> Iterator[Found]:
-        if (problem := self.decoded.record.problem) is not None:
-            raise problem
-        yield from self._payload(Inner(parse_bytes(self.decoded.record.value)), {}, 0)
+        record = self.decoded.record
+        if record.problem is not None:
+            raise record.problem
+        yield from self._payload(Inner(parse_bytes(record.value, record.most_bytes)), {}, 0)
 
     def _payload(self, inner: Inner, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         payload = inner.payload

@@ -17,8 +17,8 @@ JSON_OPENING = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
 _BINARY = re.compile(b"[\x00-\x08\x0e-\x1a]")
 
 
-def parse_bytes(value: bytes) -> object:
-    value = inflated(value)
+def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
+    value = inflated(value, most_bytes)
     # Cut by length, because the id can itself contain a "{".
     is_framed = bool(value) and value[0] in _FRAME_BYTES
     payload = value[_FRAME_BYTES[value[0]] :] if is_framed else value
@@ -47,10 +47,9 @@ def parse_text(text: str) -> object:
     if not JSON_OPENING.match(text):
         return text
     too_deep = Unreadable(Reason.TOO_LARGE, f"the record nests deeper than {limits.NESTING} levels")
-    if (containers := text.count("{") + text.count("[")) > limits.RECORD_CONTAINERS:
-        raise Unreadable(
-            Reason.TOO_LARGE, f"the record has more than {limits.RECORD_CONTAINERS:,} objects and lists"
-        )
+    most = max(limits.RECORD_CONTAINERS, len(text) // limits.CONTAINER_BYTES)
+    if (containers := text.count("{") + text.count("[")) > most:
+        raise Unreadable(Reason.TOO_LARGE, f"the record has more than {most:,} objects and lists")
     try:
         parsed = json.loads(text, strict=False)
     except RecursionError:
@@ -62,9 +61,9 @@ def parse_text(text: str) -> object:
     return parsed
 
 
-def inflated(value: bytes) -> bytes:
+def inflated(value: bytes, most_bytes: int) -> bytes:
     """Stops at the limit, so that a small bomb costs no more than a large record."""
-    inflater, parts, room = None, [], limits.RECORD_BYTES
+    inflater, parts, room = None, [], most_bytes
     while value.startswith(GZIP_MAGIC) and room >= 0:
         inflater = zlib.decompressobj(wbits=31)
         try:
@@ -73,8 +72,8 @@ def inflated(value: bytes) -> bytes:
             break
         # Counting each member keeps a run of empty ones from costing quadratic time.
         value, room = inflater.unused_data, room - len(parts[-1]) - 16_384 * (len(parts) > 1)
-    if room < 0 or len(value) > limits.RECORD_BYTES:
-        raise Unreadable(Reason.TOO_LARGE, f"the record is larger than {limits.RECORD_BYTES >> 20} MiB")
+    if room < 0 or len(value) > most_bytes:
+        raise Unreadable(Reason.TOO_LARGE, f"the record is larger than {most_bytes >> 20} MiB")
     if inflater is not None and not inflater.eof:
         raise Unreadable(Reason.MALFORMED, "the record's gzip data is damaged or cut off")
     return value if inflater is None else b"".join(parts)

@@ -15,6 +15,7 @@ from offscript.store import deletions, holds, inbox, leases, outages, positions,
 from offscript.store.database import CONVERSATIONS, Database, NeedsToBeAlone, now
 from offscript.store.inbox import Arrival, Clock, Filed
 from offscript.store.rejects import Kept
+from offscript_consumers import limits
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.split_lines import rejoined
@@ -94,10 +95,17 @@ class Ingest:
             for partition, row in stored.items()
         }
 
-    def take_request(self, records: Sequence[Record]) -> list[Receipt]:
+    def take_request(self, records: Iterable[Record]) -> list[Receipt]:
         """Returns once everything is stored."""
-        starts = range(0, len(records), PART_RECORDS)
-        return [self._take_part(records[start : start + PART_RECORDS], start) for start in starts]
+        receipts: list[Receipt] = []
+        part, size = list[Record](), 0
+        for record in records:
+            if part and (len(part) == PART_RECORDS or size + len(record.value) > limits.RECORD_BYTES):
+                receipts.append(self._take_part(part, sum(receipt.records for receipt in receipts)))
+                part, size = [], 0
+            part.append(record)
+            size += len(record.value)
+        return [*receipts, self._take_part(part, sum(receipt.records for receipt in receipts))]
 
     def _take_part(self, records: Sequence[Record], start: int) -> Receipt:
         prepared = [self._prepare(record, rank) for rank, record in enumerate(records, start)]

@@ -17,7 +17,7 @@ from offscript.web.feedback import feedback_routes, feedback_screen
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.incidents import incident_routes, incident_screens
-from offscript.web.intake import Refusals, intake_routes
+from offscript.web.intake import PATHS, Refusals, intake_routes
 from offscript.web.lanes import Lanes
 from offscript.web.metrics import PipelineCollector
 from offscript.web.otlp_errors import OtlpErrors
@@ -63,9 +63,9 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.add_exception_handler(404, not_found)
     app.add_middleware(Timing, durations=request_durations(parts.registry))
     app.add_middleware(Access, tokens=settings.tokens)
-    app.add_middleware(Refusals, uptime=parts.uptime)
+    app.add_middleware(Refusals, uptime=parts.uptime, registry=parts.registry)
     app.add_middleware(OtlpErrors)
-    app.state.lanes = defaultdict(Lanes)
+    app.state.lanes = defaultdict(Lanes, {path: Lanes(settings.max_request_mib << 20) for path in PATHS})
 
     @app.exception_handler(ClientDisconnect)
     def drop(_request: Request, _error: ClientDisconnect) -> JSONResponse:

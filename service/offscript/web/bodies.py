@@ -27,7 +27,7 @@ UPLOAD_SECONDS = 120
 
 class Body:
     def __init__(self, data: bytes, request: Request) -> None:
-        self.data = data
+        self.data, self._most_bytes = data, _lanes(request).most_bytes
         self._headers = tuple((name.decode("latin-1"), value) for name, value in request.headers.raw)
         # With the body in the hash, a key that is used again by mistake cannot swallow other events.
         key = request.headers.get("idempotency-key")
@@ -36,7 +36,12 @@ class Body:
 
     def as_record(self) -> Record:
         return Record(
-            self.data, Position(self._label, 1), self._origin, self._received_at, headers=self._headers
+            self.data,
+            Position(self._label, 1),
+            self._origin,
+            self._received_at,
+            headers=self._headers,
+            most_bytes=self._most_bytes,
         )
 
     def records(self, mapping: LogMapping) -> list[Record]:
@@ -61,14 +66,19 @@ async def read_limited(request: Request, most_bytes: int) -> bytes:
     return bytes(data)
 
 
+def _lanes(request: Request) -> Lanes:
+    lanes: Lanes = request.app.state.lanes[request.scope["route"].path]
+    return lanes
+
+
 async def _raw(request: Request) -> AsyncIterator[bytes]:
     """Holds the request's place in its lane until it is answered."""
-    lanes: Lanes = request.app.state.lanes[request.scope["route"].path]
+    lanes = _lanes(request)
     async with AsyncExitStack() as places:
         if not 0 <= int(request.headers.get("content-length", -1)) <= SMALL_BYTES:
             await places.enter_async_context(lanes.uploads.taken())
         try:
-            data = await asyncio.wait_for(read_limited(request, limits.RECORD_BYTES), UPLOAD_SECONDS)
+            data = await asyncio.wait_for(read_limited(request, lanes.most_bytes), UPLOAD_SECONDS)
         except TimeoutError:
             raise HTTPException(
                 408, f"The request's body did not arrive within {UPLOAD_SECONDS} seconds."
@@ -82,7 +92,7 @@ def _body(raw: Annotated[bytes, Depends(_raw)], request: Request) -> Body:
     if request.headers.get("content-encoding", "identity").lower() not in ("identity", "gzip"):
         raise HTTPException(415, "The only Content-Encoding that can be read is gzip.")
     try:
-        return Body(inflated(raw), request)
+        return Body(inflated(raw, _lanes(request).most_bytes), request)
     except Unreadable as error:
         raise HTTPException(413 if error.reason == Reason.TOO_LARGE else 400, f"Refused: {error}.") from None
 

@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from prometheus_client import CollectorRegistry, Counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from offscript.pipeline.ingest import Ingest
@@ -16,6 +17,7 @@ from offscript.pipeline.uptime import RETRY_AFTER_SECONDS, Uptime
 from offscript.store.inbox import Filed
 from offscript.web.bodies import RequestBody
 from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.otel.batches import in_parts
 
 PATHS = ("/v1/events", "/v1/traces", "/v1/logs")
 REJECTS_SHOWN = 20
@@ -25,17 +27,29 @@ _EMPTY = re.compile(rb"\A(?:\s*\{\s*\}\s*|\n\x00)\Z")
 class Refusals:
     """Sees every answer to a request that sends logs, whichever layer gives it."""
 
-    def __init__(self, app: ASGIApp, uptime: Uptime) -> None:
+    def __init__(self, app: ASGIApp, uptime: Uptime, registry: CollectorRegistry) -> None:
         self._app, self._uptime = app, uptime
+        meaning = "Requests with logs that were refused, by their HTTP status."
+        self._refused = Counter("offscript_requests_refused", meaning, ["status"], registry=registry)
+        # A series that starts at zero lets increase() see the first refusal.
+        for status in (400, 401, 403, 408, 413, 415, 429, 500, 503):
+            self._refused.labels(status)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope["path"] not in PATHS:
+            await self._app(scope, receive, send)
+            return
+
         async def watched(message: Message) -> None:
-            if message.get("status") in (429, 503):
+            if (status := message.get("status", 0)) >= 400:
+                self._refused.labels(status).inc()
+            if status in (429, 503):
                 self._uptime.refuse()
             await send(message)
 
-        is_intake = scope.get("method") == "POST" and scope["path"] in PATHS
-        await self._app(scope, receive, watched if is_intake else send)
+        # An outer layer answers a bug with 500.
+        with self._refused.labels(500).count_exceptions():
+            await self._app(scope, receive, watched)
 
 
 def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
@@ -68,14 +82,12 @@ def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
 
     def take_otlp(body: RequestBody, request: Request, answer: Any, rejected_field: str) -> Response:
         # An export of nothing is a success.
-        (receipt,) = ingest.take_request([replace(body.as_record(), value=_EMPTY.sub(b"", body.data))])
-        if receipt.rejects:
-            if not receipt.skipped and not any(asdict(receipt.filed).values()):
-                raise HTTPException(
-                    400, f"Nothing in the request could be read: {receipt.rejects[0].detail}."
-                )
-            setattr(answer.partial_success, rejected_field, len(receipt.rejects))
-            answer.partial_success.error_message = receipt.rejects[0].detail
+        receipts = ingest.take_request(in_parts(replace(body.as_record(), value=_EMPTY.sub(b"", body.data))))
+        if rejects := [reject for receipt in receipts for reject in receipt.rejects]:
+            if not any(receipt.skipped or any(asdict(receipt.filed).values()) for receipt in receipts):
+                raise HTTPException(400, f"Nothing in the request could be read: {rejects[0].detail}.")
+            setattr(answer.partial_success, rejected_field, len(rejects))
+            answer.partial_success.error_message = rejects[0].detail
         if "json" in request.headers.get("content-type", ""):
             return Response(MessageToJson(answer), media_type="application/json")
         return Response(answer.SerializeToString(), media_type="application/x-protobuf")

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from offscript_consumers import limits
 from offscript_consumers.errors import Unavailable
 
 # Up to this size a request is quick, and never waits behind a larger one.
@@ -33,7 +34,8 @@ class Lane:
 class Lanes:
     """For one kind of route."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int = limits.RECORD_BYTES) -> None:
+        self.most_bytes = most_bytes
         self.small, self.large = Lane(4), Lane(1)
         # Large bodies in memory, whether still arriving or waiting for their lane.
         self.uploads = Lane(4)
