@@ -4,21 +4,20 @@ A later detector refits each reference as a new version and scores again what ha
 pin history and behaviour, and neither the numbers of the versions in use nor the figures of new scores.
 """
 
-import html
-
 import pytest
 import sqlalchemy
 
 from offscript import load_reference
+from tests.release.comparing import assert_kept, without_leaks
 from tests.release.installation import (
     FORKED,
     HEALTHY,
+    WITH_RULES,
     WORKFLOW,
+    alerts,
     engine,
-    record_of,
-    restore_postgresql,
-    restore_sqlite,
-    upgraded,
+    get,
+    page,
     wait_until_judged,
 )
 from tests.support.offscript import offscript
@@ -26,68 +25,11 @@ from tests.support.processes import eventually
 from tests.support.traffic import json_lines
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def kind(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def restore(release, kind, request, tmp_path_factory):
-    """Each call gives the URL of a fresh copy."""
-    if kind == "sqlite":
-        return lambda: restore_sqlite(release, tmp_path_factory.mktemp("released"))
-    postgres = request.getfixturevalue("postgres")
-    return lambda: restore_postgresql(release, postgres.new_database())
-
-
-@pytest.fixture(scope="module")
-def then(release, kind):
-    return record_of(release, kind)
-
-
-@pytest.fixture(scope="module")
-def url(restore):
-    return restore()
-
-
-@pytest.fixture(scope="module")
-def server(url, then, tmp_path_factory):
-    """It has worked off what was pending, so history is read after everything that could have changed it."""
-    with upgraded(tmp_path_factory.mktemp("upgraded"), url) as started:
-        started.first_alerts = alerts(started)
-        wait_until_judged(started, then["unjudged"] + then["unscored"])
-        yield started
-
-
-def alerts(server):
-    return {
-        (gauge, version): server.metric(gauge, workflow=WORKFLOW, agent_version=version) == 1
-        for gauge in ("drift_alerting", "shadow_drift_alerting")
-        for version in (HEALTHY, FORKED)
-    }
-
-
-def without_additions(now, then):
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: without_additions(now[key], then[key]) for key in then if key in now}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(without_additions, now, then))
-    return now
-
-
-def assert_kept(now, then):
-    assert without_additions(now, then) == then
-
-
 def corrected(then):
     """For a window's worst conversations, 0.1 showed the window's turn in place of their own."""
     return {
         key: value for key, value in then.items() if key not in ("worst_turn", "turn", "said", "expected")
     }
-
-
-def page(server, **query):
-    return html.unescape(server.http.get("/", params=query).raise_for_status().text)
 
 
 def test_judged_conversations_keep_their_turns_and_scores(server, then):
@@ -101,34 +43,38 @@ def test_judged_conversations_keep_their_turns_and_scores(server, then):
 
 @pytest.mark.parametrize("listed", ["windows", "shadow_windows"])
 def test_windows_keep_their_figures(server, then, listed):
-    now = server.http.get("/v1/windows", params={"shadow": listed == "shadow_windows"}).json()["windows"]
+    now = without_leaks(get(server, "/v1/windows", shadow=listed == "shadow_windows")["windows"])
     windows = [window | {"worst": list(map(corrected, window["worst"]))} for window in then[listed]]
     assert_kept(now[-len(windows) :], windows)
     for window in windows:
-        assert_kept(server.http.get(f"/v1/windows/{window['id']}").json(), window)
+        assert_kept(own := get(server, f"/v1/windows/{window['id']}"), window)
         shown = page(server, window=window["id"])
         assert f"<b>{window['flowkl']:.2f}</b>" in shown
         assert f"threshold {window['threshold']:.2f}" in shown
-        assert all(change["description"] in shown for change in window["changes"][:1])
+        assert all(change["description"] in shown for change in own["changes"][:1])
         assert all(f">{worst['conversation_id']}<" in shown for worst in window["worst"])
 
 
 def test_rejects_are_kept(server, then):
-    assert_kept(server.http.get("/v1/rejects").json()["rejects"], then["rejects"])
-    assert all(reject["detail"] in page(server, view="rejects") for reject in then["rejects"])
+    leaky = {reject["id"] for reject in then.get("leaks", {}).get("rejects", ())}
+    now = [reject for reject in get(server, "/v1/rejects")["rejects"] if reject["id"] not in leaky]
+    assert_kept(now, then["rejects"])
+    # The screen shows the latest reject of each cause, and the clinic's two came last.
+    assert all(reject["detail"] in page(server, view="rejects") for reject in then["rejects"][:2])
 
 
 def test_versions_are_kept_and_the_same_dialogues_are_in_use(server, then, release):
-    now = server.http.get("/v1/references").json()["references"]
-    by_number = {version["version"]: version for version in now}
+    now = without_leaks(get(server, "/v1/references")["references"])
+    by_number = {(version["workflow"], version["version"]): version for version in now}
     for version in then["references"]:
         history = {key: value for key, value in version.items() if key not in ("active", "shadow")}
-        assert_kept(by_number[version["version"]], history)
-        assert version["origin"] in page(server, view="references", version=version["version"])
+        labels = {key: version[key] for key in ("workflow", "version")}
+        assert_kept(by_number[version["workflow"], version["version"]], history)
+        assert version["origin"] in page(server, view="references", **labels)
     for use in ("active", "shadow"):
-        assert [v["dialogues"] for v in now if v[use]] == [
-            v["dialogues"] for v in then["references"] if v[use]
-        ]
+        assert {v["workflow"]: v["dialogues"] for v in now if v[use]} == {
+            v["workflow"]: v["dialogues"] for v in then["references"] if v[use]
+        }
     file = server.http.get(f"/v1/references/{WORKFLOW}/versions/1/file")
     assert file.content == (release / "clinic.reference").read_bytes()
 
@@ -185,18 +131,25 @@ def contents(url):
         return found
 
 
-def test_commands_that_only_read_leave_the_database_unchanged(restore, then, tmp_path):
+def test_commands_that_only_read_leave_the_database_unchanged(release, restore, then, tmp_path):
     url, out = restore(), tmp_path / "built.reference"
     before = contents(url)
     assert "offscript_schema_version" in before
     build = ["reference", "build", "--stored", "--name", WORKFLOW, "--agent-version", HEALTHY, "--out", out]
-    for command, expected in [
+    cases = [
         (["reference", "list"], "clinic.reference"),
         (["reference", "show", WORKFLOW], "20 dialogues"),
         (["rejects", "list"], then["rejects"][0]["reason"]),
         (["similar", "judged-0"], "judged-"),
         (build, "23 dialogues"),
-    ]:
+    ]
+    if release in WITH_RULES:
+        cases += [
+            (["incidents", "show", then["incidents"][-1]["id"]], "hotel-unchecked-0"),
+            (["rules", "list"], "hotel_booking, from an upload"),
+            (["feedback", "list"], "Offer more help"),
+        ]
+    for command, expected in cases:
         done = offscript(*command, database=url)
         assert done.returncode == 0, done.stderr
         assert expected in " ".join(done.stdout.split())

@@ -1,13 +1,15 @@
-"""A release's reference file and config file, read by today's code."""
+"""A release's reference, config and rules files, read by today's code."""
 
 import json
 import os
 
+import pytest
+
 import offscript
 from offscript.settings import load_settings
 from offscript.starters import starter_set
-from tests.release.installation import WORKFLOW
-from tests.release.surface import plain
+from tests.release.installation import HOTEL, LEAKY, WITH_RULES, WORKFLOW, record_of
+from tests.release.surface import hotel_log, plain
 
 
 def test_reference_passes_healthy_dialogues_and_calls_forks_drift(release):
@@ -23,3 +25,27 @@ def test_config_file_sets_what_it_did(release, monkeypatch):
     then = json.loads((release / "config.json").read_text())
     now = plain(dict(load_settings(release / "config.yaml")))
     assert {name: now.get(name) for name in then} == then
+
+
+@pytest.mark.parametrize("release", WITH_RULES, ids=lambda folder: folder.name)
+def test_rules_file_finds_the_violations_that_it_did(release):
+    rules, then = offscript.load_rules(release / "rules.yaml"), record_of(release, "sqlite")
+    log = [c for prefix in ("healthy", "unchecked", "broken") for c in hotel_log(then, prefix)]
+    assert rules.workflow == HOTEL
+    assert {(v.conversation_id, v.turn, v.rule) for v in rules.check(log)} == {
+        (v["conversation_id"], v["turn"], v["rule"]) for v in then["violations"]
+    }
+
+
+@pytest.mark.parametrize("release", WITH_RULES, ids=lambda folder: folder.name)
+def test_reference_with_tools_passes_healthy_dialogues_and_finds_a_lost_step(release):
+    reference = offscript.load_reference(release / "account.reference")
+    stored = record_of(release, "sqlite")["leaks"]["conversations"]
+
+    def verdict(prefix):
+        log = [{"turns": c["turns"]} for name, c in stored.items() if name.startswith(f"account-{prefix}-")]
+        return reference.compare(reference.score(log))
+
+    assert reference.name == LEAKY
+    assert not verdict("healthy").drifted
+    assert verdict("unconfirmed").drifted

@@ -1,0 +1,30 @@
+"""Whether today's answer still says what a release's did."""
+
+from tests.release.installation import LEAKY
+
+
+def is_same_text(now, then, path):
+    """Every stored text is compared here, so this is the one place to allow an intended change.
+
+    `path` holds the keys that lead to the text, as in ("changes", "description") or ("turns", "arguments").
+    """
+    return now == then
+
+
+def without_additions(now, then, path=()):
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: without_additions(now[key], then[key], (*path, key)) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [without_additions(*pair, path) for pair in zip(now, then, strict=True)]
+    if isinstance(now, str) and isinstance(then, str) and is_same_text(now, then, path):
+        return then
+    return now
+
+
+def assert_kept(now, then):
+    assert without_additions(now, then) == then
+
+
+def without_leaks(rows):
+    """The leaky workflow's rows are meant to change, so the record has them apart."""
+    return [row for row in rows if row["workflow"] != LEAKY]
