@@ -244,3 +244,20 @@ tests:
               summary: Offscript refuses logs with the status 429
               description: 16 requests with logs were refused in the last hour.
               runbook_url: docs/runbook.md#requestsrefused
+
+  - name: one held conversation warns, unless it is soon mended
+    interval: 1m
+    input_series:
+      - {series: 'offscript_held_conversations{instance="a"}', values: 0x9 3x9 0x9 1x30 0x30}
+      - {series: 'offscript_held_conversations{instance="b"}', values: 0x9 3x9 0x9 1x30 0x30}
+    alert_rule_test:
+      - {alertname: ConversationsHeld, eval_time: 19m}
+      - alertname: ConversationsHeld
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Rejected records keep some conversations from being judged
+              description: 1 conversations wait for their rejects to be mended or dismissed.
+              runbook_url: docs/runbook.md#conversationsheld
+      - {alertname: ConversationsHeld, eval_time: 70m}

@@ -129,6 +129,16 @@ groups:
             , mostly as {{ . | first | label "reason" }}{{ end }}.
           runbook_url: docs/runbook.md#manyrejects
 
+      - alert: ConversationsHeld
+        expr: max(offscript_held_conversations) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Rejected records keep some conversations from being judged
+          description: "{{ $value | humanize }} conversations wait for their rejects to be mended or dismissed."
+          runbook_url: docs/runbook.md#conversationsheld
+
       # Senders retry a 429 or a 503, so those must persist. They drop what gets any other status.
       - alert: RequestsRefused
         expr: |

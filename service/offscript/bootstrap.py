@@ -24,6 +24,7 @@ from offscript.pipeline.uptime import Uptime
 from offscript.references.files import read_bytes
 from offscript.rules.files import read_text
 from offscript.settings import Settings
+from offscript.store import backfills
 from offscript.store.database import Database, existing_database
 from offscript.store.reference_cache import ReferenceCache
 from offscript.store.rule_cache import RuleCache
@@ -84,6 +85,7 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
     with ExitStack() as opening:
         database = opening.enter_context(closing(Database(settings.database_url)))
         database.migrate()
+        backfills.run(database, settings)
         parts = Parts(database, settings)
         parts.rule_versions.offer(rules)
         _load_references(parts, files)

@@ -130,6 +130,7 @@ class Settings(BaseSettings):
     mapping: LogMapping = LogMapping()
     idle_seconds: Seconds = 900
     grace_seconds: Seconds = 5
+    reject_hold_seconds: Seconds = 24 * 3600
     max_backlog_conversations: Count = 5_000
     lease_seconds: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 60
 

@@ -1,6 +1,7 @@
 """Masking, keeping no text, retention and deletion, on both databases."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from sqlalchemy import update
 import offscript
 from offscript import Turn
 from offscript.references.files import to_bytes
-from offscript.store import retention, schema
+from offscript.store import retention, schema, texts
 from offscript.store.database import CONVERSATIONS
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, turn_events
@@ -130,7 +131,7 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
         rig.http.post("/v1/references", content=file)
     # What people have said stays until they take it back.
     feedback = {"conversation_marks", "change_marks", "step_names", "step_matches"}
-    assert filled(rig) == set(schema.metadata.tables) - feedback
+    assert filled(rig) == set(schema.metadata.tables) - feedback - {"backfills"}
 
     age(rig, 29)
     before = rig.dump()
@@ -206,13 +207,13 @@ def test_a_deletion_takes_its_text_out_of_references_on_every_copy(new_rig, clin
     def said(conversation):
         return {turn.text for turn in conversation.turns if turn.role == "agent"}
 
-    (typical,) = (step for step in reference.steps if "birth" in step)
-    holders = [conversation for conversation in clinic.reference if typical in said(conversation)]
+    (step,) = (step for step in reference.steps if "birth" in step)
+    holders = [c for c in clinic.reference if any("Solveig" in text for text in said(c))]
     others = set().union(*(said(c) for c in clinic.reference + clinic.healthy if c not in holders))
     live = renamed([c for c in changed if said(c) <= others][:40], "c")
     rig, other = new_rig(), new_rig()
     other.run([*live, replace(holders[0], conversation_id="twin")])
-    assert typical in other.http.get("/metrics").text
+    assert step in other.http.get("/metrics").text
     assert (
         other.http.get("/v1/similar?conversation_id=twin").json()["nearest_reference"]["conversation_id"]
         == holders[0].conversation_id
@@ -227,7 +228,8 @@ def test_a_deletion_takes_its_text_out_of_references_on_every_copy(new_rig, clin
         }
     other.parts.judge.step()
     other.run(renamed(live, "later"))
-    assert [text for text in {typical, *said(holders[0])} - others if text in rig.dump()] == []
+    assert [text for text in said(holders[0]) - others if text in rig.dump()] == []
+    assert said(holders[0]) - others
     nearest = other.http.post("/v1/similar", json=holders[0].as_json()).json()["nearest_reference"]
     assert nearest["conversation_id"] not in ("[deleted]", holders[0].conversation_id)
     assert "birth" in other.windows()[0]["changes"][0]["description"]
@@ -236,3 +238,40 @@ def test_a_deletion_takes_its_text_out_of_references_on_every_copy(new_rig, clin
         holders
     )
     assert rig.metric("drift_alerting") == 1
+
+
+SECRETS = [
+    {"role": "agent", "text": "What is your PIN?"},
+    {"role": "user", "text": "It's 771204"},
+    {"role": "user", "text": "And my password is tulip-1"},
+    {
+        "role": "tool_call",
+        "text": "login",
+        "arguments": {"user": {"adminPassword": "tulip-2", "cvv": 771204}, "authorization": "Basic tulip"},
+        "result": "{'session': {'access_token': 'tulip-3'}}",
+    },
+    {"role": "agent", "text": "I have used tulip-2."},
+]
+
+
+@pytest.mark.parametrize("workflow", ["clinic_appointment", "another"])
+def test_no_secret_is_stored_or_shown(rig, workflow):
+    turns = [turn | {"conversation_id": "c", "workflow": workflow} for turn in SECRETS]
+    rig.post([*turns, SECRETS[3] | {"role": "odd"}])
+    shown = rig.http.get("/v1/conversations/c").text
+    rig.run([{"conversation_id": "c", "end": True}])
+    shown += rig.http.get("/?conversation=c").text + rig.dump()
+    assert [secret for secret in ("tulip", "771204") if re.search(rf"(?<![\d.]){secret}", shown)] == []
+    assert len(rig.texts("c")) == len(SECRETS)
+
+
+@on_sqlite
+def test_without_text_a_conversation_that_rules_watch_keeps_none(new_rig, clinic, tmp_path, monkeypatch):
+    (rules := tmp_path / "rules.yaml").write_text("{workflow: a, rules: [{name: n, step: x, never: true}]}")
+    rig = new_rig(rules=[rules], keep_text=False)
+    rig.run([replace(clinic.healthy[0], conversation_id=name, workflow=name) for name in "ab"])
+    assert [rig.conversation(name)["text_kept"] for name in "ab"] == [False, True]
+    # The other waits for a reference, but not for ever.
+    monkeypatch.setattr(texts, "WAITING_SECONDS", 0)
+    rig.sweep()
+    assert not rig.conversation("b")["text_kept"]

@@ -1,6 +1,11 @@
 """Whether today's answer still says what a release's did."""
 
+import re
+
 from tests.release.installation import LEAKY
+
+# Where a step is named, or quoted.
+_STEPS = {"steps", "step_names", "expected", "finding", "description", "text", "leading_change", "change"}
 
 
 def is_same_text(now, then, path):
@@ -8,7 +13,10 @@ def is_same_text(now, then, path):
 
     `path` holds the keys that lead to the text, as in ("changes", "description") or ("turns", "arguments").
     """
-    return now == then
+    if "turns" in path or not _STEPS.intersection(path):
+        return now == then
+    # A step's name has lost the words that few dialogues share.
+    return re.fullmatch(".+".join(map(re.escape, now.split("…"))), then) is not None
 
 
 def without_additions(now, then, path=()):

@@ -1,12 +1,17 @@
 """What 0.2 began to store, under today's code: tool calls, metadata, incidents, rules, feedback and holds."""
 
+import io
+import json
+import re
+import zipfile
 from dataclasses import replace
 
 import pytest
+import sqlalchemy
 
 from offscript import Conversation
 from tests.release.comparing import assert_kept, without_leaks
-from tests.release.installation import HOTEL, LEAKY, WITH_RULES, get, page, send, wait_until_judged
+from tests.release.installation import HOTEL, LEAKY, WITH_RULES, engine, get, page, send, wait_until_judged
 from tests.release.surface import hotel_log
 from tests.support.traffic import renamed
 
@@ -141,3 +146,46 @@ def test_an_address_that_was_stored_masked_is_the_same_as_one_sent_after_the_upg
     assert now["violations"] == []
     checked = [rule for rule in get(server, "/v1/rules")["rules"] if rule["workflow"] == LEAKY]
     assert [rule["rule"] for rule in checked] == ["verify-first"]
+
+
+def test_no_secret_that_the_release_stored_is_left(server, then, url):
+    def found_in(text):
+        return [
+            secret for secret in then["secrets"] if re.search(rf"(?<![\d.]){re.escape(secret)}(?!\d)", text)
+        ]
+
+    assert len(found_in(json.dumps(then["leaks"]))) > 20
+    with engine(url).connect() as connection:
+        tables = sqlalchemy.inspect(connection).get_table_names()
+        rows = [row for table in tables for row in connection.exec_driver_sql(f'SELECT * FROM "{table}"')]
+    files = [
+        zipfile.ZipFile(io.BytesIO(row.file)) for row in rows if isinstance(getattr(row, "file", 0), bytes)
+    ]
+    assert found_in("".join(str(v) for row in rows for v in row if not isinstance(v, bytes))) == []
+    assert found_in("".join(file.read("dialogues.jsonl").decode() for file in files)) == []
+    for name, before in then["leaks"]["conversations"].items():
+        assert len(server.conversation(name)["turns"]) >= len(before["turns"])
+
+
+def test_no_step_names_a_customer_and_names_and_marks_find_their_steps(server, then):
+    leaks, own = then["leaks"], {"workflow": LEAKY}
+    windows, feedback = get(server, "/v1/windows", **own)["windows"], get(server, "/v1/feedback", **own)
+    shown = [
+        [window["changes"] for window in windows],
+        [server.conversation(name)["step_names"] for name in leaks["judged"]],
+        get(server, "/v1/references"),
+        get(server, "/v1/incidents", **own),
+        feedback,
+        server.http.get("/metrics").text,
+        page(server, view="references", version=1, **own),
+    ]
+    assert all(word in json.dumps(leaks["references"]) for word in then["personal"])
+    assert [word for word in then["personal"] if word in json.dumps(shown)] == []
+    (name,), (mark,) = feedback["names"], feedback["changes"]
+    (active,) = (
+        v for v in get(server, "/v1/references")["references"] if v["workflow"] == LEAKY and v["active"]
+    )
+    assert (name["name"], active["steps"][name["step"]]) == ("Ask for the PIN", name["text"])
+    assert name["text"].startswith("Welcome back, …")
+    assert (mark["mark"], mark["applies"]) == ("fine", True)
+    assert "Ask for the PIN" in server.http.get("/metrics").text

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 
 import pytest
 
@@ -49,3 +50,16 @@ def test_reference_with_tools_passes_healthy_dialogues_and_finds_a_lost_step(rel
     assert reference.name == LEAKY
     assert not verdict("healthy").drifted
     assert verdict("unconfirmed").drifted
+
+
+def test_a_reference_file_loses_its_secrets_and_its_customers_names_when_it_is_opened(tmp_path):
+    release = WITH_RULES[0]
+    then, reference = record_of(release, "sqlite"), offscript.load_reference(release / "account.reference")
+    offscript.save_reference(reference, tmp_path / "saved")
+    stored = [
+        zipfile.Path(f, "dialogues.jsonl").read_text()
+        for f in (release / "account.reference", tmp_path / "saved")
+    ]
+    assert [any(secret in text for secret in then["secrets"]) for text in stored] == [True, False]
+    assert len(reference.steps) == len(then["leaks"]["steps"])
+    assert [word for word in then["personal"] if word in " ".join(reference.steps)] == []

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from offscript_consumers.assembly import unnamed
 from offscript_consumers.assembly.directory import Directory
+from offscript_consumers.assembly.gaps import is_stand_in, stand_in, with_gap
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.assembly.ties import are_backwards
 from offscript_consumers.conversation import Conversation
@@ -19,7 +20,7 @@ from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import Decoded, decode
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.unknown import add_types
-from offscript_consumers.records import Record
+from offscript_consumers.records import Record, Subject
 
 EXAMPLES_KEPT = 10
 HELD_BACK = "conversations with rejected records"
@@ -34,6 +35,11 @@ class Account:
     skipped: Counter[str] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
     unknown_parts: Counter[str] = field(default_factory=Counter)
+    # Judged without their rejected turns, these would look like drift. Rules can allow for that.
+    held: dict[str, "Timed"] = field(default_factory=dict)
+
+    def is_held(self, conversation: Conversation) -> bool:
+        return conversation.gap is not None and conversation.conversation_id in self.held
 
     def count(self, decoded: Decoded) -> None:
         self.records += 1
@@ -72,9 +78,8 @@ def read_timed(
         spool = _Spool(database)
         for record in records:
             account.count(decoded := decode(record, mapping))
-            spool.incomplete.update(
-                r.subject.conversation_id for r in decoded.rejects if r.subject.holds_back
-            )
+            for subject in (reject.subject for reject in decoded.rejects):
+                spool.add_reject(subject, record)
             for key, event in decoded.keyed_events():
                 if not spool.add(key, event):
                     account.duplicates += 1
@@ -84,21 +89,23 @@ def read_timed(
         spool.place()
         backwards = spool.are_ties_backwards()
         for events in spool.conversations():
-            if holds_back and any(name in spool.incomplete for event in events for name in event.names):
-                account.skipped[HELD_BACK] += 1
-                continue
+            is_held = holds_back and any(name in spool.held for event in events for name in event.names)
             for conversation, first, last in _assembled(events, spool, account, backwards):
                 # An id that is used again is numbered, so that the output can be sent on.
                 uses[name := conversation.conversation_id] += 1
                 name += f"#{uses[name]}" if uses[name] > 1 else ""
-                yield Timed(replace(conversation, conversation_id=name), first, last)
+                timed = Timed(replace(conversation, conversation_id=name), first, last)
+                if is_held:
+                    account.skipped[HELD_BACK] += 1
+                    account.held[name] = timed
+                else:
+                    yield timed
 
 
 class _Spool:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._directory = database, Directory()
-        # Judged without their rejected turns, these would look like drift.
-        self.incomplete: set[str | None] = set()
+        self.held: set[str] = set()
         self._latest, self._rises, self._falls = 0.0, 0, 0
         database.execute("CREATE TABLE events (key TEXT UNIQUE, body TEXT)")
         database.execute("CREATE TABLE continued (mark TEXT PRIMARY KEY)")
@@ -117,6 +124,12 @@ class _Spool:
         self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
         self._directory.note_beginning(event)
         return self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?)", (key, body)).rowcount > 0
+
+    def add_reject(self, subject: Subject, record: Record) -> None:
+        if name := subject.conversation_id:
+            self.held |= {name} if subject.holds_back else set()
+            body = json.dumps(stand_in(name, subject.timestamp, record.received_at).as_json())
+            self._database.execute("INSERT INTO events VALUES (NULL, ?)", (body,))
 
     def is_continued(self, mark: str | None) -> bool:
         return (
@@ -149,13 +162,17 @@ def _event(body: str) -> Event:
 
 
 def _assembled(
-    events: list[Event], spool: _Spool, account: Account, backwards: bool | None = None
+    every: list[Event], spool: _Spool, account: Account, backwards: bool | None = None
 ) -> Iterator[Timed]:
+    if not (events := [event for event in every if not is_stand_in(event)]):
+        return
     try:
         conversation = assemble(events, backwards=backwards)
     except Unreadable as error:
         account.reject(f"conversation {events[0].names[0]!r}: {error}")
         return
+    if len(events) < len(every):
+        conversation = with_gap(conversation, every, backwards=backwards)
     if not conversation.turns:
         account.skipped["conversations without turns"] += 1
     elif not spool.is_continued(unnamed.mark_of(events, conversation.turns)):

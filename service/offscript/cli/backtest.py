@@ -52,8 +52,9 @@ def backtest(
     name = loaded.name if loaded else declared.workflow if declared else None
     log = read_past(files, settings, workflow, name, *times)
     past = log.conversations
+    whole = [timed for timed in past if not log.account.is_held(timed.conversation)]
     result: dict[str, Any] = (
-        {"workflow": workflow or name} if loaded is None else run_backtest(loaded, past, settings)
+        {"workflow": workflow or name} if loaded is None else run_backtest(loaded, whole, settings)
     )
     result["inputs"] = log.as_json() | {
         "reference": str(settings.reference[0]) if loaded else None,

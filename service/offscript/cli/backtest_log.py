@@ -59,6 +59,7 @@ def read_past(
         records_in(files, settings.mapping, past.warn) if files else topic_records(settings, since, until)
     )
     log = list(read_timed(records, settings.mapping, past.account))
+    log += past.account.held.values() if settings.rules else ()
     report(past.account, describe_paths(files) if files else "the topic", anything_read=bool(log))
     if past.account.rejected or past.account.skipped or past.account.duplicates:
         past.warnings.append(describe_account(past.account))

@@ -8,7 +8,7 @@ from typer import Exit
 
 from offscript.cli import console, options
 from offscript.cli.explanation import say_verdict
-from offscript.cli.inputs import conversations_in, of_one_workflow
+from offscript.cli.inputs import describe_paths, of_one_workflow, records_in, report
 from offscript.cli.rule_report import note_typos, reference_and_rules, say_rules
 from offscript.drift.explanation import departure
 from offscript.references.reference import Reference
@@ -17,6 +17,7 @@ from offscript.rules.report import rules_report
 from offscript.settings import Settings, load_settings
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.sources.reading import Account, read_conversations
 from offscript_consumers.whole_masking import masked
 
 _EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
@@ -37,8 +38,12 @@ def check(
     given = {"reference": reference and [reference], "rules": rules and [rules]}
     settings = load_settings(config, encoding=encoding, threshold=threshold, encoder=encoder, **given)
     loaded, declared = reference_and_rules(settings, workflow)
-    log = of_one_workflow(conversations_in(files, settings.mapping), workflow)
-    result = {} if loaded is None else _verdict(loaded, log, settings)
+    account = Account()
+    whole = list(read_conversations(records_in(files, settings.mapping), settings.mapping, account))
+    held = [timed.conversation for timed in account.held.values() if declared is not None]
+    report(account, describe_paths(files), anything_read=bool(whole or held))
+    log = of_one_workflow(whole + held, workflow)
+    result = {} if loaded is None else _verdict(loaded, [c for c in log if not account.is_held(c)], settings)
     if declared is not None:
         if declared.workflow is not None:
             log = [c for c, is_its in zip(log, taken_by(declared.workflow, log), strict=True) if is_its]

@@ -1,10 +1,10 @@
-"""`rejects list` and `rejects retry`."""
+"""The `rejects` commands."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from offscript.cli import options
 from offscript.cli.console import plural, say
@@ -49,7 +49,7 @@ def _say_group(group: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> N
     say(f"{plural(group['count'], 'record')}: {group['reason']}{rest} [{group['group']}]", style="bold")
     say(f"  Fix: {group['fix']}")
     for reject in rows:
-        say(f"  {reject['position']}: {reject['detail']}")
+        say(f"  #{reject['id']} {reject['position']}: {reject['detail']}")
         say(f"    {reject['excerpt'][:160]}", style="dim")
     say()
 
@@ -74,3 +74,19 @@ def retry(
         say(f"{plural(result.late, 'event')} came too late for a conversation that is already judged.")
     if result.out_of_reach:
         say(f"{result.out_of_reach:,} are no longer on the topic, or came over HTTP: send those again.")
+
+
+@reject_commands.command()
+def dismiss(
+    ids: Annotated[list[int] | None, Argument(metavar="[ID]...", show_default=False)] = None,
+    group: Annotated[str | None, Option(help="Every record of this group.")] = None,
+    database: options.Database = None,
+    config: options.Config = None,
+) -> None:
+    """Remove rejects that will not be mended. Conversations that they held back are then judged."""
+    from offscript.operations import reject_groups
+
+    if not (ids or group):
+        raise OffscriptError("Give the rejects' ids, or --group NAME: `offscript rejects list` shows both.")
+    with writing(load_settings(config, database=database)) as parts:
+        say(f"Dismissed {plural(reject_groups.dismiss(parts.database, ids or (), group), 'reject')}.")

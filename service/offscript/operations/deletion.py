@@ -40,7 +40,5 @@ def _redact(database: Database, number: int, name: str) -> bool:
             return False
         packed = pack(found)
         with database.write(CONVERSATIONS) as connection:
-            # Another deletion may have changed it meanwhile.
-            if references.file_of(connection, number) == file:
-                redactions.store_file(connection, number, packed)
+            if redactions.store_file(connection, number, packed, in_place_of=file):
                 return True

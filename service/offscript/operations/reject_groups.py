@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 from sqlalchemy import Connection
 
-from offscript.store import rejects
+from offscript.store import holds, rejects
+from offscript.store.database import CONVERSATIONS, Database
 from offscript_consumers.errors import NotFound, Reason
 from offscript_consumers.events import digest
 
@@ -60,6 +62,24 @@ def group_with_rows(
     connection: Connection, key: str, *, limit: int, before: int | None = None
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The rows are newest first."""
+    group, ids = _members(connection, key, limit, before)
+    return group, rejects.with_ids(connection, ids)
+
+
+def dismiss(database: Database, ids: Sequence[int] = (), group: str | None = None) -> int:
+    """How many went. A conversation that they held back is then judged as whole."""
+    if group is not None:
+        with database.read() as connection:
+            ids = [*ids, *_members(connection, group, None, None)[1]]
+    with database.write(CONVERSATIONS) as connection:
+        if not (count := holds.forget(connection, ids)):
+            raise NotFound("No reject has this id; it may have been mended, or removed by retention.")
+    return count
+
+
+def _members(
+    connection: Connection, key: str, limit: int | None, before: int | None
+) -> tuple[dict[str, Any], list[int]]:
     every = {group["group"]: group for group in groups(connection)}
     if key not in every:
         raise NotFound("No rejects are in this group; they may have been mended, or removed by retention.")
@@ -71,7 +91,7 @@ def group_with_rows(
 
     with rejects.details(connection, reason, before) as rows:
         ids = list(islice((row.id for row in rows if belongs(row.detail)), limit))
-    return every[key], rejects.with_ids(connection, ids)
+    return every[key], ids
 
 
 def _key(reason: str, detail: str) -> str:

@@ -13,6 +13,7 @@ from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store.leases import Closed, Lease
 from offscript.store.scores import Scored
+from offscript_consumers.assembly.gaps import with_gap
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.assembly.unnamed import mark_of, speech_marks
 from offscript_consumers.assembly.visits import told_before
@@ -57,7 +58,10 @@ class Job:
         self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
 
 
-def assembled(lease: Lease, events: Sequence[Event], secret: bytes, *, masks: bool) -> Job:
+def assembled(
+    lease: Lease, events: Sequence[Event], lost: Sequence[Event], secret: bytes, *, masks: bool
+) -> Job:
+    """`lost` stand for its rejected records."""
     job = Job(lease, events[0].names[0] if events else "")
     if not events:
         return job
@@ -73,9 +77,9 @@ def assembled(lease: Lease, events: Sequence[Event], secret: bytes, *, masks: bo
         return job
     turns = job.conversation.turns
     job.mark, job.visit_mark = mark_of(events, turns), next(reversed(speech_marks(turns, secret)), None)
-    if lease.earlier_mark is not None:
-        repeated = told_before(turns, events, lease.earlier_mark, secret)
-        job.conversation = replace(job.conversation, turns=turns[repeated:])
+    gap = with_gap(job.conversation, [*events, *lost]).gap if lost else None
+    repeated = 0 if lease.earlier_mark is None else told_before(turns, events, lease.earlier_mark, secret)
+    job.conversation = replace(job.conversation, turns=turns[repeated:], gap=gap and max(gap - repeated, 0))
     if masks:
         job.conversation, job.hides_more = masked_again(job.conversation, events, secret)
     return job

@@ -18,6 +18,8 @@ from offscript_consumers.errors import OffscriptError, Reason
 
 log = logging.getLogger(__name__)
 
+_CHECKED = ("scored", "unmatched", "held")
+
 
 @dataclass(frozen=True, slots=True)
 class Checked:
@@ -38,14 +40,15 @@ class RuleChecker:
             done = violations.checked_among(connection, [job.lease.number for job in jobs])
         by_workflow, found = defaultdict(list), []
         for job in jobs:
-            if job.conversation and job.status in ("scored", "unmatched") and job.lease.number not in done:
+            if job.conversation and job.status in _CHECKED and job.lease.number not in done:
                 by_workflow[job.workflow or self._cache.workflow_of(job.conversation, active)].append(job)
         for workflow, own in by_workflow.items():
             if (rules := in_force(active, workflow)) is not None:
                 for part in in_parts(own):
                     renew()
                     found += [
-                        Checked(job, workflow, rules, outcome) for job, outcome in _outcomes(part, rules)
+                        Checked(job, workflow, rules, outcome)
+                        for job, outcome in _outcomes(part, rules, renew)
                     ]
         return found
 
@@ -54,26 +57,27 @@ class RuleChecker:
         for one in checked:
             version = one.job.conversation and one.job.conversation.agent_version
             groups[one.workflow, version or NO_VERSION].append(one)
+        earlier = violations.take_provisional(connection, [one.job.lease.number for one in checked])
         for named, own in sorted(groups.items()):
             labels = rule_tallies.labels_for(connection, *named, settings.max_agent_versions)
-            rule_tallies.count(
-                connection, labels, own[0].rules, [one.outcome for one in own], settings.lately
-            )
+            outcomes = [(one.outcome, earlier.get(one.job.lease.number)) for one in own]
+            rule_tallies.count(connection, labels, own[0].rules, outcomes, settings.lately)
             found = [(one.job.lease.number, violation) for one in own for violation in one.outcome.violations]
             violations.add(connection, found, *labels, now(connection))
-        waiting = [one.job.lease.number for one in checked if one.job.status == "unmatched"]
-        violations.remember_checked(connection, waiting)
+        waiting = (one.job for one in checked if one.job.status != "scored")
+        violations.remember_checked(connection, {job.lease.number: job.status != "held" for job in waiting})
 
 
-def _outcomes(jobs: Sequence[Job], rules: Rules) -> list[tuple[Job, Outcome]]:
+def _outcomes(jobs: Sequence[Job], rules: Rules, renew: Callable[[], None]) -> list[tuple[Job, Outcome]]:
     """Together, and if that fails one by one, so that one conversation does not stop the rest."""
     try:
-        return list(zip(jobs, rules.outcomes([j.conversation for j in jobs if j.conversation]), strict=True))
+        found = rules.outcomes([job.conversation for job in jobs if job.conversation], lambda *_: renew())
+        return list(zip(jobs, found, strict=True))
     except OffscriptError:
         raise
     except Exception as error:
         if len(jobs) > 1:
-            return [found for job in jobs for found in _outcomes([job], rules)]
+            return [found for job in jobs for found in _outcomes([job], rules, renew)]
         log.exception("Checking a conversation failed, so it is set aside; see /v1/rejects.")
         jobs[0].fail(Reason.SCORING_FAILED, f"checking the rules raised {type(error).__name__}")
         return []

@@ -11,7 +11,17 @@ from sqlalchemy import Connection
 
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
-from offscript.store import deletions, holds, inbox, leases, outages, positions, rejects, unknown_parts
+from offscript.store import (
+    deletions,
+    holds,
+    inbox,
+    leases,
+    outages,
+    positions,
+    rejects,
+    resends,
+    unknown_parts,
+)
 from offscript.store.database import CONVERSATIONS, Database, NeedsToBeAlone, now
 from offscript.store.inbox import Arrival, Clock, Filed
 from offscript.store.rejects import Kept
@@ -95,6 +105,19 @@ class Ingest:
             for partition, row in stored.items()
         }
 
+    def take_log(self, records: Sequence[Record]) -> list[Receipt]:
+        """A request that people may mend and send again as a whole."""
+        with self._database.read() as connection:
+            resend = resends.recognised(connection, records, self._secret)
+        receipts = self.take_request(resend.records)
+        rejected = {reject.record.origin for receipt in receipts for reject in receipt.rejects}
+        if len(records) > 1 and (rejected or resend.request):
+            with self._database.write(CONVERSATIONS) as connection:
+                resends.remember(connection, resend, rejected, self._secret)
+                mended = [origin for origin in resend.replaced if origin not in rejected]
+                holds.forget(connection, rejects.with_origins(connection, mended))
+        return receipts
+
     def take_request(self, records: Iterable[Record]) -> list[Receipt]:
         """Returns once everything is stored."""
         receipts: list[Receipt] = []
@@ -129,7 +152,7 @@ class Ingest:
         """Records that were rejected. Those that still are keep a reject, with the present reason."""
         prepared = [self._prepare(record, record.position.offset) for record in records]
         with self._database.write(CONVERSATIONS) as connection:
-            holds.forget(connection, rejects.of_records(connection, records))
+            holds.forget(connection, rejects.with_origins(connection, [record.origin for record in records]))
             time = now(connection)
             return self._store(connection, [(item, time) for item in prepared], "database")
 

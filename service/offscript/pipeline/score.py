@@ -18,6 +18,7 @@ from offscript.similarity.sketch import Sketches
 from offscript.store import (
     continuations,
     deletions,
+    event_log,
     holds,
     leases,
     references,
@@ -99,7 +100,7 @@ class Scorer:
         with self._database.read() as connection:
             jobs = [given_up(lease, leases.name_of(connection, lease)) for lease in fatal]
             events = leases.events_of(connection, (lease.number for lease in tried))
-            held = holds.held_among(connection, events, self._settings.patience.pause_seconds)
+            lost, held = holds.lost_from(connection, events, self._settings.patience.pause_seconds)
             in_use, outdated = references.in_use(connection), {row.id for row in refits.outdated(connection)}
         if outdated & set(in_use.active.values()):
             # It was activated just now. Its scores would be filed under the earlier fit.
@@ -113,7 +114,10 @@ class Scorer:
         masks, patience = self._settings.mask_stored_text, self._settings.patience
         several = [lease for lease in tried if len(visits(events[lease.number], patience, self._secret)) > 1]
         single = (lease for lease in tried if lease not in several)
-        jobs += [assembled(lease, events[lease.number], self._secret, masks=masks) for lease in single]
+        jobs += [
+            assembled(lease, events[lease.number], lost[lease.number], self._secret, masks=masks)
+            for lease in single
+        ]
         for job in jobs:
             if job.lease.number in held and job.status != "failed":
                 job.status = "held"
@@ -150,9 +154,10 @@ class Scorer:
         for job in jobs:
             if job.mark in continued:
                 job.status, job.conversation = "continued", None
-            elif job.status != "held" and job.conversation is not None and job.conversation.turns:
-                job.status, job.workflow = "unmatched", self._cache.route(job.conversation, in_use.active)
-                if job.workflow is not None:
+            elif job.conversation is not None and job.conversation.turns:
+                job.workflow = self._cache.route(job.conversation, in_use.active)
+                job.status = "held" if job.status == "held" else "unmatched"
+                if job.workflow is not None and job.status != "held":
                     routed[job.workflow].append(job)
         return routed
 
@@ -219,9 +224,14 @@ class Scorer:
     ) -> None:
         """Results count only if the lease, the events and the references are as they were."""
         settings = self._settings
+        # Rules alone are a way of watching a workflow, if they are meant for it.
+        watched = {one.job.lease.number for one in checked if one.rules.workflow or not in_use.active}
+
+        def waits(job: Job) -> bool:
+            return job.status == "empty" or (job.status == "unmatched" and job.lease.number not in watched)
+
         # One that waits still needs its events, and a later call has all of one that it continued.
-        dropped = ("continued",) if settings.keep_text else ("continued", "scored", "failed")
-        blank = [job for job in jobs if job.status in dropped]
+        blank = [job for job in jobs if job.status == "continued" or not (settings.keep_text or waits(job))]
         for job in blank:
             job.conversation = job.conversation and texts.without_text(job.conversation)
 
@@ -239,6 +249,10 @@ class Scorer:
             failures = (rejects.prepared([j.reject], self._secret, keep_text=False) for j in done if j.reject)
             failed = rejects.keep(connection, list(chain(*failures)), time)
             texts.drop_results(connection, [job.lease.number for job in done if job.status == "empty"])
+            # A held one's events must stay apart, for the missing turns to find their places.
+            for job in (job for job in done if job.hides_more and job.status != "held"):
+                if job.conversation is not None:
+                    event_log.collapse(connection, job.lease.number, job.conversation)
             if blank:
                 texts.drop_from_events(
                     connection, [j.lease.number for j in blank if j.lease.number in unchanged]
@@ -254,10 +268,7 @@ class Scorer:
         self._counters.count_rejects(failed)
         for job in scored:
             self._counters.delay.observe(max(0, time - job.lease.finished_at))
-        # Rules alone are a way of watching a workflow, if they are meant for it.
-        watched = {one.job.lease.number for one in checked if one.rules.workflow or not in_use.active}
-        waiting = [job for job in done if job.status == "unmatched" and job.lease.number not in watched]
-        unmatched = [job.conversation for job in waiting if job.conversation]
+        unmatched = [j.conversation for j in done if j.status == "unmatched" and waits(j) and j.conversation]
         self._counters.unmatched.inc(len(unmatched))
         if unmatched:
             log.warning(

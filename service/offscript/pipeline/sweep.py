@@ -1,4 +1,4 @@
-"""Sweep: apply retention, and drop text that is no longer to be kept."""
+"""Sweep: apply retention, end old holds, and drop text that is no longer to be kept."""
 
 import logging
 import time
@@ -6,12 +6,14 @@ import time
 from sqlalchemy import Connection
 
 from offscript.settings import Settings
-from offscript.store import outages, positions, retention, rule_tallies, texts
+from offscript.store import holds, outages, positions, retention, rule_tallies, texts
 from offscript.store.database import CONVERSATIONS, Database, now
 
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 60
+# The scorer drops most text as it goes, and looking for the rest reads every conversation.
+TEXT_PAUSE_SECONDS = 3600
 # A day by default. The copies that read Kafka may only be away, and waiting for them cuts no conversation.
 IDLE_PERIODS_WITHOUT_KAFKA = 96
 DAY_SECONDS = 86_400
@@ -21,8 +23,9 @@ class Sweeper:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._settings = database, settings
         self._next_at = time.monotonic()
-        # The scorer drops text as it goes, so one pass over what was stored before is enough.
-        self._text_kept_after = None if settings.keep_text else 0
+        # Of the pass that drops text: the last conversation that it has seen, and when the next begins.
+        self._text_kept_after: int | None = None
+        self._next_pass_at = self._next_at
 
     def step(self) -> bool:
         if time.monotonic() >= self._next_at and not self.sweep():
@@ -40,7 +43,10 @@ class Sweeper:
     def sweep(self) -> bool:
         """Whether more may be left."""
         settings, after = self._settings, self._text_kept_after
+        if after is None and not settings.keep_text and time.monotonic() >= self._next_pass_at:
+            after, self._next_pass_at = 0, time.monotonic() + TEXT_PAUSE_SECONDS
         with self._database.write(CONVERSATIONS) as connection:
+            holds.let_go(connection, now(connection) - settings.reject_hold_seconds)
             if not settings.kafka:
                 self._leave_topics(connection)
             is_more = retention.expire(

@@ -31,7 +31,7 @@ def step_names(archive: Archive) -> list[str]:
     return renamed_steps(archive.arrays, turns, archive.exemplars)
 
 
-def masked_again(archive: Archive) -> Archive | None:
+def masked_archive(archive: Archive) -> Archive | None:
     """None if today's masking finds nothing more in it."""
     dialogues = [own.as_json() for own in masked(map(Conversation.from_json, archive.dialogues))]
     is_same = without_tokens(str([own["turns"] for own in dialogues])) == without_tokens(

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, delete, select
+from sqlalchemy import Connection, Row, delete, select, update
 
 from offscript.store.bulk import insert_rows
 from offscript.store.database import in_chunks
 from offscript.store.schema import events
 from offscript_consumers.assembly.shared_history import restored, shortened
+from offscript_consumers.conversation import Conversation
 from offscript_consumers.events import Event
 
 
@@ -54,6 +55,27 @@ def refile(connection: Connection, entries: Sequence[Entry]) -> None:
     for keys in in_chunks([entry.key for entry in entries]):
         connection.execute(delete(events).where(events.c.key.in_(keys)))
     append(connection, entries)
+
+
+def collapse(connection: Connection, number: int, whole: Conversation) -> None:
+    """Put the conversation in place of its events' text. Their keys stay, so a replay still adds nothing."""
+    entries, own = read(connection, [number])[number], update(events).where(events.c.conversation == number)
+    connection.execute(own.where(~events.c.late).values(body=None))
+    refile(connection, [entry for entry in entries if entry.late])
+    labels = {
+        name: getattr(whole, name) for name in ("workflow", "agent", "agent_version", "handed_to", "metadata")
+    }
+    for key, _, _, last in [entry for entry in entries if not entry.late][-1:]:
+        event = Event(
+            whole.conversation_id,
+            whole.turns,
+            "new",
+            (),
+            last.timestamp,
+            received_at=last.received_at,
+            **labels,
+        )
+        connection.execute(own.where(events.c.key == key).values(body=event.as_json()))
 
 
 def _rows(connection: Connection, numbers: Iterable[int]) -> list[Row]:  # type: ignore[type-arg]

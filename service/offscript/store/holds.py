@@ -6,14 +6,16 @@ Call what writes under the CONVERSATIONS lock.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import ColumnElement, Connection, case, delete, select, update
 
 from offscript.store import event_log
 from offscript.store.database import in_chunks
 from offscript.store.inbox import Arrival
 from offscript.store.rejects import record_mark, turn_mark
 from offscript.store.schema import aliases, conversations, rejects
+from offscript_consumers.assembly.gaps import stand_in
 from offscript_consumers.events import Event
 from offscript_consumers.records import Record
 
@@ -21,35 +23,46 @@ from offscript_consumers.records import Record
 Read = tuple[Record | None, Sequence[Arrival]]
 
 
-def held_among(connection: Connection, found: Mapping[int, Sequence[Event]], margin: float) -> set[int]:
-    """A reject counts if it came within `margin` seconds of the events, and so not for another visit."""
-    query = select(aliases.c.conversation, rejects.c.received_at).select_from(
-        aliases.join(rejects, rejects.c.conversation_id == aliases.c.name)
+def lost_from(
+    connection: Connection, found: Mapping[int, Sequence[Event]], margin: float
+) -> tuple[dict[int, list[Event]], set[int]]:
+    """Stand-ins for the rejected records of these conversations, and those that are held back.
+
+    A reject counts if it came within `margin` seconds of the events, and so not for another visit.
+    """
+    query = select(
+        aliases.c.conversation,
+        *rejects.c["held_since", "conversation_id", "timestamp", "received_at", "rank"],
     )
+    query = query.select_from(aliases.join(rejects, rejects.c.conversation_id == aliases.c.name))
     query = query.where(aliases.c.conversation.in_(list(found)), rejects.c.received_at.is_not(None))
-    spans, held = {}, set()
-    for number, time in connection.execute(query):
-        own = found[number]
+    spans, lost, held = {}, defaultdict(list), set()
+    for number, held_since, *place in connection.execute(query):
+        own, event = found[number], stand_in(*place)
         if number not in spans and own and all(event.extent != "whole" for event in own):
             spans[number] = min(e.received_at for e in own) - margin, max(e.received_at for e in own) + margin
-        if number in spans and spans[number][0] <= time <= spans[number][1]:
-            held.add(number)
-    return held
+        if number in spans and spans[number][0] <= event.received_at <= spans[number][1]:
+            lost[number].append(event)
+            held |= set() if held_since is None else {number}
+    return lost, held
 
 
 def mended(connection: Connection, records: Sequence[Read], secret: bytes) -> list[Arrival]:
     """The records' events. One that was rejected before takes its old place, and its reject goes."""
     arrivals = [arrival for _, own in records for arrival in own]
-    if connection.scalar(select(rejects.c.id).where(rejects.c.conversation_id.is_not(None)).limit(1)) is None:
+    if connection.scalar(select(rejects.c.id).limit(1)) is None:
         return arrivals
     names = {name for arrival in arrivals if (name := arrival.event.conversation_id)}
-    skipped = {record_mark(record, secret) for record, own in records if record and not own}
+    record_marks = [[record_mark(record, secret)] if record else [] for record, _ in records]
     query = select(*rejects.c["id", "conversation_id", "record_mark", "turn_mark", "received_at", "rank"])
     waiting = {
         row.id: row
-        for column, values in ((rejects.c.conversation_id, names), (rejects.c.record_mark, skipped))
+        for column, values in (
+            (rejects.c.conversation_id, names),
+            (rejects.c.record_mark, chain(*record_marks)),
+        )
         for chunk in in_chunks(list(values))
-        for row in connection.execute(query.where(column.in_(chunk), rejects.c.received_at.is_not(None)))
+        for row in connection.execute(query.where(column.in_(chunk)))
     }
     if not waiting:
         return arrivals
@@ -59,8 +72,7 @@ def mended(connection: Connection, records: Sequence[Read], secret: bytes) -> li
         by_mark[row.turn_mark].append(number)
     others: list[Arrival] = []
     placed, settled = {}, []
-    for record, own in records:
-        marks = [record_mark(record, secret)] if record else []
+    for marks, (_, own) in zip(record_marks, records, strict=True):
         marks += [mark for arrival in own for mark in _turn_marks(arrival.event, secret)]
         matches = [waiting[n] for mark in marks for n in by_mark.get(mark, ()) if n in waiting]
         if not matches:
@@ -71,7 +83,7 @@ def mended(connection: Connection, records: Sequence[Read], secret: bytes) -> li
         settled += [
             waiting.pop(r.id) for r in {m.id: m for m in matches}.values() if place == (r.received_at, r.rank)
         ]
-        for arrival in own:
+        for arrival in own if place[0] is not None else ():
             placed[arrival.key] = replace(
                 arrival, event=replace(arrival.event, received_at=place[0], rank=place[1])
             )
@@ -81,16 +93,32 @@ def mended(connection: Connection, records: Sequence[Read], secret: bytes) -> li
     return [placed.get(arrival.key, arrival) for arrival in arrivals if arrival.key not in repeats]
 
 
-def forget(connection: Connection, ids: Sequence[int]) -> None:
-    """The scorer then looks at their conversations again."""
+def forget(connection: Connection, ids: Sequence[int]) -> int:
+    """How many there were. The scorer then looks at their conversations again."""
+    count = 0
     for chunk in in_chunks(ids):
-        names = select(rejects.c.conversation_id).where(rejects.c.id.in_(chunk))
-        numbers = select(aliases.c.conversation).where(aliases.c.name.in_(names))
-        waiting = conversations.c.id.in_(numbers) & conversations.c.status.in_(("open", "held"))
-        connection.execute(
-            update(conversations).where(waiting).values(status="open", revision=conversations.c.revision + 1)
-        )
-        connection.execute(delete(rejects).where(rejects.c.id.in_(chunk)))
+        _reopen(connection, rejects.c.id.in_(chunk))
+        count += connection.execute(delete(rejects).where(rejects.c.id.in_(chunk))).rowcount
+    return count
+
+
+def let_go(connection: Connection, before: float) -> None:
+    """What nobody has mended by now is judged as it is. Its rejects stay, for the rules to allow for."""
+    _reopen(connection, is_old := rejects.c.held_since < before)
+    connection.execute(update(rejects).where(is_old).values(held_since=None))
+
+
+def _reopen(connection: Connection, which: ColumnElement[bool]) -> None:
+    names = select(rejects.c.conversation_id).where(which)
+    numbers = select(aliases.c.conversation).where(aliases.c.name.in_(names))
+    status = conversations.c.status
+    waiting = update(conversations).where(conversations.c.id.in_(numbers), status.in_(("open", "held")))
+    is_lost = (status == "held") & ~conversations.c.has_text
+    changes = {
+        "status": case((is_lost, "incomplete"), else_="open"),
+        "revision": conversations.c.revision + 1,
+    }
+    connection.execute(waiting.values(changes))
 
 
 def _turn_marks(event: Event, secret: bytes) -> list[str]:

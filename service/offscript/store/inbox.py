@@ -20,8 +20,6 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import with_keyed_name
 
 Clock = Literal["watermark", "database", "none"]
-# One that was closed without being judged has lost nothing by it.
-_REOPENED = ("empty", "continued", "held")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +49,14 @@ class _State:
     ended: bool = False
     named: bool = False
     characters: int = 0
+    has_text: bool = True
+
+    @property
+    def is_final(self) -> bool:
+        """One that was closed without being judged has lost nothing by it, unless that was its text."""
+        return self.status not in ("open", "empty", "continued") and not (
+            self.status == "held" and self.has_text
+        )
 
     @property
     def is_open(self) -> bool:
@@ -106,9 +112,7 @@ def file_events(
 
     created = {alias.conversation for alias in directory.added} - states.keys()
     # Other writers have read the aliases without a lock, so none may change beside them.
-    is_judged = any(
-        states[number].status not in ("open", *_REOPENED) for number in placed if number in states
-    )
+    is_judged = any(states[number].is_final for number in placed if number in states)
     if numbers is not None and (
         directory.merges
         or any(a.event.begins for a in fresh)
@@ -118,7 +122,7 @@ def file_events(
         raise NeedsToBeAlone
     states |= {number: _State() for number in created}
     if created:
-        blank = {**asdict(_State()), "due_at": 0, "created_at": now(connection), "has_text": True}
+        blank = {**asdict(_State()), "due_at": 0, "created_at": now(connection)}
         insert_rows(connection, conversations, [{"id": number, **blank} for number in created])
     if created and numbers is None:
         connection.execute(update(installation).values(next_conversation=max(created) + 1))
@@ -130,7 +134,7 @@ def file_events(
     entries, latest = [], {}
     for arrival, number in zip(fresh, (survivors.get(n, n) for n in placed), strict=True):
         event, state = arrival.event, states[number]
-        if state.status in _REOPENED:
+        if not state.is_final:
             state.status = "open"
         state.named |= event.conversation_id is not None
         if state.is_open:
@@ -185,7 +189,7 @@ def _aliases(connection: Connection, names: Collection[str]) -> list[Alias]:
 
 def _states(connection: Connection, numbers: Iterable[int]) -> dict[int, _State]:
     columns = conversations.c[
-        "id", "status", "revision", "clock", "last_event_at", "ended", "named", "characters"
+        "id", "status", "revision", "clock", "last_event_at", "ended", "named", "characters", "has_text"
     ]
     # In order, so that writers wait for each other and do not deadlock.
     query = select(*columns).order_by(conversations.c.id).with_for_update(key_share=True)
@@ -221,7 +225,11 @@ def _merge(connection: Connection, merges: dict[int, int], states: dict[int, _St
         groups.setdefault(whole, [whole]).append(part)
     survivors = {}
     for whole, parts in groups.items():
-        judged = [part for part in parts if states[part].status in ("scored", "failed")]
+        judged = [
+            part
+            for part in parts
+            if states[part].is_final and not (states[part].status == "unmatched" and states[part].has_text)
+        ]
         survivor = survivors[whole] = min(judged or parts)
         kept = states[survivor]
         if not judged:

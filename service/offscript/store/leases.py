@@ -142,7 +142,9 @@ def close(
 
 def reopen_unmatched(connection: Connection, workflow: str) -> None:
     may_match = (conversations.c.workflow == workflow) | conversations.c.workflow.is_(None)
-    unmatched = update(conversations).where(conversations.c.status == "unmatched", may_match)
+    unmatched = update(conversations).where(
+        conversations.c.status == "unmatched", conversations.c.has_text, may_match
+    )
     connection.execute(unmatched.values(status="open"))
 
 

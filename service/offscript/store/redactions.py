@@ -16,10 +16,10 @@ _QUOTING = (
 )
 
 
-def store_file(connection: Connection, reference: int, file: bytes) -> None:
-    """The row keeps its hash, so a restart with the original file does not bring the text back."""
-    own = update(versions).where(versions.c.id == reference)
-    connection.execute(own.values(file=file, redactions=versions.c.redactions + 1))
+def store_file(connection: Connection, reference: int, file: bytes, *, in_place_of: bytes) -> bool:
+    """False if it has changed meanwhile. The row keeps its hash, so a restart brings no text back."""
+    own = update(versions).where(versions.c.id == reference, versions.c.file == in_place_of)
+    return connection.execute(own.values(file=file, redactions=versions.c.redactions + 1)).rowcount > 0
 
 
 def rename_steps(connection: Connection, names: Mapping[str, str]) -> None:

@@ -11,7 +11,7 @@ from offscript.store import deletions
 from offscript.store.bulk import insert_rows
 from offscript.store.database import in_chunks
 from offscript.store.schema import rejects
-from offscript.store.texts import NOT_KEPT
+from offscript.store.texts import NOT_KEPT, without_quotes
 from offscript_consumers.events import digest
 from offscript_consumers.formats.fields import storable
 from offscript_consumers.masking import cut, mask
@@ -35,14 +35,13 @@ def prepared(found: Sequence[Reject], secret: bytes, *, keep_text: bool, rank: i
     distinct = {(r.detail, r.subject.conversation_id, r.subject.text, r.subject.timestamp): r for r in found}
     kept, mark = [], found and record_mark(found[0].record, secret)
     for number, reject in enumerate(distinct.values()):
-        record, (name, holds_back, text, time, _) = reject.record, astuple(reject.subject)
+        record, (name, _, text, time, _) = reject.record, astuple(reject.subject)
+        detail = mask(storable(reject.detail))
         row = {
-            "key": digest(
-                [record.origin, reject.detail, number] if number else [record.origin, reject.detail]
-            ),
+            "key": digest([record.origin, reject.detail, *([number] if number else [])]),
             "origin": record.origin,
             "reason": reject.reason.value,
-            "detail": mask(storable(reject.detail)),
+            "detail": detail if keep_text else without_quotes(detail),
             "source": storable(record.position.source),
             "partition": record.position.partition,
             "offset": record.position.offset,
@@ -50,8 +49,9 @@ def prepared(found: Sequence[Reject], secret: bytes, *, keep_text: bool, rank: i
             "conversation_id": name,
             "record_mark": mark,
             "turn_mark": name and text and turn_mark(name, text, time, secret),
-            "received_at": record.received_at if holds_back else None,
+            "received_at": record.received_at,
             "rank": rank,
+            "timestamp": time,
         }
         kept.append(Kept(reject, row))
     return kept
@@ -71,7 +71,14 @@ def keep(connection: Connection, found: Sequence[Kept], now: float) -> list[Reje
     for keys in in_chunks(list(new)):
         for key in connection.scalars(select(rejects.c.key).where(rejects.c.key.in_(keys))):
             del new[key]
-    rows: list[dict[str, Any]] = [one.row | {"rejected_at": now} for one in new.values()]
+    rows: list[dict[str, Any]] = [
+        row
+        | {
+            "rejected_at": now,
+            "held_since": now if row["conversation_id"] and reject.subject.holds_back else None,
+        }
+        for reject, row in new.values()
+    ]
     # A replay must not bring back a deleted conversation as an excerpt either.
     names = {name for row in rows if (name := row["conversation_id"])}
     gone = deletions.deleted_among(connection, names) if names else set()
@@ -117,8 +124,8 @@ def positions(connection: Connection) -> dict[str, Position]:
     return {row.origin: _position(row) for row in rows}
 
 
-def of_records(connection: Connection, records: Sequence[Record]) -> list[int]:
-    parts = in_chunks([record.origin for record in records])
+def with_origins(connection: Connection, origins: Sequence[str]) -> list[int]:
+    parts = in_chunks(origins)
     return [
         n
         for part in parts

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from offscript.detector import step_name
 from offscript.drift.explanation import departure, what_went_wrong
-from offscript.store import leases, log_times, marks, violations
+from offscript.store import deletions, leases, log_times, marks, violations
 from offscript.store.database import in_chunks
 from offscript.store.schema import (
     aliases,
@@ -23,6 +23,7 @@ from offscript.store.version_feedback import feedback_on
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import NotFound, Unreadable
+from offscript_consumers.whole_masking import masked_again
 
 _REFERENCE_VERSION = reference_versions.c.version.label("reference_version")
 
@@ -183,7 +184,11 @@ def _with_worst(
 def _so_far(connection: Connection, number: int) -> dict[str, Any]:
     known = leases.events_of(connection, [number]).get(number)
     try:
-        return assemble(known).as_json() if known else {}
+        return (
+            masked_again(assemble(known), known, deletions.hash_secret(connection))[0].as_json()
+            if known
+            else {}
+        )
     except Unreadable:
         return {}
 

@@ -1,5 +1,6 @@
 """How often each rule is broken, by workflow and agent version. Write under the CONVERSATIONS lock."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,23 +52,35 @@ def labels_for(connection: Connection, workflow: str, agent_version: str, most: 
 
 
 def count(
-    connection: Connection, labels: tuple[str, str], rules: Rules, outcomes: Sequence[Outcome], lately: Lately
+    connection: Connection,
+    labels: tuple[str, str],
+    rules: Rules,
+    outcomes: Sequence[tuple[Outcome, Counter[str] | None]],
+    lately: Lately,
 ) -> None:
+    """Each outcome comes with the violations that were counted while its conversation was held, if it was."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(lock_key(f"tallies {labels}"))))
     own = (tallies.c.workflow == labels[0]) & (tallies.c.agent_version == labels[1])
     before = {row.rule: row for row in connection.execute(select(tallies).where(own))}
-    time, occurred, rows = now(connection), {name for outcome in outcomes for name in outcome.occurred}, []
+    time, occurred, rows = now(connection), {name for outcome, _ in outcomes for name in outcome.occurred}, []
+    conversations, broken, found = (
+        sum(earlier is None for _, earlier in outcomes),
+        Counter[str](),
+        Counter[str](),
+    )
+    for outcome, earlier in outcomes:
+        found += Counter(violation.rule for violation in outcome.violations) - (earlier or Counter())
+        broken.update(outcome.broken.difference(earlier or ()))
     for one in rules.declared:
         buckets, seen = _so_far(row := before.get(one.name), one)
-        new = Bucket(time, len(outcomes), sum(one.name in outcome.broken for outcome in outcomes))
-        found = sum(violation.rule == one.name for outcome in outcomes for violation in outcome.violations)
+        new = Bucket(time, conversations, broken[one.name])
         rows.append(
             {
                 "workflow": labels[0],
                 "agent_version": labels[1],
                 "rule": one.name,
-                "violations": found + (row.violations if row else 0),
+                "violations": found[one.name] + (row.violations if row else 0),
                 "last_checked_at": time,
                 "recent": lately.added(buckets, new),
                 "definition": _definition(one),

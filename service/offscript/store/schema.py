@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    true,
 )
 
 metadata = MetaData(
@@ -107,7 +108,8 @@ conversations = Table(
     "conversations",
     metadata,
     Column("id", Id, primary_key=True, autoincrement=False),
-    # open, scored, unmatched (no reference), held (by rejects), empty, continued (by a later call) or failed.
+    # open, scored, unmatched (no reference), held (by rejects), incomplete (held, and its text not kept),
+    # empty, continued (by a later call) or failed.
     Column("status", Text, nullable=False),
     # Counts changes to its events, so that a score of an earlier state is not kept.
     Column("revision", Integer, nullable=False),
@@ -188,11 +190,32 @@ rejects = Table(
     Column("rejected_at", Double, nullable=False, index=True),
     Column("conversation_id", Text, index=True),
     # Keyed hashes, by which the record or its turn is known when it is sent again, and where it then belongs.
-    # Without `received_at`, it holds no conversation back.
     Column("record_mark", Text, index=True),
     Column("turn_mark", Text),
     Column("received_at", Double),
     Column("rank", BigInteger),
+    Column("timestamp", Double),
+    # Null if it holds no conversation back, or no longer does.
+    Column("held_since", Double, index=True),
+)
+
+# The records of each HTTP request that had rejects, as keyed hashes.
+request_records = Table(
+    "request_records",
+    metadata,
+    Column("request", Text, primary_key=True),
+    Column("mark", Text, primary_key=True, index=True),
+    Column("origin", Text, nullable=False),
+    Column("rejected", Boolean, nullable=False),
+    Column("received_at", Double, nullable=False, index=True),
+)
+
+# Tables whose rows, up to this id, are yet to be masked as they would be today.
+backfills = Table(
+    "backfills",
+    metadata,
+    Column("table", Text, primary_key=True),
+    Column("last_id", BigInteger, nullable=False),
 )
 
 # Parts of messages that no reader understood, by their type.
@@ -352,7 +375,7 @@ violations = Table(
     sqlite_autoincrement=True,
 )
 
-# Conversations that wait for a reference, and must not be held against the rules again when it comes.
+# Conversations that rules have counted, and that will be closed again: unmatched ones, and held ones.
 rule_checks = Table(
     "rule_checks",
     metadata,
@@ -362,6 +385,8 @@ rule_checks = Table(
         primary_key=True,
         autoincrement=False,
     ),
+    # False while turns may be missing.
+    Column("is_final", Boolean, nullable=False, server_default=true()),
 )
 
 conversation_marks = Table(

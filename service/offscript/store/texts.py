@@ -1,17 +1,32 @@
 """Drop the text of conversations that need it no longer. Call these under the CONVERSATIONS lock."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select, update
 
-from offscript.store.database import in_chunks
+from offscript.store.database import in_chunks, now
 from offscript.store.schema import conversations, events, rejects
 from offscript_consumers.conversation import MODEL, TRACE_ID, Conversation, Turn
 from offscript_consumers.events import Event
 
 NOT_KEPT = "[not kept]"
+# A conversation waits this long for a reference, or for its first turn, before its text goes all the same.
+WAITING_SECONDS = 24 * 3600
+# How a reject's detail quotes its record. One word stays if it is a role or a field, which the fix needs.
+_QUOTED = re.compile(
+    r"""(?P<name>(?:(?<=the role )|(?<=[({])|(?<=', )|(?<=: user, )|(?<=speech in ))"""
+    r"""'[A-Za-z_@$][\w.-]{0,30}')"""
+    r"""|^.*(?= is not an object)|(?<=, not ).*"""
+    r"""|(?<!\w)(?P<quote>['"]).*?(?:(?<!\\)(?P=quote)|\.\.\.(?!['"])|$)""",
+    re.DOTALL,
+)
+
+
+def without_quotes(detail: str) -> str:
+    return _QUOTED.sub(lambda found: found["name"] or NOT_KEPT, detail)
 
 
 def without_text(conversation: Conversation) -> Conversation:
@@ -49,15 +64,24 @@ def drop_results(connection: Connection, numbers: Sequence[int]) -> None:
 
 
 def drop_earlier(connection: Connection, after: int, limit: int) -> int | None:
-    """Of conversations that were closed while text was still kept. Returns where to go on, if anywhere."""
+    """Of conversations that still have text, though they are closed. Returns where to go on, if anywhere."""
+    status, is_recent = conversations.c.status, conversations.c.created_at > now(connection) - WAITING_SECONDS
     query = select(*conversations.c["id", "assembled"]).where(
         conversations.c.id > after,
         conversations.c.has_text,
-        conversations.c.status.not_in(("open", "unmatched", "held", "empty")),
+        status.not_in(("open", "held")),
+        ~(status.in_(("unmatched", "empty")) & is_recent),
     )
     rows = connection.execute(query.order_by(conversations.c.id).limit(limit)).all()
     if not rows:
+        # The scorer checks the rules on these, and then drops their text.
+        connection.execute(
+            update(conversations).where(status == "held", conversations.c.has_text).values(status="open")
+        )
         connection.execute(update(rejects).where(rejects.c.excerpt != NOT_KEPT).values(excerpt=NOT_KEPT))
+        for number, detail in connection.execute(select(*rejects.c["id", "detail"])).all():
+            if (bare := without_quotes(detail)) != detail:
+                connection.execute(update(rejects).where(rejects.c.id == number).values(detail=bare))
         return None
     blanked = [{"number": row.id, "assembled": _blank(row.assembled)} for row in rows]
     connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), blanked)

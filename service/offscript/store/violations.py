@@ -1,9 +1,10 @@
 """The turns that broke a declared rule. They go when their conversation does."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, delete, select
 
 from offscript.detector import Violation
 from offscript.store.bulk import insert_rows
@@ -28,11 +29,26 @@ def add(
 
 def checked_among(connection: Connection, numbers: Sequence[int]) -> set[int]:
     query = select(rule_checks.c.conversation).where(rule_checks.c.conversation.in_(numbers))
-    return set(connection.scalars(query))
+    return set(connection.scalars(query.where(rule_checks.c.is_final)))
 
 
-def remember_checked(connection: Connection, numbers: Sequence[int]) -> None:
-    insert_rows(connection, rule_checks, [{"conversation": number} for number in numbers])
+def remember_checked(connection: Connection, is_final: Mapping[int, bool]) -> None:
+    insert_rows(
+        connection, rule_checks, [{"conversation": n, "is_final": own} for n, own in is_final.items()]
+    )
+
+
+def take_provisional(connection: Connection, numbers: Sequence[int]) -> dict[int, Counter[str]]:
+    """Remove what was found while these were held. Returns how often each had broken each rule."""
+    taken = delete(rule_checks).where(rule_checks.c.conversation.in_(numbers), ~rule_checks.c.is_final)
+    found = {
+        number: Counter[str]() for number in connection.scalars(taken.returning(rule_checks.c.conversation))
+    }
+    if found:
+        own = delete(violations).where(violations.c.conversation.in_(found))
+        for number, rule in connection.execute(own.returning(*violations.c["conversation", "rule"])):
+            found[number][rule] += 1
+    return found
 
 
 def of_conversation(connection: Connection, number: int) -> list[dict[str, Any]]:

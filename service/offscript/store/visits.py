@@ -48,7 +48,7 @@ def part(connection: Connection, number: int, patience: Patience) -> None:
         # All but the last are over.
         wait = patience if visit is found[-1] else Patience(0, 0)
         own_clock = "database" if clock == "none" else clock
-        new = _begin(connection, visit, _mark_of(earlier, secret), own_clock, at, wait)
+        new = _begin(connection, visit, mark_of(earlier, secret), own_clock, at, wait)
         parted += [entry._replace(conversation=new) for entry in visit]
     event_log.refile(connection, parted)
 
@@ -104,7 +104,7 @@ def _marks_under(connection: Connection, number: int) -> set[str]:
     return {mark for mark in connection.scalars(query) if mark}
 
 
-def _mark_of(visit: Sequence[Entry], secret: bytes) -> str | None:
+def mark_of(visit: Sequence[Entry], secret: bytes) -> str | None:
     try:
         return next(reversed(speech_marks(assemble([entry.event for entry in visit]).turns, secret)), None)
     except Unreadable:

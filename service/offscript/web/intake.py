@@ -63,7 +63,7 @@ def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
     @router.post("/events", status_code=202)
     def post_events(body: RequestBody) -> JSONResponse:
         """Store records in any format. With an Idempotency-Key header, a request is safe to retry."""
-        receipts = ingest.take_request(body.records(mapping))
+        receipts = ingest.take_log(body.records(mapping))
         rejects = [reject for receipt in receipts for reject in receipt.rejects]
         counts = {f.name: sum(getattr(receipt.filed, f.name) for receipt in receipts) for f in fields(Filed)}
         counts["skipped"] = sum(receipt.skipped for receipt in receipts)

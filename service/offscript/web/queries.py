@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from offscript.operations import deletion
+from offscript.operations import deletion, reject_groups
 from offscript.store import rejects, reports
 from offscript.store.database import Database
 from offscript.store.reference_cache import ReferenceCache
@@ -53,8 +53,19 @@ def query_routes(database: Database, cache: ReferenceCache) -> APIRouter:
 
     @router.get("/rejects")
     def get_rejects(limit: Limit = 100, before: Before = None) -> dict[str, Any]:
-        """Records that could not be read, newest first."""
+        """Records that could not be read, newest first, and their causes."""
         with database.read() as connection:
-            return {"rejects": rejects.latest(connection, limit=limit, before=before)}
+            found = rejects.latest(connection, limit=limit, before=before)
+            return {"rejects": found, "groups": reject_groups.groups(connection)}
+
+    @router.delete("/rejects")
+    def delete_reject_group(group: Name) -> dict[str, int]:
+        """Dismiss the rejects that have one cause. Conversations that they held back are judged."""
+        return {"dismissed": reject_groups.dismiss(database, group=group)}
+
+    @router.delete("/rejects/{reject}")
+    def delete_reject(reject: Number) -> dict[str, int]:
+        """Dismiss one reject."""
+        return {"dismissed": reject_groups.dismiss(database, [reject])}
 
     return router

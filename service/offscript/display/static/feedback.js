@@ -2,7 +2,7 @@
 
 const refusal = document.querySelector("#refusal");
 const token = refusal.querySelector("input");
-const NEEDS_ADMIN = "Marks and names can be changed only with the admin token, and you are signed in without it.";
+const NEEDS_ADMIN = "This can be changed only with the admin token, and you are signed in without it.";
 
 async function send(form, button) {
   const { method, path, name = "", fixed = "{}" } = form.dataset;

@@ -1,0 +1,109 @@
+"""Mask what was stored before masking knew what it knows now. A migration asks for it, table by table."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, Row, Table, delete, select, update
+
+from offscript.references.archive import pack, unpack
+from offscript.references.redaction import masked_archive, step_names
+from offscript.settings import Settings
+from offscript.store import deletions, event_log, redactions, references, visits
+from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.rejects import turn_mark
+from offscript.store.schema import backfills, conversations, reference_versions, rejects
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.formats import subjects
+from offscript_consumers.formats.fields import maybe_json
+from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.masking import mask, mask_turns
+from offscript_consumers.records import Position, Record
+from offscript_consumers.whole_masking import mask_conversation
+
+log = logging.getLogger(__name__)
+
+ROWS_PER_TRANSACTION = 100
+
+
+def run(database: Database, settings: Settings) -> None:
+    """It goes on where it was interrupted, and copies that start together share the work."""
+    with database.read() as connection:
+        wanted = connection.scalars(select(backfills.c.table)).all()
+    if not wanted:
+        return
+    log.info("Masking what an earlier release stored. The service starts once that is done.")
+    if reference_versions.name in wanted:
+        _references(database)
+    _in_parts(database, rejects, partial(_rejects, settings.mapping))
+    _in_parts(database, conversations, _conversations if settings.mask_stored_text else lambda *_: None)
+    database.scrub()
+
+
+def _references(database: Database) -> None:
+    with database.read() as connection:
+        numbers = [version.id for version in references.with_files(connection)]
+    names: dict[str, str] = {}
+    # The latest version that has a step decides, since names and marks find it by one text in all of them.
+    for number in numbers:
+        with database.read() as connection:
+            file, (version,) = references.file_of(connection, number), references.describe(connection, number)
+        archive = unpack(file, references.IN_DATABASE)[0]
+        names |= zip(version["steps"], step_names(archive), strict=True)
+        if (again := masked_archive(archive)) is not None:
+            packed = pack(again)
+            with database.write(CONVERSATIONS) as connection:
+                redactions.store_file(connection, number, packed, in_place_of=file)
+    with database.write(CONVERSATIONS) as connection:
+        if connection.execute(delete(backfills).where(backfills.c.table == reference_versions.name)).rowcount:
+            redactions.rename_steps(connection, {old: new for old, new in names.items() if old != new})
+
+
+def _in_parts(
+    database: Database, table: Table, work: Callable[[Connection, Sequence[Row[Any]]], None]
+) -> None:
+    own = backfills.c.table == table.name
+    left = select(table).where(table.c.id <= select(backfills.c.last_id).where(own).scalar_subquery())
+    while True:
+        with database.write(CONVERSATIONS) as connection:
+            if not (
+                rows := connection.execute(left.order_by(table.c.id.desc()).limit(ROWS_PER_TRANSACTION)).all()
+            ):
+                connection.execute(delete(backfills).where(own))
+                return
+            work(connection, rows)
+            connection.execute(update(backfills).where(own).values(last_id=rows[-1].id - 1))
+
+
+def _rejects(mapping: LogMapping, connection: Connection, rows: Sequence[Row[Any]]) -> None:
+    secret = deletions.hash_secret(connection)
+    for row in rows:
+        values = {"excerpt": mask(row.excerpt), "detail": mask(row.detail)}
+        if (
+            row.turn_mark
+            and values["excerpt"] != row.excerpt
+            and isinstance(data := maybe_json(row.excerpt), dict)
+        ):
+            # The mended turn is known by its text as it is masked now.
+            turn = subjects.of_object(data, Record(b"", Position("", 0), ""), mapping, is_alone=True)
+            values["turn_mark"] = turn_mark(row.conversation_id, turn.text or "", turn.timestamp, secret)
+        connection.execute(update(rejects).where(rejects.c.id == row.id).values(values))
+
+
+def _conversations(connection: Connection, rows: Sequence[Row[Any]]) -> None:
+    secret, stored = deletions.hash_secret(connection), event_log.read(connection, [row.id for row in rows])
+    for row in rows:
+        own = update(conversations).where(conversations.c.id == row.id)
+        entries = [entry._replace(event=entry.event.masked(secret)) for entry in stored[row.id]]
+        if entries != stored[row.id]:
+            event_log.refile(connection, entries)
+            if row.status in ("scored", "failed") and (told := [e for e in entries if not e.late]):
+                # A later visit's history is masked as it is now, and must still be known as a repeat.
+                connection.execute(own.values(mark=visits.mark_of(told, secret)))
+        if row.assembled is not None:
+            before = Conversation.from_json(row.assembled)
+            if (after := mask_conversation(before, secret)) != before:
+                connection.execute(own.values(assembled=after.as_json()))
+                if row.status not in ("open", "held") and after.turns != mask_turns(before.turns, secret):
+                    event_log.collapse(connection, row.id, after)
