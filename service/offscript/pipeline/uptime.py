@@ -37,9 +37,8 @@ class Uptime:
     def _beat(self, is_refusing: bool) -> None:
         started, wants_topics = time.monotonic(), bool(self._settings.kafka)
         with self._database.write() as connection:
-            if is_steady := not is_refusing and not _has_gap(
-                outages.served_at(connection), at := now(connection)
-            ):
+            at = now(connection)
+            if is_steady := not (is_refusing or _has_gap(outages.served_at(connection), at)):
                 outages.serve(connection, at, wants_topics=wants_topics)
         if not is_steady:
             with self._database.write(CONVERSATIONS) as connection:

@@ -250,15 +250,15 @@ class KafkaSource:
                 last=cursor.last,
                 leader_epoch=latest[tp].leader_epoch,
             )
+            # The log has just been cut, so the next poll seeks again.
             if position > end:
                 self._placed.pop(tp, None)
             if cursor.sought is not None or position > end:
                 batch.progress.append(step)
                 continue
             unread = cursor.unread(messages)
-            if (unread or position == end) and (
-                first := unread[0].offset if unread else end
-            ) < step.next_offset:
+            first = unread[0].offset if unread else end
+            if first < cursor.next_offset and (unread or position == end):
                 batch.progress.append(replace(step, next_offset=first, restarted_below=step.next_offset))
                 self._placed.pop(tp, None)
                 continue
