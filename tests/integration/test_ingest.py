@@ -18,6 +18,8 @@ from offscript_consumers import limits
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
+from offscript_consumers.sources.kafka.progress import Partition, Progress
+from offscript_consumers.sources.kafka.source import Batch
 from tests.support.rig import on_sqlite
 from tests.support.samples import FOLDER, expected, values_of
 from tests.support.traffic import renamed
@@ -70,6 +72,14 @@ def test_reading_a_partition_again_adds_nothing_and_positions_only_advance(rig):
     rig.deliver(0, [turn("two"), turn("three")], first_offset=1)
     assert rig.texts("c") == ["one", "two", "three"]
     assert {(row.next_offset, row.read_until) for row in rig.rows(schema.positions)} == {(3, 50), (0, 0)}
+
+
+def test_records_that_went_unread_with_a_deleted_topic_count_as_lost(rig):
+    old, new = (Partition("logs", topic_id, 0) for topic_id in ("old", "new"))
+    rig.parts.ingest.take_batch(Batch([old], {}, [Progress(old, 3, 10, None)]))
+    for partitions in ([], [new], [new, new._replace(number=1)]):
+        rig.parts.ingest.take_batch(Batch(partitions))
+    assert rig.metric("records_lost_total") == 7
 
 
 def test_a_failed_batch_leaves_neither_events_nor_positions(rig, monkeypatch):

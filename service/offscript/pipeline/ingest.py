@@ -40,8 +40,8 @@ HEARTBEAT_SECONDS = 0.5
 # A larger request is stored in parts, which bounds its memory and its hold on the lock.
 PART_RECORDS = 10_000
 _DELETED = (
-    "Kafka deleted %(records)d records of %(topic)s, partition %(partition)d, before they were read: "
-    "raise its retention."
+    "Kafka deleted %(records)d records of %(topic)s, partition %(partition)d, before they were read, "
+    "by its retention or with the topic."
 )
 _RESTARTED = (
     "The log of %(topic)s, partition %(partition)d, has fallen back by %(records)d offsets, "
@@ -171,7 +171,7 @@ class Ingest:
         numbers = self._reserved(chain(*prepared.values()))
 
         def store(connection: Connection, is_alone: bool) -> tuple[Receipt, dict[Partition, int]]:
-            positions.subscribe(connection, batch.partitions)
+            deleted = positions.subscribe(connection, batch.partitions)
             positions.lock(connection, (step.partition for step in batch.progress))
             stored, time = positions.load(connection), now(connection)
             if (began := positions.away_since(stored, batch) or time) < time - outages.GAP_SECONDS:
@@ -186,7 +186,7 @@ class Ingest:
                 if item.record.position.offset >= stored[partition].next_offset
             ]
             receipt = self._store(connection, unread, "watermark", None if is_alone else numbers)
-            return receipt, positions.advance(connection, stored, batch.progress, time)
+            return receipt, deleted | positions.advance(connection, stored, batch.progress, time)
 
         receipt, losses = self._database.write_beside(store)
         restarted = {step.partition for step in batch.progress if step.restarted_below is not None}

@@ -23,13 +23,22 @@ def lock(connection: Connection, partitions: Iterable[Partition]) -> None:
     connection.execute(select(*key).where(own).order_by(*key).with_for_update(key_share=True))
 
 
-def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:
-    """Make these the partitions that the watermark waits for, whether or not they have an owner."""
+def subscribe(connection: Connection, partitions: Sequence[Partition]) -> dict[Partition, int]:
+    """Make these the partitions that the watermark waits for, whether or not they have an owner.
+
+    Returns how many records were still unread in the topics that these have replaced.
+    """
     stored = load(connection)
     for partition, row in stored.items():
         if row.subscribed != (partition in partitions):
             _update(connection, partition, subscribed=not row.subscribed, seen_at=None)
-    for topic, topic_id, number in set(partitions) - stored.keys():
+    added, losses = set(partitions) - stored.keys(), {}
+    for old, row in stored.items():
+        is_replaced = any(new.topic == old.topic and new.topic_id != old.topic_id for new in added)
+        if is_replaced and (unread := (row.end_offset or 0) - row.next_offset) > 0:
+            losses[old] = unread
+            _update(connection, old, lost=row.lost + unread, end_offset=row.next_offset)
+    for topic, topic_id, number in added:
         connection.execute(
             insert(positions).values(
                 topic_id=topic_id,
@@ -41,6 +50,7 @@ def subscribe(connection: Connection, partitions: Sequence[Partition]) -> None:
                 subscribed=True,
             )
         )
+    return losses
 
 
 def away_since(stored: Positions, batch: Batch) -> float | None:
