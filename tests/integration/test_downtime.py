@@ -5,7 +5,7 @@ import time
 import pytest
 from sqlalchemy import text
 
-from offscript.store import database
+from offscript.store import database, schema
 from tests.support.processes import free_port
 from tests.support.rig import on_sqlite
 
@@ -69,6 +69,10 @@ def test_silence_adds_up_over_frequent_restarts(new_rig, clock):
         seen.append(status(rig))
         clock.skip(HOUR)
     assert (seen[:3], seen[-1]) == (["open"] * 3, "scored")
+    assert rig.rows(schema.outages)
+    clock.skip(31 * 24 * HOUR)
+    rig.sweep()
+    assert not rig.rows(schema.outages)
 
 
 def test_one_copy_s_stop_is_no_outage_while_another_serves(new_rig, clock):

@@ -35,7 +35,8 @@ def age(rig, days):
 
 
 def filled(rig):
-    return {table.name for table in schema.metadata.sorted_tables if rig.rows(table)}
+    """Any slow step of a rig is recorded as an outage, so test_downtime.py sees to that table."""
+    return {table.name for table in schema.metadata.sorted_tables if rig.rows(table)} - {"outages"}
 
 
 def in_sqlite_files(database_url, text):
@@ -131,7 +132,7 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
         rig.http.post("/v1/references", content=file)
     # What people have said stays until they take it back.
     feedback = {"conversation_marks", "change_marks", "step_names", "step_matches"}
-    assert filled(rig) == set(schema.metadata.tables) - feedback - {"backfills"}
+    assert filled(rig) == set(schema.metadata.tables) - feedback - {"backfills"} - {"outages"}
 
     age(rig, 29)
     before = rig.dump()
