@@ -30,12 +30,20 @@ def unpacked(path):
 
 def restore_sqlite(release, folder):
     (folder / "offscript.db").write_bytes(unpacked(release / "sqlite.db.xz"))
-    return f"sqlite:///{folder}/offscript.db"
+    return _with_waits_over(f"sqlite:///{folder}/offscript.db")
 
 
 def restore_postgresql(release, url):
     with psycopg.connect(url) as connection:
         connection.execute(unpacked(release / "postgresql.sql.xz"))
+    return _with_waits_over(url)
+
+
+def _with_waits_over(url):
+    """The "unscored" conversations had minutes left to wait, and the time since the stop is no silence."""
+    with engine(url).begin() as connection:
+        waiting = "status = 'open' AND due_at - last_event_at < 3600"
+        connection.exec_driver_sql(f"UPDATE conversations SET due_at = last_event_at WHERE {waiting}")
     return url
 
 
