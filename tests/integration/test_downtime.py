@@ -117,3 +117,13 @@ def test_a_copy_without_kafka_keeps_the_watermark_until_no_copy_has_wanted_it_fo
     clock.skip(HOUR)
     assert status_after(1, other) == "open"
     assert status_after(61, other) == "scored"
+
+
+@on_sqlite
+def test_an_outage_between_turns_without_times_begins_no_visit_and_lifts_no_hold(new_rig, clock):
+    rig = new_rig(idle_seconds=60)
+    rig.run([turn(n, name, timestamp=None) for name in ("c", "held") for n in range(2)])
+    clock.skip(2 * HOUR)
+    rig.run([turn(2, timestamp=None), turn(2, "held", timestamp=None, role="wizard")])
+    clock.serve(61, rig)
+    assert (rig.texts("c"), status(rig), status(rig, "held")) == (["0", "1", "2"], "scored", "held")

@@ -198,11 +198,13 @@ def outputs(release, record, url, folder):
 
 
 def hotel_log(record, prefix):
-    return [
+    """As it was sent: the record has it masked, and two masked addresses may differ."""
+    log = [
         {key: conversation[key] for key in ("conversation_id", "workflow", "turns")}
         for name, conversation in record["conversations"].items()
         if name.startswith(f"hotel-{prefix}-")
     ]
+    return json.loads(json.dumps(log).replace("[email]", "guest@example.org"))
 
 
 def recovered_incident(record):

@@ -187,5 +187,5 @@ def test_no_step_names_a_customer_and_names_and_marks_find_their_steps(server, t
     )
     assert (name["name"], active["steps"][name["step"]]) == ("Ask for the PIN", name["text"])
     assert name["text"].startswith("Welcome back, …")
-    assert (mark["mark"], mark["applies"]) == ("fine", True)
+    assert (mark["mark"], mark["silences"]) == ("fine", True)
     assert "Ask for the PIN" in server.http.get("/metrics").text

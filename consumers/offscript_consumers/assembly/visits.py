@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from offscript_consumers.assembly.outages import Outages
 from offscript_consumers.assembly.unnamed import speech_marks
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
@@ -13,6 +14,7 @@ from offscript_consumers.events import Event
 SHORTEST_PAUSE_SECONDS = 60
 # Old logs arrive all at once, so only their own clock shows a pause, and then it must be this long.
 LOGGED_PAUSE_SECONDS = 3_600
+NO_OUTAGES = Outages()
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,11 @@ class Patience:
 
     idle_seconds: float
     grace_seconds: float
+    outages: Outages = NO_OUTAGES
+
+    def silence(self, since: float, until: float) -> float:
+        """Between two times of receipt."""
+        return sum(end - start for start, end in self.outages.outside(since, until))
 
     def wait(self, *, ended: bool) -> float:
         return min(self.grace_seconds, self.idle_seconds) if ended else self.idle_seconds
@@ -60,7 +67,8 @@ def visits(
     has_turns = after is not None
     for number in order:
         event = events[number]
-        gap = math.inf if before is None else time(event) - time(before)
+        silence = math.inf if before is None else patience.silence(before.received_at, event.received_at)
+        gap = time(event) - time(before) if is_timed and before is not None else silence
         if gap <= 0 and is_timed and before is after:
             runs[0][0].append(number)
             continue
@@ -74,7 +82,7 @@ def visits(
                 is_after_end = ended and (is_timed or after.timestamp is None)
                 is_new = is_after_end or gap > patience.idle_seconds
             else:
-                waited = min(gap, event.received_at - before.received_at)
+                waited = min(gap, silence)
                 is_new = is_long or waited > patience.pause_seconds or (ended and (gap > 0 or not is_timed))
             if is_new:
                 runs.append(([], ended and after is None and gap <= patience.grace_seconds))

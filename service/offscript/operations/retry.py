@@ -1,10 +1,10 @@
 """Read rejected records from their topic again. Only a masked excerpt of each is stored."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
-from offscript.pipeline.ingest import Ingest
+from offscript.pipeline.ingest import Ingest, origin_at_reused_offset
 from offscript.settings import Settings
 from offscript.store import rejects
 from offscript.store.database import Database
@@ -29,12 +29,12 @@ def retry_rejects(database: Database, ingest: Ingest, settings: Settings) -> Ret
         for position in wanted.values():
             offsets[position.source, position.partition].append(position.offset)
         found = (
-            record
+            replace(record, origin=origin)
             for (topic, partition), own in offsets.items()
             if partition is not None
             for record in reader.at(topic, partition, own)
             # A topic that was created anew has other records at these offsets.
-            if record.origin in wanted
+            for origin in wanted.keys() & {record.origin, origin_at_reused_offset(record)}
         )
         result = Retried()
         while batch := list(islice(found, BATCH_RECORDS)):

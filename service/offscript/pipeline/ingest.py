@@ -72,6 +72,10 @@ class _Prepared:
     unknown_parts: Counter[str]
 
 
+def origin_at_reused_offset(record: Record) -> str:
+    return f"{record.origin}@{record.received_at}"
+
+
 class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
         self._database, self._counters = database, counters
@@ -200,7 +204,7 @@ class Ingest:
     def _told_apart(self, record: Record, partition: Partition) -> Record:
         """From the record that had its offset before the log began anew."""
         is_reused = record.position.offset < self._reused_below.get(partition, 0)
-        return replace(record, origin=f"{record.origin}@{record.received_at}") if is_reused else record
+        return replace(record, origin=origin_at_reused_offset(record)) if is_reused else record
 
     def _prepare(self, record: Record, rank: int) -> _Prepared:
         decoded = decode(record, self._mapping, rank=rank)

@@ -100,7 +100,8 @@ class Scorer:
         with self._database.read() as connection:
             jobs = [given_up(lease, leases.name_of(connection, lease)) for lease in fatal]
             events = leases.events_of(connection, (lease.number for lease in tried))
-            lost, held = holds.lost_from(connection, events, self._settings.patience.pause_seconds)
+            patience = leases.patience_with(connection, tried, events, self._settings.patience)
+            lost, held = holds.lost_from(connection, events, patience)
             in_use, outdated = references.in_use(connection), {row.id for row in refits.outdated(connection)}
         if outdated & set(in_use.active.values()):
             # It was activated just now. Its scores would be filed under the earlier fit.
@@ -111,8 +112,10 @@ class Scorer:
         if not self._settings.mapping.tool_details:
             # They may have been stored before the setting changed.
             events.update({number: [e.without_details() for e in own] for number, own in events.items()})
-        masks, patience = self._settings.mask_stored_text, self._settings.patience
-        several = [lease for lease in tried if len(visits(events[lease.number], patience, self._secret)) > 1]
+        masks = self._settings.mask_stored_text
+        several = [
+            own for own in tried if len(visits(events[own.number], patience[own.number], self._secret)) > 1
+        ]
         single = (lease for lease in tried if lease not in several)
         jobs += [
             assembled(lease, events[lease.number], lost[lease.number], self._secret, masks=masks)
@@ -124,7 +127,7 @@ class Scorer:
         if several:
             with self._database.write(CONVERSATIONS) as connection:
                 for number in sorted(leases.release(connection, token, several)):
-                    part(connection, number, patience)
+                    part(connection, number, patience[number])
 
         renew = self._renewer(token, taken)
         blocked: list[Lease] = []

@@ -16,6 +16,7 @@ from offscript.store.inbox import Arrival
 from offscript.store.rejects import record_mark, turn_mark
 from offscript.store.schema import aliases, conversations, rejects
 from offscript_consumers.assembly.gaps import stand_in
+from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.events import Event
 from offscript_consumers.records import Record
 
@@ -24,11 +25,11 @@ Read = tuple[Record | None, Sequence[Arrival]]
 
 
 def lost_from(
-    connection: Connection, found: Mapping[int, Sequence[Event]], margin: float
+    connection: Connection, found: Mapping[int, Sequence[Event]], patience: Mapping[int, Patience]
 ) -> tuple[dict[int, list[Event]], set[int]]:
     """Stand-ins for the rejected records of these conversations, and those that are held back.
 
-    A reject counts if it came within `margin` seconds of the events, and so not for another visit.
+    A reject counts if it came within a pause of the events, and so not for another visit.
     """
     query = select(
         aliases.c.conversation,
@@ -40,8 +41,11 @@ def lost_from(
     for number, held_since, *place in connection.execute(query):
         own, event = found[number], stand_in(*place)
         if number not in spans and own and all(event.extent != "whole" for event in own):
-            spans[number] = min(e.received_at for e in own) - margin, max(e.received_at for e in own) + margin
-        if number in spans and spans[number][0] <= event.received_at <= spans[number][1]:
+            spans[number] = min(e.received_at for e in own), max(e.received_at for e in own)
+        if number not in spans:
+            continue
+        (first, last), wait, time = spans[number], patience[number], event.received_at
+        if wait.silence(time, first) + wait.silence(last, time) <= wait.pause_seconds:
             lost[number].append(event)
             held |= set() if held_since is None else {number}
     return lost, held

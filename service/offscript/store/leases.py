@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal
 
@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select, updat
 from offscript.store import event_log, outages, positions
 from offscript.store.database import now
 from offscript.store.schema import aliases, conversations
+from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.events import Event
 
@@ -33,6 +34,7 @@ class Lease:
     # Of the visits before it under the same id.
     earlier_mark: str | None = None
     characters: int = 0
+    clock: str = "none"
 
     @property
     def is_given_up(self) -> bool:
@@ -61,7 +63,7 @@ def backlog(connection: Connection) -> int:
 def available(connection: Connection, limit: int, *, locked: bool = False) -> list[Lease]:
     """The finished conversations that nobody is scoring, oldest first."""
     free = conversations.c.leased_until.is_(None) | (conversations.c.leased_until < now(connection))
-    columns = conversations.c["id", "revision", "due_at", "attempts", "mark", "characters"]
+    columns = conversations.c["id", "revision", "due_at", "attempts", "mark", "characters", "clock"]
     query = select(*columns).order_by(conversations.c.due_at).limit(limit)
     query = query.with_for_update(key_share=True, skip_locked=True) if locked else query
     found = [
@@ -101,6 +103,18 @@ def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[
     """Each conversation's events in order of arrival, without the late ones."""
     found = event_log.read(connection, numbers).items()
     return defaultdict(list, {number: [e.event for e in own if not e.late] for number, own in found})
+
+
+def patience_with(
+    connection: Connection, leases: Sequence[Lease], found: Mapping[int, Sequence[Event]], patience: Patience
+) -> dict[int, Patience]:
+    """For each conversation, with the outages of its clock."""
+    since = (
+        min((event.received_at for own in found.values() for event in own), default=0)
+        - patience.pause_seconds
+    )
+    known = {clock: outages.of(connection, clock, since) for clock in {lease.clock for lease in leases}}
+    return {lease.number: replace(patience, outages=known[lease.clock]) for lease in leases}
 
 
 def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[int]:

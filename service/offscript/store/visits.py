@@ -1,11 +1,12 @@
 """Give each visit under one id a conversation of its own. Call these under the CONVERSATIONS lock."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from offscript.store import deletions, event_log
+from offscript.store import deletions, event_log, outages
 from offscript.store.database import in_chunks, now
 from offscript.store.event_log import Entry
 from offscript.store.schema import aliases, conversations, events, installation
@@ -22,6 +23,7 @@ def among_late(connection: Connection, number: int, clock: str, at: float, patie
     columns = conversations.c["clock", "last_event_at", "ended", "mark"]
     row = connection.execute(select(*columns).where(conversations.c.id == number)).one()
     last = select(func.max(events.c.timestamp)).where(events.c.conversation == number, ~events.c.late)
+    patience = replace(patience, outages=outages.of(connection, clock, min(at, row.last_event_at)))
     came_whole = row.clock == "none"
     marks = _marks_under(connection, number) if came_whole else ()
     judged = Judged(connection.scalar(last), row.last_event_at, row.ended or came_whole, marks)
@@ -75,7 +77,7 @@ def _begin(
             last_event_at=at,
             ended=ended,
             named=bool(names),
-            due_at=at if is_whole else at + patience.wait(ended=ended),
+            due_at=at if is_whole else patience.outages.after(at, patience.wait(ended=ended)),
             created_at=now(connection),
             has_text=True,
             mark=mark,
