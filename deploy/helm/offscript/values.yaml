@@ -8,6 +8,8 @@ imagePullSecrets: []
 
 # Left to KEDA when autoscaling is enabled.
 replicas: 2
+# An upgrade may migrate the database, which old copies must not write to afterwards.
+strategy: {type: Recreate}
 
 # Any key of docs/settings.md but the secrets, such as kafka, topic, public_url and grafana_url.
 settings: {}

@@ -7,6 +7,7 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
+  strategy: {{ toJson .Values.strategy }}
   selector:
     matchLabels: {{- include "offscript.selector" . | nindent 6 }}
   template:

@@ -36,5 +36,6 @@ def upgrade() -> None:
         sa.Column("last_id", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("table", name="pk_backfills"),
     )
+    # With no upper bound, since an older service may go on writing until a new one starts.
     for table in ("reference_versions", "rejects", "conversations"):
-        op.execute(f"INSERT INTO backfills SELECT '{table}', id FROM {table} ORDER BY id DESC LIMIT 1")
+        op.execute(f"INSERT INTO backfills SELECT '{table}', {2**62} FROM {table} LIMIT 1")
