@@ -79,11 +79,11 @@ _TOLD = re.compile(
 _TOLD_FIRST = re.compile(
     rf"(?<![^\s\"'])[^\s\"']{{3,64}}(?= is (?:my|the) (?:\w+ )?{_SPOKEN})", re.IGNORECASE
 )
-_ASKED = re.compile(
-    r"\b(?:what|enter|provide|confirm|tell|give|share|type|need|have|choose|repeat)\b[^.!?]{0,60}?"
-    rf"{_SPOKEN}(?! (?:reset|change|is|was|has)\b)",
-    re.IGNORECASE,
+_NAMED = re.compile(rf"{_SPOKEN}(?! (?:reset|change|was|has)\b)", re.IGNORECASE)
+_ASKING = re.compile(
+    r"\?|\b(?:please|enter|provide|confirm|tell|give|share|type|need|repeat)\b", re.IGNORECASE
 )
+_PIN = re.compile(r"\bpin\b", re.IGNORECASE)
 _OR_ELSE = re.compile(r"(?<=\[secret\] or )[\w@#$%-]+")
 _IN_ADDRESS = re.compile(r"(?<=://)([^\s:/@\"']{0,100}:)([^\s/\"']{1,200})(?=@)")
 _LOOSE_WORD = re.compile(r"(?<![\w-])\d(?:[ -]?\d){2,}(?!\w)|[^\s\"'`\u201c\u201d]+")
@@ -97,7 +97,7 @@ _ORDINARY = re.compile(
     r"|not?|yes|now|still|also|too|very|so|on|in|at|for|from|to|of|with|by|as|an?|the|this|that|it|is|was|and"
     r"|or|my|your|our|you|we|i|please|what|which|if|old|new|same|weak|strong|short|long|lost|gone|stolen|set"
     r"|sent|reset|broken|forgotten|unknown|hidden|empty|blank|safe|private|due|about|just|never|always|only"
-    r"|here|there|below|case|different|important|ready|up|out|none|null|true|false|mandatory|optional|log",
+    r"|here|there|below|case|different|important|ready|up|out|none|null|true|false|mandatory|optional|log|well",
     re.IGNORECASE,
 )
 
@@ -138,7 +138,11 @@ def without_credentials(text: str, hide: Hide) -> str:
 
 
 def asks_for_secret(text: str) -> bool:
-    return bool(_CUE.search(text.lower()) and _ASKED.search(text))
+    return bool(_CUE.search(text.lower()) and _NAMED.search(text) and _ASKING.search(text))
+
+
+def speaks_of_pin(text: str) -> bool:
+    return _PIN.search(text) is not None
 
 
 def without_words(text: str, is_secret: Callable[[str], bool], hide: Hide) -> str:
@@ -181,8 +185,10 @@ def _told(found: re.Match[str]) -> Iterator[_Span]:
     # A quote that touches the word closes the string that the word is in.
     if text[start - 1] in " *:=" and not PLACEHOLDER.match(text, start):
         is_direct = bool(found["is"]) and (not found["gap"] or bool(found["own"]))
-        # "My password to log in" tells none.
-        is_own = bool(found["own"]) and found["is"] not in (" to", " be", " as")
+        # "My password to log in" and "your PIN as usual" tell none.
+        is_loose = found["is"] in (" to", " be", " as")
+        is_direct &= bool(found["own"]) or not is_loose
+        is_own = bool(found["own"]) and not is_loose
         yield from _value(text, start, may_be_plain=is_direct, is_own=is_own)
 
 

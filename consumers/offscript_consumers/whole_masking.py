@@ -2,19 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from offscript_consumers.conversation import Conversation, Turn
-from offscript_consumers.credentials import asks_for_secret, looks_secret, without_words
+from offscript_consumers.credentials import asks_for_secret, looks_secret, speaks_of_pin, without_words
 from offscript_consumers.events import Event
 from offscript_consumers.masking import mask_metadata, mask_turns
 from offscript_consumers.placeholders import PLACEHOLDER, placeholder, token
 
 # A shorter word equals a secret by chance.
 SHORTEST_SECRET = 3
+# An agent's word of more letters is seldom an ordinary one.
 ORDINARY_LETTERS = 11
+PIN_DIGITS = range(4, 7)
 # A longer reply says what each of its values is.
 LONGEST_ANSWER = 80
 
@@ -59,18 +61,29 @@ def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
     def is_answer(word: str) -> bool:
         return looks_secret(word) or is_known(word)
 
+    def is_pin(word: str) -> bool:
+        return (word.isdigit() and len(word) in PIN_DIGITS) or is_known(word)
+
     hide_in_result = partial(placeholder, "secret", key=key)
     found, question = [], ""
     for turn in turns:
         if turn.role == "tool_call":
             if tokens and turn.result:
                 turn = replace(turn, result=without_words(turn.result, is_in_result, hide_in_result))
-        elif (is_asked := _answers(turn, question)) or tokens:
-            is_secret = is_answer if is_asked else is_known if turn.role == "user" else is_repeated
-            turn = Turn(turn.role, without_words(turn.text, is_secret, lambda _: "[secret]"))
+        elif _answers(turn, question):
+            turn = _without(turn, is_answer)
+        elif turn.role == "user" and speaks_of_pin(turn.text):
+            # People think aloud: "I remember my PIN now. Try 4821, or else 4812."
+            turn = _without(turn, is_pin)
+        elif tokens:
+            turn = _without(turn, is_known if turn.role == "user" else is_repeated)
         question = turn.text if turn.role == "agent" else ""
         found.append(turn)
     return tuple(found)
+
+
+def _without(speech: Turn, is_secret: Callable[[str], bool]) -> Turn:
+    return Turn(speech.role, without_words(speech.text, is_secret, lambda _: "[secret]"))
 
 
 def _answers(turn: Turn, question: str) -> bool:

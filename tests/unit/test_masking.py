@@ -121,6 +121,7 @@ def test_a_secret_is_known_by_the_words_around_it(text, secret):
         "Please provide your password to continue with order 358821.",
         "A PIN is 4 digits long, and a password must be 12 characters.",
         "I need my password to confirm the booking.",
+        "Right, and your PIN as well.",
         "Shipping is 4500, and my boarding pass is A17.",
         '{"prompt": "Enter your password: ", "max_tokens": 100, "token_type": "Bearer", "pinned": 1}',
         '{"password_valid": false, "password": null, "pin_attempts": 2, "secretary": "Jo"}',
@@ -181,6 +182,18 @@ def test_other_turns_give_a_secret_away():
         "I saved **[secret]** for order 5512.",
     ]
     assert found.turns[3].result == f"Saved {found.turns[3].arguments['token']}"
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("And the PIN too, please.", "4821"),
+        ("When were you born?", "Wait, I remember my PIN now. Try 4821, it is 85% that one."),
+    ],
+)
+def test_a_pin_is_masked_however_it_comes_up(question, answer):
+    (found,) = masked([Conversation("c", (Turn("agent", question), Turn("user", answer)))])
+    assert [turn.text for turn in found.turns] == [question, answer.replace("4821", "[secret]")]
 
 
 def test_outside_a_database_a_token_says_nothing_of_its_value():
