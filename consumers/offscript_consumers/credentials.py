@@ -25,8 +25,8 @@ _CUE = re.compile(
 )
 # As a name is written in snake case.
 _SECRET_NAME = re.compile(
-    rf"{_PASSWORD}|secret(?!ar)|token(?:_|$)|^pass$|(?:^|_)(?:{_TWO_WORDS}|{_SHORT}"
-    r"|authori[sz]ation|cookies?|credentials?|identification|(?:access|auth|api|refresh)_tokens)(?:_|\d|$)"
+    rf"{_PASSWORD}|secret(?!ar)|token$|^pass$|(?:^|_)(?:{_TWO_WORDS}|{_SHORT}"
+    r"|authori[sz]ation|cookies?|credentials?|identification|(?:access|auth|api|refresh)_tokens?)(?:_|\d|$)"
 )
 # Such a name tells something about a secret, as `password_expires_at` does.
 _ABOUT = re.compile(
@@ -86,6 +86,7 @@ _ASKING = re.compile(
 _PIN = re.compile(r"\bpin\b", re.IGNORECASE)
 _OR_ELSE = re.compile(r"(?<=\[secret\] or )[\w@#$%-]+")
 _IN_ADDRESS = re.compile(r"(?<=://)([^\s:/@\"']{0,100}:)([^\s/\"']{1,200})(?=@)")
+_ELEMENT = re.compile(r"(<([\w:-]{1,64})>)([^<]{1,4000})(?=</)")
 _LOOSE_WORD = re.compile(r"(?<![\w-])\d(?:[ -]?\d){2,}(?!\w)|[^\s\"'`\u201c\u201d]+")
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|\w[_@#$%&*+=!^~]++\w|\w[_@#$%&+=^~]$")
 # "4-digit", an amount, or a link.
@@ -123,6 +124,9 @@ def without_credentials(text: str, hide: Hide) -> str:
         return value if not value or PLACEHOLDER.fullmatch(value) else hide(value)
 
     text = _IN_ADDRESS.sub(lambda found: found[1] + once(found[2]), text)
+    text = _ELEMENT.sub(
+        lambda found: found[1] + once(found[3]) if is_secret_name(found[2]) else found[0], text
+    )
     text = _TOLD_FIRST.sub(lambda found: once(found[0]) if looks_secret(found[0]) else found[0], text)
     for pattern, values in ((_LISTED, _assigned), (_ASSIGNMENT, _assigned), (_TOLD, _told)):
         pieces, kept_from, position = [], 0, 0
@@ -174,8 +178,11 @@ def _assigned(found: re.Match[str]) -> Iterator[_Span]:
         return
     if text.startswith(("{", "["), start):
         yield from _leaves(text, start, quote or "") if holds_only_secrets(found["name"]) else ()
-    elif not quote or _QUOTED.match(text, start):
+    elif not quote:
         yield from _value(text, start, may_be_plain=True)
+    # Bytes are written b'...'.
+    elif (string := _QUOTED.match(text, start + text.startswith("b", start))) and string["open"]:
+        yield *string.span("inner"), ""
     elif number := _NUMBER.match(text, start):
         yield *number.span(), quote
 

@@ -91,3 +91,17 @@ def test_the_commands_mark_name_and_export(server, database):
     assert json.loads(feedback("export").splitlines()[0])["note"] == "agreed"
     feedback(*made.split("offscript feedback")[1].split())
     assert server.metric("drift_alerting") == 1
+
+
+def test_the_buttons_dismiss_rejects(server):
+    notes = [{"conversation_id": f"n{n}", "role": "note", "text": "VIP"} for n in range(3)]
+    server.http.post("/v1/events", content=json_lines(notes))
+    with browser_page(http_credentials={"username": "anyone", "password": "a"}) as page:
+        page.goto(f"{server.url}/?view=rejects")
+        page.get_by_role("link", name="Show all 3").click()
+        page.get_by_role("button", name="Dismiss", exact=True).first.click()
+        expect(page.locator("#records article")).to_have_count(2)
+        page.get_by_role("link", name="All causes").click()
+        page.get_by_text("Dismiss them").click()
+        page.get_by_role("button", name="Dismiss 2 records").click()
+        expect(page.get_by_text("There are none.")).to_be_visible()

@@ -217,3 +217,11 @@ def test_without_text_a_held_conversation_keeps_none_and_no_reject_quotes_any(ne
     # What is left of it must not be judged as if it were all.
     rig.run([INCOMPLETE[2] | {"role": "tool_call"}])
     assert (rig.conversation("c")["status"], rig.rows(schema.scores)) == ("incomplete", [])
+
+
+@on_sqlite
+def test_an_empty_record_mends_no_conversation_that_was_set_aside(rig, clinic, monkeypatch):
+    monkeypatch.setattr("offscript.pipeline.score.measured", lambda *_: 1 / 0)
+    rig.run(clinic.healthy[:1])
+    rig.http.post("/v1/traces", json={})
+    assert [reject.reason for reject in rig.rows(schema.rejects)] == ["scoring_failed"]

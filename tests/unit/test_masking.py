@@ -102,6 +102,9 @@ def test_the_quick_look_never_passes_over_what_a_rule_would_mask(pieces):
         ("Mi contraseña es girasol9", "girasol9"),
         ("curl -H 'Authorization: Basic am86c2VjcmV0' x", "Basic am86c2VjcmV0"),
         ("GET /orders?api_key=abcdef&page=2", "abcdef"),
+        ("<user>jo</user><ns:Password>tulip</ns:Password>", "tulip"),
+        ("{'token': b'tulip'}", "tulip"),
+        ('{"password": "]tulip"}', "]tulip"),
         ("postgres://jo:tulip@db/shop", "tulip"),
         ('{"user": "jo", "password": "cut of', "cut of"),
         ("Login(user='jo', password='it is \"x\"')", 'it is "x"'),
@@ -124,6 +127,7 @@ def test_a_secret_is_known_by_the_words_around_it(text, secret):
         "Right, and your PIN as well.",
         "Shipping is 4500, and my boarding pass is A17.",
         '{"prompt": "Enter your password: ", "max_tokens": 100, "token_type": "Bearer", "pinned": 1}',
+        '{"first_token_ms": 120, "token_usage": {"total": 7}}',
         '{"password_valid": false, "password": null, "pin_attempts": 2, "secretary": "Jo"}',
     ],
 )

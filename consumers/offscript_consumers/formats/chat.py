@@ -52,7 +52,8 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
     own = (data.get("metadata"), given or request.get("requestMetadata"), response.get("metadata"))
     times = ("timestamp", "time", "ts", "@timestamp", "created", "created_at", "createTime", "create_time")
     model = first(response, MODEL, "modelVersion", "model_version") or first(request, MODEL, "modelId")
-    time = first({**response, **data}, *times) or last_time(structured(request.get("messages")), mapping)
+    if (time := first({**response, **data}, *times)) is None:
+        time = last_time(structured(request.get("messages")), mapping)
     event = replace(
         labelled(event, data, *own, request),
         timestamp=mapping.read_time(time),

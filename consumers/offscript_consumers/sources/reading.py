@@ -138,7 +138,8 @@ class _Spool:
 
     def are_ties_backwards(self) -> bool | None:
         """None unless the log as a whole runs newest first."""
-        return are_backwards(self.conversations(), time_falls=True) if self._falls > self._rises else None
+        read = ([event for event in own if not is_stand_in(event)] for own in self.conversations())
+        return are_backwards(read, time_falls=True) if self._falls > self._rises else None
 
     def place(self) -> None:
         database, directory = self._database, self._directory

@@ -115,11 +115,14 @@ class Ingest:
             resend = resends.recognised(connection, records, self._secret)
         receipts = self.take_request(resend.records)
         rejected = {reject.record.origin for receipt in receipts for reject in receipt.rejects}
+
+        def remember(connection: Connection, _: bool) -> None:
+            resends.remember(connection, resend, rejected, self._secret)
+            mended = [origin for origin in resend.replaced if origin not in rejected]
+            holds.forget(connection, rejects.with_origins(connection, mended))
+
         if len(records) > 1 and (rejected or resend.request):
-            with self._database.write(CONVERSATIONS) as connection:
-                resends.remember(connection, resend, rejected, self._secret)
-                mended = [origin for origin in resend.replaced if origin not in rejected]
-                holds.forget(connection, rejects.with_origins(connection, mended))
+            self._database.write_beside(remember)
         return receipts
 
     def take_request(self, records: Iterable[Record]) -> list[Receipt]:

@@ -57,7 +57,7 @@ def mended(connection: Connection, records: Sequence[Read], secret: bytes) -> li
     if connection.scalar(select(rejects.c.id).limit(1)) is None:
         return arrivals
     names = {name for arrival in arrivals if (name := arrival.event.conversation_id)}
-    record_marks = [[record_mark(record, secret)] if record else [] for record, _ in records]
+    record_marks = [[record_mark(record, secret)] if record and record.value else [] for record, _ in records]
     query = select(*rejects.c["id", "conversation_id", "record_mark", "turn_mark", "received_at", "rank"])
     waiting = {
         row.id: row
