@@ -380,3 +380,12 @@ def test_no_field_of_the_wrong_type_crashes_a_decoder(value, rng, replacement):
         node = node[key]
     node[key] = replacement
     assert accounted_for(json.dumps(record).encode())
+
+
+def test_a_rejected_span_leaves_a_gap_in_its_conversation():
+    def call(said, time):
+        prompt = {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": said}
+        return span({"openinference.span.kind": "LLM", "session.id": "c", **prompt}, time=time)
+
+    (conversation,), account = read([call("Hi", 1), call("__REDACTED__", 2), call("Yes", 3)])
+    assert (account.rejected, len(conversation.turns), conversation.gap) == (1, 2, 1)

@@ -28,7 +28,15 @@ from offscript_consumers.formats import (
 )
 from offscript_consumers.formats.calls import own_name
 from offscript_consumers.formats.fields import Json, guarded, maybe_json, quoted, read_name
-from offscript_consumers.formats.interface import LOG_LINE, Format, Found, Inner, Reader, Skipped
+from offscript_consumers.formats.interface import (
+    LOG_LINE,
+    Format,
+    Found,
+    Inner,
+    Reader,
+    Skipped,
+    UnreadableItem,
+)
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.otel import otlp
@@ -112,12 +120,6 @@ def is_bare_message(item: object) -> bool:
     return item.keys() - ({"id", "metadata", "createdAt"} if "parts" in item else set()) <= _MESSAGE_FIELDS
 
 
-class _OfAnObject(Unreadable):
-    def __init__(self, reason: Reason, detail: str, subject: Subject) -> None:
-        super().__init__(reason, detail)
-        self.subject = subject
-
-
 @dataclass(slots=True)
 class _Reading:
     decoded: Decoded
@@ -136,7 +138,7 @@ class _Reading:
 
     def reject(self, error: Unreadable) -> None:
         record, rejects = self.decoded.record, self.decoded.rejects
-        if isinstance(error, _OfAnObject):
+        if isinstance(error, UnreadableItem):
             subject = error.subject
         else:
             # Of a batch's items, only the objects have a subject of their own.
@@ -158,12 +160,12 @@ class _Reading:
         elif isinstance(payload, dict):
             subject = None
             for found in guarded(self._object(inner, payload, labels, depth)):
-                if isinstance(found, Unreadable) and not isinstance(found, _OfAnObject):
+                if isinstance(found, Unreadable) and not isinstance(found, UnreadableItem):
                     record = self.decoded.record
                     subject = subject or subjects.of_object(
                         payload, record, self.mapping, is_alone=depth == 0
                     )
-                    found = _OfAnObject(found.reason, self._explained(found, payload), subject)
+                    found = UnreadableItem(found.reason, self._explained(found, payload), subject)
                 yield found
         elif (
             isinstance(payload, list) and payload and all(map(is_bare_message, payload)) and not self._has_id

@@ -6,13 +6,14 @@ from dataclasses import replace
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.fields import Json, at, guarded, objects
-from offscript_consumers.formats.interface import Found, Inner, Skipped
+from offscript_consumers.formats.interface import Found, Inner, Skipped, UnreadableItem
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.otel.items import Item, attributes_in, is_message_event
 from offscript_consumers.formats.otel.labels import metadata_of, with_labels
 from offscript_consumers.formats.otel.model_calls import read_call, read_outline, read_piece
 from offscript_consumers.formats.otel.tools import read_tool_span
 from offscript_consumers.pairing import id_of
+from offscript_consumers.records import Subject
 
 NAME = "OpenTelemetry"
 _SIGNALS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
@@ -38,8 +39,14 @@ def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
         item = Item.read(fields, resource, scope)
         if is_message_event(item.event_name) and not item.message_events:
             calls.setdefault((item.trace, item.span), []).append(item)
-        else:
+            return
+        try:
             yield from _read_item(item, mapping)
+        except Unreadable as error:
+            # It holds nothing back, since the next call's history often has its turns.
+            name = with_labels(Event(None), item.attributes, item.resource).conversation_id
+            subject = Subject(name, timestamp=mapping.read_time(item.time()), quote="")
+            yield UnreadableItem(error.reason, str(error), subject) if name else error
 
     for resources, scopes, items in _SIGNALS:
         for source in objects(data.get(resources)):
