@@ -27,7 +27,7 @@ def saying(conversations, text):
 def age(rig, days):
     """Move everything that retention goes by into the past."""
     times = ("created_at", "closed_at", "rejected_at", "seen_at", "deleted_at", "last_scored_at", "added_at")
-    times += ("last_at", "last_checked_at", "resolved_at")
+    times += ("last_at", "last_checked_at", "resolved_at", "received_at")
     with rig.parts.database.write(CONVERSATIONS) as connection:
         for table in schema.metadata.sorted_tables:
             for column in (column for column in table.c if column.name in times):
@@ -132,7 +132,7 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
         rig.http.post("/v1/references", content=file)
     # What people have said stays until they take it back.
     feedback = {"conversation_marks", "change_marks", "step_names", "step_matches"}
-    assert filled(rig) == set(schema.metadata.tables) - feedback - {"backfills"} - {"outages"}
+    assert filled(rig) == set(schema.metadata.tables) - feedback - {"backfills", "outages"}
 
     age(rig, 29)
     before = rig.dump()
