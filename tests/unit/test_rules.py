@@ -84,6 +84,19 @@ def test_the_reference_shows_whether_no_is_a_good_answer(past, live, is_broken):
     assert any(one.breach != "missing" for one in broken) == is_broken
 
 
+def test_hanging_up_after_a_no_breaks_nothing_that_was_learned():
+    def ended(outcome):
+        return History(
+            [Call(0, "login", {"id": 1}, outcome, "agrees"), Call(1, "bye", {}, "succeeded", "agrees")], 2
+        )
+
+    procedure = learn_procedure([ended("succeeded")] * 30, ["login", "bye"], {})
+    assert [[one.breach for one in procedure.broken(ended(own))] for own in ("no", "failed")] == [
+        [],
+        ["failed", "too_early"],
+    ]
+
+
 def test_the_work_grows_with_the_calls_and_not_with_their_square():
     rule = Rule(("pay",), after=("check",), then=("mail",), same=("id",), distinct=True)
 

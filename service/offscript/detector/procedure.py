@@ -116,7 +116,9 @@ def _candidates(tool: str, callers: Sequence[History]) -> Iterator[tuple[Rule, S
 
 def _precedence(tool: str, callers: Mapping[str, Sequence[History]]) -> Iterator[Habit]:
     """Weak rules are kept too: lacking several things that often come first is itself a sign."""
-    any_answer = {other for other, own in callers.items() if _goes_on_after_no(own, other, tool)}
+    # A call that takes nothing only signals, as hanging up does, and giving up is right after any "no".
+    signals = all(call.arguments == {} for history in callers[tool] for call in history.calls[tool])
+    any_answer = {other for other, own in callers.items() if signals or _goes_on_after_no(own, other, tool)}
     earlier = [
         {
             other
