@@ -1,15 +1,19 @@
 """The terminal. Results go to standard output, and everything else to standard error."""
 
 import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
 
 NO_DRIFT, DRIFT, ERROR, TOO_LITTLE_DATA = 0, 1, 2, 3
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_FIGURE = re.compile(r"[-+]?[\d,.]*%?|[\d,]+ of [\d,]+")
 # Markup is off, so that users' text stays text.
 _out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 _err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -21,6 +25,23 @@ def say(line: str = "", *, style: str | None = None) -> None:
 
 def note(line: str, *, style: str | None = None) -> None:
     _err.print(_CONTROL.sub(" ", line), style=style)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows under their headings. None shows as "-", and a column of figures is aligned right."""
+    texts = [["-" if cell is None else _CONTROL.sub(" ", str(cell)) for cell in row] for row in rows]
+    grid = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(columns):
+        is_figure = all(_FIGURE.fullmatch(row[index]) for row in texts)
+        grid.add_column(_CONTROL.sub(" ", heading), justify="right" if is_figure else "left", overflow="fold")
+    for row in texts:
+        grid.add_row(*row)
+    # A pipe has no width, and a row must stay on one line for grep.
+    room = _out.options.update_width(_out.width if sys.stdout.isatty() else sys.maxsize)
+    for line in _out.render_lines(grid, room, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        _out.print(text)
 
 
 def plural(count: int, noun: str) -> str:
