@@ -1,8 +1,11 @@
 """What everything is read into."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, Literal, Self
+
+import msgspec
 
 Role = Literal["user", "agent", "tool_call"]
 # What stands for the agent's version where the log has none.
@@ -27,14 +30,7 @@ class Turn:
     error: bool = False
 
     def as_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = {"role": self.role, "text": self.text}
-        if self.arguments is not None:
-            data["arguments"] = self.arguments
-        if self.result is not None:
-            data["result"] = self.result
-        if self.error:
-            data["error"] = True
-        return data
+        return without_defaults(self)
 
     def bare(self) -> "Turn":
         """Without a tool call's details."""
@@ -54,7 +50,7 @@ class Conversation:
     metadata: Metadata = field(default_factory=dict, hash=False)
     # The other workflows or agents that took it over, in order.
     handed_to: tuple[str, ...] = ()
-    # If one of its records was rejected: how many turns are known to have come before that one.
+    # If a record was rejected: how many turns are known to precede the lost one.
     gap: int | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -70,6 +66,18 @@ class Conversation:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        """The inverse of `as_json`. It checks nothing."""
-        turns = tuple(Turn(**turn) for turn in data["turns"])
-        return cls(**{**data, "turns": turns, "handed_to": tuple(data.get("handed_to", ()))})
+        return msgspec.convert(data, cls)
+
+
+def without_defaults(item: Any) -> dict[str, Any]:
+    """A dataclass's fields that differ from their defaults. msgspec omits defaults only for its Structs."""
+    return {
+        name: value
+        for name, default in _defaults(item.__class__)
+        if (value := getattr(item, name)) != default
+    }
+
+
+@cache
+def _defaults(kind: type) -> list[tuple[str, Any]]:
+    return [(f.name, f.default_factory() if callable(f.default_factory) else f.default) for f in fields(kind)]

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
-from offscript_consumers.conversation import Metadata, Turn
+import msgspec
+
+from offscript_consumers.conversation import Metadata, Turn, without_defaults
 from offscript_consumers.masking import mask_arguments, mask_metadata, mask_result, mask_turns
 from offscript_consumers.pairing import Call, Result, is_by_user, sure_id_of
 
@@ -40,22 +41,22 @@ class Event:
     # A call's system prompt as a hash, and whether it reads like that of a router or a guardrail.
     prompt: str | None = None
     auxiliary: bool = False
-    # The streamed reply that this is a fragment of.
+    # The id of the streamed reply that this event is a fragment of.
     part_of: str | None = None
-    # The call that this holds some messages of, where each message is a log event of its own.
+    # The id of the call, if each of its messages is logged as a separate event.
     piece_of: str | None = None
     # A span's start. `timestamp` is its end.
     started: float | None = None
     # An agent's or a trace's own input and output. It counts only if the calls inside it are not logged.
     is_outline: bool = False
-    # Of tool calls that other records tell.
+    # Results of tool calls that are in other records.
     results: tuple[Result, ...] = ()
-    # Its record's place in the partition or the request, which orders those that were received together.
+    # The record's place in its partition, request or file. Orders events that were received together.
     rank: int = 0
-    # In storage only: a hash of the whole history, and that of the earlier call whose history it leaves out.
+    # In storage only: the hash of the whole history, and the hash of the prefix that is left out.
     history_mark: str | None = None
     history_after: str | None = None
-    # It is no part of the key, so a record that was stored without it is still a duplicate.
+    # Not part of the key, so a record that was stored without metadata is still a duplicate.
     metadata: Metadata = field(default_factory=dict, hash=False)
 
     @property
@@ -122,50 +123,22 @@ class Event:
         return self if is_same else replace(self, turns=turns, history=history, results=results)
 
     def as_json(self) -> dict[str, Any]:
-        values = {name: value for name, default in _DEFAULTS if (value := getattr(self, name)) != default}
-        details: dict[str, Any] = {}
-        for name in ("turns", "history"):
-            if name in values:
-                calls = ((n, turn) for n, turn in enumerate(values[name]) if turn.role == "tool_call")
-                if own := {str(n): found for n, call in calls if (found := _optional(call))}:
-                    details[name] = own
-                values[name] = [[turn.role, turn.text] for turn in values[name]]
-        if "results" in values:
-            details["results"] = [_optional(result) for result in values.pop("results")]
-        details |= {name: values.pop(name) for name in _LATER_FIELDS if name in values}
-        if self.metadata:
-            details["metadata"] = dict(self.metadata)
-        if details:
-            values[_DETAILS] = details | {_DETAILS: self.coarse_time}
-        return values
+        data = without_defaults(self)
+        for name in data.keys() & {"turns", "history", "results"}:
+            data[name] = [without_defaults(item) for item in data[name]]
+        return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        details = data[_DETAILS] if isinstance(data.get(_DETAILS), dict) else {}
-        read: dict[str, Any] = {
-            name: _turns(data.get(name, ()), details.get(name, {})) for name in ("turns", "history")
-        }
-        read["results"] = tuple(Result(**result) for result in details.get("results", ()))
-        read["handed_to"] = tuple(details.get("handed_to", ()))
-        return cls(**{**data, **details, **read, "aliases": tuple(data.get("aliases", ()))})
+        event = msgspec.convert(data, cls)
+        if all(turn.role != "tool_call" for turn in (*event.turns, *event.history)):
+            return event
+        # msgspec cannot tell a Call from a Turn, and a Call has more fields.
+        return replace(event, turns=_with_calls(data, "turns"), history=_with_calls(data, "history"))
 
 
-_DEFAULTS = [(f.name, f.default) for f in fields(Event) if f.name != "metadata"]
-# During an upgrade, copies of release 0.1 read what is stored, and a new field would stop them. They never
-# use this one once an event is stored, so it carries the fields that they do not know.
-_DETAILS = "coarse_time"
-_LATER_FIELDS = ("handed_to", "piece_of", "started", "is_outline", "rank", "history_mark", "history_after")
-
-
-def _optional(item: Turn | Result) -> dict[str, Any]:
-    values = ((f, getattr(item, f.name)) for f in fields(item) if f.default is not MISSING)
-    return {f.name: value for f, value in values if value != f.default}
-
-
-def _turns(said: Iterable[list[Any]], details: dict[str, dict[str, Any]]) -> tuple[Turn, ...]:
-    return tuple(
-        Call(*turn, **details[str(n)]) if str(n) in details else Turn(*turn) for n, turn in enumerate(said)
-    )
+def _with_calls(data: dict[str, Any], name: str) -> tuple[Turn, ...]:
+    return tuple(msgspec.convert(turn, Call if len(turn) > 2 else Turn) for turn in data.get(name, ()))
 
 
 def digest(value: object, secret: bytes = b"") -> str:
