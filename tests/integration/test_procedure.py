@@ -1,7 +1,9 @@
 """What the agent did decides a verdict, and how it put it does not. With the real encoder."""
 
 import json
+import math
 import random
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -104,18 +106,39 @@ def test_rules_are_learned_through_wrong_dialogues_and_can_be_read(encoder):
     assert not verdict_on(reference, LIVE).drifted
 
 
+def caught_among(wrong, clinic, encoder):
+    """How many of these forks a reference sets aside. It must still tell forks from healthy traffic."""
+    reference = offscript.build_reference(clinic.reference + wrong, encoder=encoder)
+    report = assess(reference, Strictness(), 100)
+    aside = {odd["conversation_id"] for odd in report.odd_dialogues if odd["set_aside"]}
+    caught = aside & {c.conversation_id for c in wrong}
+    assert len(aside - caught) <= 1
+    assert verdict_on(reference, clinic.healthy + clinic.forked[48::2]).drifted
+    assert not verdict_on(reference, clinic.healthy).drifted
+    return len(caught)
+
+
+def fewest_caught(forks, rate=0.8):
+    """Two binomial standard deviations under the expected count: 4 of 7, and 24 of 35."""
+    return math.ceil(rate * forks - 2 * math.sqrt(forks * rate * (1 - rate)))
+
+
 def test_a_tenth_of_forks_in_the_reference_are_set_aside(clinic, encoder):
-    found = []
-    for seed in range(5):
-        wrong = random.Random(seed).sample(clinic.forked[:48], 7)
-        reference = offscript.build_reference(clinic.reference + wrong, encoder=encoder)
-        report = assess(reference, Strictness(), 100)
-        aside = {odd["conversation_id"] for odd in report.odd_dialogues if odd["set_aside"]}
-        found.append(len(aside & {c.conversation_id for c in wrong}))
-        assert found[-1] >= len(aside) - 1
-        assert verdict_on(reference, clinic.healthy + clinic.forked[48::2]).drifted
-        assert not verdict_on(reference, clinic.healthy).drifted
-    assert sum(found) >= 4 * len(found)
+    # The bound needs independent draws, so no two forks continue the same dialogue.
+    by_source = defaultdict(list)
+    for fork in clinic.forked[:48]:
+        by_source[fork.conversation_id.rsplit("-", 2)[0]].append(fork)
+    caught = []
+    for rng in map(random.Random, range(5)):
+        wrong = [rng.choice(forks) for forks in rng.sample(list(by_source.values()), 7)]
+        caught.append(caught_among(wrong, clinic, encoder))
+    assert min(caught) >= fewest_caught(7)
+    assert sum(caught) >= fewest_caught(7 * len(caught))
+
+
+def test_among_mild_forks_the_plainly_wrong_one_is_still_set_aside(clinic, encoder):
+    # Three of these continue one dialogue. They stand out too little to show that nobody checked.
+    assert caught_among(random.Random(0).sample(clinic.forked[:48], 7), clinic, encoder) >= 1
 
 
 @pytest.mark.parametrize("workflow", ["clinic_appointment", "order_return"])
