@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 
 import offscript
 from offscript.encoding import encoder as encoder_module
-from offscript.encoding import quantised_files, quantising
+from offscript.encoding import loading, onnx_model, quantising
 from offscript.encoding.loading import DEFAULT_ENCODER, EXACT_ENCODER
 from tests.support.offscript import offscript as run
 from tests.support.processes import missing
@@ -125,9 +125,31 @@ def test_the_8_bit_copy_is_made_once_and_a_cache_that_cannot_be_written_is_no_ob
     weights.write_bytes(b"exact")
     monkeypatch.setattr(quantising, "quantised", lambda _: made.append(1) or b"small")
     for cache, count in ((tmp_path, 1), (tmp_path, 1), (tmp_path / "absent", 2)):
-        monkeypatch.setattr(quantised_files, "cached_assets_path", lambda *_, cache=cache: cache)
-        with quantised_files.quantised_file(weights) as file:
+        monkeypatch.setattr(loading.hub, "cached_assets_path", lambda *_, cache=cache: cache)
+        with loading.quantised_file(weights) as file:
             assert (file.read_bytes(), len(made)) == (b"small", count)
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ({}, 6),
+        ({"cpu.max": "max 100000"}, 6),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "20000 100000"}, 1),
+        ({"cpu.max": "6400000 100000"}, 6),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 6),
+        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+    ],
+)
+def test_threads_stay_within_a_container_s_quota(files, count, monkeypatch, tmp_path):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(onnx_model, "CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 6)
+    assert onnx_model.thread_count() == count
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, threads share their niceness")

@@ -1,16 +1,16 @@
 """An embedding model behind a bounded cache."""
 
-import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from hashlib import blake2b
 
 import numpy as np
 
-from offscript.arrays import Floats
+from offscript.arrays import Floats, unit
 
 Model = Callable[[Sequence[str]], Floats]
-# Told how many of how many texts are done.
+# Called with the number of texts that are done, and their total.
 Progress = Callable[[int, int], None]
 
 CACHED_TEXTS = 30_000
@@ -38,34 +38,27 @@ class Encoder:
         """One row per text. A text's vector does not depend on the others."""
         if not texts:
             return self.encode([PROBE])[:0]
-        distinct = {text: _key(text) for text in texts}
+        keys = {text: blake2b(text.encode(errors="replace"), digest_size=16).digest() for text in texts}
         with self._lock:
-            vectors = {text: self._recall(key) for text, key in distinct.items() if key in self._cache}
+            vectors = {text: self._cache[key] for text, key in keys.items() if key in self._cache}
+            for text in vectors:
+                self._cache.move_to_end(keys[text])
         # Texts of like length share a chunk, which the model can then run in few calls.
-        new = sorted((text for text in distinct if text not in vectors), key=len)
+        new = sorted((text for text in keys if text not in vectors), key=len)
         for start in range(0, len(new), CHUNK_TEXTS):
             chunk = new[start : start + CHUNK_TEXTS]
-            fresh = {text: row.tobytes() for text, row in zip(chunk, self._run(chunk), strict=True)}
-            vectors.update(fresh)
-            self._remember({distinct[text]: vector for text, vector in fresh.items()})
+            vectors |= {text: row.tobytes() for text, row in zip(chunk, self._run(chunk), strict=True)}
+            with self._lock:
+                self._cache.update((keys[text], vectors[text]) for text in chunk)
+                while len(self._cache) > CACHED_TEXTS:
+                    self._cache.popitem(last=False)
             if progress is not None:
                 progress(start + len(chunk), len(new))
         rows = bytearray().join(vectors[text] for text in texts)
         return np.frombuffer(rows, np.float32).reshape(len(texts), -1)
 
     def _run(self, texts: Sequence[str]) -> Floats:
-        vectors = np.asarray(self._model([text[:LONGEST_TEXT] for text in texts]), np.float32)
-        return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
-
-    def _recall(self, key: bytes) -> bytes:
-        self._cache.move_to_end(key)
-        return self._cache[key]
-
-    def _remember(self, vectors: dict[bytes, bytes]) -> None:
-        with self._lock:
-            self._cache.update(vectors)
-            while len(self._cache) > CACHED_TEXTS:
-                self._cache.popitem(last=False)
+        return unit(np.asarray(self._model([text[:LONGEST_TEXT] for text in texts]), np.float32))
 
 
 def fingerprint(encoder: Encoder) -> Floats:
@@ -77,7 +70,3 @@ def has_fingerprint(encoder: Encoder, expected: Floats) -> bool:
     actual = fingerprint(encoder)
     least = SAME_INT8_MODEL_COSINE if encoder.name.endswith(INT8) else SAME_MODEL_COSINE
     return actual.shape == expected.shape and float(actual @ expected) >= least
-
-
-def _key(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()

@@ -1,11 +1,15 @@
 """Find a model by name or folder."""
 
+import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import huggingface_hub as hub
 
 from offscript.encoding.encoder import INT8, STATIC, Encoder, Model, fingerprint
 from offscript_consumers.errors import OffscriptError
@@ -19,6 +23,8 @@ _ALIASES = {
 }
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _DEFAULT_FILES = ("onnx/model.onnx", "tokenizer.json")
+# Part of a cached 8-bit copy's name. Raise it when `quantised` changes.
+RECIPE = 1
 
 
 def load_encoder(model: str | os.PathLike[str] | None = None) -> Encoder:
@@ -59,19 +65,26 @@ def _split(name: str) -> tuple[str, str]:
 
 @cache
 def _load(name: str) -> Encoder:
-    with _explained(_split(name)[0]):
+    try:
         encoder = Encoder(name, _model(name))
         fingerprint(encoder)
+    except OffscriptError:
+        raise
+    # The hub, the tokenizer and both runtimes each raise their own kinds, some a bare Exception.
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].split(". ")[0].rstrip(".")
+        remedy = "the folder must hold a sentence-transformers model, or tokenizer.json and onnx/model.onnx"
+        if not Path(source := _split(name)[0]).is_dir():
+            download = f"run `hf download {source} --local-dir FOLDER` on a connected machine"
+            remedy = f"check the name and the network, or {download} and pass --encoder FOLDER"
+        raise OffscriptError(f"Cannot load the encoder {source} ({cause}): {remedy}.") from error
     return encoder
 
 
 def _model(name: str) -> Model:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # The runtimes are slow to import, and `convert` and `send` need neither.
-    from offscript.encoding.onnx_model import OnnxModel
-    from offscript.encoding.quantised_files import quantised_file
-    from offscript.encoding.static_model import StaticModel
-    from offscript.encoding.threads import thread_count
+    from offscript.encoding.onnx_model import OnnxModel, StaticModel, thread_count
 
     # The tokenizer's pool.
     os.environ.setdefault("RAYON_NUM_THREADS", str(thread_count()))
@@ -97,10 +110,10 @@ def _model(name: str) -> Model:
     from sentence_transformers import SentenceTransformer
     from transformers.utils.logging import disable_progress_bar
 
-    # Its bar would land in the service's log.
+    # The progress bar would land in the service's log.
     disable_progress_bar()
     try:
-        # Given the chance, it would ask the hub at every start.
+        # Given the chance, the library would ask the hub at every start.
         transformer = SentenceTransformer(name, local_files_only=True)
     except (OSError, ValueError):
         if folder.is_dir():
@@ -117,30 +130,35 @@ def _weights_in(folder: Path) -> Path | None:
 
 
 def _download(file: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    # Even for a file that it has, a download would first call the hub.
-    cached = try_to_load_from_cache(EXACT_ENCODER, file, revision=_DEFAULT_REVISION)
-    return Path(
-        cached
-        if isinstance(cached, str)
-        else hf_hub_download(EXACT_ENCODER, file, revision=_DEFAULT_REVISION)
-    )
+    # Even for a cached file, a download would first call the hub.
+    if isinstance(cached := hub.try_to_load_from_cache(EXACT_ENCODER, file, revision=_DEFAULT_REVISION), str):
+        return Path(cached)
+    return Path(hub.hf_hub_download(EXACT_ENCODER, file, revision=_DEFAULT_REVISION))
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OffscriptError:
-        raise
-    # The hub, the tokenizer and both runtimes each raise their own kinds, some a bare Exception.
-    except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].split(". ")[0].rstrip(".")
-        remedy = (
-            "the folder must hold a sentence-transformers model, or tokenizer.json and onnx/model.onnx"
-            if Path(name).is_dir()
-            else f"check the name and the network, or run `hf download {name} --local-dir FOLDER` "
-            "on a connected machine and pass --encoder FOLDER"
-        )
-        raise OffscriptError(f"Cannot load the encoder {name} ({cause}): {remedy}.") from error
+def quantised_file(weights: Path) -> Iterator[Path]:
+    """The 8-bit copy, cached because it takes two seconds to make. A session would keep bytes in memory."""
+    with weights.open("rb") as file:
+        name = f"{hashlib.file_digest(file, 'sha256').hexdigest()}-{RECIPE}.onnx"
+    with ExitStack() as scratch:
+        try:
+            target = _written(weights, hub.cached_assets_path("offscript", "int8") / name)
+        except OSError:
+            # The cache may be read-only.
+            target = _written(weights, Path(scratch.enter_context(TemporaryDirectory()), name))
+        yield target
+
+
+def _written(weights: Path, target: Path) -> Path:
+    if not target.is_file():
+        from offscript.encoding.quantising import quantised
+
+        # Processes that start together each write their own file, so that none reads half a file.
+        with TemporaryDirectory(dir=target.parent) as scratch:
+            with Path(scratch, target.name).open("wb") as file:
+                file.write(quantised(weights))
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(target)
+    return target

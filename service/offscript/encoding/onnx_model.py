@@ -1,27 +1,55 @@
-"""A mean-pooled transformer on ONNX Runtime."""
+"""A mean-pooled transformer on ONNX Runtime, and a faster static model that is made from it."""
 
+import math
 import os
+import sys
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from offscript.arrays import Floats
-from offscript.encoding.threads import give_way, thread_count
+from offscript.arrays import Floats, Ints
 
 # As sentence-transformers cuts for MiniLM; the exported tokenizer file says 128.
 MAX_TOKENS = 256
 # Enough rows to fill the matrix kernels, and few enough to stay in the processor's cache.
 CALL_TOKENS = 512
 UNQUEUED_TEXTS = 32
+MOST_THREADS, NICENESS = 8, 10
+CGROUP = Path("/sys/fs/cgroup")
+# BERT's vocabulary lists words by frequency from this id on, after its marks and single characters.
+FIRST_WORD = 1_996
+# The mean of these words is taken off every vector. The last of them has half the weight of a rare word.
+COMMON_WORDS = 1_000
+
+
+def thread_count() -> int:
+    """Within a container's CPU quota, which the machine's count of cores ignores."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    # Versions 2 and 1 of cgroups. Without a limit, the quota is "max" or -1.
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = (int(word) for file in files for word in (CGROUP / file).read_text().split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return min(cores, MOST_THREADS)
+
+
+def _give_way() -> None:
+    """Let requests and the stages go ahead of this thread. Only on Linux has a thread its own niceness."""
+    if sys.platform == "linux":
+        # A sandbox may forbid it.
+        with suppress(OSError):
+            os.nice(NICENESS)
 
 
 def runtime() -> Any:
-    # It reads this once, as it is imported, and would otherwise report to its maker.
+    # ONNX Runtime reads this once, as it is imported, and would otherwise report to its maker.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -42,7 +70,7 @@ class OnnxModel:
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
-        self._threads = ThreadPoolExecutor(thread_count(), "encode", give_way)
+        self._threads = ThreadPoolExecutor(thread_count(), "encode", _give_way)
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         return self.vectors(self.tokens(texts))
@@ -52,7 +80,7 @@ class OnnxModel:
 
     def vectors(self, tokens: Sequence[list[int]]) -> Floats:
         calls = _equal_lengths(tokens)
-        # A few texts are someone waiting for the guard, who must not queue behind a scorer's batch.
+        # A few texts are a request to the guard, which must not queue behind a scorer's batch.
         each = map if len(tokens) <= UNQUEUED_TEXTS else self._threads.map
         pooled = each(lambda rows: self._pool([tokens[row] for row in rows]), calls)
         return np.concatenate(list(pooled))[np.argsort(np.concatenate(calls))]
@@ -74,3 +102,28 @@ def _equal_lengths(tokens: Sequence[list[int]]) -> list[list[int]]:
         size = max(1, CALL_TOKENS // length)
         calls += [rows[start : start + size] for start in range(0, len(rows), size)]
     return calls
+
+
+class StaticModel:
+    """A text as the weighted sum of its tokens' vectors, as in model2vec. Each token is embedded once."""
+
+    def __init__(self, transformer: OnnxModel) -> None:
+        self._transformer = transformer
+        ((self._opening, self._closing),) = transformer.tokens([""])
+        self._centre = self._alone(np.arange(FIRST_WORD, FIRST_WORD + COMMON_WORDS)).mean(axis=0)
+        self._table = np.zeros((transformer.vocabulary_size, len(self._centre)), np.float32)
+        self._is_known = np.zeros(len(self._table), bool)
+        self._lock = threading.Lock()
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        tokens = self._transformer.tokens(texts)
+        used = np.unique(np.concatenate(tokens))
+        with self._lock:
+            if len(new := used[~self._is_known[used]]):
+                rank = (new - FIRST_WORD).clip(0) + 1
+                self._table[new] = (self._alone(new) - self._centre) * (rank / (rank + COMMON_WORDS))[:, None]
+                self._is_known[new] = True
+        return np.array([self._table[ids].sum(axis=0) for ids in tokens])
+
+    def _alone(self, ids: Ints) -> Floats:
+        return self._transformer.vectors([[self._opening, one, self._closing] for one in ids.tolist()])

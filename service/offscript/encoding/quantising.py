@@ -42,18 +42,12 @@ def quantised(weights: Path) -> bytes:
         nodes.append(helper.make_node("MatMulIntegerToFloat", product, [f"{y}.raw"], domain=_RUNTIME))
         nodes.append(helper.make_node("Mul", [f"{y}.raw", f"{x}.scale"], [y]))
     used = {name for node in nodes for name in node.input}
-    tensors = [
-        *(tensor for name, tensor in matrices.items() if name in used),
-        *(numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items()),
-    ]
+    tensors = [tensor for name, tensor in matrices.items() if name in used]
+    tensors += [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
     rewritten = helper.make_graph(nodes, graph.name, graph.input, graph.output, tensors)
-    imports = [
-        *(own for own in model.opset_import if own.domain != _RUNTIME),
-        helper.make_opsetid(_RUNTIME, 1),
-    ]
-    return bytes(
-        helper.make_model(rewritten, opset_imports=imports, ir_version=model.ir_version).SerializeToString()
-    )
+    imports = [*(o for o in model.opset_import if o.domain != _RUNTIME), helper.make_opsetid(_RUNTIME, 1)]
+    small = helper.make_model(rewritten, opset_imports=imports, ir_version=model.ir_version)
+    return bytes(small.SerializeToString())
 
 
 def _quantise_rows(x: str, *, has_axes_input: bool) -> list[onnx.NodeProto]:
