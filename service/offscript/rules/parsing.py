@@ -1,33 +1,27 @@
 """Read a rules file. Each mistake is reported with its line and its fix.
 
-Values are read from YAML's nodes, so that a name such as `no` or `007` stays as it was typed.
+Pydantic validates YAML's nodes, which know their lines and keep a name such as `no` or `007` as typed.
 """
 
 import difflib
-import re
-from collections.abc import Callable, Collection
-from typing import Any
+from itertools import chain
+from typing import Annotated, Any, TypeVar
 
+import pydantic
 import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, WrapValidator
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from offscript.detector import AnyOf, Rule, Says
+from offscript.detector import Rule, Says
 from offscript.rules.declared import Declared
 from offscript_consumers.errors import OffscriptError
 
+T = TypeVar("T")
+
 MOST_RULES, MOST_STEPS, LONGEST_NAME, LONGEST_STEP = 200, 50, 100, 300
+# Persian and Indic scripts need the two joiners.
+_PRINTABLE = r"^[\P{C}\u200c\u200d]+$"
 _STEP_FORMS = 'a tool\'s name, a glob such as cancel_*, {says: "a typical sentence"}, or a list of these'
-_DEMANDS = (
-    "after",
-    "then",
-    "confirmed",
-    "at_most",
-    "never",
-    "required",
-    "distinct",
-    "unless_refused",
-    "succeeds",
-)
 _SYNTAX_FIXES = {
     "'`'": "remove the ``` lines around it",
     "alias": 'put a glob that starts with * in quotes, as in "*_order"',
@@ -43,71 +37,135 @@ class _Mistake(Exception):
         super().__init__(f"line {node.start_mark.line + 1}: {words}")
 
 
+def _takes(form: str) -> WrapValidator:
+    """Validates a node's text, and reports a failure at the node's line."""
+
+    def validate(node: Node, handler: Any, info: ValidationInfo) -> Any:
+        try:
+            return handler(" ".join(node.value.split()) if isinstance(node, ScalarNode) else "")
+        except pydantic.ValidationError as error:
+            longest = error.errors()[0].get("ctx", {}).get("max_length")
+            wanted = f"at most {longest} characters; shorten it" if longest else form
+            raise _Mistake(node, f"`{info.field_name}` takes {wanted}") from None
+
+    return WrapValidator(validate)
+
+
+def _items(node: Node, info: ValidationInfo) -> list[Node]:
+    items: list[Node] = node.value if isinstance(node, SequenceNode) else [node]
+    if not 0 < len(items) <= MOST_STEPS:
+        raise _Mistake(node, f"the list of `{info.field_name}` takes from 1 to {MOST_STEPS} items")
+    return items
+
+
+def _step(node: Node, tool: Any, info: ValidationInfo) -> list[str]:
+    if isinstance(node, MappingNode):
+        if [key.value for key, _ in node.value] != ["says"]:
+            raise _Mistake(node, 'write a spoken step as {says: "a typical sentence"}, with the quotes')
+        return list(map(Says, _Spoken(says=node.value[0][1]).says))
+    if "," in (name := tool(node)):
+        raise _Mistake(node, f"put several steps in brackets: `{info.field_name}: [{name}]`")
+    return [name]
+
+
+def _share(text: str) -> float:
+    return float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+
+
+_Text = Annotated[str, Field(pattern=_PRINTABLE, max_length=LONGEST_STEP)]
+_Name = Annotated[str, Field(pattern=_PRINTABLE, max_length=LONGEST_NAME), _takes("a short name")]
+_Flag = Annotated[bool, _takes("true or false")]
+_Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
+_OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_items)]
+_Step = Annotated[_Text, _takes(_STEP_FORMS), WrapValidator(_step)]
+_Steps = Annotated[_OneOrMore[_Step], AfterValidator(lambda lists: tuple(chain(*lists)))]
+
+
+class _Spoken(BaseModel):
+    says: _OneOrMore[Annotated[_Text, _takes("a sentence")]]
+
+
+class _Entry(BaseModel):
+    name: _Name
+    step: _Steps
+    after: _Steps = ()
+    then: _Steps = ()
+    confirmed: _Flag = False
+    at_most: Annotated[int | None, Field(ge=0, lt=10**6), _takes("a whole number, such as 1")] = None
+    never: _Flag = False
+    required: _Flag = False
+    distinct: _Flag = False
+    unless_refused: _Flag = False
+    succeeds: _Flag = False
+    same: _OneOrMore[Annotated[_Text, _takes("an argument's name")]] = ()
+    tolerate: Annotated[_Share, _takes("a share from 0 to 1, such as 0.02 or 2%")] = 0.0
+
+
+class _File(BaseModel):
+    rules: Any = None
+    workflow: _Name = ""
+
+
+_DEMANDS = [key for key in _Entry.model_fields if key not in ("name", "step", "same", "tolerate")]
+
+
 def parse_rules(text: str, label: str) -> tuple[list[Declared], str | None]:
     """The rules, and the one workflow in which they hold if the file names one."""
     try:
         # Text that is pasted from a web page is often indented with no-break spaces.
-        root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)
-        if root is None:
-            raise OffscriptError(
-                f"{label} is empty: start it with `rules:`, or see `offscript rules suggest`."
-            )
-        return _file(root)
+        if (root := yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)) is not None:
+            return _file(root)
     except _Mistake as mistake:
         raise OffscriptError(f"{label}, {mistake}.") from None
     except yaml.MarkedYAMLError as error:
         raise OffscriptError(f"{label}, {_syntax(error)}.") from None
     except (yaml.YAMLError, RecursionError):
         raise OffscriptError(f"{label} is not a YAML file of rules.") from None
+    raise OffscriptError(f"{label} is empty: start it with `rules:`, or see `offscript rules suggest`.")
 
 
 def _syntax(error: yaml.MarkedYAMLError) -> str:
     words = f"{error.context} {error.problem}"
     fix = next((fix for sign, fix in _SYNTAX_FIXES.items() if sign in words), "check its indentation")
-    # What was left open is found only lines later.
+    # An open bracket or quote is noticed only lines later.
     mark = (error.context_mark if "flow" in words or "quoted" in words else None) or error.problem_mark
     return f"line {mark.line + 1 if mark else 1}: this is not valid YAML ({error.problem}); {fix}"
 
 
 def _file(root: Node) -> tuple[list[Declared], str | None]:
-    keys = (
-        {"rules": root} if isinstance(root, SequenceNode) else _keys(root, ("rules", "workflow"), "the file")
-    )
-    if not isinstance(listed := keys.get("rules", root), SequenceNode):
+    file = _File(rules=root) if isinstance(root, SequenceNode) else _File(**_keys(root, _File, "the file"))
+    if not isinstance(listed := file.rules or root, SequenceNode):
         raise _Mistake(listed, "write `rules:`, and under it a list whose items start with `- name:`")
     if len(listed.value) > MOST_RULES:
         raise _Mistake(listed.value[MOST_RULES], f"a file may have at most {MOST_RULES} rules")
     declared: dict[str, Declared] = {}
     for node in listed.value:
-        if declared.setdefault((one := _declared(node)).name, one) is not one:
-            raise _Mistake(node, f"an earlier rule is also named {one.name}; give this one another name")
-    return list(declared.values()), _name(keys["workflow"], "workflow") if "workflow" in keys else None
+        if declared.setdefault((rule := _declared(node)).name, rule) is not rule:
+            raise _Mistake(node, f"an earlier rule is also named {rule.name}; give this one another name")
+    return list(declared.values()), file.workflow or None
 
 
 def _declared(node: Node) -> Declared:
-    keys = _keys(node, _READERS, "a rule")
+    keys = _keys(node, _Entry, "a rule")
     for needed, example in (("name", "look-up-first"), ("step", "cancel_order")):
         if needed not in keys:
             raise _Mistake(node, f"this rule has no {needed}; add one, such as `{needed}: {example}`")
-    values = {key: _READERS[key](value, key) for key, value in keys.items()}
-    demands = [key for key in _DEMANDS if key in values and values[key] is not False]
+    entry = _Entry(**keys)
+    demands = {key: value for key, value in entry if key in _DEMANDS and key in keys and value is not False}
     if not demands:
         raise _Mistake(node, f"this rule demands nothing; add one of {', '.join(_DEMANDS)}")
-    if "never" in demands and len(demands) > 1:
-        other = next(key for key in demands if key != "never")
-        raise _Mistake(keys["never"], f"`never` cannot go with `{other}`; remove one of them")
-    if "same" in values and not {"after", "then"} & values.keys():
+    if demands.pop("never", False) and demands:
+        raise _Mistake(keys["never"], f"`never` cannot go with `{next(iter(demands))}`; remove one of them")
+    if entry.same and not (entry.after or entry.then):
         raise _Mistake(keys["same"], "`same` compares two steps; add `after` or `then`")
-    name, tolerate = values.pop("name"), values.pop("tolerate", 0.0)
-    if values.pop("never", False):
-        values["at_most"] = 0
-    return Declared(name, Rule(**values), tolerate)
+    rule = Rule(entry.step, at_most=0) if entry.never else Rule(entry.step, same=entry.same, **demands)
+    return Declared(entry.name, rule, entry.tolerate)
 
 
-def _keys(node: Node, known: Collection[str], what: str) -> dict[str, Node]:
+def _keys(node: Node, model: type[BaseModel], what: str) -> dict[str, Any]:
+    known, found = list(model.model_fields), {}
     if not isinstance(node, MappingNode):
         raise _Mistake(node, f"{what} is written as `key: value` lines, with the keys {', '.join(known)}")
-    found: dict[str, Node] = {}
     for key, value in node.value:
         typed = key.value[:LONGEST_NAME] if isinstance(key, ScalarNode) else ""
         if (name := typed.lower().replace("-", "_")) not in known:
@@ -115,78 +173,6 @@ def _keys(node: Node, known: Collection[str], what: str) -> dict[str, Node]:
             fix = f"write `{close[0]}`" if close else f"its keys are {', '.join(known)}"
             raise _Mistake(key, f"{what} has no key `{typed}`; {fix}")
         if name in found:
-            raise _Mistake(
-                key, f"`{name}` is given twice; write a list, or start another rule with `- name:`"
-            )
+            raise _Mistake(key, f"`{name}` is given twice; write a list, or start a new rule with `- name:`")
         found[name] = value
     return found
-
-
-def _text(node: Node, key: str, form: str, longest: int = LONGEST_STEP) -> str:
-    text = " ".join(node.value.split()) if isinstance(node, ScalarNode) else ""
-    if not text or not text.replace("\u200c", "").replace("\u200d", "").isprintable():
-        raise _Mistake(node, f"`{key}` takes {form}")
-    if len(text) > longest:
-        raise _Mistake(node, f"`{key}` takes at most {longest} characters; shorten it")
-    return text
-
-
-def _name(node: Node, key: str) -> str:
-    return _text(node, key, "a short name", LONGEST_NAME)
-
-
-def _items(node: Node, key: str) -> list[Node]:
-    items: list[Node] = node.value if isinstance(node, SequenceNode) else [node]
-    if not 0 < len(items) <= MOST_STEPS:
-        raise _Mistake(node, f"the list of `{key}` takes from 1 to {MOST_STEPS} items")
-    return items
-
-
-def _steps(node: Node, key: str) -> AnyOf:
-    steps: list[str] = []
-    for item in _items(node, key):
-        if isinstance(item, MappingNode):
-            if [name.value for name, _ in item.value] != ["says"]:
-                raise _Mistake(item, 'write a spoken step as {says: "a typical sentence"}, with the quotes')
-            steps += (Says(_text(own, "says", "a sentence")) for own in _items(item.value[0][1], "says"))
-        elif "," in (tool := _text(item, key, _STEP_FORMS)):
-            raise _Mistake(item, f"put several steps in brackets: `{key}: [{tool}]`")
-        else:
-            steps.append(tool)
-    return tuple(steps)
-
-
-def _arguments(node: Node, key: str) -> tuple[str, ...]:
-    return tuple(_text(item, key, "an argument's name") for item in _items(node, key))
-
-
-def _flag(node: Node, key: str) -> bool:
-    if (value := yaml.SafeLoader.bool_values.get(_text(node, key, "true or false").lower())) is None:
-        raise _Mistake(node, f"`{key}` takes true or false")
-    return value
-
-
-def _count(node: Node, key: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,6}", text := _text(node, key, form := "a whole number, such as 1")):
-        raise _Mistake(node, f"`{key}` takes {form}")
-    return int(text)
-
-
-def _share(node: Node, key: str) -> float:
-    text = _text(node, key, form := "a share from 0 to 1, such as 0.02 or 2%")
-    found = re.fullmatch(r"([0-9]*[.,]?[0-9]+(?:e-[0-9]+)?) ?(%?)", text)
-    if found is None or (share := float(found[1].replace(",", ".")) / (100 if found[2] else 1)) > 1:
-        raise _Mistake(node, f"`{key}` takes {form}")
-    return share
-
-
-_READERS: dict[str, Callable[[Node, str], Any]] = {
-    "name": _name,
-    "step": _steps,
-    **dict.fromkeys(_DEMANDS, _flag),
-    "after": _steps,
-    "then": _steps,
-    "at_most": _count,
-    "same": _arguments,
-    "tolerate": _share,
-}
