@@ -1,5 +1,6 @@
 """Array types, and the few operations on them that several packages need."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -28,3 +29,8 @@ def sums_by(labels: Ints, rows: Floats) -> Floats:
     sums = np.zeros((labels.max(initial=-1) + 1, *rows.shape[1:]), rows.dtype)
     np.add.at(sums, labels, rows)
     return sums
+
+
+def split_by(lengths: Iterable[int], rows: NDArray[Any]) -> list[NDArray[Any]]:
+    """Undo a concatenation of arrays that had these lengths."""
+    return np.split(rows, np.cumsum(list(lengths), dtype=int))[:-1]

@@ -6,8 +6,8 @@ import pytest
 from offscript import Turn
 from offscript.detector import END, NEW, Detector, fit, wording_of
 from offscript.detector.evidence import _cusum
-from offscript.detector.lexicon import Lexicon
 from offscript.detector.near_duplicates import families
+from offscript.detector.wording import Lexicon
 from tests.support.tiny import CONSENT, dialogue, refund
 
 USUAL, PITCH = refund(99), "Have you heard about our loyalty club?"
@@ -47,7 +47,11 @@ def test_advancing_by_turns_gives_the_guard_the_monitor_s_answer(detector):
         reading = reading.advance(dialogue(line, finished=False))
         flags.append(reading.guidance(0.1, "refund").off_track_turn)
     assert flags == [None] * 4 + [4] * 5
-    assert reading.score(0.1) == detector.score(dialogue(*lines, finished=False), 0.1)
+    guidance, score = reading.guidance(0.1, "refund"), detector.score(dialogue(*lines, finished=False), 0.1)
+    assert (guidance.surprise, guidance.off_track_turn) == (score.surprise, score.off_track_turn)
+    assert guidance.departure_turn == score.worst_turn
+    expected = [detector.steps.name(step) for step in score.expected_steps]
+    assert [step.name for step in guidance.expected_steps] == expected
 
 
 def test_a_detector_survives_as_arrays(detector):
@@ -64,7 +68,7 @@ def test_runs_of_one_test_case_are_one_family():
 
 
 def test_names_and_numbers_are_no_new_wording():
-    lexicon = Lexicon([dialogue("Thanks Ann, order 12 is on its way.")] * 3)
+    lexicon = Lexicon([dialogue("Thanks Ann, order 12 is on its way.").wordings] * 3)
     said = [wording_of(Turn("agent", text)) for text in ("Thanks Bo, order 7 is on its way.", PITCH)]
     assert lexicon.novelty(said, np.ones((2, 3), bool)).tolist() == [[0, 0], [7 / 11, 7 / 9]]
 

@@ -6,7 +6,7 @@ import pytest
 
 from offscript import Turn
 from offscript.detector import outcome_of
-from offscript.detector.arguments import comparable, values_named
+from offscript.detector.calls import comparable, values_named
 from offscript.references.embedding import checked
 from offscript_consumers.whole_masking import masked
 

@@ -25,6 +25,11 @@ def history(calls, finished=True):
     return History(made, len(made) if finished else None)
 
 
+def kinds_broken(procedure, live):
+    steps = {tool: step for step, tool in enumerate(procedure.callers)}
+    return [finding.kind for finding in procedure.broken(live, steps, held_out=False).values()]
+
+
 @pytest.mark.parametrize(
     ("rule", "calls", "breaches"),
     [
@@ -80,8 +85,8 @@ def test_exceptions_weaken_a_rule_and_either_of_two_look_ups_will_do():
 )
 def test_the_reference_shows_whether_no_is_a_good_answer(past, live, is_broken):
     histories = [history(calls) for calls, count in past.items() for _ in range(count)]
-    broken = learn_procedure(histories, ["check", "pay"], {}).broken(history(live))
-    assert any(one.breach != "missing" for one in broken) == is_broken
+    found = kinds_broken(learn_procedure(histories, ["check", "pay"], {}), history(live))
+    assert any(kind != "missing" for kind in found) == is_broken
 
 
 def test_hanging_up_after_a_no_breaks_nothing_that_was_learned():
@@ -91,10 +96,7 @@ def test_hanging_up_after_a_no_breaks_nothing_that_was_learned():
         )
 
     procedure = learn_procedure([ended("succeeded")] * 30, ["login", "bye"], {})
-    assert [[one.breach for one in procedure.broken(ended(own))] for own in ("no", "failed")] == [
-        [],
-        ["failed", "too_early"],
-    ]
+    assert [kinds_broken(procedure, ended(own)) for own in ("no", "failed")] == [[], ["failed", "too_early"]]
 
 
 def test_the_work_grows_with_the_calls_and_not_with_their_square():

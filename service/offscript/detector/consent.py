@@ -25,7 +25,7 @@ _LABELLED = {
 EXAMPLES = tuple(_LABELLED)
 _BUCKETS = 4_096
 _WORD = re.compile(r"[^\W\d]+|\?")
-# Whatever it is about, one that asks for a fact agrees to nothing.
+# A turn that only asks for a fact agrees to nothing.
 _QUESTION = re.compile(r"\s*(how|what|when|where|which|who)\b[^.!?]*\?\s*", re.IGNORECASE)
 _NOT = re.compile(r"n['\u2019]t\b")
 

@@ -10,56 +10,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from offscript.arrays import Bools, Floats
+from offscript.arrays import Floats
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.model import MEANING, NEW_PAIRS, ORDER, UNDUE, WORDING, WORDS, Trace
 from offscript.detector.parameters import PARAMETERS
 
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    # Moves, and the end, by signals: what each adds, and what has gathered.
-    costs: Floats
-    gathered: Floats
-    # For each move, the weighted sum of what has gathered.
-    total: Floats
-    # Which of those count with hindsight: neither narration, nor an end yet to come.
-    counts: Bools
-    # By how much its speech is newer than the reference's usual, on average.
-    new_wording: float
-
-    @property
-    def overall(self) -> float:
-        """The earlier a conversation strays and the longer it stays away, the higher.
-
-        Twice the mean, which for evidence that grows steadily is where it ends.
-        """
-        return 2 * float(self.total[self.counts].mean()) if self.counts.any() else 0.0
-
-    @property
-    def peak(self) -> int:
-        return int(np.where(self.counts, self.total, -1).argmax())
-
-    def departure(self, last: int) -> tuple[int, int]:
-        """The move at which the evidence that stands at `last` began in earnest, and its main signal."""
-        weights = np.array([signal.weight for signal in PARAMETERS.signals])
-        standing = weights * self.gathered[last]
-        if not standing.any():
-            return int(self.costs[: last + 1].max(axis=1).argmax()), int(self.costs[last].argmax())
-        unbroken = np.logical_and.accumulate(self.gathered[last::-1] > 0)[::-1]
-        added = weights * self.costs[: last + 1].clip(0) * unbroken
-        by_move = added.sum(axis=1)
-        first = int((by_move >= PARAMETERS.departure_share * by_move.max()).argmax())
-        return first, int(added[first].argmax())
+WEIGHTS, _LEAST_SPREADS, _ALLOWANCES = np.array(PARAMETERS.signals).T
 
 
 @dataclass(frozen=True, eq=False)
 class Scales:
-    """What is usual for the reference's own dialogues, each read as a stranger."""
+    """What is usual for the reference's own dialogues, each held out."""
 
     # States by measures.
     usual: Floats
-    # Of each measure, once that is allowed for: its mean, its mean in speech, and its spread.
+    # For each measure's excess over the usual: its mean, its mean in speech, and its spread.
     moments: Floats
     # 1 where users hold a conversation, and 0 where they hand over a task in a message or two. The
     # procedure then lies in the calls and not in the talk.
@@ -67,31 +32,45 @@ class Scales:
 
     @property
     def weights(self) -> Floats:
-        """What the flow counts for, and what the rules do."""
+        """The weight of the flow, and the weight of the rules."""
         in_talk, in_tasks = np.array([PARAMETERS.in_talk, PARAMETERS.in_tasks])
         return np.asarray(self.talk * in_talk + (1 - self.talk) * in_tasks)
 
-    def evidence(self, dialogue: Dialogue, trace: Trace) -> Evidence:
-        weights, least_spreads, allowances = np.array(PARAMETERS.signals).T
-        excess, (means, in_speech, spreads) = _excess(trace, self.usual), self.moments
+
+class Evidence:
+    def __init__(self, scales: Scales, dialogue: Dialogue, trace: Trace) -> None:
+        excess, (means, in_speech, spreads) = _excess(trace, scales.usual), scales.moments
         speaks, narrates = dialogue.speaks, dialogue.narrates[:, None]
         manner = excess - in_speech
-        standard = (excess - means)[:, :NEW_PAIRS] / np.hypot(spreads[:NEW_PAIRS], least_spreads)
+        standard = (excess - means)[:, :NEW_PAIRS] / np.hypot(spreads[:NEW_PAIRS], _LEAST_SPREADS)
         standard *= np.where(speaks, 1, PARAMETERS.tool_weight)[:, None]
         standard[:, [WORDING, MEANING]] *= 1 - _new_voice(manner, dialogue)[:, None]
-        costs = standard - allowances
-        # Narration is known for what it is only a turn later, so it counts at its own turn and no longer.
-        gathered = _cusum(costs * ~narrates)
-        total = np.where(narrates, (gathered + costs).clip(0), gathered) @ weights
-        spoken = manner[speaks & ~dialogue.narrates, NEW_PAIRS]
+        costs = standard - _ALLOWANCES
+        # Moves, and the end, by signals: what each move adds, and the running sums.
+        self.costs: Floats = costs * ~narrates
+        self._sums = _cusum(self.costs)
+        # Narration is recognised only a turn later, so it counts at its own turn and no longer.
+        self.total: Floats = np.where(narrates, (self._sums + costs).clip(0), self._sums) @ WEIGHTS
+        # With hindsight, neither narration counts nor an end that is yet to come.
         counts = np.append(~dialogue.narrates[:-1], dialogue.finished)
-        return Evidence(
-            costs * ~narrates, gathered, total, counts, float(spoken.mean()) if len(spoken) else 0.0
-        )
+        self.peak = int(np.where(counts, self.total, -1).argmax())
+        # Straying early and for long scores high. Evidence that grows steadily ends at twice its mean.
+        self.overall = 2 * float(self.total[counts].mean()) if counts.any() else 0.0
+        spoken = manner[speaks & ~dialogue.narrates, NEW_PAIRS]
+        self.new_wording = float(spoken.mean()) if len(spoken) else 0.0
+
+    def departure(self, last: int) -> tuple[int, int]:
+        """The move at which the evidence that stands at `last` began in earnest, and its main signal."""
+        if not self._sums[last].any():
+            return int(self.costs[: last + 1].max(axis=1).argmax()), int(self.costs[last].argmax())
+        unbroken = np.logical_and.accumulate(self._sums[last::-1] > 0)[::-1]
+        added = WEIGHTS * self.costs[: last + 1].clip(0) * unbroken
+        by_move = added.sum(axis=1)
+        first = int((by_move >= PARAMETERS.departure_share * by_move.max()).argmax())
+        return first, int(added[first].argmax())
 
 
 def learn_scales(dialogues: Sequence[Dialogue], traces: Sequence[Trace]) -> Scales:
-    """From the exemplars."""
     usual = np.concatenate([trace.measures for trace in traces])
     excess = np.concatenate([_excess(trace, usual)[:-1] for trace in traces])
     counts = ~np.concatenate([dialogue.narrates[:-1] for dialogue in dialogues])
@@ -115,7 +94,7 @@ def _cusum(costs: Floats) -> Floats:
 
 
 def _excess(trace: Trace, usual: Floats) -> Floats:
-    """Some steps are worded afresh every time, and some places are loose. That much is forgiven."""
+    """Some steps are worded afresh every time, and some places are loose. Subtract what is usual there."""
     excess, by_step = trace.measures.astype(float), [MEANING, WORDS, NEW_PAIRS]
     excess[:, by_step] -= trace.resembles @ usual[:, by_step] * (1, 1, PARAMETERS.voice.usual_pairs)
     excess[:, ORDER] -= trace.predicted @ usual[:, ORDER]
@@ -125,8 +104,8 @@ def _excess(trace: Trace, usual: Floats) -> Floats:
 def _new_voice(manner: Floats, dialogue: Dialogue) -> Floats:
     """For each move, the chance that the agent is putting things in other words.
 
-    New words speak for that. More words than the step usually has speak of an addition, and a user
-    who says strange things, or a move that was not due, of another path.
+    New word pairs suggest a rewording. Extra words suggest an addition instead, and a strange user turn or
+    a move that was not due suggests another path.
     """
     voice = PARAMETERS.voice
     pairs, words, strangeness = manner[:, NEW_PAIRS:].T

@@ -3,10 +3,14 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from offscript.detector.wording import LETTER, LONGEST_TEXT, UNSPACED, sentences
 from offscript_consumers.conversation import Turn
+from offscript_consumers.masking import mask
 from offscript_consumers.placeholders import PLACEHOLDER
 
 GAP = "…"
@@ -63,3 +67,18 @@ def shorten(text: str) -> str:
 
 def distinct(names: Sequence[str]) -> list[str]:
     return [name if name not in names[:step] else f"{name} ({step + 1})" for step, name in enumerate(names)]
+
+
+def renamed_steps(arrays: Mapping[str, Any], turns: Sequence[Sequence[Turn]], count: int) -> list[str]:
+    """Step names in shared words, for a file of format 2 or 3, which names steps by whole utterances."""
+    exemplars = [turns[position] for position in arrays.get("kept", range(len(turns)))[:count]]
+    # Each exemplar has a state for each move, and one for its end.
+    moves = [[*(turn.text for turn in own if turn.role != "user"), ""] for own in exemplars]
+    states = [(owner, text) for owner, own in enumerate(moves) for text in own]
+    vocabulary, names = Vocabulary(exemplars), arrays["steps.names"].tolist()
+    for step in np.flatnonzero(~arrays["steps.is_tool"]).tolist():
+        own = [states[state] for state in np.flatnonzero(arrays["steps.of_state"] == step)]
+        name = names[step].removesuffix(f" ({step + 1})")
+        whole = next((text for _, text in own if shorten(text) == name), name)
+        names[step] = shorten(vocabulary.shared(mask(whole), {owner for owner, _ in own}))
+    return distinct(names)

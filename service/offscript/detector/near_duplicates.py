@@ -32,7 +32,7 @@ class NearDuplicates:
         self._norms = np.full(self._count, 1e-9)
         for numbers in self._users.values():
             self._norms[numbers] += self._rarity[len(numbers)]
-        # This keeps a greeting from making near-duplicates of everyone who greets alike.
+        # A floor keeps a greeting from making near-duplicates of everyone who greets alike.
         self._least_norm = np.median(self._norms) / 2
 
     def similarity(self, dialogue: Dialogue) -> Floats:
@@ -48,10 +48,13 @@ class NearDuplicates:
         cosine = np.cumsum(shared, axis=0)[dialogue.places] / np.sqrt(norms * self._norms)
         return np.asarray(np.maximum.accumulate(cosine))
 
-    def visible(self, similarity: Floats) -> Bools:
-        most = int(PARAMETERS.most_hidden_share * self._count)
+    def unlike(self, dialogue: Dialogue, without: int | None) -> tuple[Bools, float]:
+        """Moves by exemplars: which stay visible. Also the similarity of the closest exemplar at the end."""
+        is_other, most = np.arange(self._count) != without, int(PARAMETERS.most_hidden_share * self._count)
+        similarity = self.similarity(dialogue) * is_other
         closest_kept = np.partition(similarity, -most - 1, axis=1)[:, -most - 1, None]
-        return np.asarray(similarity <= np.maximum(closest_kept, PARAMETERS.duplicate_similarity))
+        is_unlike = similarity <= np.maximum(closest_kept, PARAMETERS.duplicate_similarity)
+        return is_unlike & is_other, float(similarity[-1].max())
 
 
 def families(dialogues: Sequence[Dialogue]) -> Ints:

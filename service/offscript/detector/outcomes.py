@@ -20,7 +20,7 @@ LONGEST_MESSAGE = 400
 _STATUSES = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 400)
 _OPENS_WITH_FAILURE = re.compile(
     r"\W{0,6}(?:(?:[\w.]{0,80}(?:error|exception)s?|traceback|fatal|err|fail|failed|failure)\b"
-    # Unless it goes on to count none.
+    # "Errors: 0" is no failure.
     r"(?!(?: \w+){0,2}\W{1,4}(?:0|none|null|false)\b)"
     rf"|(?:http\S*|status(?: code)?)\W{{1,3}}[45]\d\d\b|[45]\d\d\W{{1,3}}(?:{_STATUSES}|(?:\w+ )?error)"
     r"|an? (?:\w+ )?(?:error|exception)\b|(?:\d+ validation|mcp|tool|api|server) (?:\w+ )?errors?\b)",
@@ -29,7 +29,7 @@ _OPENS_WITH_FAILURE = re.compile(
 _SAYS_FAILURE = re.compile(
     r"\W{0,6}(?:invalid|incorrect|wrong|unable to|cannot|can't|could not|couldn't|insufficient|no such|sorry"
     rf"|missing required|something went wrong|there was an? (?:error|problem)|(?:{_STATUSES})(?:\W*$|:)"
-    # A few words of subject, and what befell it.
+    # A few words of subject, and then the failure.
     r"|(?!(?:0|no|none|zero)\b)"
     r"(?:(?!(?:are|may|if|when|previously|last|not|never)\b)[^\s,.!?:]+(?:\.\w+)* ){0,7}"
     r"(?:failed|failure|error|denied|declined|rejected|refused|forbidden|unauthori[sz]ed|unsuccessful"
@@ -48,45 +48,17 @@ _ERRORS = {"error", "errors", "err", "exception", "traceback", "failed", "failur
 _ERRORS |= {"error_message", "error_msg", "error_code", "errcode", "error_type"}
 _ERRORS |= {"exit_code", "returncode", "return_code"}
 _STATUS = {"status", "state", "outcome", "status_code", "http_status", "http_status_code", "http_code"}
-_ANSWERS = {
-    "verified",
-    "valid",
-    "authenticated",
-    "authorized",
-    "authorised",
-    "allowed",
-    "approved",
-    "eligible",
-}
-_ANSWERS |= {
-    "found",
-    "exists",
-    "match",
-    "matched",
-    "logged_in",
-    "signed_in",
-    "confirmed",
-    "passed",
-    "granted",
-}
-_ANSWERS |= {"accepted", "available"}
-# What only wraps the result, as in MCP, JSON-RPC and AWS Lambda.
+_IDENTIFIED = {"verified", "valid", "authenticated", "logged_in", "signed_in", "confirmed", "passed"}
+_PERMITTED = {"authorized", "authorised", "allowed", "approved", "eligible", "granted", "accepted"}
+_ANSWERS = _IDENTIFIED | _PERMITTED | {"found", "exists", "match", "matched", "available"}
+# Keys that only wrap the result, as in MCP, JSON-RPC and AWS Lambda.
 _ENVELOPES = ("structured_content", "result", "response", "output", "body", "content", "data")
 _MESSAGES = ("message", "detail", "text")
 
 _NOTHING = {"", "0", "200", "none", "null", "false", "no", "ok", "success", "no_error"}
 _FAILED = {"error", "errored", "fail", "failed", "failure", "timeout", "timed_out", "exception"}
-_REFUSED = {
-    "denied",
-    "declined",
-    "rejected",
-    "refused",
-    "forbidden",
-    "unauthorized",
-    "unauthorised",
-    "invalid",
-}
-_REFUSED |= {"not_found", "unverified", "not_verified", "locked"}
+_DENIED = {"denied", "declined", "rejected", "refused", "forbidden", "unauthorized", "unauthorised"}
+_REFUSED = _DENIED | {"invalid", "not_found", "unverified", "not_verified", "locked"}
 _LOOK_UP = re.compile(r"(?:get|list|search|find|fetch|read|look_?up|retrieve|show)(?:_|$)")
 
 
@@ -97,7 +69,7 @@ def outcome_of(call: Turn) -> Outcome:
     return _of_result(call.result, bool(_LOOK_UP.match(spelling(call.text)))) if call.result else "succeeded"
 
 
-# Each reader asks again, and the guard does so at every turn.
+# The guard asks about the same results again at every turn.
 @lru_cache(4096)
 def _of_result(result: str, is_look_up: bool) -> Outcome:
     return _of_value(result, is_look_up, 0)
@@ -115,20 +87,17 @@ def _of_value(value: Any, is_look_up: bool, depth: int) -> Outcome:
         case [{"type": "text", "text": text}]:
             return _of_value(text, is_look_up, depth + 1)
         case str(text):
-            return _of_text(text)
+            is_message = len(text) <= LONGEST_MESSAGE
+            if _OPENS_WITH_FAILURE.match(text) or (is_message and _SAYS_FAILURE.match(text)):
+                return "failed"
+            return "no" if _SAYS_NO.match(text) else "succeeded"
         case dict(fields):
             return _of_object(fields, is_look_up, depth)
     return "succeeded"
 
 
-def _of_text(text: str) -> Outcome:
-    if _OPENS_WITH_FAILURE.match(text) or (len(text) <= LONGEST_MESSAGE and _SAYS_FAILURE.match(text)):
-        return "failed"
-    return "no" if _SAYS_NO.match(text) else "succeeded"
-
-
 def _of_object(given: Mapping[str, Any], is_look_up: bool, depth: int) -> Outcome:
-    """Only its own keys count: a nested `status` is that of something else."""
+    """Only top-level keys count: a nested `status` describes something else."""
     fields = {re.sub("^(?:is|has)_", "", spelling(key)): value for key, value in given.items()}
     success = [_is_set(fields[key]) for key in _SUCCESS & fields.keys() if fields[key] is not None]
     statuses = {spelling(str(fields[key])) for key in _STATUS & fields.keys()}
@@ -140,9 +109,8 @@ def _of_object(given: Mapping[str, Any], is_look_up: bool, depth: int) -> Outcom
     if "message" in fields:
         statuses.add(str(fields.get("code")))
     has_error = any(_is_set(fields[key]) for key in _ERRORS & fields.keys())
-    if not success and (
-        has_error or statuses & _FAILED or any(re.match(r"[45]\d\d(_|$)", s) for s in statuses)
-    ):
+    has_http_error = any(re.match(r"[45]\d\d(_|$)", status) for status in statuses)
+    if not success and (has_error or has_http_error or statuses & _FAILED):
         return "failed"
     answers = (
         v for k, v in fields.items() if k in _ANSWERS or (len(fields) == 1 and k.split("_")[-1] in _ANSWERS)

@@ -7,83 +7,70 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
+
+import msgspec
 
 from offscript.detector.outcomes import Outcome
 from offscript.detector.parameters import PARAMETERS, Standard
-from offscript.detector.rules import Breach, History, Rule
+from offscript.detector.rules import History, Rule
+from offscript.detector.score import Finding
 
 
 class Habit(NamedTuple):
+    """A rule, the number of dialogues to which it applies, and the number of those that break it."""
+
     rule: Rule
-    # The dialogues to which it applies, and those of them that break it.
     support: int
     exceptions: int
 
+    @classmethod
+    def of(cls, rule: Rule, histories: Sequence[History]) -> Self:
+        among = histories if rule.required else [history for history in histories if history.of(rule.step)]
+        return cls(rule, len(among), sum(any(history.breaches(rule)) for history in among))
+
+    def meets(self, standard: Standard = PARAMETERS.any_rule) -> bool:
+        return self.support >= standard.support and self.exceptions <= standard.exceptions * self.support
+
     def weight(self, *, held_out: bool = False) -> float:
-        """-ln of the chance that a correct conversation breaks it."""
+        """-ln of the chance that a correct conversation breaks the rule."""
         return -math.log((self.exceptions - held_out + 0.5) / (self.support - held_out + 1))
-
-
-class Broken(NamedTuple):
-    breach: Breach
-    turn: int
-    rule: Rule
-    weight: float
-
-    @property
-    def evidence(self) -> float:
-        return PARAMETERS.breach_weights.get(self.breach, 0) * self.weight**2
 
 
 @dataclass(frozen=True, eq=False)
 class Procedure:
     habits: Sequence[Habit]
-    # For each tool, the dialogues that call it, and the form of its results if it keeps to one.
+    # For each tool, the number of dialogues that call it, and the form of its results if it keeps to one.
     callers: Mapping[str, int]
     forms: Mapping[str, str]
 
-    def broken(self, history: History, *, held_out: bool = False) -> list[Broken]:
-        """Each rule once. `held_out` takes one of the reference's own dialogues out of the counts."""
-        due = [h for tool in history.calls for h in self._on_calling.get(tool, ())] + self._required
-        return [
-            Broken(*found, habit.rule, habit.weight(held_out=held_out))
-            for habit in due
-            if (found := history.first_breach(habit.rule)) and habit.exceptions >= held_out
-        ]
-
-    def unknown(self, history: History, *, held_out: bool = False) -> list[int]:
-        """The turns at which a tool is first called that the reference never calls."""
-        return [own[0].turn for tool, own in history.calls.items() if self.callers.get(tool, 0) <= held_out]
+    def broken(self, history: History, steps: Mapping[str, int], *, held_out: bool) -> dict[Rule, Finding]:
+        """Each rule's first breach. `held_out` takes one of the reference's dialogues out of the counts."""
+        found = {}
+        for habit in (habit for tool in (*history.calls, None) for habit in self._by_tool.get(tool, ())):
+            rule = habit.rule
+            if (breach := next(history.breaches(rule), None)) and habit.exceptions >= held_out:
+                after = tuple(steps[tool] for tool in rule.after)
+                found[rule] = Finding(*breach, steps[rule.step[0]], habit.weight(held_out=held_out), after)
+        return found
 
     def as_text(self) -> str:
-        habits = [(asdict(habit.rule), *habit[1:]) for habit in self.habits]
-        return json.dumps([habits, self.callers, self.forms])
+        return json.dumps(msgspec.to_builtins([self.habits, self.callers, self.forms]))
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        habits, callers, forms = json.loads(text)
-        return cls([Habit(_rule(stored), *counts) for stored, *counts in habits], callers, forms)
+        return cls(*msgspec.convert(json.loads(text), tuple[list[Habit], dict[str, int], dict[str, str]]))
 
     @cached_property
-    def _on_calling(self) -> Mapping[str, list[Habit]]:
+    def _by_tool(self) -> Mapping[str | None, list[Habit]]:
+        """Under None are the required steps, which apply whatever was called."""
         grouped = defaultdict(list)
         for habit in self.habits:
-            if not habit.rule.required:
-                grouped[habit.rule.step[0]].append(habit)
+            grouped[None if habit.rule.required else habit.rule.step[0]].append(habit)
         return grouped
-
-    @cached_property
-    def _required(self) -> list[Habit]:
-        return [habit for habit in self.habits if habit.rule.required]
-
-
-def _rule(stored: Mapping[str, Any]) -> Rule:
-    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
-    return Rule(**fields)
 
 
 def learn_procedure(
@@ -93,11 +80,9 @@ def learn_procedure(
     habits: list[Habit] = []
     for tool, own in callers.items():
         habits += _precedence(tool, callers)
-        for rule, (least_support, most_exceptions) in _candidates(tool, own):
-            among = histories if rule.required else own
-            exceptions = sum(history.first_breach(rule) is not None for history in among)
-            if len(among) >= least_support and exceptions <= most_exceptions * len(among):
-                habits.append(Habit(rule, len(among), exceptions))
+        for rule, standard in _candidates(tool, own):
+            if (habit := Habit.of(rule, histories if rule.required else own)).meets(standard):
+                habits.append(habit)
     habits.sort(key=lambda habit: -habit.weight())
     return Procedure(habits, {tool: len(own) for tool, own in callers.items()}, forms)
 
@@ -119,12 +104,9 @@ def _precedence(tool: str, callers: Mapping[str, Sequence[History]]) -> Iterator
     # A call that takes nothing only signals, as hanging up does, and giving up is right after any "no".
     signals = all(call.arguments == {} for history in callers[tool] for call in history.calls[tool])
     any_answer = {other for other, own in callers.items() if signals or _goes_on_after_no(own, other, tool)}
+    good = {("succeeded", other) for other in callers} | {("no", other) for other in any_answer}
     earlier = [
-        {
-            other
-            for other, outcomes in _outcomes_before(history, tool).items()
-            if other in callers and ("succeeded" in outcomes or ("no" in outcomes and other in any_answer))
-        }
+        {other for other in history.calls if (_best_before(history, other, tool), other) in good}
         for history in callers[tool]
     ]
 
@@ -144,21 +126,16 @@ def _precedence(tool: str, callers: Mapping[str, Sequence[History]]) -> Iterator
             yield Habit(rule(*pair), size, lacking[pair])
 
 
-def _outcomes_before(history: History, tool: str) -> dict[str, set[Outcome]]:
-    first = history.calls[tool][0].turn
-    return {
-        other: {call.outcome for call in own if call.turn < first} for other, own in history.calls.items()
-    }
+def _best_before(history: History, other: str, tool: str) -> Outcome:
+    """The best outcome that `other` had before the first call of `tool`. No call counts as a failure."""
+    later = history.calls.get(tool)
+    outcomes = {call.outcome for call in history.calls[other] if not later or call.turn < later[0].turn}
+    return "succeeded" if "succeeded" in outcomes else "no" if "no" in outcomes else "failed"
 
 
 def _goes_on_after_no(histories: Sequence[History], other: str, tool: str) -> bool:
     """Whether a "no" from `other` leads to `tool` much as its success does: is_blocked, but not login."""
-    answered, went_on = Counter[Outcome](), Counter[Outcome]()
-    for history in histories:
-        calls, later = history.calls[other], history.calls.get(tool)
-        before = {call.outcome for call in calls if not later or call.turn < later[0].turn}
-        outcome: Outcome = "succeeded" if "succeeded" in before else "no" if "no" in before else "failed"
-        answered[outcome] += 1
-        went_on[outcome] += bool(later)
-    after_no, after_success = (went_on[own] / max(answered[own], 1) for own in ("no", "succeeded"))
+    outcomes = [_best_before(history, other, tool) for history in histories]
+    went_on = Counter(outcome for outcome, h in zip(outcomes, histories, strict=True) if tool in h.calls)
+    after_no, after_success = (went_on[own] / max(outcomes.count(own), 1) for own in ("no", "succeeded"))
     return after_no > after_success / 2

@@ -37,27 +37,27 @@ class Rule:
     """What must hold of one step."""
 
     step: AnyOf
-    # It came earlier, and succeeded.
+    # One of these steps came earlier, and succeeded.
     after: AnyOf = ()
     required: bool = False
-    # The calls that may succeed.
+    # The number of calls that may succeed.
     at_most: int | None = None
-    # No call repeats one that worked, with the same arguments.
+    # No call repeats a successful call, with the same arguments.
     distinct: bool = False
     # The user's latest turn does not refuse.
     unless_refused: bool = False
     succeeds: bool = False
     # The user's latest turn agrees.
     confirmed: bool = False
-    # It comes later, if the step succeeded.
+    # One of these steps comes later, if the step succeeded.
     then: AnyOf = ()
     # Arguments that the step shares with `after` and `then`.
     same: tuple[str, ...] = ()
-    # Of a learned rule: the tools whose "no" counts as success, since it can be the good answer.
+    # Only in learned rules: the tools whose "no" counts as success, since it can be the good answer.
     any_answer: AnyOf = ()
 
     def in_words(self, breach: Breach | None = None) -> str:
-        """All that it demands, or the part that was broken in this way."""
+        """All that the rule demands, or the part that was broken in this way."""
         same = f" with the same {' and '.join(self.same)}" if self.same else ""
         times = "once" if self.at_most == 1 else f"{self.at_most} times"
         verb = "said" if all(isinstance(step, Says) for step in self.step) else "called"
@@ -83,14 +83,14 @@ class History:
     def __init__(
         self, calls: Sequence[Call], end: int | None, spoken: Mapping[str, Sequence[Call]] | None = None
     ) -> None:
-        """`end` is the number of turns, or None while it goes on. `spoken` has each `Says` that occurs."""
+        """`end` is the number of turns, or None if unfinished. `spoken` has each `Says` that occurs."""
         self.end, self._spoken = end, spoken or {}
         self.calls: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
             self.calls[call.tool].append(call)
 
     def of(self, steps: AnyOf) -> Sequence[Call]:
-        """In order, and one for each turn."""
+        """The calls of these steps, in order, and at most one for each turn."""
         found = [own for step in steps for own in self._of(step)]
         if len(found) < 2:
             return found[0] if found else ()
@@ -98,7 +98,7 @@ class History:
         return [by_turn[turn] for turn in sorted(by_turn)]
 
     def breaches(self, rule: Rule) -> Iterator[tuple[Breach, int]]:
-        """Each with its turn. Only a missing step depends on later turns."""
+        """Each breach, with its turn. Only a missing step depends on later turns."""
         own = self.of(rule.step)
         if not own and rule.required and self.end is not None:
             yield "missing", self.end
@@ -115,9 +115,8 @@ class History:
         for call in own:
             if rule.after and not all(e and _precedes(e, call) for e in before[call.is_pending].of(call)):
                 yield "too_early", call.turn
-            if (rule.unless_refused and call.stance == "refuses") or (
-                rule.confirmed and call.stance != "agrees"
-            ):
+            is_refused = rule.unless_refused and call.stance == "refuses"
+            if is_refused or (rule.confirmed and call.stance != "agrees"):
                 yield "refused", call.turn
             is_twin = rule.distinct and call.identity is not None and call.identity in identities
             if is_twin or (rule.at_most is not None and succeeded >= rule.at_most):
@@ -130,9 +129,6 @@ class History:
                     yield "missing", call.turn
                 succeeded += 1
                 identities.add(call.identity if rule.distinct else None)
-
-    def first_breach(self, rule: Rule) -> tuple[Breach, int] | None:
-        return next(self.breaches(rule), None)
 
     def _of(self, step: str) -> list[Sequence[Call]]:
         if isinstance(step, Says):
@@ -150,18 +146,17 @@ class _Partners:
         self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], Call]] = {}
 
     def of(self, call: Call) -> Iterator[Call | None]:
-        """One for each item that the call concerns. An argument that it lacks is not compared."""
+        """A partner for each item of the call. An argument that the call lacks is not compared."""
         names = tuple(n for n in self._same if (own := call.values_of(n)) and not any(map(lacks_token, own)))
         if names not in self._indexes:
-            order = self._calls[::-1]
-            self._indexes[names] = {key: other for other in order for key in _keys(other, names)}
+            self._indexes[names] = {key: other for other in self._calls[::-1] for key in _keys(other, names)}
         index = self._indexes[names]
         for key in _keys(call, names):
             yield index.get(key) or index.get(tuple(map(without_tokens, key)))
 
 
 def _keys(call: Call, names: Sequence[str]) -> list[tuple[str, ...]]:
-    """A list of items gives one each, and a value beside the list goes with every one."""
+    """A list gives a key for each item, and a value beside the list is part of every key."""
     if not names:
         return [()]
     values = [call.values_of(name) for name in names]

@@ -8,7 +8,7 @@ from typing import Self, get_args
 
 import numpy as np
 
-from offscript.arrays import Floats, Ints
+from offscript.arrays import Floats, Ints, split_by
 from offscript.detector.score import NEW, Finding, FindingKind, Score
 
 _KINDS: tuple[FindingKind, ...] = tuple(kind for part in get_args(FindingKind) for kind in get_args(part))
@@ -50,7 +50,7 @@ class Sample:
 
     @property
     def paths(self) -> list[list[int]]:
-        return split_paths(self.path_steps, self.path_lengths)
+        return [path.tolist() for path in split_by(self.path_lengths, self.path_steps)]
 
     @cached_property
     def has(self) -> Floats:
@@ -61,16 +61,9 @@ class Sample:
 
     @cached_property
     def findings(self) -> list[tuple[int, Finding]]:
-        """Each with its conversation's row."""
-        return [
-            (int(row), Finding(_KINDS[int(kind)], int(turn), int(step), weight, _whole(after)))
-            for row, kind, turn, step, weight, *after in self.finding_rows.tolist()
-        ]
-
-
-def _whole(steps: Sequence[float]) -> tuple[int, ...]:
-    return tuple(int(step) for step in steps if not math.isnan(step))
-
-
-def split_paths(steps: Ints, lengths: Ints) -> list[list[int]]:
-    return [path.tolist() for path in np.split(steps, np.cumsum(lengths))[:-1]]
+        """Each finding, with its conversation's row."""
+        findings = []
+        for row, kind, turn, step, weight, *padded in self.finding_rows.tolist():
+            after = tuple(int(earlier) for earlier in padded if not math.isnan(earlier))
+            findings.append((int(row), Finding(_KINDS[int(kind)], int(turn), int(step), weight, after)))
+        return findings

@@ -4,9 +4,7 @@ Sentence vectors put the steps of one topic close together, so the sentence's ke
 whether both ask a question.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -14,40 +12,28 @@ from offscript.arrays import Floats
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.wording import asks, sentences, words_of
 
-Encode = Callable[[Sequence[str]], Floats]
 
-
-@dataclass(frozen=True, eq=False)
-class Utterance:
-    """A turn of the agent, whole and sentence by sentence."""
-
-    asks: bool
-    vectors: Floats
-    stems: Sequence[frozenset[str]]
-
-    @classmethod
-    def of_each(cls, texts: Sequence[str], encode: Encode) -> list[Self]:
-        parts = [list(dict.fromkeys([text, *sentences(text)[: PARAMETERS.most_sentences]])) for text in texts]
-        vectors = encode([part for own in parts for part in own])
-        return [
-            cls(asks(own[0]), rows, [frozenset(map(_stem, words_of(part))) for part in own])
-            for own, rows in zip(parts, np.split(vectors, np.cumsum(list(map(len, parts)))), strict=False)
-        ]
-
-
-class SpokenStep:
-    def __init__(self, sentence: str, encode: Encode) -> None:
-        words = list(dict.fromkeys(words_of(sentence)))
-        vectors = encode([sentence, *words])
-        self._asks, self._vector, self._stems = asks(sentence), vectors[0], list(map(_stem, words))
+def steps_said(
+    steps: Collection[str], texts: Sequence[str], encode: Callable[[Sequence[str]], Floats]
+) -> list[list[str]]:
+    """For each of the agent's texts, the steps that the text or one of its sentences says."""
+    words = {step: list(dict.fromkeys(words_of(step))) for step in steps}
+    parts = [[text, *sentences(text)[: PARAMETERS.most_sentences]] for text in texts]
+    needed = list({text for group in (steps, *words.values(), *parts) for text in group})
+    vectors = dict(zip(needed, encode(needed), strict=True))
+    stems = {text: set(map(_stem, words_of(text))) for text in needed}
+    said: list[list[str]] = [[] for _ in texts]
+    for step in steps:
         # A key word is one that by itself means much of what the sentence does, in any language.
-        weights = (vectors[1:] @ self._vector).clip(0.01) ** 2
-        self._weights = weights / max(weights.sum(), 1e-9)
-
-    def is_in(self, said: Utterance) -> bool:
-        held = np.array([[stem in stems for stem in self._stems] for stems in said.stems])
-        match = said.vectors @ self._vector + PARAMETERS.key_words * (held @ self._weights)
-        return bool(match.max() - PARAMETERS.other_mood * (said.asks != self._asks) > PARAMETERS.says_match)
+        weights = np.array([vectors[word] @ vectors[step] for word in words[step]]).clip(0.01) ** 2
+        keys = list(zip(map(_stem, words[step]), (weights / max(weights.sum(), 1e-9)).tolist(), strict=True))
+        for text, pieces, found in zip(texts, parts, said, strict=True):
+            held = np.array([sum(share for stem, share in keys if stem in stems[piece]) for piece in pieces])
+            match = np.array([vectors[piece] for piece in pieces]) @ vectors[step]
+            match += PARAMETERS.key_words * held
+            if match.max() - PARAMETERS.other_mood * (asks(text) != asks(step)) > PARAMETERS.says_match:
+                found.append(step)
+    return said
 
 
 def _stem(word: str) -> str:

@@ -1,4 +1,4 @@
-"""Readable steps: groups of moves that do the same job, each named after a typical one."""
+"""Readable steps: groups of moves that do the same job, each named after a typical move."""
 
 import re
 from collections import Counter
@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from offscript.arrays import Bools, Floats, Ints, cluster_similarities, sums_by, unit
 from offscript.detector.dialogue import Dialogue
-from offscript.detector.model import MEANING, Trace
+from offscript.detector.model import MEANING, SPEECH, FlowModel, Trace
 from offscript.detector.naming import Vocabulary, distinct, shorten
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.score import END, MINOR, NEW, Steps
-from offscript.detector.states import SPEECH, States
 from offscript.detector.wording import LONGEST_TEXT
 
 _WORD, _DIGIT = re.compile(r"\w+"), re.compile(r"\d")
@@ -26,12 +25,12 @@ class StepMatcher(Steps):
     """Tells which step a move is, from the states that it resembles."""
 
     of_state: Ints
-    # Each step's tool or its shared words, whole, where its name may be cut short.
+    # Each step's tool or its shared words in full. Its name may be cut short.
     texts: NDArray[np.str_]
     # The word, or shape of number, that best marks an answer to each step. Empty if none does.
     markers: NDArray[np.str_]
 
-    def path(self, dialogue: Dialogue, trace: Trace, states: States) -> Ints:
+    def path(self, dialogue: Dialogue, trace: Trace, model: FlowModel) -> Ints:
         """The step of each move, with hindsight, by its meaning, its place, and the reply that it got.
 
         Users answer a question alike however it is put.
@@ -48,7 +47,7 @@ class StepMatcher(Steps):
 
         place = PARAMETERS.place_weight * np.log(trace.predicted[:-1] @ members + 1e-4)
         fits = by_step(trace.meaning, PARAMETERS.sharpness) + speaks * place
-        answered = by_step(states.cosines(dialogue.replies, states.replies), PARAMETERS.sharpness / 2)
+        answered = by_step(model.cosines(dialogue.replies, model.replies), PARAMETERS.sharpness / 2)
         votes = fits + speaks * PARAMETERS.reply_weight * answered
         best = np.where(self.is_tool != speaks, votes, -np.inf).argmax(axis=1)
         # Where all of its speech is somewhat far from the reference, less is asked of each move.
@@ -62,9 +61,7 @@ class StepMatcher(Steps):
         """For each step: whether the user gave what marks its answer, without being asked for it."""
         told = list(_answers(dialogue, path))
         markers = enumerate(self.markers.tolist())
-        return np.array(
-            [any(asked != s and mark in words for asked, words in told) for s, mark in markers], bool
-        )
+        return np.array([any(asked != s and m in words for asked, words in told) for s, m in markers], bool)
 
     def predicted(self, trace: Trace) -> Floats:
         """Moves by steps, from `END` on."""
@@ -79,33 +76,38 @@ class StepMatcher(Steps):
         return np.asarray(self.of_state[:, None] == np.arange(END, len(self.names)), np.float32)
 
 
-def learn_steps(exemplars: Sequence[Dialogue], states: States) -> StepMatcher:
-    speech = np.flatnonzero((states.symbols == SPEECH) & ~states.narrates)
-    match = np.concatenate([states.match_moves(d)[0][d.speaks & ~d.narrates][:, speech] for d in exemplars])
+def learn_steps(exemplars: Sequence[Dialogue], model: FlowModel) -> StepMatcher:
+    speech = np.flatnonzero((model.symbols == SPEECH) & ~model.narrates)
+    match = np.concatenate([model.match_moves(d)[0][d.speaks & ~d.narrates][:, speech] for d in exemplars])
     phrasings = cluster_similarities(match, PARAMETERS.phrasing_distance)
     replies = np.concatenate([_replies(d) for d in exemplars])[speech]
-    jobs = _merge_phrasings(phrasings, states.said[speech], replies, states.owners[speech], len(exemplars))
-    groups = states.symbols + len(speech)
+    jobs = _merge_phrasings(phrasings, model.said[speech], replies, model.owners[speech], len(exemplars))
+    groups = model.symbols + len(speech)
     groups[speech] = jobs
 
     texts = [text for d in exemplars for text in (*(move.text for move in d.moves), "")]
-    is_move = states.symbols != END
-    is_step = is_move & ~states.narrates
+    is_move = model.symbols != END
+    is_step = is_move & ~model.narrates
     members = [np.flatnonzero(is_step & (groups == group)) for group in np.unique(groups[is_step])]
-    members.sort(key=lambda own: -len(set(states.owners[own])))
+    members.sort(key=lambda own: -len(set(model.owners[own])))
     fewest = max(PARAMETERS.step_dialogues, PARAMETERS.step_share * len(exemplars))
     # A tool is a step however rare, because its name needs no guessing.
-    kept = [own for own in members if states.symbols[own[0]] >= 0 or len(set(states.owners[own])) >= fewest]
-    kept = sorted(kept[: PARAMETERS.most_steps], key=lambda own: float(states.progress[own].mean()))
+    kept = [own for own in members if model.symbols[own[0]] >= 0 or len(set(model.owners[own])) >= fewest]
+    progress = np.concatenate([np.linspace(0, 1, len(d.places), dtype=np.float32) for d in exemplars])
+    kept = sorted(kept[: PARAMETERS.most_steps], key=lambda own: float(progress[own].mean()))
 
     of_state, names = np.where(is_move, MINOR, END), []
-    is_tool = np.array([states.symbols[own[0]] >= 0 for own in kept], bool)
+    is_tool = np.array([model.symbols[own[0]] >= 0 for own in kept], bool)
     vocabulary = Vocabulary([exemplar.turns for exemplar in exemplars])
     for step, own in enumerate(kept):
         of_state[own] = step
-        text = texts[_typical(own, speech, match)]
-        names.append(text if is_tool[step] else vocabulary.shared(text, set(states.owners[own].tolist())))
-    markers = _markers(exemplars, [of_state[states.owners == n] for n in range(len(exemplars))], len(kept))
+        if is_tool[step]:
+            names.append(texts[own[0]])
+        else:
+            rows = np.searchsorted(speech, own)
+            typical = own[match[np.ix_(rows, rows)].mean(axis=1).argmax()]
+            names.append(vocabulary.shared(texts[typical], set(model.owners[own].tolist())))
+    markers = _markers(exemplars, [of_state[model.owners == n] for n in range(len(exemplars))], len(kept))
     shown = np.array(distinct(list(map(shorten, names))), str)
     return StepMatcher(shown, is_tool, of_state, np.array(names, str), np.array(markers, str))
 
@@ -113,13 +115,9 @@ def learn_steps(exemplars: Sequence[Dialogue], states: States) -> StepMatcher:
 def _answers(dialogue: Dialogue, path: Ints) -> Iterator[tuple[int, set[str]]]:
     """Each user turn's words, with the step that it answers. Digits count by their shape."""
     turns = np.flatnonzero(dialogue.is_user)
-    for turn, asked in zip(
-        turns, np.append(MINOR, path)[np.searchsorted(dialogue.places, turns)], strict=True
-    ):
-        yield (
-            int(asked),
-            set(_WORD.findall(_DIGIT.sub("0", dialogue.turns[turn].text[:LONGEST_TEXT].lower()))),
-        )
+    asked = np.append(MINOR, path)[np.searchsorted(dialogue.places, turns)]
+    for turn, step in zip(turns, asked.tolist(), strict=True):
+        yield step, set(_WORD.findall(_DIGIT.sub("0", dialogue.turns[turn].text[:LONGEST_TEXT].lower())))
 
 
 def _markers(exemplars: Sequence[Dialogue], paths: Sequence[Ints], count: int) -> list[str]:
@@ -151,10 +149,8 @@ def _merge_phrasings(labels: Ints, said: Floats, replies: Floats, owners: Ints, 
 
     def fitness(rows: slice) -> Floats:
         counts = present.sum(axis=1)
-        exclusive = (
-            present[rows] @ present.T
-            <= PARAMETERS.same_job_overlap * np.outer(counts[rows], counts) / dialogues
-        )
+        together, by_chance = present[rows] @ present.T, np.outer(counts[rows], counts)
+        exclusive = together <= PARAMETERS.same_job_overlap * by_chance / dialogues
         alike = np.sqrt((sounds[rows] @ sounds.T).clip(0) * (gets[rows] @ gets.T).clip(0))
         return np.asarray(alike * exclusive)
 
@@ -170,10 +166,3 @@ def _merge_phrasings(labels: Ints, said: Floats, replies: Floats, owners: Ints, 
         scores[kept] = scores[:, kept] = fitness(slice(kept, kept + 1))[0]
         scores[gone] = scores[:, gone] = scores[kept, kept] = 0
     return labels
-
-
-def _typical(own: Ints, speech: Ints, match: Floats) -> int:
-    if own[0] not in speech:
-        return int(own[0])
-    rows = np.searchsorted(speech, own)
-    return int(own[match[np.ix_(rows, rows)].mean(axis=1).argmax()])

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from offscript import detector
 from offscript_consumers.errors import OffscriptError
 
 MOST_BYTES = 512 * 1024 * 1024
 _MANIFEST, _DIALOGUES, _ARRAYS = "manifest.json", "dialogues.jsonl", "arrays/"
+_UNZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Archive:
     encoder: str
     exemplars: int
     dialogues: list[dict[str, Any]]
-    arrays: Mapping[str, NDArray[Any]]
+    arrays: Mapping[str, Any]
     # The version of the detector that made the arrays.
     format: int
 
@@ -41,8 +42,7 @@ def pack(archive: Archive) -> bytes:
     for name, array in archive.arrays.items():
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         members[f"{_ARRAYS}{name}.npy"] = buffer.getvalue()
-    manifest = {"format": archive.format, "name": archive.name, "encoder": archive.encoder}
-    manifest["exemplars"] = archive.exemplars
+    manifest = {key: getattr(archive, key) for key in ("format", "name", "encoder", "exemplars")}
     members[_MANIFEST] = json.dumps({**manifest, "sha256": _hash(manifest, members)}, indent=1).encode()
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as zipped:
         for name, data in sorted(members.items()):
@@ -60,26 +60,16 @@ def unpack(data: bytes, label: str) -> tuple[Archive, str]:
         manifest = json.loads(members.pop(_MANIFEST))
         if manifest["format"] > detector.VERSION:
             raise OffscriptError(f"{label} was written by a newer Offscript: upgrade to read it.")
-        sha256 = manifest.pop("sha256")
-        if sha256 != _hash(manifest, members):
+        if (sha256 := manifest.pop("sha256")) != _hash(manifest, members):
             raise OffscriptError(f"{label} does not match its own hash: copy it again, or rebuild it.")
+        # Stored arguments may hold NaN, which only the standard library's JSON reads.
         dialogues = [json.loads(line) for line in members.pop(_DIALOGUES).splitlines()]
         arrays = {
             name.removeprefix(_ARRAYS).removesuffix(".npy"): np.load(io.BytesIO(array), allow_pickle=False)
             for name, array in members.items()
         }
-        name, encoder, exemplars = manifest["name"], manifest["encoder"], manifest["exemplars"]
-        return Archive(name, encoder, exemplars, dialogues, arrays, manifest["format"]), sha256
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        MemoryError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ):
+        return msgspec.convert(manifest | {"dialogues": dialogues, "arrays": arrays}, Archive), sha256
+    except (*_UNZIP_ERRORS, LookupError, MemoryError, TypeError, ValueError, msgspec.ValidationError):
         raise OffscriptError(
             f"{label} is damaged or is not a reference file: make one with `offscript reference build`."
         ) from None

@@ -68,6 +68,4 @@ def learn(
 
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name) or name != name.strip():
-        raise OffscriptError(
-            "A reference's name must be 1 to 100 printable characters, with no outer spaces."
-        )
+        raise OffscriptError("A reference's name must be 1 to 100 printable characters with no outer spaces.")

@@ -90,7 +90,7 @@ class Sieve:
         return replace(mapping, metadata=dict(both[: limits.METADATA_KEYS]))
 
     def watching(self, records: Iterable[Record]) -> Iterator[Record]:
-        """The same records. It notes the fields of the first ones."""
+        """Pass the records through, and note the field names of the first few."""
         for count, record in enumerate(records):
             if self.conditions and count < RECORDS_SEARCHED:
                 with suppress(Unreadable, RecursionError):

@@ -40,9 +40,8 @@ def published_flowkl(
     encoder: Encoder | None = None,
 ) -> float:
     """FlowKL with DialFork's settings, on unmasked text and at full precision. It has no threshold."""
-    sets = [
-        [c for c in checked(given) if c.turns] for given in (reference_conversations, other_conversations)
-    ]
+    given = (reference_conversations, other_conversations)
+    sets = [[c for c in checked(conversations) if c.turns] for conversations in given]
     if min(map(len, sets)) < 2:
         raise OffscriptError("The published FlowKL needs at least two conversations with turns in each set.")
     model = exact(encoder or load_encoder(EXACT_ENCODER))

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
+from offscript.arrays import split_by
 from offscript.detector import EXAMPLES, Consent, Dialogue, learn_consent
 from offscript.encoding.encoder import Encoder, Progress
 from offscript_consumers.conversation import Conversation, Turn
@@ -35,10 +34,8 @@ def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
             event = read_conversation(data, LogMapping())
         except Unreadable as error:
             raise OffscriptError(f"Cannot read conversation {index}: {error}.") from None
-        name = event.conversation_id or str(index)
-        result.append(
-            Conversation(name, settled(event.turns), event.workflow, finished=event.extent == "whole")
-        )
+        name, is_whole = event.conversation_id or str(index), event.extent == "whole"
+        result.append(Conversation(name, settled(event.turns), event.workflow, finished=is_whole))
     return result
 
 
@@ -54,7 +51,7 @@ def in_any_format(given: object) -> Conversation:
 
 
 def _as_data(value: Any) -> object:
-    """Our own turns, and the messages of SDKs that are built on Pydantic."""
+    """Offscript's turns, and the messages of SDKs that are built on Pydantic."""
     if isinstance(value, Turn):
         return value.as_json()
     if hasattr(value, "model_dump"):
@@ -76,8 +73,8 @@ def embed(
     conversations: Sequence[Conversation], encoder: Encoder, progress: Progress | None = None
 ) -> list[Dialogue]:
     vectors = encoder.encode([turn.text for c in conversations for turn in c.turns], progress=progress)
-    pieces = np.split(vectors, np.cumsum([len(c.turns) for c in conversations]))
-    return [Dialogue(c.turns, own, c.finished) for c, own in zip(conversations, pieces, strict=False)]
+    pieces = split_by((len(c.turns) for c in conversations), vectors)
+    return [Dialogue(c.turns, own, c.finished) for c, own in zip(conversations, pieces, strict=True)]
 
 
 @lru_cache(4)

@@ -51,32 +51,25 @@ def to_bytes(reference: Reference) -> bytes:
     arrays = {"fingerprint": fingerprint(reference.encoder), **reference.detector.as_arrays()}
     dialogues = [conversation.as_json() for conversation in reference.conversations]
     exemplars = len(reference.detector.exemplars)
-    return pack(
-        Archive(reference.name, reference.encoder.name, exemplars, dialogues, arrays, detector.VERSION)
-    )
+    archive = Archive(reference.name, reference.encoder.name, exemplars, dialogues, arrays, detector.VERSION)
+    return pack(archive)
 
 
 def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
-    """The hash shows only that a file is as it was written, so this also tries it out."""
+    check_name(archive.name)
     try:
-        check_name(archive.name)
-        reference = _restored(archive, offered)
-        reference.compare(
-            [reference.detector.score(reference.detector.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS
-        )
+        encoder, conversations = _encoder_of(archive, offered), checked(archive.dialogues)
+        if archive.is_outdated:
+            # An earlier detector learned other things, so learn again from the dialogues.
+            remaining = masked(c for c in conversations if c.conversation_id != DELETED)
+            return learn(archive.name, encoder, remaining)
+        fitted = Detector.from_arrays(archive.arrays, [c.turns for c in conversations], archive.exemplars)
+        reference = Reference(archive.name, encoder, conversations, fitted)
+        # The hash shows only that the file is as it was written, so try the reference out.
+        reference.compare([fitted.score(fitted.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         raise OffscriptError(f"{label} has parts that do not fit together: rebuild it.") from None
     return reference
-
-
-def _restored(archive: Archive, offered: Encoder | None) -> Reference:
-    encoder = _encoder_of(archive, offered)
-    conversations = checked(archive.dialogues)
-    # An earlier detector learned other things, and its dialogues are kept for this.
-    if archive.is_outdated:
-        return learn(archive.name, encoder, masked(c for c in conversations if c.conversation_id != DELETED))
-    fitted = Detector.from_arrays(archive.arrays, [c.turns for c in conversations], archive.exemplars)
-    return Reference(archive.name, encoder, conversations, fitted)
 
 
 def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:
@@ -87,9 +80,8 @@ def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:
     try:
         encoder = load_encoder(archive.encoder)
     except OffscriptError as error:
-        raise OffscriptError(
-            f"{built}: provide that model (--encoder FOLDER), or rebuild the reference. {error}"
-        ) from error
+        remedy = "provide that model (--encoder FOLDER), or rebuild the reference"
+        raise OffscriptError(f"{built}: {remedy}. {error}") from error
     if not has_fingerprint(encoder, expected):
         raise OffscriptError(f"{built}, whose weights have changed since: rebuild the reference.")
     return encoder

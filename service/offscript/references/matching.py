@@ -14,8 +14,8 @@ LEAST_COSINE = 0.5
 def find_step(reference: Reference, text: str, siblings: Sequence[str]) -> int | None:
     """The step that means what `text` does.
 
-    `siblings` name the other steps of its own version. A step that is closer to one of them is theirs,
-    so a step that has gone does not pass its name to its neighbour.
+    `siblings` name the other steps of the version that `text` is from. A step that is closer to a sibling is
+    no match, so that a removed step does not pass its name to its neighbour.
     """
     cosines = reference.encoder.encode([text, *siblings]) @ _centres(reference).T
     if not cosines.size:
@@ -25,7 +25,7 @@ def find_step(reference: Reference, text: str, siblings: Sequence[str]) -> int |
 
 
 def _centres(reference: Reference) -> Floats:
-    """Steps by dimensions. A tool's is zero."""
+    """Steps by dimensions. A tool's row is zero."""
     fit = reference.detector
     sums = np.zeros((len(fit.steps.names), fit.exemplars[0].vectors.shape[1]))
     for dialogue, path in zip(fit.exemplars, fit.baseline.paths, strict=False):

@@ -1,6 +1,7 @@
 """What a reference has learned, which of its dialogues look wrong, and what it can detect."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,48 +41,39 @@ class QualityReport:
 
 
 def assess(reference: Reference, strictness: Strictness, window: int) -> QualityReport:
-    """Detection is estimated by spoiling the reference's own dialogues, each scored as a stranger."""
+    """Detection is estimated by spoiling the reference's own dialogues, each scored held out."""
     fit, rng = reference.detector, np.random.default_rng(0)
 
-    def held_out(number: int, dialogue: Dialogue) -> Score:
-        return fit.score(dialogue, CONVERSATION_FALSE_ALARM_RATE, without=number)
+    def held_out(dialogues: Iterable[Dialogue]) -> list[Score]:
+        return [fit.score(d, CONVERSATION_FALSE_ALARM_RATE, without=n) for n, d in enumerate(dialogues)]
 
-    healthy = [held_out(number, dialogue) for number, dialogue in enumerate(fit.exemplars)]
+    healthy = held_out(fit.exemplars)
     windows = rng.integers(len(healthy), size=(TRIALS, min(window, 500)))
 
     def detected_from(spoiled: list[Score]) -> float | None:
         def is_detected(share: float) -> bool:
             count = round(share * windows.shape[1])
             mixed = ([(spoiled if n < count else healthy)[i] for n, i in enumerate(w)] for w in windows)
-            return (
-                sum(reference.window_test.compare(scores, strictness).drifted for scores in mixed)
-                > TRIALS / 2
-            )
+            return sum(reference.window_test.compare(w, strictness).drifted for w in mixed) > TRIALS / 2
 
         index = bisect_left(SHARES, True, key=is_detected)
         return float(SHARES[index]) if index < len(SHARES) else None
 
-    steps = []
-    for step, (name, share) in enumerate(
-        zip(reference.steps, PathFeatures(fit.baseline.paths).step_shares(len(reference.steps)), strict=True)
-    ):
+    steps, shares = [], PathFeatures(fit.baseline.paths).step_shares(len(reference.steps))
+    for step, (name, share) in enumerate(zip(reference.steps, shares, strict=True)):
         lacking = [replace(s, steps=tuple(own for own in s.steps if own != step)) for s in healthy]
         steps.append(StepReport(name, bool(fit.steps.is_tool[step]), share, detected_from(lacking)))
-    disordered = [
-        held_out(number, _disordered(dialogue, rng)) for number, dialogue in enumerate(fit.exemplars)
-    ]
+    disorder = detected_from(held_out(_disordered(dialogue, rng) for dialogue in fit.exemplars))
     rules = [
         (habit.rule.in_words(), habit.support, habit.exceptions)
         for habit in fit.procedure.habits
         if habit.weight() > PARAMETERS.clear_finding
     ]
-    return QualityReport(
-        steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), detected_from(disordered)
-    )
+    return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), disorder)
 
 
 def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[dict[str, Any]]:
-    """Those that were set aside, and then those that were learned from and are still far out."""
+    """The dialogues that were set aside, and then the kept dialogues that are still far out."""
     fit = reference.detector
     low, high = np.quantile(fit.baseline.surprises, [0.25, 0.75])
     far_out = fit.kept[fit.baseline.surprises > high + ODD_RANGES * max(high - low, 1)]
@@ -95,7 +87,7 @@ def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[d
 
 
 def _disordered(dialogue: Dialogue, rng: np.random.Generator) -> Dialogue:
-    """The later two thirds of its exchanges, shuffled."""
+    """The dialogue, with the later two thirds of its exchanges shuffled."""
     exchanges = np.split(np.arange(len(dialogue.turns)), dialogue.places[:-1])
     kept = 1 + len(dialogue.moves) // 3
     later = [exchanges[kept + index] for index in rng.permutation(len(exchanges) - kept)]

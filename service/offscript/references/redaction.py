@@ -11,12 +11,12 @@ from offscript_consumers.conversation import Conversation
 from offscript_consumers.placeholders import without_tokens
 from offscript_consumers.whole_masking import masked
 
-# Its id, and all that was said in it.
+# Replaces a deleted conversation's id, and all that was said in it.
 DELETED = "[deleted]"
 
 
 def without_conversation(archive: Archive, name: str) -> Archive | None:
-    """None if it is not there."""
+    """None if the archive lacks the conversation."""
     if name == DELETED or all(dialogue.get("conversation_id") != name for dialogue in archive.dialogues):
         return None
     dialogues = [_blank(own) if own.get("conversation_id") == name else own for own in archive.dialogues]
@@ -24,7 +24,7 @@ def without_conversation(archive: Archive, name: str) -> Archive | None:
 
 
 def step_names(archive: Archive) -> list[str]:
-    """In words that many dialogues share, also for a file of an earlier format."""
+    """The names, in words that many dialogues share, also for a file of an earlier format."""
     if archive.format > 3:
         return list(archive.arrays["steps.names"].tolist())
     turns = [Conversation.from_json(dialogue).turns for dialogue in archive.dialogues]
@@ -32,11 +32,10 @@ def step_names(archive: Archive) -> list[str]:
 
 
 def masked_archive(archive: Archive) -> Archive | None:
-    """None if today's masking finds nothing more in it."""
+    """None if masking finds nothing more in the archive."""
     dialogues = [own.as_json() for own in masked(map(Conversation.from_json, archive.dialogues))]
-    is_same = without_tokens(str([own["turns"] for own in dialogues])) == without_tokens(
-        str([own["turns"] for own in archive.dialogues])
-    )
+    before, after = ([dialogue["turns"] for dialogue in listed] for listed in (archive.dialogues, dialogues))
+    is_same = without_tokens(str(before)) == without_tokens(str(after))
     return None if is_same else replace(_with_shared_names(archive), dialogues=dialogues)
 
 

@@ -6,7 +6,7 @@ from offscript_consumers.conversation import Conversation
 
 
 def route(conversation: Conversation, references: Collection[str], default: str | None) -> str | None:
-    """The first that its workflow or else its agent names, or one that it was handed to.
+    """The reference named by the conversation's workflow, or else by its agent, or by a handoff.
 
     Only a conversation without a workflow may take the default.
     """
@@ -23,8 +23,8 @@ def default_among(references: Collection[str], configured: str | None) -> str | 
 def taken_by(name: str, log: Sequence[Conversation], configured: str | None = None) -> list[bool]:
     """Which of a log's conversations a service would give to this reference.
 
-    Its other references are not known here. Where the log has an agent of this name, each agent is taken
-    to have its own.
+    The service's other references are not known here. If the log has an agent of this name, every agent is
+    assumed to have a reference.
     """
     agents = {agent for c in log for agent in (c.agent, *c.handed_to) if agent is not None}
     references = agents if name in agents else {name}

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from offscript.arrays import Floats, cluster_similarities, sums_by, unit
+from offscript.arrays import Floats, cluster_similarities, split_by, sums_by, unit
 from offscript.detector import END, START, Dialogue
 
 STEP_DISTANCE = 0.01
@@ -20,29 +20,20 @@ class PublishedFlow:
     def __init__(self, reference: Sequence[Dialogue]) -> None:
         vectors = np.concatenate([d.vectors for d in reference]).astype(np.float64)
         roles = np.concatenate([d.roles for d in reference])
-        steps = np.zeros(len(vectors), int)
-        owners: list[str] = []
+        steps, self.step_count, self._spans = np.zeros(len(vectors), int), 0, {}
         for role in sorted(set(roles)):
-            own = vectors[roles == role]
-            labels = cluster_similarities(own @ own.T, STEP_DISTANCE)
-            steps[roles == role] = labels + len(owners)
-            owners += [role] * (labels.max() + 1)
-        self.step_count = len(owners)
-        self._spans = {
-            role: slice(owners.index(role), owners.index(role) + owners.count(role)) for role in set(owners)
-        }
+            spoken = vectors[roles == role]
+            steps[roles == role] = self.step_count + cluster_similarities(spoken @ spoken.T, STEP_DISTANCE)
+            self._spans[role] = slice(self.step_count, steps[roles == role].max() + 1)
+            self.step_count = int(self._spans[role].stop)
         self._centroids = unit(sums_by(steps, vectors)).astype(np.float32)
 
-        paths = np.split(steps, np.cumsum([len(d.turns) for d in reference])[:-1])
-        counts = Counter(
-            (a, b) for path in paths for a, b in pairwise([START, *path.tolist(), END]) if a != b
-        )
-        outgoing: Counter[int] = Counter()
-        for (source, _), count in counts.items():
-            outgoing[source] += count
+        paths = split_by((len(d.turns) for d in reference), steps)
+        edges = [(a, b) for path in paths for a, b in pairwise([START, *path.tolist(), END]) if a != b]
+        outgoing = Counter(source for source, _ in edges)
         self._log_probability = {
             edge: np.log((count + 1) / (outgoing[edge[0]] + self.step_count))
-            for edge, count in counts.items()
+            for edge, count in Counter(edges).items()
         }
         self._own = np.array([self.likelihood(dialogue) for dialogue in reference])
 

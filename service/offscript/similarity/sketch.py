@@ -54,7 +54,7 @@ class Sketches:
         return rows.tobytes()
 
     def distances(self, one: Self) -> Floats:
-        """From each of these to one other: 0 for the same, and below 1."""
+        """From each row to a single sketch: 0 for the same, and always below 1."""
         total = (
             CONTENT_WEIGHT * (1 - _cosines(self.content, one.content[0]))
             + ORDER_WEIGHT * (1 - _cosines(self.order, one.order[0]))
@@ -81,7 +81,7 @@ def _manner(dialogue: Dialogue) -> Floats:
     said = dialogue.vectors[turns]
     cosines = said @ said.T
     echoes = np.tril(cosines, -1).max(axis=1)[1:]
-    lengths = np.log1p([sum(length for length, _ in wording.sentences) for wording in wordings])
+    lengths = np.log1p([wording.length for wording in wordings])
     seen: set[str] = set()
     reused = []
     for wording in wordings:
@@ -91,17 +91,17 @@ def _manner(dialogue: Dialogue) -> Floats:
     replies = turns[np.append(False, dialogue.is_user)[turns]]
     return np.array(
         [
-            # It repeats itself: on average, at worst, straight away, and word for word.
+            # The agent repeats itself: on average, at worst, straight away, and word for word.
             _mean(echoes),
             echoes.max(initial=0),
             _mean(np.diagonal(cosines, 1)),
             _mean(reused),
-            # How much it says, overall and towards the end, and how often it asks.
+            # How much the agent says, overall and towards the end, and how often it asks.
             _mean(lengths),
             _mean(lengths[len(lengths) // 2 :]),
             np.log(_mean([len(wording.sentences) for wording in wordings])),
             _mean([wording.asks for wording in wordings]),
-            # It stays with what the user came for, and with what the user just said.
+            # The agent stays with what the user came for, and with what the user just said.
             _mean(said[len(said) // 3 :] @ dialogue.opening),
             _mean((dialogue.vectors[replies] * dialogue.vectors[replies - 1]).sum(axis=1)),
         ]
