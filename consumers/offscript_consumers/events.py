@@ -71,6 +71,10 @@ class Event:
     def is_only_results(self) -> bool:
         return bool(self.results) and self.extent == "new" and not (self.turns or self.begins or self.ends)
 
+    @property
+    def is_keyed_by_place(self) -> bool:
+        return self.event_id is None and (self.timestamp is None or self.coarse_time)
+
     def key(self, place: str, secret: bytes = b"") -> str:
         """Equal for two deliveries of one event. Take it before masking.
 
@@ -78,11 +82,9 @@ class Event:
         "Yes" twice; and an id alone is none, because some emitters repeat one. The secret keeps masked
         values from being guessed by trying hashes.
         """
-        when: object = self.event_id
-        if when is None and not self.coarse_time:
-            when = self.timestamp
-        if when is None or self.part_of is not None:
+        if self.is_keyed_by_place or self.part_of is not None:
             return digest(place, secret)
+        when = self.timestamp if self.event_id is None else self.event_id
         said = [[(turn.role, turn.text) for turn in turns] for turns in (self.history, self.turns)]
         # Release 0.1 stored an agent's span only for its names.
         said = [[], []] if self.is_outline and self.started else said

@@ -124,7 +124,7 @@ def test_writers_side_by_side_store_each_turn_once_and_score_each_conversation_o
 
 def test_an_open_transaction_of_one_writer_holds_up_no_other(postgres, reference_file, clinic, monkeypatch):
     # A slow step would be recorded as an outage, which does take the lock for itself.
-    monkeypatch.setattr("offscript.store.outages.GAP_SECONDS", 3_600)
+    monkeypatch.setattr("offscript.store.positions.GAP_SECONDS", 3_600)
     url, (first, second) = postgres.new_database(), renamed(clinic.healthy[:2], "c")
     with Rig(database=url, reference=[reference_file]) as rig:
 

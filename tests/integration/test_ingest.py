@@ -11,9 +11,9 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from offscript.store import inbox, positions, schema
+from offscript.store import conversations, positions, schema
+from offscript.store.conversations import Arrival
 from offscript.store.database import CONVERSATIONS
-from offscript.store.inbox import Arrival
 from offscript_consumers import limits
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.conversation import Turn
@@ -32,7 +32,7 @@ def turn(text, name="c", role="agent", **fields):
 def file(rig, *events):
     with rig.parts.database.write(CONVERSATIONS) as connection:
         arrivals = [Arrival(event.key(""), event, "database", 0) for event in events]
-        return inbox.file_events(connection, arrivals, Patience(0, 0), keep_text=True)
+        return conversations.file_events(connection, arrivals, Patience(0, 0), keep_text=True)
 
 
 def said(text, timestamp, name="c", **fields):

@@ -11,7 +11,7 @@ from sqlalchemy import update
 import offscript
 from offscript import Turn
 from offscript.references.files import to_bytes
-from offscript.store import retention, schema, texts
+from offscript.store import deletions, retention, schema
 from offscript.store.database import CONVERSATIONS
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, turn_events
@@ -273,6 +273,6 @@ def test_without_text_a_conversation_that_rules_watch_keeps_none(new_rig, clinic
     rig.run([replace(clinic.healthy[0], conversation_id=name, workflow=name) for name in "ab"])
     assert [rig.conversation(name)["text_kept"] for name in "ab"] == [False, True]
     # The other waits for a reference, but not for ever.
-    monkeypatch.setattr(texts, "WAITING_SECONDS", 0)
+    monkeypatch.setattr(deletions, "WAITING_SECONDS", 0)
     rig.sweep()
     assert not rig.conversation("b")["text_kept"]

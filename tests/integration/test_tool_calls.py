@@ -2,7 +2,7 @@
 
 import pytest
 
-from offscript.store import deletions, inbox, schema
+from offscript.store import conversations, deletions, schema
 from offscript.store.database import CONVERSATIONS
 from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
@@ -50,8 +50,10 @@ def test_a_result_on_another_partition_reaches_its_call(rig):
 def test_a_call_that_the_first_release_stored_is_a_duplicate(rig):
     stored = Event("c", (Turn("tool_call", "find"),), timestamp=2.0)
     with rig.parts.database.write(CONVERSATIONS) as connection:
-        arrival = inbox.Arrival(stored.key("", deletions.hash_secret(connection)), stored, "database", 0)
-        inbox.file_events(connection, [arrival], inbox.Patience(900, 0), keep_text=True)
+        arrival = conversations.Arrival(
+            stored.key("", deletions.hash_secret(connection)), stored, "database", 0
+        )
+        conversations.file_events(connection, [arrival], conversations.Patience(900, 0), keep_text=True)
     assert rig.post(told("x")).json()["duplicates"] == 1
     assert rig.texts("c") == ["Hi", "find", "Bye"]
 

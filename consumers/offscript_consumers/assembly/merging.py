@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from offscript_consumers import limits
 from offscript_consumers.assembly.alignment import Transcript, bare
+from offscript_consumers.assembly.calls import main_thread, with_preambles, with_whole_calls
 from offscript_consumers.assembly.nesting import without_outlines, without_twins
-from offscript_consumers.assembly.pieces import with_preambles, with_whole_calls
-from offscript_consumers.assembly.side_calls import main_thread
-from offscript_consumers.assembly.ties import are_backwards
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import bounded, spoken
@@ -45,11 +43,35 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     )
 
 
+def are_backwards(conversations: Iterable[Sequence[Event]], *, time_falls: bool = False) -> bool:
+    """Whether a log that runs newest first has its tied turns reversed too. After a stable sort it has not.
+
+    Events are in order of arrival. Pass `time_falls` if time is known to fall between conversations.
+    """
+    evidence = 0
+    for events in conversations:
+        timed = [e for e in events if e.extent == "new" and e.turns and e.timestamp is not None]
+        steps = [(b.timestamp or 0) - (a.timestamp or 0) for a, b in pairwise(timed)]
+        if any(step > 0 for step in steps):
+            return False
+        time_falls |= any(steps)
+        evidence += _oddity(timed) - _oddity(timed[::-1])
+    return time_falls and evidence > 0
+
+
+def _oddity(events: Sequence[Event]) -> int:
+    """An agent answers within the second and a user does not, and a user seldom speaks twice running."""
+    ordered = sorted(events, key=lambda event: event.timestamp or 0)
+    ties = [[e.turns[0].role == "user" for e in tie] for _, tie in groupby(ordered, lambda e: e.timestamp)]
+    by_user = [one for tie in ties for one in tie]
+    return sum(tie[-1] and not tie[0] for tie in ties) + sum(a and b for a, b in pairwise(by_user))
+
+
 def _in_order(events: Sequence[Event]) -> list[Event]:
     telling = [event for event in events if event.has_turns]
     if all(event.sequence is not None for event in telling):
         return sorted(events, key=lambda event: event.sequence or 0)
-    # An emitter's clock and ours do not compare, so one turn without a time rules out all of theirs.
+    # An emitter's clock and ours do not compare, so one turn without a timestamp rules out all timestamps.
     is_timed = all(event.timestamp is not None for event in telling)
     # Where every history starts at the beginning, the longer one is the later.
     is_cumulative = len({bare(event.history[:1]) for event in telling}) == 1

@@ -8,15 +8,13 @@ from offscript_consumers.conversation import Turn
 from offscript_consumers.events import Event
 
 
-def shortened(event: Event, stored: set[str]) -> Event:
-    """Without the longest opening that its conversation has `stored`, to which its own mark is added."""
-    if not event.history:
-        return event
+def shortened(event: Event, stored: set[str | None]) -> Event:
+    """Drop the longest prefix of the history whose hash is in `stored`, and add the history's hash there."""
     running, marks = hashlib.blake2b(digest_size=8), []
     for turn in event.history:
         running.update(ascii(turn).encode())
         marks.append(running.hexdigest())
-    # A turn always stays, so that it still reads as a call.
+    # One turn always stays, so that the event still reads as a call.
     shared = next((count for count in range(len(marks) - 1, 0, -1) if marks[count - 1] in stored), 0)
     stored.add(marks[-1])
     after = marks[shared - 1] if shared else None

@@ -28,8 +28,8 @@ def continued_by(event: Event) -> list[str]:
     return speech_marks(_as_log_events(turns))[-PREFIXES_KEPT - 1 : None if goes_on else -1]
 
 
-def mark_of(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
-    """What a later call would mark this conversation with. None if it has an id, or is no call log."""
+def call_mark(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
+    """The mark that a follow-up call would give. None if the conversation has an id, or is no call log."""
     if not turns or any(event.conversation_id is not None or event.extent != "call" for event in events):
         return None
     told = _as_log_events(turns) if any(event.piece_of for event in events) else turns
@@ -37,7 +37,7 @@ def mark_of(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
 
 
 def speech_marks(turns: Sequence[Turn], secret: bytes = b"") -> list[str]:
-    """One for each prefix. Tool calls count only at its end, since later histories may leave them out."""
+    """A hash of each prefix. Only its trailing tool calls count, since later histories may omit calls."""
     marks, speech, tools = [], hashlib.blake2b(digest_size=16, key=secret), 0
     for turn in turns:
         tools = tools + 1 if turn.role == "tool_call" else 0
@@ -48,6 +48,6 @@ def speech_marks(turns: Sequence[Turn], secret: bytes = b"") -> list[str]:
 
 
 def _as_log_events(turns: Sequence[Turn]) -> list[Turn]:
-    """Their histories lack the text that came with a tool call."""
+    """The histories in OpenTelemetry's log events lack the text that came with a tool call."""
     roles = [turn.role for turn in turns]
     return [turn for n, turn in enumerate(turns) if roles[n : n + 2] != ["agent", "tool_call"]]

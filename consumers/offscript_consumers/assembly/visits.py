@@ -1,47 +1,74 @@
-"""A customer comes back under the same id, as on WhatsApp. Each visit is a conversation of its own."""
+"""Split an id's events into visits, and make each a conversation. Files and the service both do it here.
+
+A customer can come back under the same id, as on WhatsApp.
+"""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, takewhile
+from typing import NamedTuple
 
-from offscript_consumers.assembly.outages import Outages
-from offscript_consumers.assembly.unnamed import speech_marks
-from offscript_consumers.conversation import Turn
+from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.assembly.unnamed import call_mark, speech_marks
+from offscript_consumers.conversation import Conversation, Turn
+from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event
 
 # Among events that are still open, a shorter pause never begins a visit, however low `idle_seconds` is.
 SHORTEST_PAUSE_SECONDS = 60
-# Old logs arrive all at once, so only their own clock shows a pause, and then it must be this long.
+# Old logs arrive all at once, so only their timestamps show a pause, and then it must be this long.
 LOGGED_PAUSE_SECONDS = 3_600
-NO_OUTAGES = Outages()
+# Stands in for a lost turn. No turn that was read has a NUL.
+_STAND_IN = (Turn("agent", "\0"),)
 
 
 @dataclass(frozen=True, slots=True)
 class Patience:
     """How long a conversation waits for more events: at all, and after an explicit end."""
 
-    idle_seconds: float
-    grace_seconds: float
-    outages: Outages = NO_OUTAGES
-
-    def silence(self, since: float, until: float) -> float:
-        """Between two times of receipt."""
-        return sum(end - start for start, end in self.outages.outside(since, until))
-
-    def wait(self, *, ended: bool) -> float:
-        return min(self.grace_seconds, self.idle_seconds) if ended else self.idle_seconds
+    idle_seconds: float = 900
+    grace_seconds: float = 5
+    # When senders could not deliver, which is not the customer's silence. Sorted, and without overlaps.
+    outages: Sequence[tuple[float, float]] = ()
 
     @property
     def pause_seconds(self) -> float:
         return max(self.idle_seconds, SHORTEST_PAUSE_SECONDS)
 
+    @property
+    def logged_pause_seconds(self) -> float:
+        return max(self.idle_seconds, LOGGED_PAUSE_SECONDS)
 
-@dataclass(frozen=True, slots=True)
-class Judged:
-    """A conversation that takes no more events."""
+    def uptime(self, since: float, until: float) -> Iterator[tuple[float, float]]:
+        """The parts of this period in which senders could deliver."""
+        for began, ended in self.outages:
+            if since < min(began, until):
+                yield since, min(began, until)
+            since = max(since, ended)
+        if since < until:
+            yield since, until
 
-    # Of its last event.
+    def silence(self, since: float, until: float) -> float:
+        """Seconds of uptime between two times of receipt."""
+        return sum(end - start for start, end in self.uptime(since, until))
+
+    def due_at(self, since: float, *, has_ended: bool) -> float:
+        """When the wait after an event is over.
+
+        >>> Patience(30, 5, [(100, 1_000)]).due_at(90, has_ended=False)
+        1020
+        """
+        due = since + (min(self.grace_seconds, self.idle_seconds) if has_ended else self.idle_seconds)
+        for began, ended in self.outages:
+            if began < due and since < min(ended, due):
+                due += ended - max(began, since)
+        return due
+
+
+class Judged(NamedTuple):
+    """A conversation that takes no more events, with the times of its last event."""
+
     timestamp: float | None
     received_at: float
     ended: bool
@@ -49,10 +76,29 @@ class Judged:
     marks: Collection[str] = ()
 
 
-def visits(
+class Lost(NamedTuple):
+    """A rejected record that names a conversation."""
+
+    timestamp: float | None
+    received_at: float
+    rank: int
+    holds_back: bool
+
+
+class Visit(NamedTuple):
+    conversation: Conversation
+    # A lost turn looks like a skipped step, so a held visit is not scored.
+    is_held: bool
+    # Hash by which the next visit's history is seen to repeat this visit.
+    mark: str | None
+    # Hash that links a follow-up call that has no id.
+    call_mark: str | None
+
+
+def split_visits(
     events: Sequence[Event], patience: Patience, secret: bytes, after: Judged | None = None
 ) -> list[list[int]]:
-    """Positions in `events`, by visit. With `after`, the first are its stragglers, and may be none."""
+    """Positions in `events`, by visit. With `after`, the first list has its late events, and may be empty."""
     is_timed = all(event.timestamp is not None for event in events if event.has_turns)
     is_timed &= after is None or after.timestamp is not None
 
@@ -62,7 +108,7 @@ def visits(
     order = sorted(range(len(events)), key=lambda n: (time(events[n]), events[n].rank))
     before: Event | Judged | None = after
     ended, marks = (after.ended, set(after.marks)) if after else (False, set[str]())
-    # Each with whether it needs an end of its own: a goodbye just after the end belongs to what ended.
+    # The flag marks a run just after an end. Unless that run ends too, it is only a goodbye.
     runs: list[tuple[list[int], bool]] = [([], False)]
     has_turns = after is not None
     for number in order:
@@ -73,12 +119,12 @@ def visits(
             runs[0][0].append(number)
             continue
         if before is not None and has_turns and event.has_turns:
-            is_long = gap > max(patience.idle_seconds, LOGGED_PAUSE_SECONDS)
+            is_long = gap > patience.logged_pause_seconds
             if event.extent == "whole":
                 is_other = bool(marks) and marks.isdisjoint(speech_marks(event.turns, secret))
                 is_new = is_other or (is_timed and is_long)
             elif after is not None and before is after:
-                # If only the newcomer lacks a time, nothing says that it belongs after the end.
+                # If only the new event lacks a timestamp, nothing says that it belongs after the end.
                 is_after_end = ended and (is_timed or after.timestamp is None)
                 is_new = is_after_end or gap > patience.idle_seconds
             else:
@@ -107,7 +153,67 @@ def _joined(runs: Sequence[tuple[list[int], bool]], events: Sequence[Event]) -> 
     yield visit
 
 
-def told_before(turns: Sequence[Turn], events: Sequence[Event], earlier: str, secret: bytes) -> int:
+def as_visit(
+    whole: Conversation,
+    events: Sequence[Event],
+    lost: Iterable[Lost],
+    earlier_mark: str | None,
+    patience: Patience,
+    secret: bytes,
+    *,
+    backwards: bool | None = None,
+) -> Visit:
+    """`whole` is assembled from `events`. This drops what repeats earlier visits, and finds its gap."""
+    turns, near = whole.turns, _lost_during(events, lost, patience)
+    repeated = 0 if earlier_mark is None else _repeated_turns(turns, events, earlier_mark, secret)
+    gap = max(_turns_before_gap(turns, events, near, backwards) - repeated, 0) if near else None
+    conversation, is_held = replace(whole, turns=turns[repeated:], gap=gap), any(r.holds_back for r in near)
+    return Visit(conversation, is_held, _last_mark(turns, secret), call_mark(events, turns))
+
+
+def visit_mark(events: Sequence[Event], secret: bytes) -> str | None:
+    try:
+        return _last_mark(assemble(events).turns, secret)
+    except Unreadable:
+        return None
+
+
+def _last_mark(turns: Sequence[Turn], secret: bytes) -> str | None:
+    return speech_marks(turns, secret)[-1] if turns else None
+
+
+def _lost_during(events: Sequence[Event], lost: Iterable[Lost], patience: Patience) -> list[Lost]:
+    """A record that lies more than a pause from the events, by either clock, is of another visit."""
+    if any(event.extent == "whole" for event in events):
+        return []
+    first, last = min(e.received_at for e in events), max(e.received_at for e in events)
+    stamps = [event.timestamp for event in events if event.timestamp is not None]
+    since = min(stamps, default=-math.inf) - patience.logged_pause_seconds
+    until = max(stamps, default=math.inf) + patience.logged_pause_seconds
+    return [
+        record
+        for record in lost
+        if record.timestamp is None or since <= record.timestamp <= until
+        if patience.silence(record.received_at, first) <= patience.pause_seconds
+        if patience.silence(last, record.received_at) <= patience.pause_seconds
+    ]
+
+
+def _turns_before_gap(
+    turns: Sequence[Turn], events: Sequence[Event], lost: Sequence[Lost], backwards: bool | None
+) -> int:
+    name = events[0].names[0]
+    stand_ins = [Event(name, _STAND_IN, timestamp=at, received_at=got, rank=n) for at, got, n, _ in lost]
+    arrived = sorted([*events, *stand_ins], key=lambda event: (event.received_at, event.rank))
+    try:
+        pairs = zip(turns, assemble(arrived, backwards=backwards).turns, strict=False)
+    except Unreadable:
+        return 0
+    # A stand-in without a timestamp can reorder the other turns, and then few are known.
+    return len(list(takewhile(lambda pair: pair[0].bare() == pair[1].bare(), pairs)))
+
+
+def _repeated_turns(turns: Sequence[Turn], events: Sequence[Event], earlier: str, secret: bytes) -> int:
     """How many of a visit's turns only repeat the visits before, whose mark is `earlier`."""
     telling = [event for event in events if event.has_turns]
     if not telling or all(event.extent == "new" for event in telling):

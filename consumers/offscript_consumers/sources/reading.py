@@ -2,28 +2,43 @@
 
 import json
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from offscript_consumers.assembly import unnamed
 from offscript_consumers.assembly.directory import Directory
-from offscript_consumers.assembly.gaps import is_stand_in, stand_in, with_gap
-from offscript_consumers.assembly.merging import assemble
-from offscript_consumers.assembly.ties import are_backwards
-from offscript_consumers.conversation import Conversation
+from offscript_consumers.assembly.merging import are_backwards, assemble
+from offscript_consumers.assembly.unnamed import continued_by
+from offscript_consumers.assembly.visits import Lost, Patience, as_visit, split_visits, visit_mark
+from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import Decoded, decode
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.unknown import add_types
-from offscript_consumers.records import Record, Subject
+from offscript_consumers.records import Record
 
 EXAMPLES_KEPT = 10
 HELD_BACK = "conversations with rejected records"
+PATIENCE = Patience()
+# `whole_of` is set for an event that is a whole conversation: its id, or "" without one.
+_TABLES = """
+CREATE TABLE events (key TEXT UNIQUE, body TEXT, whole_of TEXT);
+CREATE INDEX wholes ON events (whole_of) WHERE whole_of IS NOT NULL;
+CREATE TABLE placed (event INTEGER PRIMARY KEY, conversation INTEGER);
+CREATE TABLE continued (mark TEXT PRIMARY KEY);
+"""
+
+
+class Timed(NamedTuple):
+    """With the times of its first and last events: the broker's, else its own, else 0."""
+
+    conversation: Conversation
+    first: float
+    last: float
 
 
 @dataclass
@@ -35,11 +50,13 @@ class Account:
     skipped: Counter[str] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
     unknown_parts: Counter[str] = field(default_factory=Counter)
-    # Judged without their rejected turns, these would look like drift. Rules can allow for that.
-    held: dict[str, "Timed"] = field(default_factory=dict)
+    # Without their rejected turns, these would look like drift. Rules can allow for that.
+    held: dict[tuple[str, tuple[Turn, ...]], Timed] = field(default_factory=dict)
 
     def is_held(self, conversation: Conversation) -> bool:
-        return conversation.gap is not None and conversation.conversation_id in self.held
+        return (
+            conversation.gap is not None and (conversation.conversation_id, conversation.turns) in self.held
+        )
 
     def count(self, decoded: Decoded) -> None:
         self.records += 1
@@ -55,14 +72,6 @@ class Account:
             self.first_rejects.append(description)
 
 
-class Timed(NamedTuple):
-    """With the times of its first and last events: the broker's, else its own, else 0."""
-
-    conversation: Conversation
-    first: float
-    last: float
-
-
 def read_conversations(
     records: Iterable[Record], mapping: LogMapping, account: Account, *, holds_back: bool = True
 ) -> Iterator[Conversation]:
@@ -75,107 +84,110 @@ def read_timed(
     """Whole conversations come out as they are read, and the others once the input has ended."""
     # With no name, SQLite works in memory and spills to a temporary file, so a log may exceed the memory.
     with closing(sqlite3.connect("")) as database:
-        spool = _Spool(database)
-        for record in records:
-            account.count(decoded := decode(record, mapping))
-            for subject in (reject.subject for reject in decoded.rejects):
-                spool.add_reject(subject, record)
-            for key, event in decoded.keyed_events():
-                if not spool.add(key, event):
-                    account.duplicates += 1
-                elif event.extent == "whole":
-                    yield from _assembled([event], spool, account)
-        uses: Counter[str] = Counter()
-        spool.place()
-        backwards = spool.are_ties_backwards()
-        for events in spool.conversations():
-            is_held = holds_back and any(name in spool.held for event in events for name in event.names)
-            for conversation, first, last in _assembled(events, spool, account, backwards):
-                # An id that is used again is numbered, so that the output can be sent on.
-                uses[name := conversation.conversation_id] += 1
-                name += f"#{uses[name]}" if uses[name] > 1 else ""
-                timed = Timed(replace(conversation, conversation_id=name), first, last)
-                if is_held:
-                    account.skipped[HELD_BACK] += 1
-                    account.held[name] = timed
-                else:
-                    yield timed
+        spool = _Spool(database, account, holds_back=holds_back)
+        for rank, record in enumerate(records):
+            yield from spool.add(decode(record, mapping, rank=rank), rank)
+        yield from spool.drain()
 
 
 class _Spool:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database, self._directory = database, Directory()
-        self.held: set[str] = set()
+    def __init__(self, database: sqlite3.Connection, account: Account, *, holds_back: bool) -> None:
+        self._database, self._account, self._holds_back = database, account, holds_back
+        self._directory = Directory()
+        self._lost: dict[str, list[Lost]] = defaultdict(list)
         self._latest, self._rises, self._falls = 0.0, 0, 0
-        database.execute("CREATE TABLE events (key TEXT UNIQUE, body TEXT)")
-        database.execute("CREATE TABLE continued (mark TEXT PRIMARY KEY)")
+        self._backwards: bool | None = None
+        database.executescript(_TABLES)
 
-    def add(self, key: str, event: Event) -> bool:
-        """False for a duplicate."""
-        body = None if event.extent == "whole" else json.dumps(event.as_json())
-        if body is None and event.conversation_id is not None:
+    def add(self, decoded: Decoded, rank: int) -> Iterator[Timed]:
+        self._account.count(decoded)
+        for subject in (reject.subject for reject in decoded.rejects):
+            if subject.conversation_id:
+                lost = Lost(subject.timestamp, decoded.record.received_at, rank, subject.holds_back)
+                self._lost[subject.conversation_id].append(lost)
+        for key, event in decoded.keyed_events():
+            if event.timestamp is not None:
+                self._rises += 0 < self._latest < event.timestamp
+                self._falls += event.timestamp < self._latest
+                self._latest = event.timestamp
+            if event.extent == "whole":
+                yield from self._add_whole(key, event)
+            elif self._insert(key, event):
+                self._directory.note_beginning(event)
+                marks = [(mark,) for mark in continued_by(event)]
+                self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
+
+    def drain(self) -> Iterator[Timed]:
+        stored = self._database.execute("SELECT rowid, body FROM events WHERE whole_of IS NULL")
+        placed = ((row, self._directory.join(_event(body))) for row, body in stored)
+        self._database.executemany("INSERT INTO placed VALUES (?, ?)", placed)
+        self._database.create_function("merged", 1, self._directory.current)
+        if self._falls > self._rises:
+            self._backwards = are_backwards(self._groups(), time_falls=True)
+        uses: Counter[str] = Counter()
+        for events in self._groups():
+            name = next((event.conversation_id for event in events if event.conversation_id), None)
+            # Rasa begins a new session under the same id. A number keeps them apart if the output is sent on.
+            if name and any(event.has_turns for event in events):
+                uses[name] += 1
+            label = f"{name}#{uses[name]}" if name and uses[name] > 1 else name
+            events += self._wholes(name)
+            visits = [[events[n] for n in visit] for visit in split_visits(events, PATIENCE, b"")]
+            for earlier, visit in pairwise([[], *visits]):
+                if any(event.extent == "whole" for event in visit):
+                    self._account.duplicates += sum(e.has_turns and e.extent != "whole" for e in visit)
+                else:
+                    yield from self._assembled(visit, earlier, label)
+
+    def _add_whole(self, key: str, event: Event) -> Iterator[Timed]:
+        if (name := event.conversation_id) is not None:
             # Exports often number their conversations from one, so an id alone makes no duplicate.
-            key = digest(replace(event, received_at=0, metadata={}).as_json())
-        if event.timestamp is not None:
-            self._rises += 0 < self._latest < event.timestamp
-            self._falls += event.timestamp < self._latest
-            self._latest = event.timestamp
-        marks = [(mark,) for mark in unnamed.continued_by(event)]
-        self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
-        self._directory.note_beginning(event)
-        return self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?)", (key, body)).rowcount > 0
+            key = digest(replace(event, received_at=0, rank=0, metadata={}).as_json())
+        latest = self._wholes(name, limit=1)
+        if self._insert(key, event):
+            is_next_visit = latest and split_visits([*latest, event], PATIENCE, b"") == [[0], [1]]
+            yield from self._assembled([event], latest if is_next_visit else [], name)
 
-    def add_reject(self, subject: Subject, record: Record) -> None:
-        if name := subject.conversation_id:
-            self.held |= {name} if subject.holds_back else set()
-            body = json.dumps(stand_in(name, subject.timestamp, record.received_at).as_json())
-            self._database.execute("INSERT INTO events VALUES (NULL, ?)", (body,))
+    def _insert(self, key: str, event: Event) -> bool:
+        whole_of = (event.conversation_id or "") if event.extent == "whole" else None
+        row = key, None if whole_of == "" else json.dumps(event.as_json()), whole_of
+        is_new = self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?)", row).rowcount > 0
+        self._account.duplicates += not is_new
+        return is_new
 
-    def is_continued(self, mark: str | None) -> bool:
-        return (
-            self._database.execute("SELECT 1 FROM continued WHERE mark = ?", (mark,)).fetchone() is not None
-        )
+    def _wholes(self, name: str | None, limit: int = -1) -> list[Event]:
+        query = "SELECT body FROM events WHERE whole_of = ? ORDER BY rowid DESC LIMIT ?"
+        return [_event(body) for (body,) in self._database.execute(query, (name, limit))]
 
-    def are_ties_backwards(self) -> bool | None:
-        """None unless the log as a whole runs newest first."""
-        read = ([event for event in own if not is_stand_in(event)] for own in self.conversations())
-        return are_backwards(read, time_falls=True) if self._falls > self._rises else None
+    def _groups(self) -> Iterator[list[Event]]:
+        query = "SELECT merged(conversation), body FROM placed JOIN events ON events.rowid = event"
+        for _, rows in groupby(self._database.execute(f"{query} ORDER BY 1, event"), key=lambda row: row[0]):
+            yield [_event(body) for _, body in rows]
 
-    def place(self) -> None:
-        database, directory = self._database, self._directory
-        database.execute("CREATE TABLE placed (event INTEGER PRIMARY KEY, conversation INTEGER)")
-        stored = database.execute("SELECT rowid, body FROM events WHERE body IS NOT NULL")
-        placed = ((row, directory.join(_event(body))) for row, body in stored)
-        database.executemany("INSERT INTO placed VALUES (?, ?)", placed)
-        database.create_function("merged", 1, directory.current)
-
-    def conversations(self) -> Iterator[list[Event]]:
-        rows = self._database.execute(
-            "SELECT merged(conversation), body FROM placed JOIN events ON events.rowid = event "
-            "ORDER BY 1, event"
-        )
-        for _, own in groupby(rows, key=lambda row: row[0]):
-            yield [_event(body) for _, body in own]
+    def _assembled(self, events: list[Event], earlier: list[Event], label: str | None) -> Iterator[Timed]:
+        """One visit, unless it is left out. `earlier` has the events of the visit before it."""
+        try:
+            whole = assemble(events, backwards=self._backwards)
+        except Unreadable as error:
+            self._account.reject(f"conversation {events[0].names[0]!r}: {error}")
+            return
+        names = {name for event in events for name in event.names}
+        lost = (record for name in sorted(names) for record in self._lost.get(name, ()))
+        mark = visit_mark(earlier, b"") if earlier else None
+        visit = as_visit(whole, events, lost, mark, PATIENCE, b"", backwards=self._backwards)
+        conversation = replace(visit.conversation, conversation_id=label or whole.conversation_id)
+        times = [time for event in events if (time := event.received_at or event.timestamp)]
+        timed = Timed(conversation, min(times, default=0), max(times, default=0))
+        if not conversation.turns:
+            self._account.skipped["conversations without turns"] += 1
+        elif visit.is_held and self._holds_back:
+            self._account.skipped[HELD_BACK] += 1
+            self._account.held[conversation.conversation_id, conversation.turns] = timed
+        elif not self._database.execute(
+            "SELECT 1 FROM continued WHERE mark = ?", (visit.call_mark,)
+        ).fetchone():
+            yield timed
 
 
 def _event(body: str) -> Event:
     return Event.from_json(json.loads(body))
-
-
-def _assembled(
-    every: list[Event], spool: _Spool, account: Account, backwards: bool | None = None
-) -> Iterator[Timed]:
-    if not (events := [event for event in every if not is_stand_in(event)]):
-        return
-    try:
-        conversation = assemble(events, backwards=backwards)
-    except Unreadable as error:
-        account.reject(f"conversation {events[0].names[0]!r}: {error}")
-        return
-    if len(events) < len(every):
-        conversation = with_gap(conversation, every, backwards=backwards)
-    if not conversation.turns:
-        account.skipped["conversations without turns"] += 1
-    elif not spool.is_continued(unnamed.mark_of(events, conversation.turns)):
-        times = [time for event in events if (time := event.received_at or event.timestamp)]
-        yield Timed(conversation, min(times, default=0), max(times, default=0))

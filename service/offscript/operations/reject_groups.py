@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
 from sqlalchemy import Connection
 
-from offscript.store import holds, rejects
+from offscript.store import rejects
 from offscript.store.database import CONVERSATIONS, Database
 from offscript_consumers.errors import NotFound, Reason
 from offscript_consumers.events import digest
@@ -41,7 +42,8 @@ def groups(connection: Connection) -> list[dict[str, Any]]:
     for key, group in sorted(found.items(), key=lambda item: -item[1]["count"]):
         seen[reason := group["reason"]] += 1
         _add(kept, key if seen[reason] <= MOST_GROUPS_OF_A_REASON else reason, group)
-    latest = {row["id"]: row for row in rejects.with_ids(connection, [g["latest"] for g in kept.values()])}
+    ids = [group["latest"] for group in kept.values()]
+    latest = {row["id"]: row for row in rejects.latest(connection, limit=len(ids), ids=ids)}
     return [
         {
             "group": key,
@@ -53,7 +55,7 @@ def groups(connection: Connection) -> list[dict[str, Any]]:
             "latest": latest[group["latest"]],
         }
         for key, group in kept.items()
-        # Retention may have taken it meanwhile.
+        # Retention may have removed the reject meanwhile.
         if group["latest"] in latest
     ]
 
@@ -63,7 +65,7 @@ def group_with_rows(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The rows are newest first."""
     group, ids = _members(connection, key, limit, before)
-    return group, rejects.with_ids(connection, ids)
+    return group, rejects.latest(connection, limit=limit, ids=ids)
 
 
 def dismiss(database: Database, ids: Sequence[int] = (), group: str | None = None) -> int:
@@ -72,7 +74,7 @@ def dismiss(database: Database, ids: Sequence[int] = (), group: str | None = Non
         with database.read() as connection:
             ids = [*ids, *_members(connection, group, None, None)[1]]
     with database.write(CONVERSATIONS) as connection:
-        if not (count := holds.forget(connection, ids)):
+        if not (count := rejects.forget(connection, "id", ids)):
             raise NotFound("No reject has this id; it may have been mended, or removed by retention.")
     return count
 
@@ -89,8 +91,8 @@ def _members(
         own = _key(reason, detail)
         return key == (own if own in every else reason)
 
-    with rejects.details(connection, reason, before) as rows:
-        ids = list(islice((row.id for row in rows if belongs(row.detail)), limit))
+    with closing(rejects.details(connection, reason, before)) as rows:
+        ids = list(islice((number for number, detail in rows if belongs(detail)), limit))
     return every[key], ids
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 
 from offscript.detector import Dialogue, Score
 from offscript.encoding.encoder import Encoder
@@ -13,10 +14,8 @@ from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store.leases import Closed, Lease
 from offscript.store.scores import Scored
-from offscript_consumers.assembly.gaps import with_gap
 from offscript_consumers.assembly.merging import assemble
-from offscript_consumers.assembly.unnamed import mark_of, speech_marks
-from offscript_consumers.assembly.visits import told_before
+from offscript_consumers.assembly.visits import Lost, Patience, as_visit
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
@@ -35,63 +34,40 @@ class Job:
     name: str
     status: Closed = "empty"
     conversation: Conversation | None = None
-    # By which a later call without an id carries it on, and by which a later visit under its id does.
+    # As in `Visit`.
     mark: str | None = None
-    visit_mark: str | None = None
-    # The name of the reference that it takes.
+    call_mark: str | None = None
+    # The name of the reference that the conversation takes.
     workflow: str | None = None
-    # By the active version, and then by the candidate.
+    # The active version's score, and then the candidate's.
     scores: list[Scored] = field(default_factory=list)
     sketch: bytes = b""
     reject: Reject | None = None
-    # Its events, which were masked one by one, show something that the whole conversation does not.
+    # Masking the whole conversation hid something that its stored events still show.
     hides_more: bool = False
-
-    @property
-    def stored_mark(self) -> str | None:
-        """One that is not judged yet will be assembled again, from the same start."""
-        return self.visit_mark if self.status in ("scored", "failed") else self.lease.earlier_mark
 
     def fail(self, reason: Reason, detail: str) -> None:
         position = Position(f"conversation {self.name}", 0)
         self.status, self.scores = "failed", []
         self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
 
-
-def assembled(
-    lease: Lease, events: Sequence[Event], lost: Sequence[Event], secret: bytes, *, masks: bool
-) -> Job:
-    """`lost` stand for its rejected records."""
-    job = Job(lease, events[0].names[0] if events else "")
-    if not events:
-        return job
-    try:
-        # One that fell idle is over, whatever its last snapshot said.
-        job.conversation = replace(assemble(events), finished=True)
-    except Unreadable as error:
-        job.fail(error.reason, str(error))
-        return job
-    except Exception as error:
-        log.exception("Assembling a conversation failed, so it is set aside; see /v1/rejects.")
-        job.fail(Reason.SCORING_FAILED, f"assembling raised {type(error).__name__}")
-        return job
-    turns = job.conversation.turns
-    job.mark, job.visit_mark = mark_of(events, turns), next(reversed(speech_marks(turns, secret)), None)
-    gap = with_gap(job.conversation, [*events, *lost]).gap if lost else None
-    repeated = 0 if lease.earlier_mark is None else told_before(turns, events, lease.earlier_mark, secret)
-    job.conversation = replace(job.conversation, turns=turns[repeated:], gap=gap and max(gap - repeated, 0))
-    if masks:
-        job.conversation, job.hides_more = masked_again(job.conversation, events, secret)
-    return job
-
-
-def given_up(lease: Lease, name: str) -> Job:
-    job = Job(lease, name)
-    job.fail(
-        Reason.SCORING_FAILED,
-        f"the process died, or the database gave up, {lease.earlier_attempts} times while scoring it",
-    )
-    return job
+    def load(
+        self, events: Sequence[Event], lost: Sequence[Lost], patience: Patience, secret: bytes, *, masks: bool
+    ) -> None:
+        try:
+            # A conversation that fell idle is over, whatever its last snapshot said.
+            whole = replace(assemble(events), finished=True)
+        except Unreadable as error:
+            self.fail(error.reason, str(error))
+        except Exception as error:
+            log.exception("Assembling a conversation failed, so it is set aside; see /v1/rejects.")
+            self.fail(Reason.SCORING_FAILED, f"assembling raised {type(error).__name__}")
+        else:
+            visit = as_visit(whole, events, lost, self.lease.earlier_mark, patience, secret)
+            self.conversation, is_held, self.mark, self.call_mark = visit
+            self.status = "held" if is_held else "unmatched" if visit.conversation.turns else "empty"
+            if masks:
+                self.conversation, self.hides_more = masked_again(visit.conversation, events, secret)
 
 
 def dialogues_of(jobs: Sequence[Job], encoder: Encoder, renew: Callable[[], None]) -> list[Dialogue]:
@@ -100,7 +76,7 @@ def dialogues_of(jobs: Sequence[Job], encoder: Encoder, renew: Callable[[], None
 
 
 def measured(reference: Reference, dialogue: Dialogue, settings: Settings) -> tuple[Score, float]:
-    """Its score, and its likelihood as DialFork defines it."""
+    """The score, and the likelihood as DialFork defines it."""
     score = reference.detector.score(dialogue, settings.conversation_false_alarm_rate)
     if not math.isfinite(score.surprise):
         raise FloatingPointError("the surprise is not a number")
@@ -110,14 +86,10 @@ def measured(reference: Reference, dialogue: Dialogue, settings: Settings) -> tu
 def embedded_ahead(
     jobs: Sequence[Job], encoder: Encoder, renew: Callable[[], None]
 ) -> Iterator[tuple[list[Job], Future[list[Dialogue]]]]:
-    """In parts. The next is embedded while this one is scored, which alone would keep only one core busy."""
+    """The next part is embedded while the current part is scored, since scoring uses only one core."""
     with ThreadPoolExecutor(1, thread_name_prefix="embed") as worker:
         started = ((part, worker.submit(dialogues_of, part, encoder, renew)) for part in in_parts(jobs))
-        current = next(started, None)
-        while current is not None:
-            following = next(started, None)
-            yield current
-            current = following
+        yield from (current for current, _ in pairwise(chain(started, [None])) if current)
 
 
 def in_parts(jobs: Sequence[Job]) -> Iterator[list[Job]]:

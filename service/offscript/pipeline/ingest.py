@@ -4,27 +4,17 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
-from offscript.store import (
-    deletions,
-    holds,
-    inbox,
-    leases,
-    outages,
-    positions,
-    rejects,
-    resends,
-    unknown_parts,
-)
+from offscript.store import conversations, deletions, leases, positions, rejects
+from offscript.store.conversations import Arrival, Clock, Filed
 from offscript.store.database import CONVERSATIONS, Database, NeedsToBeAlone, now
-from offscript.store.inbox import Arrival, Clock, Filed
-from offscript.store.rejects import Kept
 from offscript_consumers import limits
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import decode
@@ -49,8 +39,7 @@ _RESTARTED = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Receipt:
+class Receipt(NamedTuple):
     records: int
     skipped: int
     filed: Filed
@@ -59,41 +48,34 @@ class Receipt:
     unknown_parts: Counter[str]
 
 
-@dataclass(frozen=True, slots=True)
-class _Prepared:
+class _Prepared(NamedTuple):
     """A record, read and masked outside the transaction."""
 
     record: Record
-    # Each with its key, and the key that an earlier release gave it.
+    # Each event with its key, and the key that release 0.1 gave it.
     events: list[tuple[Event, str, str | None]]
     rejects: list[Reject]
-    kept: list[Kept]
+    reject_rows: list[rejects.Prepared]
     skipped: int
     unknown_parts: Counter[str]
 
 
 def origin_at_reused_offset(record: Record) -> str:
+    """After a log has fallen back, this tells a record from the one that had its offset before."""
     return f"{record.origin}@{record.received_at}"
 
 
 class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
-        self._database, self._counters = database, counters
-        self._patience, self._backoff_seconds = settings.patience, settings.backoff_seconds
-        self._mapping, self._masks, self._keep_text = (
-            settings.mapping,
-            settings.mask_stored_text,
-            settings.keep_text,
-        )
-        self._reused_below: Mapping[Partition, int] = {}
-        self._max_backlog = settings.max_backlog_conversations
+        self._database, self._settings, self._counters = database, settings, counters
+        self._reused_below: Counter[Partition] = Counter()
         with database.read() as connection:
             self._secret = deletions.hash_secret(connection)
 
     def is_backed_up(self) -> bool:
         """Open conversations do not count: pausing for them would keep them from ever finishing."""
         with self._database.read() as connection:
-            return leases.backlog(connection) >= self._max_backlog
+            return leases.backlog(connection) >= self._settings.max_backlog_conversations
 
     @property
     def installation(self) -> str:
@@ -103,96 +85,77 @@ class Ingest:
     def stored_cursors(self) -> Mapping[Partition, Cursor]:
         with self._database.read() as connection:
             stored = positions.load(connection)
-        self._reused_below = {partition: row.reused_below for partition, row in stored.items()}
+        self._reused_below = Counter({partition: row.reused_below for partition, row in stored.items()})
         return {
             partition: Cursor(row.next_offset, row.last_read and LastRead(*row.last_read))
             for partition, row in stored.items()
         }
 
     def take_log(self, records: Sequence[Record]) -> list[Receipt]:
-        """A request that people may mend and send again as a whole."""
+        """A request that people may correct and send again as a whole."""
         with self._database.read() as connection:
-            resend = resends.recognised(connection, records, self._secret)
-        receipts = self.take_request(resend.records)
+            request = rejects.recognise_request(connection, records, self._secret)
+        receipts = self.take_request(request.records)
         rejected = {reject.record.origin for receipt in receipts for reject in receipt.rejects}
-
-        def remember(connection: Connection, _: bool) -> None:
-            resends.remember(connection, resend, rejected, self._secret)
-            mended = [origin for origin in resend.replaced if origin not in rejected]
-            holds.forget(connection, rejects.with_origins(connection, mended))
-
-        if len(records) > 1 and (rejected or resend.request):
-            self._database.write_beside(remember)
+        if len(records) > 1 and (rejected or request.earlier_id):
+            self._database.write_beside(
+                lambda connection, _: rejects.remember_request(connection, request, rejected, self._secret)
+            )
         return receipts
 
     def take_request(self, records: Iterable[Record]) -> list[Receipt]:
         """Returns once everything is stored."""
-        receipts: list[Receipt] = []
-        part, size = list[Record](), 0
-        for record in records:
+        receipts, part, size = list[Receipt](), list[_Prepared](), 0
+        for rank, record in enumerate(records):
             if part and (len(part) == PART_RECORDS or size + len(record.value) > limits.RECORD_BYTES):
-                receipts.append(self._take_part(part, sum(receipt.records for receipt in receipts)))
+                receipts.append(self._take_part(part))
                 part, size = [], 0
-            part.append(record)
+            part.append(self._prepare(record, rank))
             size += len(record.value)
-        return [*receipts, self._take_part(part, sum(receipt.records for receipt in receipts))]
+        return [*receipts, self._take_part(part)]
 
-    def _take_part(self, records: Sequence[Record], start: int) -> Receipt:
-        prepared = [self._prepare(record, rank) for rank, record in enumerate(records, start)]
-        numbers = self._reserved(prepared)
+    def _take_part(self, items: Sequence[_Prepared]) -> Receipt:
+        reserved = self._reserve(items)
 
         def store(connection: Connection, is_alone: bool) -> Receipt:
-            time = now(connection)
-            return self._store(
-                connection, [(item, time) for item in prepared], "database", None if is_alone else numbers
-            )
+            return self._store(connection, items, "database", None if is_alone else reserved)
 
         return self._counted(self._database.write_beside(store))
 
-    def _reserved(self, items: Iterable[_Prepared]) -> range:
-        events = [event for item in items for event, _, _ in item.events]
-        if self._database.is_sqlite or not events:
-            return range(0)
-        return self._database.write_beside(lambda connection, _: inbox.reserve(connection, events))
-
     def take_again(self, records: Sequence[Record]) -> Receipt:
-        """Records that were rejected. Those that still are keep a reject, with the present reason."""
-        prepared = [self._prepare(record, record.position.offset) for record in records]
+        """Records that were rejected. A record that still is keeps a reject, with the present reason."""
+        items = [self._prepare(record, record.position.offset) for record in records]
         with self._database.write(CONVERSATIONS) as connection:
-            holds.forget(connection, rejects.with_origins(connection, [record.origin for record in records]))
-            time = now(connection)
-            return self._store(connection, [(item, time) for item in prepared], "database")
+            rejects.forget(connection, "origin", [record.origin for record in records])
+            return self._store(connection, items, "database", None)
 
     def take_batch(self, batch: Batch) -> Receipt:
+        owners = {record.origin: partition for partition, own in batch.records.items() for record in own}
         # The pieces of a split line may lie on several partitions.
-        records = sorted(chain(*batch.records.values()), key=lambda record: record.received_at)
-        joined = {record.origin: record for record in rejoined(records)}
-        prepared = {
-            partition: [
-                self._prepare(self._told_apart(joined[r.origin], partition), r.position.offset)
-                for r in own
-                if r.origin in joined
-            ]
-            for partition, own in batch.records.items()
-        }
-        numbers = self._reserved(chain(*prepared.values()))
+        by_time = sorted(chain(*batch.records.values()), key=lambda record: record.received_at)
+        joined, prepared = {record.origin: record for record in rejoined(by_time)}, []
+        for record in (joined[origin] for origin in owners if origin in joined):
+            if (offset := record.position.offset) < self._reused_below[partition := owners[record.origin]]:
+                record = replace(record, origin=origin_at_reused_offset(record))
+            prepared.append((partition, self._prepare(record, offset)))
+        reserved = self._reserve(item for _, item in prepared)
 
         def store(connection: Connection, is_alone: bool) -> tuple[Receipt, dict[Partition, int]]:
             deleted = positions.subscribe(connection, batch.partitions)
-            positions.lock(connection, (step.partition for step in batch.progress))
-            stored, time = positions.load(connection), now(connection)
-            if (began := positions.away_since(stored, batch) or time) < time - outages.GAP_SECONDS:
+            stored, time = positions.load(connection, [p.partition for p in batch.progress]), now(connection)
+            if (began := _away_since(stored, batch) or time) < time - positions.GAP_SECONDS:
                 if not is_alone:
                     raise NeedsToBeAlone
-                outages.add(connection, "watermark", began, time, backoff_seconds=self._backoff_seconds)
-            # A record arrives neither before what its partition has shown already, nor in the future.
+                positions.add_outage(connection, "watermark", began, time, self._settings.backoff_seconds)
             unread = [
-                (item, min(max(item.record.received_at, stored[partition].read_until), time))
-                for partition, items in prepared.items()
-                for item in items
-                if item.record.position.offset >= stored[partition].next_offset
+                (stored[p], item)
+                for p, item in prepared
+                if item.record.position.offset >= stored[p].next_offset
             ]
-            receipt = self._store(connection, unread, "watermark", None if is_alone else numbers)
+            # A record arrives neither before what its partition has shown already, nor in the future.
+            times = [min(max(item.record.received_at, row.read_until), time) for row, item in unread]
+            items = [item for _, item in unread]
+            receipt = self._store(connection, items, "watermark", None if is_alone else reserved, times)
             return receipt, deleted | positions.advance(connection, stored, batch.progress, time)
 
         receipt, losses = self._database.write_beside(store)
@@ -204,50 +167,53 @@ class Ingest:
             )
         return self._counted(receipt)
 
-    def _told_apart(self, record: Record, partition: Partition) -> Record:
-        """From the record that had its offset before the log began anew."""
-        is_reused = record.position.offset < self._reused_below.get(partition, 0)
-        return replace(record, origin=origin_at_reused_offset(record)) if is_reused else record
-
     def _prepare(self, record: Record, rank: int) -> _Prepared:
-        decoded = decode(record, self._mapping, rank=rank)
+        settings, secret = self._settings, self._secret
+        decoded = decode(record, settings.mapping, rank=rank)
         events = [
-            (event.masked(self._secret) if self._masks else event, key, event.earlier_key(self._secret))
-            for key, event in decoded.keyed_events(self._secret)
+            (event.masked(secret) if settings.mask_stored_text else event, key, event.earlier_key(secret))
+            for key, event in decoded.keyed_events(secret)
         ]
-        kept = rejects.prepared(decoded.rejects, self._secret, keep_text=self._keep_text, rank=rank)
+        rows = rejects.prepared(decoded.rejects, secret, keep_text=settings.keep_text, rank=rank)
         return _Prepared(
-            record, events, decoded.rejects, kept, decoded.skipped.total(), decoded.unknown_parts
+            record, events, decoded.rejects, rows, decoded.skipped.total(), decoded.unknown_parts
         )
+
+    def _reserve(self, items: Iterable[_Prepared]) -> int:
+        """In a transaction of its own, so that writers under the shared lock do not wait for each other."""
+        events = [event for item in items for event, _, _ in item.events]
+        if self._database.is_sqlite or not events:
+            return 0
+        return self._database.write_beside(lambda connection, _: conversations.reserve(connection, events))
 
     def _store(
         self,
         connection: Connection,
-        items: Sequence[tuple[_Prepared, float]],
+        items: Sequence[_Prepared],
         clock: Clock,
-        numbers: range | None = None,
+        reserved: int | None,
+        times: Sequence[float] = (),
     ) -> Receipt:
+        """Without `times`, the records arrive at the database's time."""
         read = [
             (
                 None if item.rejects else item.record,
                 [Arrival(key, e, clock, at, old) for e, key, old in item.events],
             )
-            for item, at in items
+            for item, at in zip(items, times or [now(connection)] * len(items), strict=True)
         ]
-        arrivals = holds.mended(connection, read, self._secret)
-        filed = inbox.file_events(
-            connection, arrivals, self._patience, keep_text=self._keep_text, numbers=numbers
+        arrivals, settings = rejects.resolve_resent(connection, read, self._secret), self._settings
+        filed = conversations.file_events(
+            connection, arrivals, settings.patience, keep_text=settings.keep_text, reserved=reserved
         )
-        repeats = sum(len(own) for _, own in read) - len(arrivals)
+        repeats = sum(len(item.events) for item in items) - len(arrivals)
         return Receipt(
-            records=len(items),
-            skipped=sum(item.skipped for item, _ in items),
-            filed=replace(filed, duplicates=filed.duplicates + repeats),
-            rejects=[reject for item, _ in items for reject in item.rejects],
-            new_rejects=rejects.keep(
-                connection, [k for item, _ in items for k in item.kept], now(connection)
-            ),
-            unknown_parts=unknown_parts.count(connection, [(i.record, i.unknown_parts) for i, _ in items]),
+            len(items),
+            sum(item.skipped for item in items),
+            replace(filed, duplicates=filed.duplicates + repeats),
+            [reject for item in items for reject in item.rejects],
+            rejects.keep(connection, [row for item in items for row in item.reject_rows]),
+            rejects.count_unknown_parts(connection, ((i.record.position, i.unknown_parts) for i in items)),
         )
 
     def _counted(self, receipt: Receipt) -> Receipt:
@@ -258,17 +224,19 @@ class Ingest:
         self._counters.deleted.inc(receipt.filed.deleted)
         self._counters.count_rejects(receipt.new_rejects)
         self._counters.count_unknown_parts(receipt.unknown_parts)
-        if receipt.new_rejects:
-            example = receipt.new_rejects[0]
+        if new := receipt.new_rejects:
             log.warning(
                 "Rejected %(records)d record(s), the first as %(reason)s at %(position)s; see /v1/rejects.",
-                {
-                    "records": len(receipt.new_rejects),
-                    "reason": example.reason,
-                    "position": example.record.position,
-                },
+                {"records": len(new), "reason": new[0].reason, "position": new[0].record.position},
             )
         return receipt
+
+
+def _away_since(stored: positions.Positions, batch: Batch) -> float | None:
+    """Since when the broker was away, if it was. A new leader epoch shows an outage that no copy saw."""
+    rows = ((stored[step.partition], step.leader_epoch) for step in batch.progress)
+    away = (row.seen_at for row, epoch in rows if batch.was_away or row.leader_epoch != epoch)
+    return min(filter(None, away), default=None)
 
 
 class KafkaIngest:
@@ -280,11 +248,8 @@ class KafkaIngest:
         try:
             batch = self._source.poll(self._ingest.stored_cursors, paused=self._ingest.is_backed_up())
             is_restart = any(step.restarted_below is not None for step in batch.progress)
-            if (
-                any(batch.records.values())
-                or is_restart
-                or time.monotonic() > self._stored_at + HEARTBEAT_SECONDS
-            ):
+            is_due = time.monotonic() > self._stored_at + HEARTBEAT_SECONDS
+            if is_due or is_restart or any(batch.records.values()):
                 self._ingest.take_batch(batch)
                 self._stored_at = time.monotonic()
                 self._source.commit(batch)

@@ -5,36 +5,21 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain
 
 from sqlalchemy import Connection
 
-from offscript.detector import Dialogue
-from offscript.pipeline.batch import Job, assembled, dialogues_of, embedded_ahead, given_up, measured
+from offscript.pipeline.batch import Job, dialogues_of, embedded_ahead, measured
 from offscript.pipeline.check import Checked, RuleChecker
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
 from offscript.similarity.sketch import Sketches
-from offscript.store import (
-    continuations,
-    deletions,
-    event_log,
-    holds,
-    leases,
-    references,
-    refits,
-    rejects,
-    scores,
-    sketches,
-    texts,
-)
+from offscript.store import conversations, deletions, leases, positions, references, rejects, scores, sketches
 from offscript.store.database import CONVERSATIONS, Database, Overtaxed, now
 from offscript.store.leases import Lease
 from offscript.store.reference_cache import ReferenceCache
 from offscript.store.references import InUse
 from offscript.store.scores import Scored
-from offscript.store.visits import part
-from offscript_consumers.assembly.visits import visits
+from offscript_consumers.assembly.visits import split_visits
 from offscript_consumers.errors import OffscriptError, Reason, Unavailable
 from offscript_consumers.records import Reject
 
@@ -84,7 +69,7 @@ class Scorer:
         try:
             self._work_off(token, taken)
         except Overtaxed:
-            # It is no outage, and would happen again, so it counts against these conversations.
+            # Unlike an outage this would happen again, so the attempt counts against these conversations.
             with self._database.write(CONVERSATIONS) as connection:
                 leases.renew(connection, token, taken, seconds=0)
             raise
@@ -94,75 +79,74 @@ class Scorer:
         return bool(taken)
 
     def _work_off(self, token: str, taken: Sequence[Lease]) -> None:
-        # Merely reading a conversation's events may be what kills the process.
-        fatal = [lease for lease in taken if lease.is_given_up]
-        tried = [lease for lease in taken if not lease.is_given_up]
+        jobs, renew = self._load(token, taken), self._renewer(token, taken)
         with self._database.read() as connection:
-            jobs = [given_up(lease, leases.name_of(connection, lease)) for lease in fatal]
-            events = leases.events_of(connection, (lease.number for lease in tried))
-            patience = leases.patience_with(connection, tried, events, self._settings.patience)
-            lost, held = holds.lost_from(connection, events, patience)
-            in_use, outdated = references.in_use(connection), {row.id for row in refits.outdated(connection)}
-        if outdated & set(in_use.active.values()):
-            # It was activated just now. Its scores would be filed under the earlier fit.
-            self._commit(token, [], [], in_use, taken)
-            return
-        if fatal:
-            log.error("The process died on one conversation each time, so it is set aside; see /v1/rejects.")
-        if not self._settings.mapping.tool_details:
-            # They may have been stored before the setting changed.
-            events.update({number: [e.without_details() for e in own] for number, own in events.items()})
-        masks = self._settings.mask_stored_text
-        several = [
-            own for own in tried if len(visits(events[own.number], patience[own.number], self._secret)) > 1
-        ]
-        single = (lease for lease in tried if lease not in several)
-        jobs += [
-            assembled(lease, events[lease.number], lost[lease.number], self._secret, masks=masks)
-            for lease in single
-        ]
-        for job in jobs:
-            if job.lease.number in held and job.status != "failed":
-                job.status = "held"
-        if several:
-            with self._database.write(CONVERSATIONS) as connection:
-                for number in sorted(leases.release(connection, token, several)):
-                    part(connection, number, patience[number])
-
-        renew = self._renewer(token, taken)
-        blocked: list[Lease] = []
-        problem = None
-        for workflow, own in self._routed(jobs, in_use).items():
-            try:
-                self._cache.get(in_use.active[workflow])
-            except OffscriptError as error:
-                # They stay leased, so that other workflows get their turn.
-                blocked, problem = blocked + [job.lease for job in own], error
-                continue
-            self._score_all(own, in_use.active[workflow], renew, shadow=False)
-            candidate, scored = in_use.shadow.get(workflow), [job for job in own if job.scores]
-            if scored and candidate is not None and candidate not in outdated and self._is_usable(candidate):
-                self._score_all(scored, candidate, renew, shadow=True)
-        jobs = [job for job in jobs if job.lease not in blocked]
-        self._commit(token, jobs, self._checker.check(jobs, renew), in_use, [job.lease for job in jobs])
-        if problem is not None:
-            raise problem
-
-    def _routed(self, jobs: Sequence[Job], in_use: InUse) -> dict[str, list[Job]]:
-        continued = set()
-        if marks := [job.mark for job in jobs if job.mark]:
-            with self._database.read() as connection:
-                continued = continuations.among(connection, marks)
+            in_use = references.in_use(connection)
+            marks = [job.call_mark for job in jobs if job.call_mark]
+            continued = conversations.continued_among(connection, marks, self._secret)
         routed = defaultdict(list)
         for job in jobs:
-            if job.mark in continued:
+            if job.call_mark in continued:
                 job.status, job.conversation = "continued", None
             elif job.conversation is not None and job.conversation.turns:
                 job.workflow = self._cache.route(job.conversation, in_use.active)
-                job.status = "held" if job.status == "held" else "unmatched"
                 if job.workflow is not None and job.status != "held":
                     routed[job.workflow].append(job)
-        return routed
+        problem = None
+        for workflow, own in routed.items():
+            try:
+                self._cache.get(in_use.active[workflow])
+            except OffscriptError as error:
+                # Its conversations stay leased, so that other workflows get their turn.
+                jobs, problem = (
+                    [job for job in jobs if job.workflow != workflow or job.status == "held"],
+                    error,
+                )
+                continue
+            self._score(own, in_use.active[workflow], renew, shadow=False)
+            candidate, scored = in_use.shadow.get(workflow), [job for job in own if job.scores]
+            if scored and candidate is not None and self._is_usable(candidate):
+                self._score(scored, candidate, renew, shadow=True)
+        self._commit(token, jobs, self._checker.check(jobs, renew), in_use)
+        if problem is not None:
+            raise problem
+
+    def _load(self, token: str, taken: Sequence[Lease]) -> list[Job]:
+        """A conversation with several visits gets no job: it is split, and each visit is leased anew."""
+        settings, jobs, several = self._settings, [], []
+        # Merely reading a conversation's events may be what kills the process.
+        tried = [lease.number for lease in taken if not lease.is_given_up]
+        with self._database.read() as connection:
+            found, lost = leases.events_of(connection, tried), rejects.lost_from(connection, tried)
+            names = {lease: leases.name_of(connection, lease) for lease in taken if lease.is_given_up}
+            first = min((event.received_at for events in found.values() for event in events), default=0)
+            since, clocks = first - settings.patience.pause_seconds, {lease.clock for lease in taken}
+            waits = {
+                clock: positions.with_outages(connection, settings.patience, clock, since) for clock in clocks
+            }
+        for lease in taken:
+            events, patience = found[lease.number], waits[lease.clock]
+            if not settings.mapping.tool_details:
+                # The events may have been stored before the setting changed.
+                events = [event.without_details() for event in events]
+            if len(split_visits(events, patience, self._secret)) > 1:
+                several.append(lease)
+                continue
+            jobs.append(job := Job(lease, events[0].names[0] if events else names.get(lease, "")))
+            if events:
+                job.load(events, lost[lease.number], patience, self._secret, masks=settings.mask_stored_text)
+            elif lease.is_given_up:
+                log.error(
+                    "The process died on one conversation each time, so it is set aside; see /v1/rejects."
+                )
+                cause = f"the process died, or the database gave up, {lease.earlier_attempts} times"
+                job.fail(Reason.SCORING_FAILED, f"{cause} while scoring it")
+        if several:
+            with self._database.write(CONVERSATIONS) as connection:
+                unchanged = leases.release(connection, token, several)
+                for lease in (lease for lease in several if lease.number in unchanged):
+                    conversations.split_finished(connection, lease.number, waits[lease.clock], self._secret)
+        return jobs
 
     def _renewer(self, token: str, taken: Sequence[Lease]) -> Callable[[], None]:
         """Without renewals, two copies could take a slow batch from each other for ever."""
@@ -190,17 +174,21 @@ class Scorer:
                 self._unusable_candidates.add(candidate)
         return candidate not in self._unusable_candidates
 
-    def _score_all(
-        self, jobs: Sequence[Job], number: int, renew: Callable[[], None], *, shadow: bool
-    ) -> None:
+    def _score(self, jobs: Sequence[Job], number: int, renew: Callable[[], None], *, shadow: bool) -> None:
         encoder = self._cache.get(number).encoder
-        for own, embedding in embedded_ahead(jobs, encoder, renew):
+        for part, embedding in embedded_ahead(jobs, encoder, renew):
             together = None if embedding.exception() else embedding.result()
-            for index, job in enumerate(own):
+            for index, job in enumerate(part):
                 renew()
                 try:
                     dialogue = together[index] if together else dialogues_of([job], encoder, renew)[0]
-                    self._score(job, dialogue, number, shadow=shadow)
+                    figures = measured(self._cache.get(number), dialogue, self._settings)
+                    lease, version = job.lease, job.conversation.agent_version if job.conversation else None
+                    job.scores.append(
+                        Scored(lease.number, number, version, lease.finished_at, *figures, shadow)
+                    )
+                    if not shadow:
+                        job.status, job.sketch = "scored", Sketches.of(dialogue).packed()
                 except Unavailable:
                     raise
                 except Exception as error:
@@ -208,78 +196,61 @@ class Scorer:
                     if not shadow:
                         job.fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
 
-    def _score(self, job: Job, dialogue: Dialogue, number: int, *, shadow: bool) -> None:
-        score, likelihood = measured(self._cache.get(number), dialogue, self._settings)
-        version = job.conversation.agent_version if job.conversation else None
-        job.scores.append(
-            Scored(job.lease.number, number, version, job.lease.finished_at, score, likelihood, shadow)
-        )
-        if not shadow:
-            job.status, job.sketch = "scored", Sketches.of(dialogue).packed()
-
-    def _commit(
-        self,
-        token: str,
-        jobs: Sequence[Job],
-        checked: Sequence[Checked],
-        in_use: InUse,
-        taken: Sequence[Lease],
-    ) -> None:
+    def _commit(self, token: str, jobs: Sequence[Job], checked: Sequence[Checked], in_use: InUse) -> None:
         """Results count only if the lease, the events and the references are as they were."""
-        settings = self._settings
-        # Rules alone are a way of watching a workflow, if they are meant for it.
+        # Rules alone can watch a workflow, if they are meant for it.
         watched = {one.job.lease.number for one in checked if one.rules.workflow or not in_use.active}
-
-        def waits(job: Job) -> bool:
-            return job.status == "empty" or (job.status == "unmatched" and job.lease.number not in watched)
-
-        # One that waits still needs its events, and a later call has all of one that it continued.
-        blank = [job for job in jobs if job.status == "continued" or not (settings.keep_text or waits(job))]
-        for job in blank:
-            job.conversation = job.conversation and texts.without_text(job.conversation)
+        unmatched = {job.lease.number for job in jobs if job.status == "unmatched"} - watched
+        textless = set()
+        for job in jobs:
+            # A conversation that waits for turns or a reference needs its events. A continued one does not.
+            needs_text = self._settings.keep_text or job.status == "empty" or job.lease.number in unmatched
+            if job.status == "continued" or not needs_text:
+                textless.add(job.lease.number)
+                job.conversation = job.conversation and deletions.without_text(job.conversation)
 
         def store(connection: Connection, _: bool) -> tuple[list[Job], list[Reject], float]:
-            unchanged = leases.release(connection, token, taken)
+            unchanged = leases.release(connection, token, [job.lease for job in jobs])
             if references.in_use(connection) != in_use:
                 return [], [], 0
-            done = [job for job in jobs if job.lease.number in unchanged]
-            scored, time = [job for job in done if job.status == "scored"], now(connection)
-            leases.close(
-                connection,
-                ((j.lease.number, j.status, j.conversation, j.workflow, j.stored_mark) for j in done),
-            )
-            sketches.add(connection, {j.lease.number: (j.scores[0].reference, j.sketch) for j in scored})
-            failures = (rejects.prepared([j.reject], self._secret, keep_text=False) for j in done if j.reject)
-            failed = rejects.keep(connection, list(chain(*failures)), time)
-            texts.drop_results(connection, [job.lease.number for job in done if job.status == "empty"])
-            # A held one's events must stay apart, for the missing turns to find their places.
-            for job in (job for job in done if job.hides_more and job.status != "held"):
-                if job.conversation is not None:
-                    event_log.collapse(connection, job.lease.number, job.conversation)
-            if blank:
-                texts.drop_from_events(
-                    connection, [j.lease.number for j in blank if j.lease.number in unchanged]
-                )
-            results = [score for job in scored for score in job.scores]
-            scores.add(connection, results, max_agent_versions=settings.max_agent_versions)
+            done, time = [job for job in jobs if job.lease.number in unchanged], now(connection)
+            failed = self._store(connection, done)
+            deletions.drop_text(connection, sorted(textless & unchanged))
             self._checker.store(connection, [one for one in checked if one.job.lease.number in unchanged])
             return done, failed, time
 
         done, failed, time = self._database.write_beside(store)
-        scored = [job for job in done if job.status == "scored"]
-        self._counters.scored.inc(len(scored))
         self._counters.count_rejects(failed)
-        for job in scored:
+        for job in (job for job in done if job.status == "scored"):
+            self._counters.scored.inc()
             self._counters.delay.observe(max(0, time - job.lease.finished_at))
-        unmatched = [j.conversation for j in done if j.status == "unmatched" and waits(j) and j.conversation]
-        self._counters.unmatched.inc(len(unmatched))
-        if unmatched:
+        if left := [job.conversation for job in done if job.lease.number in unmatched and job.conversation]:
+            self._counters.unmatched.inc(len(left))
             log.warning(
                 "%(conversations)d conversation(s) match no reference; the first has workflow %(workflow)r, "
                 "not one of %(references)r.",
                 {
-                    "conversations": len(unmatched),
-                    "workflow": unmatched[0].workflow,
+                    "conversations": len(left),
+                    "workflow": left[0].workflow,
                     "references": sorted(in_use.active),
                 },
             )
+
+    def _store(self, connection: Connection, jobs: Sequence[Job]) -> list[Reject]:
+        """Returns the rejects of the conversations that failed."""
+        leases.close(connection, ((j.lease, j.status, j.conversation, j.workflow, j.mark) for j in jobs))
+        scored, failures = [job for job in jobs if job.status == "scored"], []
+        sketches.add(connection, {job.lease.number: (job.scores[0].reference, job.sketch) for job in scored})
+        deletions.drop_results(connection, [job.lease.number for job in jobs if job.status == "empty"])
+        for job in jobs:
+            if job.reject:
+                failures += rejects.prepared([job.reject], self._secret, keep_text=False)
+            # A held conversation's events must stay apart, for the missing turns to find their places.
+            if job.hides_more and job.conversation and job.status != "held":
+                conversations.collapse(connection, job.lease.number, job.conversation)
+        failed, results = (
+            rejects.keep(connection, failures),
+            [score for job in scored for score in job.scores],
+        )
+        scores.add(connection, results, max_agent_versions=self._settings.max_agent_versions)
+        return failed

@@ -6,7 +6,7 @@ import time
 from sqlalchemy import Connection
 
 from offscript.settings import Settings
-from offscript.store import holds, outages, positions, retention, rule_tallies, texts
+from offscript.store import deletions, positions, rejects, retention, rule_tallies
 from offscript.store.database import CONVERSATIONS, Database, now
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class Sweeper:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._settings = database, settings
         self._next_at = time.monotonic()
-        # Of the pass that drops text: the last conversation that it has seen, and when the next begins.
+        # The last conversation that the pass which drops text has seen, and when the next pass begins.
         self._text_kept_after: int | None = None
         self._next_pass_at = self._next_at
 
@@ -34,9 +34,12 @@ class Sweeper:
         return False
 
     def _leave_topics(self, connection: Connection) -> None:
-        """Once no copy reads them any more, since their watermark would keep conversations open for ever."""
+        """The watermark of topics that no copy reads would keep conversations open for ever."""
         seconds = max(PAUSE_SECONDS, IDLE_PERIODS_WITHOUT_KAFKA * self._settings.idle_seconds)
-        if positions.watermark(connection) is not None and outages.are_topics_unwanted(connection, seconds):
+        if (
+            positions.watermark(connection) is not None
+            and positions.seconds_without_kafka(connection) > seconds
+        ):
             log.warning("No copy has read Kafka for %.0f seconds, so its open conversations finish.", seconds)
             positions.subscribe(connection, ())
 
@@ -46,18 +49,19 @@ class Sweeper:
         if after is None and not settings.keep_text and time.monotonic() >= self._next_pass_at:
             after, self._next_pass_at = 0, time.monotonic() + TEXT_PAUSE_SECONDS
         with self._database.write(CONVERSATIONS) as connection:
-            holds.let_go(connection, now(connection) - settings.reject_hold_seconds)
+            at = now(connection)
+            rejects.end_holds(connection, at - settings.reject_hold_seconds)
             if not settings.kafka:
                 self._leave_topics(connection)
             is_more = retention.expire(
                 connection,
-                before=now(connection) - settings.retention_days * DAY_SECONDS,
-                deletions_before=now(connection) - settings.deletion_memory_days * DAY_SECONDS,
+                before=at - settings.retention_days * DAY_SECONDS,
+                deletions_before=at - settings.deletion_memory_days * DAY_SECONDS,
             )
-            rule_tallies.expire(connection, now(connection) - max(settings.retention_days, 1) * DAY_SECONDS)
-            outages.expire(connection, now(connection) - max(settings.retention_days, 1) * DAY_SECONDS)
+            rule_tallies.expire(connection, at - max(settings.retention_days, 1) * DAY_SECONDS)
+            positions.expire_outages(connection, at - max(settings.retention_days, 1) * DAY_SECONDS)
             if after is not None:
-                after = texts.drop_earlier(connection, after, retention.ROWS_PER_CALL)
+                after = deletions.drop_old_text(connection, after, retention.ROWS_PER_CALL)
         self._text_kept_after = after
         if is_more or after is not None:
             return True

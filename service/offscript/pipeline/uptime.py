@@ -8,7 +8,7 @@ import time
 from sqlalchemy import Connection
 
 from offscript.settings import Settings
-from offscript.store import outages
+from offscript.store import positions
 from offscript.store.database import CONVERSATIONS, Database, now
 
 log = logging.getLogger(__name__)
@@ -38,29 +38,29 @@ class Uptime:
         started, wants_topics = time.monotonic(), bool(self._settings.kafka)
         with self._database.write() as connection:
             at = now(connection)
-            if is_steady := not (is_refusing or _has_gap(outages.served_at(connection), at)):
-                outages.serve(connection, at, wants_topics=wants_topics)
+            if is_steady := not (is_refusing or _has_gap(positions.served_at(connection), at)):
+                positions.serve(connection, at, wants_topics=wants_topics)
         if not is_steady:
             with self._database.write(CONVERSATIONS) as connection:
                 self._record(connection, is_refusing)
                 # Last, so that a slow update of conversations does not look like the next outage.
-                outages.serve(connection, now(connection), wants_topics=wants_topics)
+                positions.serve(connection, now(connection), wants_topics=wants_topics)
         self._beaten_at = started
         if is_refusing:
             self._covered_until = started + 2 * RETRY_AFTER_SECONDS
 
     def _record(self, connection: Connection, is_refusing: bool) -> None:
         at = now(connection)
-        began = outages.served_at(connection) or at
+        began = positions.served_at(connection) or at
         if _has_gap(began, at):
             log.info(
                 "No copy took logs over HTTP for %.0f seconds; open conversations wait longer.", at - began
             )
-            outages.add(connection, "database", began, at, backoff_seconds=self._settings.backoff_seconds)
+            positions.add_outage(connection, "database", began, at, self._settings.backoff_seconds)
         if is_refusing:
             # Twice as far, so that a flood of refusals does not rewrite every open conversation at each beat.
-            outages.add(connection, "database", began, at + 2 * RETRY_AFTER_SECONDS)
+            positions.add_outage(connection, "database", began, at + 2 * RETRY_AFTER_SECONDS)
 
 
 def _has_gap(served_at: float | None, time: float) -> bool:
-    return served_at is not None and time > served_at + outages.GAP_SECONDS
+    return served_at is not None and time > served_at + positions.GAP_SECONDS

@@ -1,4 +1,4 @@
-"""Mask what was stored before masking knew what it knows now. A migration asks for it, table by table."""
+"""Mask again what an earlier release stored. A migration asks for it, table by table."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -10,10 +10,12 @@ from sqlalchemy import Connection, Row, Table, delete, select, update
 from offscript.references.archive import pack, unpack
 from offscript.references.redaction import masked_archive, step_names
 from offscript.settings import Settings
-from offscript.store import deletions, event_log, redactions, references, visits
+from offscript.store import deletions, redactions, references
+from offscript.store.conversations import collapse, entries_of, rewrite
 from offscript.store.database import CONVERSATIONS, Database
 from offscript.store.rejects import turn_mark
 from offscript.store.schema import backfills, conversations, reference_versions, rejects
+from offscript_consumers.assembly.visits import visit_mark
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.formats import subjects
 from offscript_consumers.formats.fields import maybe_json
@@ -28,7 +30,7 @@ ROWS_PER_TRANSACTION = 100
 
 
 def run(database: Database, settings: Settings) -> None:
-    """It goes on where it was interrupted, and copies that start together share the work."""
+    """The work resumes where it was interrupted, and copies that start together share the work."""
     with database.read() as connection:
         wanted = connection.scalars(select(backfills.c.table)).all()
     if not wanted:
@@ -65,11 +67,10 @@ def _in_parts(
 ) -> None:
     own = backfills.c.table == table.name
     left = select(table).where(table.c.id <= select(backfills.c.last_id).where(own).scalar_subquery())
+    left = left.order_by(table.c.id.desc()).limit(ROWS_PER_TRANSACTION)
     while True:
         with database.write(CONVERSATIONS) as connection:
-            if not (
-                rows := connection.execute(left.order_by(table.c.id.desc()).limit(ROWS_PER_TRANSACTION)).all()
-            ):
+            if not (rows := connection.execute(left).all()):
                 connection.execute(delete(backfills).where(own))
                 return
             work(connection, rows)
@@ -80,30 +81,27 @@ def _rejects(mapping: LogMapping, connection: Connection, rows: Sequence[Row[Any
     secret = deletions.hash_secret(connection)
     for row in rows:
         values = {"excerpt": mask(row.excerpt), "detail": mask(row.detail)}
-        if (
-            row.turn_mark
-            and values["excerpt"] != row.excerpt
-            and isinstance(data := maybe_json(row.excerpt), dict)
-        ):
-            # The mended turn is known by its text as it is masked now.
+        is_stale = row.turn_mark and values["excerpt"] != row.excerpt
+        if is_stale and isinstance(data := maybe_json(row.excerpt), dict):
+            # A turn that is sent again is recognised by its masked text, which has changed.
             turn = subjects.of_object(data, Record(b"", Position("", 0), ""), mapping, is_alone=True)
             values["turn_mark"] = turn_mark(row.conversation_id, turn.text or "", turn.timestamp, secret)
         connection.execute(update(rejects).where(rejects.c.id == row.id).values(values))
 
 
 def _conversations(connection: Connection, rows: Sequence[Row[Any]]) -> None:
-    secret, stored = deletions.hash_secret(connection), event_log.read(connection, [row.id for row in rows])
+    secret, stored = deletions.hash_secret(connection), entries_of(connection, [row.id for row in rows])
     for row in rows:
         own = update(conversations).where(conversations.c.id == row.id)
         entries = [entry._replace(event=entry.event.masked(secret)) for entry in stored[row.id]]
         if entries != stored[row.id]:
-            event_log.refile(connection, entries)
-            if row.status in ("scored", "failed") and (told := [e for e in entries if not e.late]):
-                # A later visit's history is masked as it is now, and must still be known as a repeat.
-                connection.execute(own.values(mark=visits.mark_of(told, secret)))
+            rewrite(connection, entries)
+            if row.status in ("scored", "failed") and (told := [e.event for e in entries if not e.late]):
+                # A later visit's history gets the current masking, and must still match this mark.
+                connection.execute(own.values(mark=visit_mark(told, secret)))
         if row.assembled is not None:
             before = Conversation.from_json(row.assembled)
             if (after := mask_conversation(before, secret)) != before:
                 connection.execute(own.values(assembled=after.as_json()))
                 if row.status not in ("open", "held") and after.turns != mask_turns(before.turns, secret):
-                    event_log.collapse(connection, row.id, after)
+                    collapse(connection, row.id, after)

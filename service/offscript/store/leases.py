@@ -2,36 +2,35 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
+from sqlalchemy import ColumnElement, Connection, Update, bindparam, func, select, update
 
-from offscript.store import event_log, outages, positions
+from offscript.store import positions
+from offscript.store.conversations import entries_of
 from offscript.store.database import now
 from offscript.store.schema import aliases, conversations
-from offscript_consumers.assembly.visits import Patience
+from offscript.store.statements import among
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.events import Event
 
 Closed = Literal["scored", "unmatched", "held", "empty", "continued", "failed"]
 
-# A conversation can kill the process that scores it, by exhausting its memory. After this many deaths
-# each member of the batch is leased alone, and after this many the one that is left is set aside.
+# A conversation can kill the process that scores it, by exhausting its memory. After SUSPECT_ATTEMPTS
+# each member of the batch is leased alone, and after LAST_ATTEMPT the culprit is set aside.
 SUSPECT_ATTEMPTS, LAST_ATTEMPT = 2, 5
 # Bounds what a scorer holds at once.
 BATCH_CHARACTERS = 8_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class Lease:
+class Lease(NamedTuple):
     number: int
     revision: int
     finished_at: float
     earlier_attempts: int
-    # Of the visits before it under the same id.
+    # Hash of what was said in the earlier visits under its id.
     earlier_mark: str | None = None
     characters: int = 0
     clock: str = "none"
@@ -44,8 +43,8 @@ class Lease:
 def _finished(connection: Connection) -> list[ColumnElement[bool]]:
     """One condition for each clock, since each is then one range of the index."""
     time, watermark = now(connection), positions.watermark(connection)
-    # Beyond this lies an outage that is not recorded yet.
-    time = min(time, (outages.served_at(connection) or time) + outages.GAP_SECONDS)
+    # Any later time lies in an outage that is not recorded yet.
+    time = min(time, (positions.served_at(connection) or time) + positions.GAP_SECONDS)
     readings = {"none": math.inf, "database": time, "watermark": time if watermark is None else watermark}
     is_open = conversations.c.status == "open"
     return [
@@ -78,19 +77,19 @@ def take(connection: Connection, token: str, *, limit: int, seconds: float) -> l
         leases = [min(suspects, key=lambda lease: lease.earlier_attempts)]
     sizes = accumulate(lease.characters for lease in leases)
     leases = leases[: max(1, sum(size <= BATCH_CHARACTERS for size in sizes))]
-    taken = update(conversations).where(_among(leases)).values(attempts=conversations.c.attempts + 1)
+    taken = _update(leases).values(attempts=conversations.c.attempts + 1)
     connection.execute(taken.values(lease=token, leased_until=now(connection) + seconds))
     return leases
 
 
 def renew(connection: Connection, token: str, leases: Sequence[Lease], *, seconds: float) -> None:
-    held = update(conversations).where(_among(leases), conversations.c.lease == token)
+    held = _update(leases).where(conversations.c.lease == token)
     connection.execute(held.values(leased_until=now(connection) + seconds))
 
 
 def excuse(connection: Connection, leases: Sequence[Lease]) -> None:
-    """These were not ended because of an outage, which is no fault of the conversations."""
-    counted = update(conversations).where(_among(leases), conversations.c.attempts > 0)
+    """Take back the attempt of leases that an outage cut short, which is no fault of the conversations."""
+    counted = _update(leases).where(conversations.c.attempts > 0)
     connection.execute(counted.values(attempts=conversations.c.attempts - 1))
 
 
@@ -101,32 +100,18 @@ def name_of(connection: Connection, lease: Lease) -> str:
 
 def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Event]]:
     """Each conversation's events in order of arrival, without the late ones."""
-    found = event_log.read(connection, numbers).items()
+    found = entries_of(connection, numbers).items()
     return defaultdict(list, {number: [e.event for e in own if not e.late] for number, own in found})
-
-
-def patience_with(
-    connection: Connection, leases: Sequence[Lease], found: Mapping[int, Sequence[Event]], patience: Patience
-) -> dict[int, Patience]:
-    """For each conversation, with the outages of its clock."""
-    since = (
-        min((event.received_at for own in found.values() for event in own), default=0)
-        - patience.pause_seconds
-    )
-    known = {clock: outages.of(connection, clock, since) for clock in {lease.clock for lease in leases}}
-    return {lease.number: replace(patience, outages=known[lease.clock]) for lease in leases}
 
 
 def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[int]:
     """End the leases. Returns the conversations that were still held, and have not changed."""
     # In the order in which ingest locks them.
-    ordered = select(conversations.c.id).where(_among(leases)).order_by(conversations.c.id)
-    connection.execute(ordered.with_for_update(key_share=True))
-    held = update(conversations).where(_among(leases), conversations.c.lease == token)
-    ended = held.values(lease=None, leased_until=None, attempts=0)
-    returned = ended.returning(*conversations.c["id", "revision"])
-    revisions = {row.id: row.revision for row in connection.execute(returned)}
-    return {lease.number for lease in leases if revisions.get(lease.number) == lease.revision}
+    ordered = select(conversations.c.id).order_by(conversations.c.id).with_for_update(key_share=True)
+    among(connection, ordered, conversations.c.id, [lease.number for lease in leases])
+    held = _update(leases).where(conversations.c.lease == token).returning(*conversations.c["id", "revision"])
+    revisions = set(map(tuple, connection.execute(held.values(lease=None, leased_until=None, attempts=0))))
+    return {lease.number for lease in leases if (lease.number, lease.revision) in revisions}
 
 
 def release_all(connection: Connection) -> None:
@@ -135,20 +120,22 @@ def release_all(connection: Connection) -> None:
 
 
 def close(
-    connection: Connection, results: Iterable[tuple[int, Closed, Conversation | None, str | None, str | None]]
+    connection: Connection,
+    results: Iterable[tuple[Lease, Closed, Conversation | None, str | None, str | None]],
 ) -> None:
     """Each result ends with the name of the reference that the conversation took, and its mark."""
     rows = [
         {
-            "number": number,
+            "number": lease.number,
             "status": status,
             "assembled": assembled and assembled.as_json(),
             "workflow": reference or (assembled and assembled.workflow),
             "agent_version": assembled and assembled.agent_version,
-            "mark": mark,
+            # A conversation that is not judged yet is assembled again, after the same earlier visits.
+            "mark": mark if status in ("scored", "failed") else lease.earlier_mark,
             "has_text": True,
         }
-        for number, status, assembled, reference, mark in results
+        for lease, status, assembled, reference, mark in results
     ]
     if rows:
         connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)
@@ -156,11 +143,9 @@ def close(
 
 def reopen_unmatched(connection: Connection, workflow: str) -> None:
     may_match = (conversations.c.workflow == workflow) | conversations.c.workflow.is_(None)
-    unmatched = update(conversations).where(
-        conversations.c.status == "unmatched", conversations.c.has_text, may_match
-    )
-    connection.execute(unmatched.values(status="open"))
+    unmatched = update(conversations).where(conversations.c.status == "unmatched", conversations.c.has_text)
+    connection.execute(unmatched.where(may_match).values(status="open"))
 
 
-def _among(leases: Sequence[Lease]) -> ColumnElement[bool]:
-    return conversations.c.id.in_([lease.number for lease in leases])
+def _update(leases: Sequence[Lease]) -> Update:
+    return update(conversations).where(conversations.c.id.in_([lease.number for lease in leases]))

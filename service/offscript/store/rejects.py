@@ -1,47 +1,59 @@
-"""Records that could not be read, with their reason and position."""
+"""What could not be read, the conversations that it holds back, and how it is known when it is sent again.
+
+Write under the CONVERSATIONS lock.
+"""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, CursorResult, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Select, case, delete, func, insert, select, update
 
-from offscript.store import deletions
 from offscript.store.bulk import insert_rows
-from offscript.store.database import in_chunks
-from offscript.store.schema import rejects
-from offscript.store.texts import NOT_KEPT, without_quotes
-from offscript_consumers.events import digest
+from offscript.store.conversations import Arrival, entries_of
+from offscript.store.database import in_chunks, now
+from offscript.store.deletions import NOT_KEPT, deleted_among, without_quotes
+from offscript.store.schema import aliases, conversations, rejects, request_records, unknown_parts
+from offscript.store.statements import among, stored_among
+from offscript_consumers.assembly.visits import Lost
+from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.fields import storable
+from offscript_consumers.formats.unknown import bounded_type
 from offscript_consumers.masking import cut, mask
 from offscript_consumers.records import Position, Record, Reject
 
 EXCERPT_CHARACTERS = 2_000
 ROWS_PER_READ = 1_000
-_SHOWN = rejects.c["id", "reason", "detail", "source", "partition", "offset", "excerpt", "rejected_at"]
-_NEWEST_FIRST = select(*_SHOWN).order_by(rejects.c.id.desc())
+# Two requests can share fewer records by chance: people say "Yes" twice.
+FEWEST_RESENT_RECORDS = 3
+
+# A reject with its row. The row is made outside the transaction, since masking takes time.
+Prepared = tuple[Reject, dict[str, Any]]
+# A record, or None if some of it is rejected, with its events.
+Read = tuple[Record | None, Sequence[Arrival]]
 
 
-class Kept(NamedTuple):
-    """A reject as it is stored. It is made outside the transaction, since masking takes time."""
+class Request(NamedTuple):
+    # If it was sent before, its records have the origins and the time that they had then.
+    records: Sequence[Record]
+    earlier_id: str | None = None
+    # The origins of the earlier rejects that this request replaces.
+    replaced: Collection[str] = ()
 
-    reject: Reject
-    row: dict[str, Any]
 
-
-def prepared(found: Sequence[Reject], secret: bytes, *, keep_text: bool, rank: int = 0) -> list[Kept]:
-    """One record's. `rank` is its place in the partition or the request."""
+def prepared(found: Sequence[Reject], secret: bytes, *, keep_text: bool, rank: int = 0) -> list[Prepared]:
+    """The rejects of one record. `rank` is its place in the partition or the request."""
     distinct = {(r.detail, r.subject.conversation_id, r.subject.text, r.subject.timestamp): r for r in found}
-    kept, mark = [], found and record_mark(found[0].record, secret)
-    for number, reject in enumerate(distinct.values()):
-        record, (name, _, text, time, _) = reject.record, astuple(reject.subject)
-        detail = mask(storable(reject.detail))
+    rows, mark = [], found and _record_mark(found[0].record, secret)
+    for number, ((detail, name, text, time), reject) in enumerate(distinct.items()):
+        record, shown = reject.record, mask(storable(detail))
         row = {
-            "key": digest([record.origin, reject.detail, *([number] if number else [])]),
+            "key": digest([record.origin, detail, *([number] if number else [])]),
             "origin": record.origin,
             "reason": reject.reason.value,
-            "detail": detail if keep_text else without_quotes(detail),
+            "detail": shown if keep_text else without_quotes(shown),
             "source": storable(record.position.source),
             "partition": record.position.partition,
             "offset": record.position.offset,
@@ -53,11 +65,18 @@ def prepared(found: Sequence[Reject], secret: bytes, *, keep_text: bool, rank: i
             "rank": rank,
             "timestamp": time,
         }
-        kept.append(Kept(reject, row))
-    return kept
+        rows.append((reject, row))
+    return rows
 
 
-def record_mark(record: Record, secret: bytes) -> str:
+def _excerpt(reject: Reject) -> str:
+    """Masked before it is cut, so that the cut cannot leave half an address unrecognised."""
+    if (opening := reject.subject.quote) is None:
+        opening = reject.record.value[: 5 * EXCERPT_CHARACTERS].decode(errors="replace")
+    return mask(storable(cut(opening, EXCERPT_CHARACTERS)))[:EXCERPT_CHARACTERS] or NOT_KEPT
+
+
+def _record_mark(record: Record, secret: bytes) -> str:
     return hashlib.blake2b(record.value, key=secret, digest_size=16).hexdigest()
 
 
@@ -65,37 +84,48 @@ def turn_mark(name: str, text: str, time: float | None, secret: bytes) -> str:
     return digest([name, mask(text), time], secret)
 
 
-def keep(connection: Connection, found: Sequence[Kept], now: float) -> list[Reject]:
-    """Returns those that were not there before. Call it under the CONVERSATIONS lock."""
-    new = {one.row["key"]: one for one in found}
-    for keys in in_chunks(list(new)):
-        for key in connection.scalars(select(rejects.c.key).where(rejects.c.key.in_(keys))):
-            del new[key]
-    rows: list[dict[str, Any]] = [
-        row
-        | {
-            "rejected_at": now,
-            "held_since": now if row["conversation_id"] and reject.subject.holds_back else None,
-        }
-        for reject, row in new.values()
+def keep(connection: Connection, found: Sequence[Prepared]) -> list[Reject]:
+    """Returns the rejects that were not stored before."""
+    if not found:
+        return []
+    stored, time = stored_among(connection, rejects.c.key, [row["key"] for _, row in found]), now(connection)
+    new = {row["key"]: (reject, row) for reject, row in found if row["key"] not in stored}
+    gone = deleted_among(connection, {name for _, row in found if (name := row["conversation_id"])})
+    rows = []
+    for reject, row in new.values():
+        holds_back = row["conversation_id"] and reject.subject.holds_back
+        rows.append(row | {"rejected_at": time, "held_since": time if holds_back else None})
+        if row["conversation_id"] in gone:
+            # A replay must not bring back a deleted conversation as an excerpt.
+            rows[-1] |= {"excerpt": NOT_KEPT, "conversation_id": None}
+    insert_rows(connection, rejects, rows)
+    return [reject for reject, _ in new.values()]
+
+
+def latest(
+    connection: Connection, *, limit: int, before: int | None = None, ids: Sequence[int] | None = None
+) -> list[dict[str, Any]]:
+    shown = rejects.c["id", "reason", "detail", "source", "partition", "offset", "excerpt", "rejected_at"]
+    query = _newest_first(select(*shown), before).limit(limit)
+    rows = (
+        connection.execute(query)
+        if ids is None
+        else among(connection, query, rejects.c.id, sorted(ids, reverse=True))
+    )
+    return [
+        {**row._asdict(), "position": str(Position(row.source, row.offset, row.partition))} for row in rows
     ]
-    # A replay must not bring back a deleted conversation as an excerpt either.
-    names = {name for row in rows if (name := row["conversation_id"])}
-    gone = deletions.deleted_among(connection, names) if names else set()
-    blank = {"excerpt": NOT_KEPT, "conversation_id": None}
-    insert_rows(connection, rejects, [row | blank if row["conversation_id"] in gone else row for row in rows])
-    return [one.reject for one in new.values()]
 
 
-def latest(connection: Connection, *, limit: int, before: int | None = None) -> list[dict[str, Any]]:
-    query = _NEWEST_FIRST if before is None else _NEWEST_FIRST.where(rejects.c.id < before)
-    return [_shown(row) for row in connection.execute(query.limit(limit))]
+def details(connection: Connection, reason: str, before: int | None) -> Generator[Any, None, None]:
+    """Each id and detail, newest first and read as needed. Close the iterator."""
+    query = _newest_first(select(*rejects.c["id", "detail"]).where(rejects.c.reason == reason), before)
+    with connection.execute(query.execution_options(yield_per=ROWS_PER_READ)) as rows:
+        yield from rows
 
 
-def with_ids(connection: Connection, ids: Sequence[int]) -> list[dict[str, Any]]:
-    """Newest first."""
-    queries = (_NEWEST_FIRST.where(rejects.c.id.in_(part)) for part in in_chunks(sorted(ids, reverse=True)))
-    return [_shown(row) for query in queries for row in connection.execute(query)]
+def _newest_first(query: Select[Any], before: int | None) -> Select[Any]:
+    return (query if before is None else query.where(rejects.c.id < before)).order_by(rejects.c.id.desc())
 
 
 def tallies(connection: Connection) -> Iterator[dict[str, Any]]:
@@ -110,39 +140,195 @@ def tallies(connection: Connection) -> Iterator[dict[str, Any]]:
     return (row._asdict() for row in connection.execute(query))
 
 
-def details(connection: Connection, reason: str, before: int | None) -> CursorResult[Any]:
-    """Each `id` and `detail`, newest first and read as needed. Close it."""
-    query = select(*rejects.c["id", "detail"]).where(rejects.c.reason == reason)
-    if before is not None:
-        query = query.where(rejects.c.id < before)
-    return connection.execute(query.order_by(rejects.c.id.desc()).execution_options(yield_per=ROWS_PER_READ))
-
-
 def positions(connection: Connection) -> dict[str, Position]:
     """Where each rejected record is, by its origin."""
     rows = connection.execute(select(*rejects.c["origin", "source", "offset", "partition"]))
-    return {row.origin: _position(row) for row in rows}
+    return {origin: Position(*position) for origin, *position in rows}
 
 
-def with_origins(connection: Connection, origins: Sequence[str]) -> list[int]:
-    parts = in_chunks(origins)
-    return [
-        n
-        for part in parts
-        for n in connection.scalars(select(rejects.c.id).where(rejects.c.origin.in_(part)))
+def lost_from(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Lost]]:
+    """The rejected records under each conversation's names."""
+    columns = *rejects.c["timestamp", "received_at", "rank"], rejects.c.held_since.is_not(None)
+    query = select(aliases.c.conversation, *columns).join(
+        rejects, rejects.c.conversation_id == aliases.c.name
+    )
+    query, lost = query.where(rejects.c.received_at.is_not(None)), defaultdict(list)
+    for number, *record in among(connection, query, aliases.c.conversation, numbers):
+        lost[number].append(Lost(*record))
+    return lost
+
+
+def forget(connection: Connection, column: str, values: Sequence[object]) -> int:
+    """Delete rejects by `id` or `origin`, and count them. The scorer looks at their conversations again."""
+    count = 0
+    for which in map(rejects.c[column].in_, in_chunks(values)):
+        _reopen(connection, which)
+        count += connection.execute(delete(rejects).where(which)).rowcount
+    return count
+
+
+def end_holds(connection: Connection, before: float) -> None:
+    """Their conversations are judged as they are. The rejects stay, for the rules to allow for."""
+    _reopen(connection, is_old := rejects.c.held_since < before)
+    connection.execute(update(rejects).where(is_old).values(held_since=None))
+
+
+def _reopen(connection: Connection, which: ColumnElement[bool]) -> None:
+    names = select(rejects.c.conversation_id).where(which)
+    numbers = select(aliases.c.conversation).where(aliases.c.name.in_(names))
+    status = conversations.c.status
+    waiting = update(conversations).where(conversations.c.id.in_(numbers), status.in_(("open", "held")))
+    next_status = case(((status == "held") & ~conversations.c.has_text, "incomplete"), else_="open")
+    connection.execute(waiting.values(status=next_status, revision=conversations.c.revision + 1))
+
+
+def resolve_resent(connection: Connection, records: Sequence[Read], secret: bytes) -> list[Arrival]:
+    """The records' events. An event that was rejected before takes its old place, and its reject goes."""
+    arrivals = [arrival for _, own in records for arrival in own]
+    if connection.scalar(select(rejects.c.id).limit(1)) is None:
+        return arrivals
+    names = {name for arrival in arrivals if (name := arrival.event.conversation_id)}
+    record_marks = [_record_mark(record, secret) if record and record.value else "" for record, _ in records]
+    query = select(*rejects.c["id", "conversation_id", "record_mark", "turn_mark", "received_at", "rank"])
+    waiting = {row.id: row for row in among(connection, query, rejects.c.conversation_id, names)}
+    waiting |= {row.id: row for row in among(connection, query, rejects.c.record_mark, record_marks)}
+    if not waiting:
+        return arrivals
+    by_mark = defaultdict(list)
+    for number, row in sorted(waiting.items()):
+        by_mark[row.record_mark].append(number)
+        by_mark[row.turn_mark].append(number)
+    others, placed, resolved = list[Arrival](), dict[str, Arrival](), []
+    for record_mark, (_, own) in zip(record_marks, records, strict=True):
+        marks = [record_mark, *(mark for arrival in own for mark in _turn_marks(arrival.event, secret))]
+        places = {
+            n: (waiting[n].received_at, waiting[n].rank) for m in marks for n in by_mark[m] if n in waiting
+        }
+        if not places:
+            others += own
+            continue
+        # One record may have had several rejects. An equal record, such as another "Yes", has another place.
+        time, rank = next(iter(places.values()))
+        resolved += [waiting.pop(number) for number, place in places.items() if place == (time, rank)]
+        if time is not None:
+            placed |= {a.key: a._replace(event=replace(a.event, received_at=time, rank=rank)) for a in own}
+    repeats = _repeats(connection, others, {row.conversation_id for row in resolved})
+    forget(connection, "id", [row.id for row in resolved])
+    return [placed.get(arrival.key, arrival) for arrival in arrivals if arrival.key not in repeats]
+
+
+def _turn_marks(event: Event, secret: bytes) -> Iterator[str]:
+    """Also without the timestamp, which may be what was unreadable."""
+    for turn in event.turns if event.extent == "new" else ():
+        yield from (turn_mark(event.names[0], turn.text, time, secret) for time in (event.timestamp, None))
+
+
+def _repeats(connection: Connection, arrivals: Sequence[Arrival], resolved: Collection[str]) -> set[str]:
+    """In a held conversation that is sent again, turns without a time or an id are known by their text."""
+    unkeyed = [arrival for arrival in arrivals if arrival.event.is_keyed_by_place]
+    query = select(aliases.c.name, *conversations.c["id", "status"]).join(conversations)
+    rows = among(connection, query, aliases.c.name, {arrival.event.conversation_id for arrival in unkeyed})
+    names = {*resolved, *(row.name for row in rows if row.status == "held")}
+    numbers = {row.id for row in rows if row.name in names and row.status in ("open", "held")}
+    stored = Counter(
+        _content(e.event) for entries in entries_of(connection, numbers).values() for e in entries
+    )
+    repeats = set()
+    for arrival in unkeyed:
+        if arrival.event.conversation_id and stored[content := _content(arrival.event)] > 0:
+            stored[content] -= 1
+            repeats.add(arrival.key)
+    return repeats
+
+
+def _content(event: Event) -> tuple[object, ...]:
+    return event.conversation_id, event.timestamp, event.ends, tuple((t.role, t.text) for t in event.turns)
+
+
+def recognise_request(connection: Connection, records: Sequence[Record], secret: bytes) -> Request:
+    """Find the request with rejects that these records repeat, so that its good records count only once.
+
+    A record without a time or an id is keyed by its origin alone, and each request gives it a new origin.
+    """
+    sent = request_records.c
+    if len(records) < 2 or connection.scalar(select(sent.mark).limit(1)) is None:
+        return Request(records)
+    marks, shared = _numbered_marks(records, secret), Counter[str]()
+    for request, count in among(
+        connection, select(sent.request, func.count()).group_by(sent.request), sent.mark, marks
+    ):
+        shared[request] += count
+    if not shared:
+        return Request(records)
+    ((request, count),) = shared.most_common(1)
+    rows = {
+        row.mark: row for row in connection.execute(select(request_records).where(sent.request == request))
+    }
+    accepted = {mark for mark, row in rows.items() if not row.rejected}
+    left_out, enough = accepted - marks.keys(), min(FEWEST_RESENT_RECORDS, max(len(rows), len(records)))
+    if count < enough or 2 * len(left_out) >= max(len(accepted), 1):
+        return Request(records)
+    time = next(iter(rows.values())).received_at
+    again = [replace(r, origin=rows.get(mark, r).origin, received_at=time) for mark, r in marks.items()]
+    # If every accepted line is here again, a missing rejected line was corrected or removed.
+    is_whole = bool(accepted) and not left_out
+    replaced = [row.origin for mark, row in rows.items() if row.rejected and (is_whole or mark in marks)]
+    return Request(again, request, replaced)
+
+
+def remember_request(
+    connection: Connection, request: Request, rejected: Collection[str], secret: bytes
+) -> None:
+    """`rejected` has the origins of the records that are still unreadable. Other earlier rejects go."""
+    name, marks = request.earlier_id or request.records[0].origin, _numbered_marks(request.records, secret)
+    rows = [
+        {
+            "request": name,
+            "mark": mark,
+            "origin": r.origin,
+            "rejected": r.origin in rejected,
+            "received_at": r.received_at,
+        }
+        for mark, r in marks.items()
     ]
+    earlier = delete(request_records).where(request_records.c.request == name)
+    among(connection, earlier, request_records.c.mark, marks)
+    insert_rows(connection, request_records, rows)
+    forget(connection, "origin", [origin for origin in request.replaced if origin not in rejected])
 
 
-def _shown(row: Row[Any]) -> dict[str, Any]:
-    return {**row._asdict(), "position": str(_position(row))}
+def _numbered_marks(records: Sequence[Record], secret: bytes) -> dict[str, Record]:
+    """The number tells equal records apart."""
+    seen, marks = Counter[str](), {}
+    for record in records:
+        seen[mark := _record_mark(record, secret)] += 1
+        marks[f"{mark}/{seen[mark]}"] = record
+    return marks
 
 
-def _position(row: Row[Any]) -> Position:
-    return Position(row.source, row.offset, row.partition)
+def count_unknown_parts(
+    connection: Connection, found: Iterable[tuple[Position, Counter[str]]]
+) -> Counter[str]:
+    """Add to the counts of the parts of messages that were not understood. Returns what it added, by type."""
+    added, last_seen = Counter[str](), {}
+    if not (parts := [(position, *item) for position, counts in found for item in counts.items()]):
+        return added
+    stored, time = set(connection.scalars(select(unknown_parts.c.type))), now(connection)
+    for position, kind, count in parts:
+        added[name := bounded_type(kind, stored | added.keys())] += count
+        last_seen[name] = storable(str(position))
+    for name, count in added.items():
+        statement = (
+            update(unknown_parts)
+            .where(unknown_parts.c.type == name)
+            .values(parts=unknown_parts.c.parts + count)
+            if name in stored
+            else insert(unknown_parts).values(type=name, parts=count, first_at=time)
+        )
+        connection.execute(statement.values(last_at=time, position=last_seen[name]))
+    return added
 
 
-def _excerpt(reject: Reject) -> str:
-    """Masked before it is cut, so that the cut cannot leave half an address unrecognised."""
-    if (opening := reject.subject.quote) is None:
-        opening = reject.record.value[: 5 * EXCERPT_CHARACTERS].decode(errors="replace")
-    return mask(storable(cut(opening, EXCERPT_CHARACTERS)))[:EXCERPT_CHARACTERS] or NOT_KEPT
+def unknown_part_tallies(connection: Connection) -> list[dict[str, Any]]:
+    query = select(unknown_parts).order_by(unknown_parts.c.parts.desc(), unknown_parts.c.type)
+    return [row._asdict() for row in connection.execute(query)]

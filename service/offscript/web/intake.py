@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from offscript.pipeline.ingest import Ingest
 from offscript.pipeline.uptime import RETRY_AFTER_SECONDS, Uptime
-from offscript.store.inbox import Filed
+from offscript.store.conversations import Filed
 from offscript.web.bodies import RequestBody
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.otel.batches import in_parts

@@ -11,7 +11,7 @@ from offscript.operations.search import Search, flagged_turn
 from offscript.operations.versions import use_of
 from offscript.ordering import natural
 from offscript.settings import Settings
-from offscript.store import lookup, references, reports, unknown_parts
+from offscript.store import lookup, references, rejects, reports
 from offscript.store.database import Database
 from offscript.store.version_feedback import named_paths
 from offscript.web.page import NEAR_SHOWN, NoSuchId, Screen
@@ -67,7 +67,7 @@ class Views:
     def rejects(self, key: str | None, before: int | None) -> Values:
         with self._read() as connection:
             if key is None:
-                unknown = unknown_parts.tallies(connection)
+                unknown = rejects.unknown_part_tallies(connection)
                 return {"groups": reject_groups.groups(connection), "rows": None, "unknown_parts": unknown}
             group, rows = reject_groups.group_with_rows(
                 connection, key, limit=REJECTS_SHOWN + 1, before=before
