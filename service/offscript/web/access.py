@@ -1,100 +1,142 @@
-"""Who may do what. A route that is not named here needs the admin token."""
+"""Who may do what, and signing in with a browser. A route that is not named here needs the admin token."""
 
 import base64
 import binascii
 import hmac
 from collections.abc import Mapping, Sequence
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.datastructures import Headers
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from offscript.web.html import page_answer, wants_page
-from offscript.web.sessions import COOKIE, SIGNED_OUT, session_of
+
+Tokens = Mapping[str, Sequence[str]]
 
 READERS = {"read", "admin"}
+COOKIE = "offscript_session"
+# A browser cannot be told to forget a password that it sends by itself, so the cookie overrules that.
+SIGNED_OUT = "signed-out"
+# Anybody may send the sign-in form.
+MOST_FORM_BYTES = 8_192
 _PROBES = ("/healthz", "/readyz")
 _SIGNING = ("/sign-in", "/sign-out")
-# Basic makes a browser ask for the token, and send it with every part of the page.
-_BASIC_OR_BEARER = {"WWW-Authenticate": 'Basic realm="Offscript", Bearer realm="Offscript"'}
-_BEARER = {"WWW-Authenticate": 'Bearer realm="Offscript"'}
 _POSTS = {
     "/v1/events": ("ingest",),
     "/v1/traces": ("ingest",),
     "/v1/logs": ("ingest",),
-    # The agent that sends the logs is the one that asks.
+    # The agent that sends the logs also asks the guard.
     "/v1/guard": ("ingest", "read"),
     "/v1/similar": ("read",),
 }
 
 
 class Access:
-    """Answers before any of a request's body is read."""
+    """Refuses a request before any of its body is read."""
 
-    def __init__(self, app: ASGIApp, tokens: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app, self._tokens = app, tokens
-        self._sessions = {name: [session_of(one.encode()) for one in own] for name, own in tokens.items()}
+        self._sessions = {name: [_session_of(t.encode()) for t in known] for name, known in tokens.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> Response | None:
-        request, reads = Request(scope), scope["method"] in ("GET", "HEAD")
+    def _refusal(self, request: Request) -> Response | None:
+        path, reads = request.scope["path"], request.method in ("GET", "HEAD")
         # A browser sends its saved password along, and can reach loopback, whichever site asks it to.
         if not reads and _is_from_another_site(request.headers):
-            return _refused(403, "A page on another site may not send this request.")
+            return JSONResponse({"detail": "A page on another site may not send this request."}, 403)
         held, was_given = self._held_by(request) if self._tokens else ({"admin"}, False)
-        scope.setdefault("state", {}).update(may_read=bool(held & READERS), has_token=was_given)
-        if (reads and scope["path"] in _PROBES) or scope["path"] in _SIGNING:
-            return None
-        posted = _POSTS.get(scope["path"], ()) if scope["method"] == "POST" else ()
+        request.state.may_read, request.state.has_token = bool(held & READERS), was_given
+        posted = _POSTS.get(path, ()) if request.method == "POST" else ()
         allowed = (*(("read",) if reads else posted), "admin")
-        if held.intersection(allowed):
+        if held.intersection(allowed) or (reads and path in _PROBES) or path in _SIGNING:
             return None
-        if scope["path"] == "/" and wants_page(request):
-            return refusal_page(request, held, was_given=was_given)
+        if path == "/" and wants_page(request):
+            return _sign_in_page(request, held, was_given=was_given)
         needed = f"This needs the {' or '.join(allowed)} token"
         if held:
-            return _refused(403, f"{needed}.")
-        challenge = _BEARER if COOKIE in request.cookies else _BASIC_OR_BEARER
-        return _refused(401, f"{needed}, as a bearer token or as the password.", challenge)
+            return JSONResponse({"detail": f"{needed}."}, 403)
+        challenge = _challenge(prompts=COOKIE not in request.cookies)
+        return JSONResponse({"detail": f"{needed}, as a bearer token or as the password."}, 401, challenge)
 
     def _held_by(self, request: Request) -> tuple[set[str], bool]:
-        """Its scopes, and whether it brought any token. A bearer token comes first, and a password last."""
-        session = request.cookies.get(COOKIE)
-        if session is None or request.headers.get("authorization", "").lower().startswith("bearer "):
-            token = _token_in(request.headers)
-            return scopes_of(token, self._tokens), bool(token)
-        return scopes_of(session.encode(), self._sessions), session != SIGNED_OUT
+        """The request's scopes, and whether it brought a token. Bearer beats cookie, which beats Basic."""
+        scheme, _, value = request.headers.get("authorization", "").partition(" ")
+        session, token = request.cookies.get(COOKIE), value.strip().encode("latin-1")
+        if scheme.lower() != "bearer":
+            if session is not None:
+                return _scopes_of(session.encode(), self._sessions), session != SIGNED_OUT
+            token = _password_in(token) if scheme.lower() == "basic" else b""
+        return _scopes_of(token, self._tokens), bool(token)
 
 
-def scopes_of(given: bytes, tokens: Mapping[str, Sequence[str]]) -> set[str]:
-    return {
-        name for name, own in tokens.items() if any(hmac.compare_digest(given, one.encode()) for one in own)
-    }
+def sign_in_routes(tokens: Tokens) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @router.get("/sign-in")
+    def get_sign_in(request: Request) -> Response:
+        """The page itself shows the form."""
+        return _to_page(request)
+
+    @router.post("/sign-in")
+    async def post_sign_in(request: Request) -> Response:
+        form = b""
+        async for part in request.stream():
+            if len(form := form + part) > MOST_FORM_BYTES:
+                form = b""
+                break
+        token = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip().encode()
+        if tokens and not (held := _scopes_of(token, tokens)) & READERS:
+            return _sign_in_page(request, held, was_given=True)
+        return _to_page(request, _session_of(token))
+
+    @router.post("/sign-out")
+    def post_sign_out(request: Request) -> Response:
+        return _to_page(request, SIGNED_OUT)
+
+    return router
 
 
-def refusal_page(request: Request, held: set[str], *, was_given: bool) -> Response:
-    """With a form for another token, which leads back to the address that was asked for."""
+def _scopes_of(given: bytes, tokens: Tokens) -> set[str]:
+    return {name for name in tokens if any(hmac.compare_digest(given, t.encode()) for t in tokens[name])}
+
+
+def _session_of(token: bytes) -> str:
+    """A hash, since a cookie also goes to the host's other ports. Every copy can check it without state."""
+    return hmac.new(token, b"offscript session", "sha256").hexdigest()
+
+
+def _challenge(*, prompts: bool) -> dict[str, str]:
+    """Basic makes a browser prompt for the token, and send it with every part of the page."""
+    return {"WWW-Authenticate": ('Basic realm="Offscript", ' if prompts else "") + 'Bearer realm="Offscript"'}
+
+
+def _sign_in_page(request: Request, held: set[str], *, was_given: bool) -> Response:
+    """A form for another token, which leads back to the address that was asked for."""
     values = {"query": request.url.query, "is_for_ingest": bool(held), "was_given": was_given}
     answer = page_answer("sign_in", 403 if held else 401, **values)
     if not held:
-        # The browser's own prompt would hide the page, so only a first visit gets it.
-        is_first = not was_given and COOKIE not in request.cookies
-        answer.headers.update(_BASIC_OR_BEARER if is_first else _BEARER)
+        # The browser's prompt would hide the form, so only a first visit gets the prompt.
+        answer.headers.update(_challenge(prompts=not was_given and COOKIE not in request.cookies))
     return answer
 
 
-def _token_in(headers: Headers) -> bytes:
-    scheme, _, value = headers.get("authorization", "").partition(" ")
-    given = value.strip().encode("latin-1")
-    if scheme.lower() != "basic":
-        return given if scheme.lower() == "bearer" else b""
+def _to_page(request: Request, session: str | None = None) -> Response:
+    answer = RedirectResponse(f"./?{request.url.query}" if request.url.query else "./", 303)
+    if session is not None:
+        # Without a path, the cookie holds for this address's folder, whatever prefix a proxy has added.
+        is_https = request.headers.get("origin", "").startswith("https:")
+        answer.set_cookie(COOKIE, session, path=None, secure=is_https, httponly=True, samesite="lax")
+    return answer
+
+
+def _password_in(credentials: bytes) -> bytes:
     try:
-        return base64.b64decode(given).partition(b":")[2]
+        return base64.b64decode(credentials).partition(b":")[2]
     except binascii.Error:
         return b""
 
@@ -106,7 +148,3 @@ def _is_from_another_site(headers: Headers) -> bool:
         return "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host")
     except ValueError:
         return True
-
-
-def _refused(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    return JSONResponse({"detail": detail}, status, headers)

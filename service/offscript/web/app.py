@@ -10,25 +10,23 @@ from starlette.requests import ClientDisconnect
 
 from offscript.bootstrap import Pipeline
 from offscript.pipeline.uptime import RETRY_AFTER_SECONDS
-from offscript.web.access import Access
+from offscript.web.access import Access, sign_in_routes
+from offscript.web.bodies import Lanes
 from offscript.web.compare import compare_routes, compare_screen
 from offscript.web.drift_screen import DriftScreen
 from offscript.web.feedback import feedback_routes, feedback_screen
 from offscript.web.guard import guard_routes
 from offscript.web.health import health_routes
 from offscript.web.incidents import incident_routes, incident_screens
-from offscript.web.intake import PATHS, Refusals, intake_routes
-from offscript.web.lanes import Lanes
+from offscript.web.intake import PATHS, intake_routes
+from offscript.web.metering import Metering
 from offscript.web.metrics import PipelineCollector
-from offscript.web.otlp_errors import OtlpErrors
 from offscript.web.page import Screen, not_found, page_routes
 from offscript.web.queries import query_routes
 from offscript.web.references import reference_routes
 from offscript.web.rule_metrics import RuleCollector
 from offscript.web.rules import rule_routes, rules_screen
-from offscript.web.sign_in import sign_in_routes
 from offscript.web.similar import similar_routes
-from offscript.web.timing import Timing, request_durations
 from offscript.web.views import Views
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
@@ -61,10 +59,8 @@ def create_app(pipeline: Pipeline, port: int) -> FastAPI:
     app.include_router(page_routes(screens, settings.grafana_url))
     app.include_router(sign_in_routes(settings.tokens))
     app.add_exception_handler(404, not_found)
-    app.add_middleware(Timing, durations=request_durations(parts.registry))
     app.add_middleware(Access, tokens=settings.tokens)
-    app.add_middleware(Refusals, uptime=parts.uptime, registry=parts.registry)
-    app.add_middleware(OtlpErrors)
+    app.add_middleware(Metering, uptime=parts.uptime, registry=parts.registry)
     app.state.lanes = defaultdict(Lanes, {path: Lanes(settings.max_request_mib << 20) for path in PATHS})
 
     @app.exception_handler(ClientDisconnect)
