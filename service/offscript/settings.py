@@ -4,7 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
@@ -38,27 +38,36 @@ from offscript_consumers.sources.kafka.connection import Cluster
 from offscript_consumers.sources.kafka.tokens import AmazonIam, ClientCredentials
 
 
-def _split_commas(value: object) -> object:
+def _split_commas(value: object) -> Any:
     items = [value] if isinstance(value, str) else value
     if isinstance(items, list) and all(isinstance(item, str) for item in items):
         return [part.strip() for item in items for part in item.split(",") if part.strip()]
     return value
 
 
-Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
-Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
-Paths = Annotated[list[Path], NoDecode, BeforeValidator(_split_commas)]
-Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Rate = Annotated[float, Field(gt=0, lt=1)]
-Count = Annotated[int, Field(ge=1)]
-Days = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+def _matching(pattern: str, problem: str) -> AfterValidator:
+    """A check of a text or a secret. Unlike pydantic's, its error says in words what is expected."""
+
+    def checked(value: str | SecretStr) -> str | SecretStr:
+        if not re.fullmatch(pattern, _reveal(value)):
+            raise ValueError(problem)
+        return value
+
+    return AfterValidator(checked)
 
 
-def _public_address(url: str) -> str:
-    # It is exported as a label, so it must hold no password.
-    if not re.fullmatch(r"https?://[^\s@?#]+", url):
-        raise ValueError("it must be written http://HOST or https://HOST/PATH, with no password")
-    return url.rstrip("/")
+def _brokers(servers: list[str]) -> list[str]:
+    for server in servers:
+        match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", server)
+        if match is None or int(match[1] or 0) > 65535:
+            raise ValueError("each broker must be written HOST:PORT")
+    return servers
+
+
+def _topics(names: list[str]) -> list[str]:
+    if not all(re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) for name in names):
+        raise ValueError("a topic's name has only letters, digits, dots, underscores and hyphens")
+    return names
 
 
 def _text_encoding(name: str) -> str:
@@ -69,7 +78,26 @@ def _text_encoding(name: str) -> str:
     return name
 
 
-Url = Annotated[str, AfterValidator(_public_address)]
+Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+Paths = Annotated[list[Path], NoDecode, BeforeValidator(_split_commas)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(ge=1)]
+Days = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+# A public address is exported as a label, so it must hold no password.
+Url = Annotated[
+    str,
+    _matching(r"https?://[^\s@?#]+", "it must be written http://HOST or https://HOST/PATH, with no password"),
+    AfterValidator(lambda url: url.rstrip("/")),
+]
+RegistryUrl = Annotated[
+    SecretStr, _matching(r"https?://\S+", "it must be written https://HOST or https://USER:PASSWORD@HOST")
+]
+# A blank token would leave the server open without a word.
+Tokens = Annotated[SecretStr, _matching(r"(?s)[\s,]*[^\s,].*", "it is blank")]
+SecurityProtocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Upper]
+SaslMechanism = Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], Upper]
 
 
 class Settings(BaseSettings):
@@ -87,9 +115,9 @@ class Settings(BaseSettings):
     grafana_url: Url | None = None
     trace_url: Annotated[str, AfterValidator(checked_template)] | None = None
 
-    ingest_token: SecretStr | None = None
-    read_token: SecretStr | None = None
-    admin_token: SecretStr | None = None
+    ingest_token: Tokens | None = None
+    read_token: Tokens | None = None
+    admin_token: Tokens | None = None
     allow_unauthenticated: bool = False
 
     mask_stored_text: bool = True
@@ -103,16 +131,12 @@ class Settings(BaseSettings):
     default_workflow: str | None = None
     encoder: str | None = None
 
-    kafka: Names = []
-    topic: Names = []
+    kafka: Annotated[Names, AfterValidator(_brokers)] = []
+    topic: Annotated[Names, AfterValidator(_topics)] = []
     kafka_group: str = "offscript"
     kafka_session_timeout_seconds: Annotated[float, Field(ge=1, le=300)] = 15
-    kafka_security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Upper] = (
-        "PLAINTEXT"
-    )
-    kafka_sasl_mechanism: Annotated[
-        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], Upper
-    ] = "PLAIN"
+    kafka_security_protocol: SecurityProtocol = "PLAINTEXT"
+    kafka_sasl_mechanism: SaslMechanism = "PLAIN"
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
     kafka_token_url: Annotated[str, Field(pattern=r"^https?://[^\s@]+$")] | None = None
@@ -124,7 +148,7 @@ class Settings(BaseSettings):
     kafka_key_file: Path | None = None
     kafka_key_password: SecretStr | None = None
     kafka_check_hostname: bool = True
-    schema_registry: SecretStr | None = None
+    schema_registry: RegistryUrl | None = None
 
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
     mapping: LogMapping = LogMapping()
@@ -148,49 +172,24 @@ class Settings(BaseSettings):
     retire_after_seconds: Seconds = 3600
     max_agent_versions: Count = 50
 
-    @field_validator("kafka")
-    @classmethod
-    def _addresses(cls, servers: list[str]) -> list[str]:
-        for server in servers:
-            match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", server)
-            if match is None or int(match[1] or 0) > 65535:
-                raise ValueError("each broker must be written HOST:PORT")
-        return servers
-
     @field_validator("mapping")
     @classmethod
     def _for_every_reader(cls, mapping: LogMapping, info: ValidationInfo) -> LogMapping:
-        """Every reader of logs is handed the mapping, so these reach all commands and routes."""
+        """Every reader of logs is handed the mapping, so these two settings reach all commands and routes."""
         mapping = replace(mapping, encoding=info.data.get("encoding") or mapping.encoding)
         return mapping if info.data.get("keep_tool_details", True) else replace(mapping, tool_details=False)
-
-    @field_validator("schema_registry")
-    @classmethod
-    def _registry(cls, url: SecretStr | None) -> SecretStr | None:
-        if url is not None and not re.fullmatch(r"https?://\S+", url.get_secret_value()):
-            raise ValueError("it must be written https://HOST or https://USER:PASSWORD@HOST")
-        return url
-
-    @field_validator("topic")
-    @classmethod
-    def _topic_names(cls, topics: list[str]) -> list[str]:
-        if not all(re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic) for topic in topics):
-            raise ValueError("a topic's name has only letters, digits, dots, underscores and hyphens")
-        return topics
 
     @model_validator(mode="after")
     def _kafka_is_complete(self) -> Self:
         if bool(self.kafka) != bool(self.topic):
             raise ValueError("--kafka and --topic go together, so give both or neither")
-        if (self.kafka_sasl_mechanism == "OAUTHBEARER") != bool(
-            self.kafka_token_url or self.kafka_aws_region
-        ):
+        has_issuer = bool(self.kafka_token_url or self.kafka_aws_region)
+        has_login = bool((self.kafka_username and self.kafka_password) or self.kafka_aws_region)
+        if (self.kafka_sasl_mechanism == "OAUTHBEARER") != has_issuer:
             raise ValueError(
                 "a kafka_sasl_mechanism of OAUTHBEARER goes with kafka_token_url or kafka_aws_region"
             )
-        if self.kafka_security_protocol.startswith("SASL") != bool(
-            (self.kafka_username and self.kafka_password) or self.kafka_aws_region
-        ):
+        if self.kafka_security_protocol.startswith("SASL") != has_login:
             raise ValueError(
                 "kafka_username and kafka_password go together with a kafka_security_protocol "
                 "of SASL_SSL or SASL_PLAINTEXT"
@@ -199,23 +198,11 @@ class Settings(BaseSettings):
             raise ValueError("TLS files need a kafka_security_protocol of SSL or SASL_SSL")
         return self
 
-    @field_validator("ingest_token", "read_token", "admin_token")
-    @classmethod
-    def _tokens(cls, tokens: SecretStr | None) -> SecretStr | None:
-        # A blank one would otherwise leave the server open without a word.
-        if tokens is not None and not _split_commas(tokens.get_secret_value()):
-            raise ValueError("it is blank")
-        return tokens
-
     @property
     def tokens(self) -> dict[str, list[str]]:
-        """By scope. Each may have several, so that one can be replaced without a gap."""
+        """By scope. A scope may have several tokens, so that one can be replaced without a gap."""
         given = {"ingest": self.ingest_token, "read": self.read_token, "admin": self.admin_token}
-        return {
-            scope: [part.strip() for part in tokens.get_secret_value().split(",") if part.strip()]
-            for scope, tokens in given.items()
-            if tokens is not None
-        }
+        return {scope: _split_commas(_reveal(tokens)) for scope, tokens in given.items() if tokens}
 
     @property
     def secrets(self) -> list[str]:
@@ -235,7 +222,7 @@ class Settings(BaseSettings):
 
     @property
     def backoff_seconds(self) -> float:
-        """The most that senders get to retry after an outage. They are stragglers, as after an end."""
+        """The most that senders get to retry after an outage: a few times the wait for late turns."""
         return 6 * self.grace_seconds
 
     @property
@@ -270,20 +257,14 @@ class Settings(BaseSettings):
             tokens = ClientCredentials(
                 self.kafka_token_url, *client, self.kafka_token_scope, self.kafka_sasl_extensions
             )
+        # Each setting kafka_NAME is the cluster's field NAME.
+        names = (field.name for field in fields(Cluster) if hasattr(self, f"kafka_{field.name}"))
         return Cluster(
-            tokens=tokens,
             servers=tuple(self.kafka),
-            security_protocol=self.kafka_security_protocol,
-            sasl_mechanism=self.kafka_sasl_mechanism,
-            username=self.kafka_username,
-            password=_reveal(self.kafka_password),
-            ca_file=self.kafka_ca_file,
-            cert_file=self.kafka_cert_file,
-            key_file=self.kafka_key_file,
-            key_password=_reveal(self.kafka_key_password),
-            check_hostname=self.kafka_check_hostname,
+            tokens=tokens,
             schema_registry=_reveal(self.schema_registry),
             reads_keys="$key" in (*self.mapping.paths.values(), *self.mapping.metadata.values()),
+            **{name: _reveal(getattr(self, f"kafka_{name}")) for name in names},
         )
 
 
@@ -294,11 +275,10 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     try:
         return Settings(**(stored | EnvSettingsSource(Settings)() | given))
     except SettingsError:
-        raise OffscriptError(
-            "OFFSCRIPT_MAPPING and OFFSCRIPT_KAFKA_SASL_EXTENSIONS must hold JSON."
-        ) from None
+        problem = "OFFSCRIPT_MAPPING and OFFSCRIPT_KAFKA_SASL_EXTENSIONS must hold JSON."
     except ValidationError as invalid:
-        raise OffscriptError(_explain(invalid.errors()[0])) from None
+        problem = _explain(invalid.errors()[0])
+    raise OffscriptError(problem)
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -327,5 +307,5 @@ def _explain(error: Mapping[str, Any]) -> str:
     return f"The setting {name} is wrong: {problem}." if name else f"The settings conflict: {problem}."
 
 
-def _reveal(secret: SecretStr | None) -> str | None:
-    return None if secret is None else secret.get_secret_value()
+def _reveal(value: object) -> Any:
+    return value.get_secret_value() if isinstance(value, SecretStr) else value

@@ -29,6 +29,9 @@ def test_lists_take_commas(monkeypatch):
         ("kafka_password: [hunter2", "not valid YAML at line 1"),
         ("kafka_username: a\nkafka_password: hunter2", "SASL_SSL"),
         ("kafka: http://a:1\ntopic: t", "HOST:PORT"),
+        ("kafka: a:1\ntopic: no spaces", "topic is wrong: a topic's name"),
+        ("public_url: https://ann:hunter2@a", "public_url is wrong: .* with no password"),
+        ("schema_registry: ann:hunter2@a", "schema_registry is wrong: it must be written https"),
     ],
 )
 def test_a_wrong_setting_is_named_and_no_secret_shown(text, expected, tmp_path):
@@ -41,3 +44,11 @@ def test_a_wrong_setting_is_named_and_no_secret_shown(text, expected, tmp_path):
 def test_every_setting_is_documented():
     manual = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
     assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []
+
+
+def test_kafka_s_settings_reach_the_cluster():
+    login = {"username": "ann", "password": "hunter2", "key_password": "sesame", "check_hostname": False}
+    login |= {"security_protocol": "SASL_SSL", "sasl_mechanism": "SCRAM-SHA-512"}
+    login |= {name: ROOT / name for name in ("ca_file", "cert_file", "key_file")}
+    cluster = load_settings(**{f"kafka_{name}": value for name, value in login.items()}).cluster
+    assert {name: getattr(cluster, name) for name in login} == login
