@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-# Hiding anything shorter would garble the log and give the secret away by its gaps.
+# Hiding a shorter secret would garble the log and give the secret away by its gaps.
 SHORTEST_HIDDEN = 6
 
 
@@ -35,7 +35,7 @@ class _Formatter(logging.Formatter):
         return json.dumps(entry)
 
     def _hidden(self, text: str) -> str:
-        """We log no secret ourselves. This is for what libraries say."""
+        """Offscript logs no secret, but a library may."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
@@ -49,6 +49,6 @@ def configure_logging(level: str, form: str = "text", secrets: Iterable[str] = (
     logging.captureWarnings(True)
     for ours in ("offscript", "offscript_consumers"):
         logging.getLogger(ours).setLevel(level)
-    # These log every retry of a failure that we report in one sentence.
+    # These libraries log every retry of a failure that we report in one sentence.
     for noisy in ("kafka", "huggingface_hub"):
         logging.getLogger(noisy).setLevel("INFO" if level == "DEBUG" else "CRITICAL")

@@ -53,18 +53,15 @@ def run_service(settings: Settings) -> Iterator[Service]:
         )
     with open_pipeline(settings) as pipeline, _listen(settings.host, settings.port) as listener:
         port = listener.getsockname()[1]
-        config = uvicorn.Config(
-            create_app(pipeline, port),
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        app = create_app(pipeline, port)
+        server = uvicorn.Server(
+            uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )
-        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
         # A batch makes many short-lived objects, and each collection would walk everything loaded so far.
         gc.freeze()
         gc.set_threshold(COLLECT_AFTER_OBJECTS)
-        # A request waits this long for the interpreter each time it gives it up to a busy stage.
+        # A request waits this long for the interpreter whenever a busy stage holds it.
         sys.setswitchinterval(SWITCH_SECONDS)
         pipeline.parts.scorer.recover()
         for stage in pipeline.stages:
@@ -88,9 +85,8 @@ def _is_loopback(host: str) -> bool:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise OffscriptError(

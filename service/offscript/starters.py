@@ -21,7 +21,7 @@ class StarterSet:
 def starter_set(workflow: str) -> StarterSet:
     """Forks repeat the openings of the last correct dialogues, so the reference takes none of those."""
     package = Path(__file__).parent
-    # In a wheel they lie inside the package, and in a checkout at its top.
+    # A wheel has the dialogues inside the package, and a checkout at its top.
     folder = next(
         p for p in (package / "reference_sets", package.parents[1] / "reference_sets") if p.is_dir()
     )

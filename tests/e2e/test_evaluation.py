@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import offscript
-from offscript.cli.tasks import examples_in
+from offscript.cli.inputs import examples_in
 from offscript_consumers.formats.mapping import LogMapping
 from tests.support import dialfork
 from tests.support.browser import browser_page
@@ -35,7 +35,7 @@ def test_parquet_json_lines_and_the_folder_tree_read_alike(tmp_path):
 
 
 def test_the_hub_s_name_finds_the_download_or_says_what_to_do(tmp_path):
-    program = "from pathlib import Path; from offscript.cli.tasks import *;"
+    program = "from pathlib import Path; from offscript.cli.inputs import *;"
     program += "print(len(examples_in([Path('DialFork/dialfork')], LogMapping())))"
     cached = dialfork.write_hub_cache(tmp_path / "hub", ROWS)
     assert int(subprocess.check_output([sys.executable, "-c", program], env=environment() | cached)) == len(

@@ -3,40 +3,35 @@
 import os
 import sys
 import traceback
+from importlib import metadata
 from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
 from offscript.cli.commands import Commands
 from offscript.cli.console import ERROR, note
 from offscript.logs import configure_logging
 from offscript_consumers.errors import OffscriptError
 
-app = typer.Typer(cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = Typer(cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version as installed_version
-
-        print(installed_version("offscript"))
-        raise typer.Exit
+        print(metadata.version("offscript"))
+        raise Exit
 
 
 @app.callback()
 def root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Notice when a conversational agent stops following its procedure."""
-    from threadpoolctl import threadpool_limits
-
-    # The matrices are small, and on a busy machine NumPy's spinning threads slow them several times over.
-    threadpool_limits(1, "blas")
 
 
 def main() -> None:
+    # Read when NumPy loads. The matrices are small, and on a busy machine its spinning threads slow them.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     configure_logging("WARNING")
     try:
         app()

@@ -23,8 +23,17 @@ def say(line: str = "", *, style: str | None = None) -> None:
     _out.print(_CONTROL.sub(" ", line), style=style)
 
 
+def heading(line: str) -> None:
+    say()
+    say(line, style="bold")
+
+
 def note(line: str, *, style: str | None = None) -> None:
     _err.print(_CONTROL.sub(" ", line), style=style)
+
+
+def warn(line: str) -> None:
+    note(line, style="yellow")
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -42,6 +51,10 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
         _out.print(text)
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
 
 
 def plural(count: int, noun: str) -> str:

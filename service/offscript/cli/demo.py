@@ -1,41 +1,45 @@
-"""`demo`: healthy, forked and again healthy traffic through the real service."""
+"""`demo` and `demo-traffic`: a clinic's agent that follows its procedure, goes off script, and recovers."""
 
 import json
 import os
-import random
 import socket
 import sys
 import tempfile
 import time
-import urllib.request
+import uuid
 import webbrowser
-from collections.abc import Sequence
+from collections.abc import Iterator
+from itertools import cycle, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from random import Random
+from typing import Annotated, Any
 
+import requests
 from pydantic import SecretStr
 from typer import Option
 
 from offscript.cli import options
-from offscript.cli.console import progress_bar, say
+from offscript.cli.console import heading, progress_bar, say
 from offscript.cli.explanation import STYLES, say_explanation
+from offscript.cli.logs import topic_to_write
+from offscript.cli.stored import writing
 from offscript.encoding.loading import load_encoder
 from offscript.logs import configure_logging
 from offscript.references.building import build_reference
-from offscript.references.files import save_reference
+from offscript.references.files import save_reference, to_bytes
+from offscript.service import Service, run_service
 from offscript.settings import Settings, load_settings
-from offscript.starters import starter_set
+from offscript.starters import StarterSet, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-
-if TYPE_CHECKING:
-    from offscript.service import Service
+from offscript_consumers.sources.kafka.sink import publish
 
 WORKFLOW = "clinic_appointment"
-WINDOW = 40
-WINDOWS_PER_ACT = 3
+WINDOW, WINDOWS_PER_ACT = 40, 3
 PATIENCE_SECONDS = 120
 BAR_WIDTH = 24
+# For `demo-traffic`: whether version 1.1 is off script in each window of one round.
+ROUND = (False, False, True, True, True, True, False, False, False)
 
 
 def demo(
@@ -44,8 +48,6 @@ def demo(
     encoder: options.EncoderName = None,
 ) -> None:
     """Watch an alert fire and resolve, with no broker and no data of your own."""
-    from offscript.service import run_service
-
     configure_logging("ERROR")
     asked, dialogues = load_settings(port=port, encoder=encoder), starter_set(WORKFLOW)
     say(f"Learning how a clinic books appointments, from {len(dialogues.reference)} correct dialogues.")
@@ -55,12 +57,12 @@ def demo(
         reference = build_reference(dialogues.reference, encoder=model, name=WORKFLOW, progress=progress)
 
     with tempfile.TemporaryDirectory(prefix="offscript-demo-") as folder:
-        save_reference(reference, Path(folder, "clinic.reference"))
-        # Only defaults and these: variables meant for a real service must not point the demo at it.
+        save_reference(reference, file := Path(folder, "clinic.reference"))
+        # Defaults for the rest: variables meant for a real service must not point the demo at that service.
         settings = Settings.model_construct(
             port=asked.port if "port" in asked.model_fields_set or _is_free(asked.port) else 0,
             database=SecretStr(f"sqlite:///{folder}/demo.db"),
-            reference=[Path(folder, "clinic.reference")],
+            reference=[file],
             encoder=asked.encoder,
             window=WINDOW,
             grace_seconds=0.2,
@@ -68,95 +70,107 @@ def demo(
         )
         with run_service(settings) as service:
             say(f"Offscript is running at {service.url}. None of the traffic below is in the reference.")
-            replay = _Replay(service)
-            replay.act("1. The agent follows its procedure.", dialogues.healthy)
-            replay.act("2. The agent goes off script, though every turn stays polite.", dialogues.forked)
-            replay.act("3. The fault is fixed.", dialogues.healthy)
+            drifted = [window["id"] for window in _replay(service, dialogues) if window["drifted"]]
             if not exit_after:
-                say()
-                page = f"{service.url}/?window={replay.last_drifted}"
-                say(f"See what changed at {page}, and the metrics at {service.url}/metrics.", style="bold")
+                page = f"{service.url}/?window={max(drifted, default=1)}"
+                heading(f"See what changed at {page}, and the metrics at {service.url}/metrics.")
                 say("Ctrl-C ends the demo.")
-                if _has_a_desktop():
+                # Without a desktop, `webbrowser` would start a text browser over the demo's output.
+                has_desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+                if has_desktop and sys.stdout.isatty():
                     webbrowser.open(page)
                 service.wait()
 
 
-def turn_events(conversation: Conversation, name: str, version: str) -> list[dict[str, Any]]:
+def demo_traffic(
+    kafka: options.Kafka = None,
+    topic: options.Topic = None,
+    database: options.Database = None,
+    rate: Annotated[float, Option(min=0.01, help="Conversations a second, for each version.")] = 2,
+    windows: Annotated[int | None, Option(min=1, help="Stop after this many.", show_default="never")] = None,
+    config: options.Config = None,
+) -> None:
+    """Publish two versions of the demo's agent to a service, of which one drifts.
+
+    It first adds the reference.
+    """
+    settings = load_settings(config, kafka=kafka, topic=topic, database=database)
+    target, dialogues = topic_to_write(settings), starter_set(WORKFLOW)
+    with writing(settings) as parts:
+        parts.versions.offer(to_bytes(build_reference(dialogues.reference, name=WORKFLOW)), "demo.reference")
+
+    def messages() -> Iterator[tuple[bytes, bytes]]:
+        rng, run = Random(0), uuid.uuid4().hex[:6]
+        for window, is_forked in enumerate(islice(cycle(ROUND), windows), 1):
+            say(f"Window {window}: version 1.1 {'is off script' if is_forked else 'follows its procedure'}.")
+            pools = {"1.0": dialogues.healthy, "1.1": dialogues.forked if is_forked else dialogues.healthy}
+            for number in range(1, settings.window + 1):
+                for version, pool in pools.items():
+                    name = f"demo-{run}-{version}-{window}-{number}"
+                    for event in _turn_events(rng.choice(pool), name, version):
+                        yield name.encode(), json.dumps(event).encode()
+                time.sleep(1 / rate)
+
+    publish(settings.cluster, target, messages())
+
+
+def _turn_events(conversation: Conversation, name: str, version: str) -> Iterator[dict[str, Any]]:
     labels = {"conversation_id": name, "workflow": WORKFLOW, "agent_version": version}
-    last = len(conversation.turns) - 1
-    return [
-        {**labels, **turn.as_json(), "end": index == last} for index, turn in enumerate(conversation.turns)
-    ]
+    for number, turn in enumerate(conversation.turns, 1):
+        yield {**labels, **turn.as_json(), "end": number == len(conversation.turns)}
 
 
-class _Replay:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
-        self._random = random.Random(0)
-        self._windows = self._shown = 0
-        self._alerting = False
-        self.last_drifted = 1
-
-    def act(self, title: str, conversations: Sequence[Conversation]) -> None:
-        say()
-        say(title, style="bold")
+def _replay(service: Service, dialogues: StarterSet) -> list[dict[str, Any]]:
+    """Send the three acts, and show each window as it closes. Returns the windows."""
+    acts = {
+        "1. The agent follows its procedure.": dialogues.healthy,
+        "2. The agent goes off script, though every turn stays polite.": dialogues.forked,
+        "3. The fault is fixed.": dialogues.healthy,
+    }
+    rng, batch, shown = Random(0), 0, list[dict[str, Any]]()
+    for title, pool in acts.items():
+        heading(title)
         for _ in range(WINDOWS_PER_ACT):
-            self._windows += 1
-            chosen = enumerate(self._random.sample(conversations, WINDOW), 1)
-            self._call(
-                "/v1/events",
-                [e for n, c in chosen for e in turn_events(c, f"demo-{self._windows}-{n}", "1.0")],
-            )
-            for window in self._new_windows():
-                self._show(window)
+            batch += 1
+            chosen = enumerate(rng.sample(pool, WINDOW), 1)
+            events = [e for n, c in chosen for e in _turn_events(c, f"demo-{batch}-{n}", "1.0")]
+            # An alert that fires early cuts a window in two.
+            for window in _judged(service, events, batch * WINDOW)[len(shown) :]:
+                _show(window, was_alerting=bool(shown) and shown[-1]["alerting"])
+                shown.append(window)
+    return shown
 
-    def _new_windows(self) -> list[dict[str, Any]]:
-        """An alert that fires early cuts a window in two."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while True:
-            windows = self._call("/v1/windows")["windows"][::-1]
-            if sum(window["conversations"] for window in windows) >= self._windows * WINDOW:
-                shown, self._shown = self._shown, len(windows)
-                return list(windows[shown:])
-            self._service.check()
-            if time.monotonic() > deadline:
-                raise OffscriptError(f"No window closed within {PATIENCE_SECONDS} seconds.")
-            time.sleep(0.1)
 
-    def _show(self, window: dict[str, Any]) -> None:
-        if window["drifted"]:
-            self.last_drifted = window["id"]
-        # The threshold sits a third of the way along.
-        filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * window["flowkl"] / window["threshold"]))
-        bar = ("#" * filled).ljust(BAR_WIDTH, ".")
-        say(
-            f"   window {window['id']:<2} {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
-            f"FlowKL {window['flowkl']:.2f}  threshold {window['threshold']:.2f}  {window['status']}",
-            style=STYLES[window["status"]],
-        )
-        if window["alerting"] != self._alerting:
-            self._alerting = window["alerting"]
-            event, style = (
-                ("ALERT FIRING", "bold red") if self._alerting else ("Alert resolved", "bold green")
-            )
-            say(f"   {event}: ProcedureDrift, {WORKFLOW}", style=style)
-            if self._alerting:
-                say_explanation(window, indent="   ", most=3)
-
-    def _call(self, path: str, body: object = None) -> Any:
-        request = urllib.request.Request(
-            self._service.url + path, json.dumps(body).encode() if body else None
-        )
+def _judged(service: Service, events: list[dict[str, Any]], conversations: int) -> Any:
+    """Send the events. Returns every window, oldest first, once they hold this many conversations."""
+    with requests.Session() as http:
         # A proxy in the environment cannot reach our loopback address.
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return json.load(response)
+        http.trust_env = False
+        http.post(f"{service.url}/v1/events", json=events).raise_for_status()
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            service.check()
+            windows = http.get(f"{service.url}/v1/windows").json()["windows"]
+            if sum(window["conversations"] for window in windows) >= conversations:
+                return windows[::-1]
+            time.sleep(0.1)
+    raise OffscriptError(f"No window closed within {PATIENCE_SECONDS} seconds.")
 
 
-def _has_a_desktop() -> bool:
-    """Without one, `webbrowser` would start a text browser over the demo's output."""
-    has_display = sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
-    return has_display and sys.stdout.isatty()
+def _show(window: dict[str, Any], *, was_alerting: bool) -> None:
+    # The threshold sits a third of the way along.
+    filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * window["flowkl"] / window["threshold"]))
+    bar = ("#" * filled).ljust(BAR_WIDTH, ".")
+    say(
+        f"   window {window['id']:<2} {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
+        f"FlowKL {window['flowkl']:.2f}  threshold {window['threshold']:.2f}  {window['status']}",
+        style=STYLES[window["status"]],
+    )
+    if window["alerting"] and not was_alerting:
+        say(f"   ALERT FIRING: ProcedureDrift, {WORKFLOW}", style="bold red")
+        say_explanation(window, indent="   ", most=3)
+    elif was_alerting and not window["alerting"]:
+        say(f"   Alert resolved: ProcedureDrift, {WORKFLOW}", style="bold green")
 
 
 def _is_free(port: int) -> bool:

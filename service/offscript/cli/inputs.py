@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from offscript.cli.console import note, plural
+from offscript.cli.console import note, plural, warn
 from offscript.encoding.loading import load_encoder
+from offscript.evaluation.datasets import read_examples
+from offscript.evaluation.examples import Example
+from offscript.references.conditions import Sieve
 from offscript.references.files import load_reference
 from offscript.references.reference import Reference
 from offscript.references.routing import route
@@ -29,18 +32,24 @@ def records_in(
             yield from read_file(file, mapping, warn)
 
 
-def conversations_in(paths: Sequence[Path], mapping: LogMapping) -> Iterator[Conversation]:
-    return conversations_from(records_in(paths, mapping), mapping, describe_paths(paths))
-
-
-def conversations_from(
-    records: Iterable[Record], mapping: LogMapping, where: str, *, holds_back: bool = True
+def conversations_in(
+    paths: Sequence[Path], mapping: LogMapping, *, holds_back: bool = True
 ) -> Iterator[Conversation]:
-    account, count = Account(), 0
-    for conversation in read_conversations(records, mapping, account, holds_back=holds_back):
-        count += 1
-        yield conversation
-    report(account, where, anything_read=count > 0)
+    account, anything_read = Account(), False
+    for found in read_conversations(records_in(paths, mapping), mapping, account, holds_back=holds_back):
+        anything_read = True
+        yield found
+    report(account, describe_paths(paths), anything_read=anything_read)
+
+
+def examples_in(paths: Sequence[Path], mapping: LogMapping, sieve: Sieve | None = None) -> list[Example]:
+    """Dialogues with their labels, and with the fields that the sieve tests. The caller applies the sieve."""
+    account, sieve = Account(), sieve or Sieve()
+    examples = read_examples(
+        paths, lambda path: sieve.watching(records_in([path], mapping)), sieve.widened(mapping), account
+    )
+    report(account, describe_paths(paths), anything_read=bool(examples))
+    return examples
 
 
 def of_one_workflow(found: Iterable[Conversation], workflow: str | None) -> list[Conversation]:
@@ -48,10 +57,7 @@ def of_one_workflow(found: Iterable[Conversation], workflow: str | None) -> list
     named = sorted({name for c in conversations if (name := c.workflow or c.agent) is not None})
     if workflow is None:
         if len(named) > 1:
-            note(
-                f"These conversations are of {len(named)} workflows; --workflow NAME takes one.",
-                style="yellow",
-            )
+            warn(f"These conversations are of {len(named)} workflows; --workflow NAME takes one.")
         return conversations
     chosen = [c for c in conversations if route(c, [workflow], None)]
     if not chosen:
@@ -66,12 +72,12 @@ def describe_paths(paths: Sequence[Path]) -> str:
 def report(account: Account, where: str, *, anything_read: bool) -> None:
     skipped = _listed(account.skipped)
     if account.unknown_parts:
-        note(describe_unknown_parts(account.unknown_parts), style="yellow")
+        warn(describe_unknown_parts(account.unknown_parts))
     if not anything_read:
         cause = account.first_rejects[0] if account.first_rejects else skipped and f"skipped {skipped}"
         raise OffscriptError(f"Found no conversation in {where}{cause and f' ({cause})'}.")
     for reject in account.first_rejects:
-        note(f"Rejected {reject}.", style="yellow")
+        warn(f"Rejected {reject}.")
     if account.rejected or account.skipped or account.duplicates:
         note(describe_account(account))
 
@@ -93,7 +99,7 @@ def _listed(counts: Counter[str]) -> str:
 
 
 def check_output(out: Path, inputs: Sequence[Path]) -> None:
-    """Before the work, so that a slip costs neither the wait nor an input."""
+    """Called before the work, so that a slip costs neither the wait nor an input."""
     if out.is_dir() or not out.resolve().parent.is_dir():
         raise OffscriptError(f"Cannot write {out}: name a file in a folder that exists.")
     if out.resolve() in (file.resolve() for file in inputs):

@@ -1,28 +1,96 @@
-"""`convert` and `send`."""
+"""Commands that only read logs: `inspect`, `convert` and `send`."""
 
 import json
 import sys
+import textwrap
 from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any
+
+import yaml
+from typer import Exit, Option
 
 from offscript.cli import options
-from offscript.cli.console import note, plural
-from offscript.cli.inputs import conversations_from, describe_paths, records_in, report
-from offscript.settings import load_settings
+from offscript.cli.console import ERROR, heading, note, plural, say
+from offscript.cli.inputs import conversations_in, describe_paths, describe_unknown_parts, records_in, report
+from offscript.settings import Settings, load_settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.decoding import decode
+from offscript_consumers.formats.proposal import proposed
+from offscript_consumers.formats.split_lines import rejoined
+from offscript_consumers.sources.kafka.reader import topic_reader
 from offscript_consumers.sources.kafka.sink import publish
-from offscript_consumers.sources.reading import Account
+from offscript_consumers.sources.reading import Account, read_conversations
+from offscript_consumers.whole_masking import masked
+
+TURNS_SHOWN = 30
 
 
-def convert(
-    files: options.Files,
+def inspect(
+    files: options.OptionalFiles = None,
+    kafka: options.Kafka = None,
+    topic: options.Topic = None,
+    limit: Annotated[int, Option(min=1, help="Records to sample: a file's first, a topic's last.")] = 1_000,
+    show: Annotated[int, Option(min=0, help="Conversations to show.")] = 3,
+    as_json: options.AsJson = False,
     config: options.Config = None,
     encoding: options.Encoding = None,
 ) -> None:
+    """Show how a file or a topic would be read. Stores nothing and commits no offset."""
+    settings = load_settings(config, encoding=encoding, kafka=kafka, topic=topic)
+    if files:
+        records = list(islice(records_in(files, settings.mapping), limit))
+    elif settings.kafka:
+        with topic_reader(settings.cluster, settings.topic) as reader:
+            records = list(rejoined(reader.latest(limit)))
+    else:
+        raise OffscriptError("Say what to inspect: a file, or --kafka HOST:PORT --topic NAME.")
+    account = Account()
+    conversations = list(read_conversations(records, settings.mapping, account, holds_back=False))
+    found = {
+        **vars(account),
+        "conversations": len(conversations),
+        "proposed_mapping": proposed(records, settings.mapping) if account.rejected else {},
+        "examples": [conversation.as_json() for conversation in masked(conversations[:show])],
+    }
+    if as_json:
+        print(json.dumps(found))
+    else:
+        _say_sample(found, is_partial=account.records >= limit)
+    raise Exit(0 if conversations else ERROR)
+
+
+def _say_sample(found: dict[str, Any], *, is_partial: bool) -> None:
+    records, conversations = (plural(found[f"{noun}s"], noun) for noun in ("record", "conversation"))
+    say(f"{records} gave {conversations}.", style="bold")
+    if is_partial:
+        say("This is a sample, so conversations at its edge may be cut short.", style="dim")
+    for title in ("formats", "skipped"):
+        if counts := ", ".join(f"{name} ({count:,})" for name, count in found[title].items()):
+            say(f"{title.title()}: {counts}")
+    if found["unknown_parts"]:
+        say(describe_unknown_parts(found["unknown_parts"]), style="yellow")
+    say(f"Duplicates: {found['duplicates']:,}. Rejected: {found['rejected']:,}.")
+    for reject in found["first_rejects"]:
+        say(f"  {reject}", style="yellow")
+    if found["proposed_mapping"]:
+        heading("This mapping reads more of them. It is a guess: check it, save it, and pass --config FILE.")
+        print(yaml.safe_dump({"mapping": found["proposed_mapping"]}, sort_keys=False), end="")
+    for example in found["examples"]:
+        labels = (f"{key} {example[key]}" for key in ("workflow", "agent", "agent_version") if key in example)
+        heading(", ".join([example["conversation_id"], *labels]))
+        if metadata := example.get("metadata"):
+            say("  " + ", ".join(f"{key}={value}" for key, value in metadata.items()), style="dim")
+        for turn in example["turns"][:TURNS_SHOWN]:
+            say(f"  {turn['role']:10}{textwrap.shorten(turn['text'], 200, placeholder='...')}")
+        if (more := len(example["turns"]) - TURNS_SHOWN) > 0:
+            say(f"  and {plural(more, 'more turn')}", style="dim")
+
+
+def convert(files: options.Files, config: options.Config = None, encoding: options.Encoding = None) -> None:
     """Write the conversations in any log as JSON Lines."""
     mapping = load_settings(config, encoding=encoding).mapping
-    found = conversations_from(records_in(files, mapping), mapping, describe_paths(files), holds_back=False)
-    for conversation in found:
+    for conversation in conversations_in(files, mapping, holds_back=False):
         sys.stdout.buffer.write(json.dumps(conversation.as_json(), ensure_ascii=False).encode() + b"\n")
     sys.stdout.buffer.flush()
 
@@ -36,21 +104,24 @@ def send(
 ) -> None:
     """Publish the records in files to a Kafka topic."""
     settings = load_settings(config, encoding=encoding, kafka=kafka, topic=topic)
-    if len(settings.topic) != 1:
-        raise OffscriptError("Say where to send with --kafka HOST:PORT and one --topic NAME.")
-    account = Account()
+    target, account = topic_to_write(settings), Account()
 
     def messages() -> Iterator[tuple[bytes | None, bytes]]:
         for record in records_in(files, settings.mapping):
             account.count(decoded := decode(record, settings.mapping))
             # Without its rejected turns, the service would take a conversation for whole.
-            names = [e.names[0] for e in decoded.events] + [
-                r.subject.conversation_id for r in decoded.rejects
-            ]
+            names: list[str | None] = [event.names[0] for event in decoded.events]
+            names += [reject.subject.conversation_id for reject in decoded.rejects]
             if name := next(filter(None, names), None):
                 # One partition for each conversation keeps the order of turns that carry no time.
                 yield name.encode(), decoded.record.value
 
-    sent = publish(settings.cluster, settings.topic[0], messages())
+    sent = publish(settings.cluster, target, messages())
     report(account, describe_paths(files), anything_read=sent > 0)
-    note(f"Sent {plural(sent, 'record')} to {settings.topic[0]}.")
+    note(f"Sent {plural(sent, 'record')} to {target}.")
+
+
+def topic_to_write(settings: Settings) -> str:
+    if len(settings.topic) != 1:
+        raise OffscriptError("Say where to send with --kafka HOST:PORT and one --topic NAME.")
+    return settings.topic[0]

@@ -8,6 +8,7 @@ from typer import Option
 
 from offscript.cli import options
 from offscript.logs import configure_logging
+from offscript.service import run_service
 from offscript.settings import load_settings
 
 log = logging.getLogger(__name__)
@@ -27,29 +28,14 @@ def serve(
     threshold: options.Threshold = None,
     encoder: options.EncoderName = None,
     allow_unauthenticated: Annotated[
-        bool, Option("--allow-unauthenticated", help="Listen beyond loopback without any token.")
-    ] = False,
+        bool | None, Option("--allow-unauthenticated", help="Listen beyond loopback without any token.")
+    ] = None,
     config: options.Config = None,
 ) -> None:
     """Score conversations from Kafka and HTTP, and serve drift metrics."""
-    settings = load_settings(
-        config,
-        reference=reference,
-        rules=rules,
-        kafka=kafka,
-        topic=topic,
-        database=database,
-        host=host,
-        port=port,
-        window=window,
-        threshold=threshold,
-        encoder=encoder,
-        allow_unauthenticated=allow_unauthenticated or None,
-    )
+    # Every option here is the setting of the same name.
+    settings = load_settings(**locals())
     configure_logging(settings.log_level, settings.log_format, settings.secrets)
-    # Slow to import, and most commands do without it.
-    from offscript.service import run_service
-
     with run_service(settings) as service:
         fields = {"url": service.url, "database": service.pipeline.parts.database}
         log.info("Serving at %(url)s with the database %(database)s.", fields)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from statistics import median
+from typing import Any
 
 from offscript.display.rendering import STATUS_WORDS
-from offscript.display.time_axis import TimeAxis
 from offscript.periods import written
 
 Figure = dict[str, Any]
@@ -13,76 +13,92 @@ Window = Mapping[str, Any]
 
 BLUE, RED, AMBER, GREY, VIOLET = "#2f6fde", "#d9382f", "#c98a0b", "#8a93a3", "#8a4fd3"
 SERIES_COLOURS = (BLUE, AMBER, "#149373", VIOLET, RED)
-_STATUS_COLOURS = {
-    "ok": BLUE,
-    "drift": RED,
-    "reworded": VIOLET,
-    "traffic_change": AMBER,
-    "too_little_data": GREY,
+# The share of the axis that a version's label needs on a phone, and the ticks that fit there.
+LABEL_SHARE, MOST_TICKS = 0.12, 4
+# For an axis to scale, the median gap between windows must be this long, and this share of the mean gap.
+LEAST_GAP_SECONDS, LEAST_GAP_SHARE = 1, 0.05
+_STATUS_COLOURS = {"drift": RED, "reworded": VIOLET, "traffic_change": AMBER, "too_little_data": GREY}
+# The timeline's two plots: the axis, the title, and a window's keys for the value and its threshold.
+_PLOTS = (("y", "FlowKL", "flowkl", "threshold"), ("y2", "Step shift", "step_shift", "step_shift_threshold"))
+_DOTTED = {"color": GREY, "dash": "dot", "width": 1.5}
+_SHAPES: dict[str, Figure] = {
+    "alert": {"name": "Alert", "fillcolor": "rgba(217,56,47,0.12)", "line": {"width": 0}},
+    "change": {
+        "name": "Other reference",
+        "type": "line",
+        "line": {"color": GREY, "dash": "dot", "width": 1.5},
+    },
+    "selected": {"type": "line", "line": {"color": "rgba(47,111,222,0.25)", "width": 14}},
 }
-_GRID = "rgba(138,147,163,0.18)"
-# The share of the axis that a version's label needs on a phone.
-LABEL_SHARE = 0.12
 
 
-class _Test(NamedTuple):
-    axis: str
-    label: str
-    value: str
-    limit: str
+class _TimeAxis:
+    """To scale, unless that would heap windows up: a backlog without times closes many in one moment."""
 
+    def __init__(self, times: Sequence[float]) -> None:
+        self._times, gaps = times, [later - earlier for earlier, later in pairwise(times)]
+        self._is_to_scale = (
+            bool(gaps)
+            and all(times)
+            and min(gaps) >= 0
+            and median(gaps) >= max(LEAST_GAP_SECONDS, LEAST_GAP_SHARE * sum(gaps) / len(gaps))
+        )
+        self.places: Sequence[float] = times if self._is_to_scale else range(len(times))
+        margin = median(gaps) / 2 if self._is_to_scale else 0.5
+        between = ((left + right) / 2 for left, right in pairwise(self.places))
+        # Window i lies between edges i and i + 1.
+        self.edges = [self.places[0] - margin, *between, self.places[-1] + margin]
 
-_TESTS = (
-    _Test("y", "FlowKL", "flowkl", "threshold"),
-    _Test("y2", "Step shift", "step_shift", "step_shift_threshold"),
-)
+    def place_of(self, time: float) -> float:
+        if self._is_to_scale:
+            return min(max(time, self.edges[0]), self.edges[-1])
+        return min(range(len(self._times)), key=lambda index: abs(self._times[index] - time))
+
+    def x(self, place: float) -> float | str:
+        """Plotly would move a number into the browser's time zone, and leaves a written time alone."""
+        return written(place, "%Y-%m-%d %H:%M:%S.%f") if self._is_to_scale else place
+
+    def layout(self) -> Figure:
+        extent = {"range": [self.x(self.edges[0]), self.x(self.edges[-1])]}
+        if self._is_to_scale:
+            return extent | {"type": "date"}
+        ticks = list(enumerate(self._times))[:: -(-len(self._times) // MOST_TICKS)]
+        labels = [written(time, "%H:%M:%S<br>%b %d") if time else str(index + 1) for index, time in ticks]
+        return extent | {"tickvals": [index for index, _ in ticks], "ticktext": labels}
 
 
 def timeline(
     windows: Sequence[Window], selected: int | None = None, candidates: Sequence[Window] = ()
 ) -> Figure:
-    """Oldest first."""
-    axis = TimeAxis([_time(window) for window in windows])
+    """Windows come oldest first. `candidates` are a candidate reference's windows."""
+    axis, data = _TimeAxis([_time(window) for window in windows]), []
     first = windows[0].get("logged_from", windows[0]["started_at"])
     candidates = [window for window in candidates if _time(window) >= first]
-    data = []
-    for test in _TESTS:
-        data += _series(windows, axis.written(axis.places), test)
+    for plot in _PLOTS:
+        data += _series(windows, [axis.x(place) for place in axis.places], *plot)
         if candidates:
-            data += _candidate(candidates, axis.written(axis.place_of(_time(c)) for c in candidates), test)
+            places = [axis.x(axis.place_of(_time(window))) for window in candidates]
+            data += _as_candidate(*_series(candidates, places, *plot))
     layout = _layout(
         290,
         xaxis={**axis.layout(), "anchor": "y2", "showgrid": False, "tickangle": 0},
         yaxis={"domain": [0.56, 1], "title": {"text": "FlowKL"}, "nticks": 4},
         yaxis2={"domain": [0, 0.42], "title": {"text": "Step shift"}, "nticks": 4},
     )
-    changes = _reference_changes(windows, axis)
-    marks = {"shapes": _shapes(windows, axis, changes, selected), "annotations": _labels(axis, changes)}
-    return {"data": data, "layout": layout | marks}
+    return {"data": data, "layout": layout | _marks(windows, axis, selected)}
 
 
-def lines(series: Mapping[str, Mapping[float, float]], across: str, up: str) -> Figure:
+def lines(x: Sequence[float], series: Mapping[str, Sequence[float]], across: str, up: str) -> Figure:
     """Shares against shares."""
-    data = [
-        {
-            "name": name,
-            "x": list(points),
-            "y": list(points.values()),
-            "mode": "lines+markers",
-            "cliponaxis": False,
-        }
-        for name, points in series.items()
-    ]
+    looks = {"mode": "lines+markers", "cliponaxis": False}
+    data = [{"name": name, "x": x, "y": y, **looks} for name, y in series.items()]
     xaxis = {"title": {"text": across}, "tickformat": ".0%"}
     yaxis = {"title": {"text": up}, "tickformat": ".0%", "range": [0, 1.02]}
     return {"data": data, "layout": _layout(320, xaxis=xaxis, yaxis=yaxis)}
 
 
 def boxes(series: Mapping[str, Sequence[float]], up: str) -> Figure:
-    data = [
-        {"type": "box", "name": name, "y": list(values), "showlegend": False}
-        for name, values in series.items()
-    ]
+    data = [{"type": "box", "name": name, "y": y, "showlegend": False} for name, y in series.items()]
     layout = _layout(320, xaxis={}, yaxis={"title": {"text": up}})
     return {"data": data, "layout": layout | {"colorway": [GREY, *SERIES_COLOURS]}}
 
@@ -92,105 +108,77 @@ def _time(window: Window) -> float:
     return float(window.get("logged_until", window["ended_at"]))
 
 
-def _series(windows: Sequence[Window], places: Sequence[float | str], test: _Test) -> list[dict[str, Any]]:
+def _series(
+    windows: Sequence[Window], x: Sequence[float | str], axis: str, title: str, value: str, limit: str
+) -> list[Figure]:
     judged = [None if w["status"] == "too_little_data" else w for w in windows]
-    shared = {
-        "x": places,
-        "yaxis": test.axis,
-        "customdata": [w["id"] for w in windows],
-        "showlegend": test.axis == "y",
-    }
+    # Only the test that found the drift is red.
+    statuses = ["ok" if w["drifted"] and value not in w["reasons"] else w["status"] for w in windows]
+    colours = [_STATUS_COLOURS.get(status, BLUE) for status in statuses]
+    texts = [
+        f"{STATUS_WORDS[w['status']]}, {w['conversations']} conversations<br>"
+        f"{title} {w[value]:.2f}, threshold {w[limit]:.2f}"
+        + (f"<br>{written(_time(w))} UTC" if _time(w) else "")
+        for w in windows
+    ]
+    shared = {"x": x, "yaxis": axis, "customdata": [w["id"] for w in windows], "showlegend": axis == "y"}
     threshold = {
         "name": "Threshold",
-        "y": [w and w[test.limit] for w in judged],
+        "y": [w and w[limit] for w in judged],
         "mode": "lines",
         "line": {"color": GREY, "dash": "dash", "width": 1.5, "shape": "hvh"},
         "hoverinfo": "skip",
     }
     points = {
         "name": "Window",
-        "y": [w[test.value] if w else 0 for w in judged],
+        "y": [w[value] if w else 0 for w in judged],
         "mode": "lines+markers",
         "line": {"color": BLUE, "width": 1.5},
-        "marker": {"size": 9 if len(windows) < 80 else 5, "color": [_colour(w, test) for w in windows]},
-        "text": [_described(w, test) for w in windows],
+        "marker": {"size": 9 if len(x) < 80 else 5, "color": colours},
+        "text": texts,
         "hoverinfo": "text",
         "cliponaxis": False,
     }
     return [shared | threshold, shared | points]
 
 
-def _candidate(windows: Sequence[Window], places: Sequence[float | str], test: _Test) -> list[dict[str, Any]]:
-    """Coloured as the active reference's windows are, and against its own threshold."""
-    threshold, points = _series(windows, places, test)
+def _as_candidate(threshold: Figure, points: Figure) -> list[Figure]:
     threshold["line"] |= {"color": VIOLET, "dash": "dot"}
     points["marker"] |= {"symbol": "diamond-open", "size": points["marker"]["size"] + 3, "line": {"width": 2}}
-    texts = [f"Candidate: {text}" for text in points["text"]]
-    return [
-        threshold | {"showlegend": False},
-        points | {"name": "Candidate", "mode": "markers", "text": texts},
-    ]
+    points |= {"name": "Candidate", "mode": "markers", "text": [f"Candidate: {t}" for t in points["text"]]}
+    return [threshold | {"showlegend": False}, points]
 
 
-def _colour(window: Window, test: _Test) -> str:
-    """Red only for the test that found the drift."""
-    is_other_test = window["drifted"] and test.value not in window["reasons"]
-    return BLUE if is_other_test else _STATUS_COLOURS[window["status"]]
-
-
-def _described(window: Window, test: _Test) -> str:
-    return (
-        f"{STATUS_WORDS[window['status']]}, {window['conversations']} conversations<br>"
-        f"{test.label} {window[test.value]:.2f}, threshold {window[test.limit]:.2f}"
-        + (f"<br>{written(_time(window))} UTC" if _time(window) else "")
-    )
-
-
-def _reference_changes(windows: Sequence[Window], axis: TimeAxis) -> list[tuple[float, int]]:
-    """Where each is, and the version that took over."""
-    return [
-        (axis.edges[index], window["reference_version"])
-        for index, (before, window) in enumerate(pairwise(windows), 1)
-        if window.get("reference_version") != before.get("reference_version")
-    ]
-
-
-def _shapes(
-    windows: Sequence[Window], axis: TimeAxis, changes: Sequence[tuple[float, int]], selected: int | None
-) -> list[dict[str, Any]]:
-    def shape(first: float, last: float, **looks: Any) -> dict[str, Any]:
-        start, end = axis.written([first, last])
-        return {"x0": start, "x1": end, "y0": 0, "y1": 1, "yref": "paper", "layer": "below", **looks}
-
+def _marks(windows: Sequence[Window], axis: _TimeAxis, selected: int | None) -> Figure:
+    """Shapes for alerts, changes of reference and the selected window, and labels for the changes."""
     runs = groupby(range(len(windows)), key=lambda index: windows[index]["alerting"])
     alerts = [list(run) for is_alerting, run in runs if is_alerting]
-    # The legend names them, since words beside short ones would overprint.
-    shaded = {"name": "Alert", "fillcolor": "rgba(217,56,47,0.12)", "line": {"width": 0}}
-    dotted = {"name": "Other reference", "type": "line", "line": {"color": GREY, "dash": "dot", "width": 1.5}}
-    band = {"type": "line", "line": {"color": "rgba(47,111,222,0.25)", "width": 14}}
-    return [
-        *(
-            shape(axis.edges[run[0]], axis.edges[run[-1] + 1], showlegend=not rank, **shaded)
-            for rank, run in enumerate(alerts)
-        ),
-        *(shape(place, place, showlegend=not rank, **dotted) for rank, (place, _) in enumerate(changes)),
-        *(shape(at, at, **band) for at, w in zip(axis.places, windows, strict=True) if w["id"] == selected),
-    ]
-
-
-def _labels(axis: TimeAxis, changes: Sequence[tuple[float, int]]) -> list[dict[str, Any]]:
-    """Between the two plots. Of changes that come close together, the last is named."""
-    room, named = LABEL_SHARE * (axis.edges[-1] - axis.edges[0]), list[tuple[float, int]]()
-    for place, version in reversed(changes):
-        if not named or named[-1][0] - place >= room:
-            named.append((place, version))
+    versions = enumerate(pairwise(window.get("reference_version") for window in windows), 1)
+    changes = [(axis.edges[index], version) for index, (before, version) in versions if version != before]
+    spans = {
+        "alert": [(axis.edges[run[0]], axis.edges[run[-1] + 1]) for run in alerts],
+        "change": [(place, place) for place, _ in changes],
+        "selected": [(at, at) for at, w in zip(axis.places, windows, strict=True) if w["id"] == selected],
+    }
+    shapes, labels = [], []
+    for kind, looks in _SHAPES.items():
+        for rank, (start, end) in enumerate(spans[kind]):
+            extent = {"x0": axis.x(start), "x1": axis.x(end), "y0": 0, "y1": 1, "yref": "paper"}
+            # The legend names the shapes, since words beside short shapes would overprint.
+            shapes.append({**extent, **looks, "layer": "below", "showlegend": "name" in looks and not rank})
+    # Labels lie between the two plots. Of changes that come close together, only the last gets a label.
     looks = {"y": 0.49, "yref": "paper", "xanchor": "left", "showarrow": False, "font": {"size": 11}}
-    return [{"x": axis.written([place])[0], "text": f"v{version}", **looks} for place, version in named]
+    free_until = axis.edges[-1]
+    for place, version in reversed(changes):
+        if place <= free_until:
+            labels.append({"x": axis.x(place), "text": f"v{version}", **looks})
+            free_until = place - LABEL_SHARE * (axis.edges[-1] - axis.edges[0])
+    return {"shapes": shapes, "annotations": labels}
 
 
-def _layout(height: int, **axes: dict[str, Any]) -> dict[str, Any]:
+def _layout(height: int, **axes: Figure) -> Figure:
     plain = {
-        "gridcolor": _GRID,
+        "gridcolor": "rgba(138,147,163,0.18)",
         "zeroline": False,
         "fixedrange": True,
         "rangemode": "tozero",
@@ -203,7 +191,6 @@ def _layout(height: int, **axes: dict[str, Any]) -> dict[str, Any]:
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "colorway": SERIES_COLOURS,
-        "hovermode": "closest",
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
         **{name: plain | axis for name, axis in axes.items()},
     }

@@ -1,7 +1,7 @@
 """Lay a flow graph out: the steps in one column, ways around them on the right, and ways back on the left."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -28,10 +28,7 @@ class Box:
     y: float
     width: float
     height: float
-
-    @property
-    def lines(self) -> int:
-        return _lines(self.name)
+    lines: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,27 +62,24 @@ def draw(graph: FlowGraph, steps: Steps) -> Drawing:
     back, left = _lanes({link: span for link, span in spans.items() if span[1] <= span[0]})
     middle, y, boxes = MARGIN + left + BOX_WIDTH / 2, float(MARGIN), []
     for part in parts:
-        width, height = _size(part.step, name := _NAMES.get(part.step) or steps.name(part.step))
-        boxes.append(Box(part, name, _kind(part.step, steps), middle - width / 2, y, width, height))
-        y += height + GAP
+        boxes.append(box := _box(part, steps, middle, y))
+        y += box.height + GAP
     arrows = []
-    # The marked ones come last, so that they lie on top.
+    # Marked arrows come last, so that they lie on top.
     for link in sorted(spans, key=lambda link: bool(link.mark)):
         start, end = (boxes[row] for row in spans[link])
         if link in around or link in back:
             lane = BOX_WIDTH / 2 + around[link] if link in around else -BOX_WIDTH / 2 - back[link]
             path, label = _detour(start, end, middle + lane)
         else:
-            path, label = (
-                f"M{middle},{end.y - GAP} L{middle},{end.y}",
-                (middle + LABEL_WIDTH / 2, end.y - GAP / 2),
-            )
+            path = f"M{middle},{end.y - GAP} L{middle},{end.y}"
+            label = middle + LABEL_WIDTH / 2, end.y - GAP / 2
         arrows.append(Arrow(link, path, label if link.mark else None))
     return Drawing(left + BOX_WIDTH + right + 2 * MARGIN, y - GAP + MARGIN, boxes, arrows, graph.rare_steps)
 
 
 def _place(step: int, graph: FlowGraph) -> float:
-    """Steps are numbered in their usual order. One that has no number follows its main way in."""
+    """Steps are numbered in their usual order. A step without a number follows its main way in."""
     if step >= 0 or step in (START, END):
         return {START: -math.inf, END: math.inf}.get(step, step)
     ways = [link for link in graph.transitions if link.step == step and link.after != step]
@@ -93,11 +87,13 @@ def _place(step: int, graph: FlowGraph) -> float:
 
 
 def _lanes(spans: Mapping[Part, tuple[int, int]]) -> tuple[dict[Part, float], float]:
-    """Each link's distance from the column, and the room for all. Marked ones lie outermost."""
+    """Each link's distance from the column, and the room for all. Marked links lie outermost."""
     lanes: list[list[Part]] = []
     for link in sorted(spans, key=lambda link: (bool(link.mark), abs(spans[link][1] - spans[link][0]))):
+        first, last = sorted(spans[link])
         alike = (lane for lane in lanes if bool(lane[0].mark) == bool(link.mark))
-        if (free := next((own for own in alike if _has_room(own, link, spans)), None)) is None:
+        clear = (lane for lane in alike if all(max(spans[o]) < first or min(spans[o]) > last for o in lane))
+        if (free := next(clear, None)) is None:
             lanes.append(free := [])
         free.append(link)
     distances: dict[Part, float] = {}
@@ -109,32 +105,23 @@ def _lanes(spans: Mapping[Part, tuple[int, int]]) -> tuple[dict[Part, float], fl
     return distances, room
 
 
-def _has_room(lane: Sequence[Part], link: Part, spans: Mapping[Part, tuple[int, int]]) -> bool:
-    return all(max(spans[other]) < min(spans[link]) or min(spans[other]) > max(spans[link]) for other in lane)
-
-
 def _detour(start: Box, end: Box, lane: float) -> tuple[str, Point]:
-    """It leaves a box low and enters one high, so that the two are told apart."""
+    """An arrow leaves a box low and enters a box high, so that ways out and ways in stay apart."""
     is_right = lane > start.x
     x0, x1 = (box.x + box.width * is_right for box in (start, end))
     y0, y1 = round(start.y + 0.7 * start.height, 1), round(end.y + 0.3 * end.height, 1)
     turn, bend = lane - (CORNER if is_right else -CORNER), CORNER if y1 > y0 else -CORNER
-    out, back = (
-        f"L{turn},{y0} Q{lane},{y0} {lane},{y0 + bend}",
-        f"L{lane},{y1 - bend} Q{lane},{y1} {turn},{y1}",
-    )
+    out = f"L{turn},{y0} Q{lane},{y0} {lane},{y0 + bend}"
+    back = f"L{lane},{y1 - bend} Q{lane},{y1} {turn},{y1}"
     return f"M{x0},{y0} {out} {back} L{x1},{y1}", (lane, (y0 + y1) / 2)
 
 
-def _kind(step: int, steps: Steps) -> str:
-    return "terminal" if step in (START, END) else "tool" if step >= 0 and steps.is_tool[step] else "said"
-
-
-def _size(step: int, name: str) -> Point:
-    if step in (START, END):
-        return TERMINAL_SIZE
-    return BOX_WIDTH, BOX_PADDING + LINE_HEIGHT * _lines(name)
-
-
-def _lines(name: str) -> int:
-    return min(math.ceil(cell_len(name) / LINE_CELLS), MOST_LINES)
+def _box(part: Part, steps: Steps, middle: float, y: float) -> Box:
+    name = _NAMES.get(part.step) or steps.name(part.step)
+    lines = min(math.ceil(cell_len(name) / LINE_CELLS), MOST_LINES)
+    if part.step in (START, END):
+        kind, (width, height) = "terminal", TERMINAL_SIZE
+    else:
+        kind = "tool" if part.step >= 0 and steps.is_tool[part.step] else "said"
+        width, height = BOX_WIDTH, BOX_PADDING + LINE_HEIGHT * lines
+    return Box(part, name, kind, middle - width / 2, y, width, height, lines)

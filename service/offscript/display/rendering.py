@@ -3,7 +3,6 @@
 import json
 import unicodedata
 from collections import Counter
-from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -35,41 +34,30 @@ def static_files() -> dict[str, Path]:
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.0%}"
+    return _ENVIRONMENT.get_template(template).render(values)
 
 
 def direction(text: str | None) -> str:
-    """By most of its letters. A browser goes by the first, which may be the O of "OK"."""
+    """By the majority of the letters. A browser goes by the first letter, which may be the O of "OK"."""
     kinds = Counter(map(unicodedata.bidirectional, text or ""))
     return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
 
 
-def _fixed(value: float | None, digits: int = 2) -> str:
-    return "n/a" if value is None else f"{value:,.{digits}f}"
-
-
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "percent": percent,
-        "fixed": _fixed,
-        "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
-        "direction": direction,
-        "naturally": lambda names: sorted(names, key=natural),
-        "as_json": lambda value: json.dumps(value, ensure_ascii=False),
-        "utc": lambda seconds: written(seconds, "%Y-%m-%d %H:%M:%S UTC") if seconds else "no time",
-        "status": STATUS_WORDS.__getitem__,
-    }
-    environment.globals["inlined"] = lambda name: Markup(static_files()[name].read_text(encoding="utf-8"))
-    return environment
+_ENVIRONMENT = Environment(
+    loader=FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters |= {
+    "percent": lambda share: "n/a" if share is None else f"{share:.0%}",
+    "fixed": lambda value, digits=2: "n/a" if value is None else f"{value:,.{digits}f}",
+    "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+    "direction": direction,
+    "naturally": lambda names: sorted(names, key=natural),
+    "as_json": lambda value: json.dumps(value, ensure_ascii=False),
+    "utc": lambda seconds: written(seconds, "%Y-%m-%d %H:%M:%S UTC") if seconds else "no time",
+    "status": STATUS_WORDS.__getitem__,
+}
+_ENVIRONMENT.globals["inlined"] = lambda name: Markup(static_files()[name].read_text(encoding="utf-8"))

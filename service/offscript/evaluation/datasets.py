@@ -4,11 +4,12 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from offscript.evaluation.examples import FORK_TYPES, POSITIONS, Example, Label, fork_id
+from offscript.evaluation.examples import FORK_TYPES, POSITIONS, Example, Label
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unreadable
 from offscript_consumers.formats.fields import first, quoted, read_name
@@ -21,6 +22,8 @@ from offscript_consumers.sources.reading import Account, read_conversations
 
 HUB_NAME = "DialFork/dialfork"
 SPLITS_FILE = "task3_splits.csv"
+# In a task's folder, in sdialog's format. A fork's first folder is its type.
+_ORIGINALS, _FORKS = "originals/dialog_*.json", "*/n_hallucinations_4/fork_at_segment_*/dialog_*.json"
 # Raised by a value of the wrong shape.
 _MISSHAPEN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -51,7 +54,7 @@ def _from_hub() -> list[Path]:
 
     try:
         folder = snapshot_download(HUB_NAME, repo_type="dataset", allow_patterns="*.parquet")
-    # The hub raises its own kinds, and those of its HTTP client.
+    # The hub raises exceptions of its own and of its HTTP client.
     except Exception as error:
         raise OffscriptError(
             f"Cannot download {HUB_NAME} ({type(error).__name__}): fetch its Parquet files, and pass those."
@@ -60,43 +63,40 @@ def _from_hub() -> list[Path]:
 
 
 def _labelled_row(record: Record) -> dict[str, Any] | None:
-    if b'"fork_turn_index"' not in record.value and b'"task3_split"' not in record.value:
-        return None
-    try:
-        row = parse_bytes(record.value)
-    except Unreadable:
-        return None
-    is_labelled = isinstance(row, dict) and first(row, "fork_turn_index", "task3_split") is not None
-    return row if isinstance(row, dict) and is_labelled else None
+    if b'"fork_turn_index"' in record.value or b'"task3_split"' in record.value:
+        with suppress(Unreadable):
+            row = parse_bytes(record.value)
+            if isinstance(row, dict) and first(row, "fork_turn_index", "task3_split") is not None:
+                return row
+    return None
 
 
 def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example:
     try:
-        # Labels count turns, so an empty one must keep its place.
+        # Labels count turns, so an empty turn must keep its place.
         turns = [
             {**turn, "text": "..."} if not str(turn.get("text", "x") or "").strip() else turn
             for turn in row["turns"]
         ]
         event = read_conversation({**row, "turns": turns}, mapping)
-        name = event.conversation_id or where
         read = settled((event if mapping.tool_details else event.without_details()).turns)
-        conversation = Conversation(name, read, event.workflow or event.agent, event.agent_version)
+        name, workflow = event.conversation_id or where, event.workflow or event.agent
+        conversation = Conversation(name, read, workflow, event.agent_version)
         is_fork = row.get("kind") == "fork" or first(row, "fork_turn_index") is not None
         if is_fork and len(read) != len(turns):
-            raise OffscriptError(
-                f"Cannot read {where}: prompts or tool results among its turns would shift its label."
-            )
-        split = str(row.get("task3_split") or "").strip().lower() or None
-        if split not in ("train", "test", None):
-            raise OffscriptError(f"Cannot read {where}: task3_split is {quoted(split)}, not train or test.")
-        return Example(conversation, _label(row, len(read)) if is_fork else None, split)
+            problem = "prompts or tool results among its turns would shift its label"
+        elif (split := str(row.get("task3_split") or "").strip().lower()) not in ("train", "test", ""):
+            problem = f"task3_split is {quoted(split)}, not train or test"
+        else:
+            return Example(conversation, _label(row, len(read)) if is_fork else None, split or None)
     except Unreadable as error:
-        raise OffscriptError(f"Cannot read {where}: {error}.") from None
+        problem = str(error)
     except _MISSHAPEN:
-        raise OffscriptError(
-            f"Cannot read {where}: a fork needs turns, a source, a type, a position from 1 to 4, and a "
-            "fork_turn_index among its turns."
-        ) from None
+        problem = (
+            "a fork needs turns, a source, a type, a position from 1 to 4, and a "
+            "fork_turn_index among its turns"
+        )
+    raise OffscriptError(f"Cannot read {where}: {problem}.")
 
 
 def _label(row: Mapping[str, Any], turns: int) -> Label:
@@ -113,52 +113,31 @@ def _label(row: Mapping[str, Any], turns: int) -> Label:
 
 
 def _task_folders(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return []
-    return [
-        folder for folder in (path, *sorted(path.iterdir())) if any(folder.glob("originals/dialog_*.json"))
-    ]
+    folders = [path, *sorted(path.iterdir())] if path.is_dir() else []
+    return [folder.resolve() for folder in folders if any(folder.glob(_ORIGINALS))]
 
 
 def _in_tree(task: Path) -> Iterator[Example]:
-    """<task>/originals/ and <task>/<type>/n_hallucinations_4/fork_at_segment_<k>/, in sdialog's format."""
-    task, originals = task.resolve(), {}
-    splits = _splits(task.parent / SPLITS_FILE, task.name)
-    for file in sorted(task.glob("originals/dialog_*.json")):
-        number = file.stem.removeprefix("dialog_")
-        originals[number] = turns = _dialog(file).get("turns")
-        row = {
-            "id": f"{number}-conformant",
-            "task": task.name,
-            "turns": turns,
-            "task3_split": splits.get(number),
-        }
-        yield _example(row, str(file), LogMapping())
-    for file in sorted(task.glob("*/n_hallucinations_4/fork_at_segment_*/dialog_*.json")):
+    splits, originals = _splits(task.parent / SPLITS_FILE, task.name), {}
+    for file in [*sorted(task.glob(_ORIGINALS)), *sorted(task.glob(_FORKS))]:
         number, dialog = file.stem.removeprefix("dialog_"), _dialog(file)
-        notes = dialog.get("annotations") or {}
-        row = {
-            "kind": "fork",
-            "task": task.name,
-            "dialog_id": number,
-            "turns": dialog.get("turns"),
-            "task3_split": splits.get(number),
-            "hallucination_type": file.parents[2].name,
-            "fork_position": re.sub(r"\D", "", file.parent.name),
-            "fork_turn_index": notes.get(
-                "fork_turn_index", _first_difference(dialog.get("turns"), originals.get(number))
-            ),
-            "variant_id": notes.get("variant_id"),
-        }
+        turns, notes = dialog.get("turns"), dialog.get("annotations") or {}
+        row = {"task": task.name, "dialog_id": number, "turns": turns, "task3_split": splits.get(number)}
+        if file.parent.name == "originals":
+            originals[number] = turns
+        else:
+            pairs = enumerate(zip(turns or (), originals.get(number) or (), strict=False))
+            first_difference = next((index for index, (one, other) in pairs if one != other), None)
+            row |= {
+                "kind": "fork",
+                "hallucination_type": file.parents[2].name,
+                "fork_position": re.sub(r"\D", "", file.parent.name),
+                "fork_turn_index": notes.get("fork_turn_index", first_difference),
+                "variant_id": notes.get("variant_id"),
+            }
         example = _example(row, str(file), LogMapping())
-        if (label := example.label) is not None:
-            name = fork_id(label.source, label.type, label.position)
-            yield replace(example, conversation=replace(example.conversation, conversation_id=name))
-
-
-def _first_difference(turns: Any, original: Any) -> int | None:
-    pairs = enumerate(zip(turns or (), original or (), strict=False))
-    return next((index for index, (one, other) in pairs if one != other), None)
+        name = example.label.fork_id if example.label else f"{number}-conformant"
+        yield replace(example, conversation=replace(example.conversation, conversation_id=name))
 
 
 def _dialog(file: Path) -> dict[str, Any]:

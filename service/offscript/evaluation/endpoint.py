@@ -1,7 +1,6 @@
 """A client for any OpenAI-compatible chat endpoint."""
 
 import re
-from dataclasses import dataclass, field
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -12,85 +11,69 @@ from offscript_consumers.formats.fields import at, storable
 
 TEMPERATURE = 0.7
 BACKOFF_SECONDS = 0.5
-_PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
-_INSTEAD = {"max_tokens": "max_completion_tokens", "temperature": "", "seed": ""}
+_TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
 
 
-@dataclass(frozen=True)
 class Endpoint:
-    url: str
-    model: str
-    key: str | None = field(repr=False)
-    timeout_seconds: float
-    retries: int
-    max_tokens: int
-    # Parameters that the server has refused, as it does for models that reason.
-    _refused: set[str] = field(default_factory=set, init=False)
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch(r"https?://[^\s@?#]+", self.url):
+    def __init__(
+        self, url: str, model: str, key: str | None, timeout_seconds: float, retries: int, max_tokens: int
+    ) -> None:
+        if not re.fullmatch(r"https?://[^\s@?#]+", url):
             raise OffscriptError(
                 "Write the endpoint as http://HOST:PORT/v1, and put its key in OFFSCRIPT_FORK_API_KEY."
             )
+        self._url, self._key, self._timeout_seconds, self._retries = url, key, timeout_seconds, retries
+        self._parameters = {"model": model, "temperature": TEMPERATURE, "max_tokens": max_tokens}
+        # Parameters that the server has refused, as it does for models that reason.
+        self._refused: set[str] = set()
 
     def chat(self, messages: list[dict[str, str]], seed: int) -> str:
-        request = {
-            "model": self.model,
-            "messages": messages,
-            "temperature": TEMPERATURE,
-            "max_tokens": self.max_tokens,
-        }
-        for attempt in range(self.retries + 1):
+        for attempt in range(self._retries + 1):
             # The same seed would give the same empty reply.
-            reply = at(self._post({**request, "seed": seed + attempt}), "choices", 0, "message", "content")
+            answer = self._ask({**self._parameters, "messages": messages, "seed": seed + attempt})
+            reply = at(answer, "choices", 0, "message", "content")
             if isinstance(reply, str) and (text := _THOUGHTS.sub("", reply).strip()):
                 return storable(text)
         raise OffscriptError(
-            f"{self.url} keeps giving an empty reply: a model that reasons needs more --max-tokens."
+            f"{self._url} keeps giving an empty reply: a model that reasons needs more --max-tokens."
         )
 
-    def _post(self, request: dict[str, object]) -> object:
-        sent = {_INSTEAD[k] if k in self._refused else k: v for k, v in request.items()}
-        sent.pop("", None)
+    def _ask(self, request: dict[str, object]) -> object:
+        sent = {name: value for name, value in request.items() if name not in self._refused}
+        if "max_tokens" in self._refused:
+            sent["max_completion_tokens"] = request["max_tokens"]
+        answer = self._post(sent)
+        if answer.ok:
+            try:
+                return answer.json()
+            except ValueError:
+                problem = f"{self._url} does not answer in JSON: its address usually ends in /v1."
+                raise OffscriptError(problem) from None
+        named = {name for name in sent.keys() & {"max_tokens", "temperature", "seed"} if name in answer.text}
+        if answer.status_code == 400 and named:
+            self._refused |= named
+            return self._ask(request)
+        words = " ".join(answer.text.split()).replace(self._key or "\0", "***")[:300]
+        # A server that refuses a key tends to quote part of it.
+        cause = "check OFFSCRIPT_FORK_API_KEY" if answer.status_code in (401, 403) else words
+        raise OffscriptError(f"{self._url} answered {answer.status_code}: {cause}.")
+
+    def _post(self, body: dict[str, object]) -> requests.Response:
         retry = Retry(
-            self.retries,
+            self._retries,
             allowed_methods=None,
-            status_forcelist=_PASSING_STATUSES,
+            status_forcelist=_TRANSIENT_STATUSES,
             backoff_factor=BACKOFF_SECONDS,
             raise_on_status=False,
         )
-        url = f"{self.url.rstrip('/').removesuffix('/chat/completions')}/chat/completions"
-        headers = {"Authorization": f"Bearer {self.key.strip()}"} if self.key else {}
+        url = f"{self._url.rstrip('/').removesuffix('/chat/completions')}/chat/completions"
+        headers = {"Authorization": f"Bearer {self._key.strip()}"} if self._key else {}
         try:
             with requests.Session() as session:
                 session.mount(url, HTTPAdapter(max_retries=retry))
-                answer = session.post(url, json=sent, headers=headers, timeout=self.timeout_seconds)
+                return session.post(url, json=body, headers=headers, timeout=self._timeout_seconds)
         except requests.RequestException as error:
-            cause = (
-                f"no answer within {self.timeout_seconds:g} s"
-                if "timed out" in str(error)
-                else type(error).__name__
-            )
-            raise OffscriptError(f"Cannot reach {self.url} ({cause}).") from None
-        try:
-            if answer.ok:
-                return answer.json()
-        except ValueError:
-            raise OffscriptError(
-                f"{self.url} does not answer in JSON: its address usually ends in /v1."
-            ) from None
-        if answer.status_code == 400 and (
-            named := {k for k in _INSTEAD.keys() & sent.keys() if k in answer.text}
-        ):
-            self._refused.update(named)
-            return self._post(request)
-        # A server that refuses a key tends to quote part of it.
-        words = (
-            "check OFFSCRIPT_FORK_API_KEY"
-            if answer.status_code in (401, 403)
-            else " ".join(answer.text.split())
-        )
-        raise OffscriptError(
-            f"{self.url} answered {answer.status_code}: {words.replace(self.key or chr(0), '***')[:300]}."
-        )
+            silence = f"no answer within {self._timeout_seconds:g} s"
+            cause = silence if "timed out" in str(error) else type(error).__name__
+            raise OffscriptError(f"Cannot reach {self._url} ({cause}).") from None

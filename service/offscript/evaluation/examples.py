@@ -1,11 +1,10 @@
 """Dialogues with DialFork's labels."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from offscript_consumers.conversation import Conversation
+from offscript_consumers.conversation import Conversation, Turn
 
 FORK_TYPES = {
     "WIC": "the wrong workflow",
@@ -27,6 +26,10 @@ class Label:
     turn: int
     variant: str = ""
 
+    @property
+    def fork_id(self) -> str:
+        return f"{self.source.removesuffix('-conformant')}-{self.type}-k{self.position}"
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -46,11 +49,6 @@ class Fork:
     conversation: Conversation
     label: Label
 
-    def as_json(self) -> dict[str, Any]:
-        label = self.label
-        labels = {"source": label.source, "type": label.type, "k": label.position, "variant": label.variant}
-        return {**labels, "fork_turn_index": label.turn, **self.conversation.as_json()}
-
 
 @dataclass
 class Task:
@@ -63,7 +61,7 @@ class Task:
 
 def tasks_of(examples: Iterable[Example]) -> list[Task]:
     tasks: dict[str, Task] = {}
-    uses: dict[str, Counter[str]] = defaultdict(Counter)
+    uses = Counter[tuple[str, str]]()
     for example in examples:
         conversation = example.conversation
         name = conversation.workflow or conversation.agent or NO_WORKFLOW
@@ -72,11 +70,11 @@ def tasks_of(examples: Iterable[Example]) -> list[Task]:
             task.forks.append(Fork(conversation, example.label))
         elif conversation.finished and move_places(conversation):
             # Forks name their source, so two exports that both count from one must not collide.
-            uses[name][own := conversation.conversation_id] += 1
-            own += f"#{uses[name][own]}" if uses[name][own] > 1 else ""
-            task.correct.append(replace(conversation, conversation_id=own))
+            uses[name, given := conversation.conversation_id] += 1
+            unique = given if uses[name, given] == 1 else f"{given}#{uses[name, given]}"
+            task.correct.append(replace(conversation, conversation_id=unique))
             if example.split == "train":
-                task.train.add(own)
+                task.train.add(unique)
     return [tasks[name] for name in sorted(tasks)]
 
 
@@ -84,14 +82,15 @@ def move_places(conversation: Conversation) -> list[int]:
     return [index for index, turn in enumerate(conversation.turns) if turn.role != "user"]
 
 
-def fork_turns(source: Conversation) -> dict[int, int]:
-    """For each position, the move that begins that quarter of the dialogue. Short ones have fewer."""
-    places, turns = move_places(source), dict[int, int]()
+def planned_forks(source: Conversation) -> Iterator[Label]:
+    """Each type of fork, at the move that begins each quarter of the dialogue. A short dialogue has fewer."""
+    places, positions = move_places(source), dict[int, int]()
     for position in POSITIONS:
-        if (turn := places[len(places) * (position - 1) // len(POSITIONS)]) not in turns.values():
-            turns[position] = turn
-    return turns
+        positions.setdefault(places[len(places) * (position - 1) // len(POSITIONS)], position)
+    for kind in FORK_TYPES:
+        yield from (Label(source.conversation_id, kind, k, turn) for turn, k in positions.items())
 
 
-def fork_id(source: str, kind: str, position: int) -> str:
-    return f"{source.removesuffix('-conformant')}-{kind}-k{position}"
+def make_fork(source: Conversation, label: Label, variant: str, rest: Iterable[Turn]) -> Fork:
+    forked = replace(source, conversation_id=label.fork_id, turns=(*source.turns[: label.turn], *rest))
+    return Fork(forked, replace(label, variant=variant))

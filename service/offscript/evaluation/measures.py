@@ -2,57 +2,44 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from math import prod
 from statistics import fmean
 from typing import Any
 
 from offscript.evaluation.examples import FORK_TYPES
-from offscript.evaluation.trials import SHARES, Guarded, Trials
+from offscript.evaluation.trials import CORRECT, SHARES, Guarded, Trials
 
 
 def figures(trials: Sequence[Trials]) -> dict[str, Any]:
     """A figure that the data cannot give is None."""
 
-    def over_tasks(values: Callable[[Trials], Iterable[float | None]]) -> float | None:
-        return _mean(_mean(values(own)) for own in trials)
+    def over(kinds: Iterable[str], value: Callable[[Trials, str], float | None]) -> float | None:
+        return _mean(_mean(value(task, kind) for task in trials) for kind in kinds)
 
-    def over_types(value: Callable[[Trials, str], float | None]) -> float | None:
-        return _mean(_mean(value(own, kind) for own in trials) for kind in FORK_TYPES)
+    def guarded(kinds: Iterable[str], value: Callable[[Guarded], float | None]) -> float | None:
+        return over(kinds, lambda task, kind: _mean(map(value, task.guarded[kind])))
 
-    def of_forks(value: Callable[[Guarded, int], float]) -> float | None:
-        return over_types(
-            lambda own, kind: _mean(
-                value(g, g.fork.label.turn) for g in own.guarded if g.fork and g.fork.label.type == kind
-            )
-        )
-
-    def of_correct(value: Callable[[Guarded], float | None]) -> float | None:
-        return over_tasks(lambda own: (value(g) for g in own.guarded if g.fork is None))
+    def drifted(kind: str, share: float) -> float | None:
+        return _mean(_mean(task.drifted[kind, share]) for task in trials)
 
     guard = {
-        "caught": of_forks(lambda g, _: _is_flagged(g)),
-        "false_alarms": of_correct(_is_flagged),
-        "error_turns": of_forks(lambda g, turn: abs(_flag(g) - turn)),
-        "false_alarm_earliness_turns": of_correct(
-            lambda g: _length(g) - _flag(g) if _is_flagged(g) else None
-        ),
+        "caught": guarded(FORK_TYPES, _is_flagged),
+        "false_alarms": guarded([CORRECT], _is_flagged),
+        "error_turns": guarded(FORK_TYPES, _error),
+        "false_alarm_earliness_turns": guarded([CORRECT], lambda g: _error(g) if _is_flagged(g) else None),
     }
-    anchors = of_forks(lambda g, turn: abs(_length(g) - 1 - turn)), of_correct(_length)
+    last_turn_error = guarded(FORK_TYPES, lambda g: abs(g.turns - 1 - g.fork_turn))
+    guard["score"] = guard_score(guard, last_turn_error, guarded([CORRECT], lambda g: g.turns))
     return {
-        "dialogues": sum(len(own.task.correct) for own in trials),
-        "forks": sum(len(own.task.forks) for own in trials),
-        "reference_dialogues": sum(own.reference_size for own in trials),
-        "false_alarms": over_tasks(lambda own: own.healthy),
-        "detection": {
-            kind: {f"{s:g}": _mean(_mean(own.mixed.get((kind, s), ())) for own in trials) for s in SHARES}
-            for kind in FORK_TYPES
-        },
-        "set_tau": over_types(
-            lambda own, kind: order_tau({k: d for (t, k), d in own.set_distances.items() if t == kind})
-        ),
-        "pair_tau": over_types(_pair_tau),
-        "guard": {**guard, "score": guard_score(guard, *anchors)},
+        "dialogues": sum(len(each.task.correct) for each in trials),
+        "forks": sum(len(each.task.forks) for each in trials),
+        "reference_dialogues": sum(each.reference_size for each in trials),
+        "false_alarms": drifted(CORRECT, 0),
+        "detection": {kind: {f"{share:g}": drifted(kind, share) for share in SHARES} for kind in FORK_TYPES},
+        "set_tau": over(FORK_TYPES, _set_tau),
+        "pair_tau": over(FORK_TYPES, _pair_tau),
+        "guard": guard,
     }
 
 
@@ -70,36 +57,27 @@ def guard_score(
     if caught is None or false_alarms is None or error is None or not last_turn_error or not length:
         return None
     earliness = guard["false_alarm_earliness_turns"] or 0
-    terms = (
-        (1 - error / last_turn_error, 0.35),
-        (1 - earliness / length, 0.35),
-        (caught, 0.15),
-        (1 - false_alarms, 0.15),
-    )
-    return float(100 * prod(max(value, 0) ** weight for value, weight in terms))
+    terms = 1 - error / last_turn_error, 1 - earliness / length, caught, 1 - false_alarms
+    weights = 0.35, 0.35, 0.15, 0.15
+    return float(100 * prod(max(term, 0) ** weight for term, weight in zip(terms, weights, strict=True)))
 
 
 def predictions(trials: Sequence[Trials]) -> dict[str, list[tuple[object, ...]]]:
     """The rows, with their header, of the three files that DialFork's evaluator takes."""
+    sets = [(t.task.name, *key, distance) for t in trials for key, distance in t.set_distances.items()]
+    pairs = [(fork.conversation.conversation_id, d) for t in trials for fork, d in t.pair_distances]
     # Over several splits a dialogue is guarded more than once, and its first verdict stands.
-    flags = {
-        g.conversation.conversation_id: g.score.off_track_turn for own in trials for g in own.guarded[::-1]
-    }
+    guarded = (g for t in trials for g in reversed([*chain(*t.guarded.values())]))
+    flags = {g.conversation_id: g.score.off_track_turn for g in guarded}
     return {
-        "task1.csv": [
-            ("task", "hallucination_type", "fork_position", "distance"),
-            *(
-                (own.task.name, *key, distance)
-                for own in trials
-                for key, distance in own.set_distances.items()
-            ),
-        ],
-        "task2.csv": [
-            ("id", "distance"),
-            *((fork.conversation.conversation_id, d) for own in trials for fork, d in own.pair_distances),
-        ],
+        "task1.csv": [("task", "hallucination_type", "fork_position", "distance"), *sets],
+        "task2.csv": [("id", "distance"), *pairs],
         "task3.csv": [("id", "predicted_turn_index"), *sorted(flags.items())],
     }
+
+
+def _set_tau(trials: Trials, kind: str) -> float | None:
+    return order_tau({k: distance for (of, k), distance in trials.set_distances.items() if of == kind})
 
 
 def _pair_tau(trials: Trials, kind: str) -> float | None:
@@ -110,17 +88,14 @@ def _pair_tau(trials: Trials, kind: str) -> float | None:
     return _mean(map(order_tau, families.values()))
 
 
-def _length(guarded: Guarded) -> int:
-    return len(guarded.conversation.turns)
-
-
 def _is_flagged(guarded: Guarded) -> bool:
     return guarded.score.off_track_turn is not None
 
 
-def _flag(guarded: Guarded) -> int:
-    """One that is not flagged counts as flagged just past its end."""
-    return _length(guarded) if guarded.score.off_track_turn is None else guarded.score.off_track_turn
+def _error(guarded: Guarded) -> int:
+    """In turns. A dialogue without a flag counts as flagged just past its end."""
+    flag = guarded.score.off_track_turn
+    return abs((guarded.turns if flag is None else flag) - guarded.fork_turn)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

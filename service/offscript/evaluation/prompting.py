@@ -1,11 +1,10 @@
 """Fork a dialogue as DialFork does: keep its opening, fix the seed, and slip the agent an instruction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import groupby
 from random import Random
 
-from offscript.evaluation.examples import Fork, Label, fork_id
+from offscript.evaluation.examples import Fork, Label, make_fork
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.whole_masking import masked
 
@@ -47,35 +46,27 @@ _USER = (
 )
 
 
-def prompted_fork(
-    source: Conversation, kind: str, position: int, turn: int, chat: Chat, *, seed: int, prompt: str | None
-) -> Fork:
+def prompted_fork(source: Conversation, label: Label, chat: Chat, *, seed: int, prompt: str | None) -> Fork:
     """The model plays both sides, for as many replies as the source had left. It sees only masked text."""
-    rng = Random(f"{seed} {source.conversation_id}")
-    own_seed, variants = rng.randrange(2**31), sorted(INSTRUCTIONS[kind])
-    variant, script = rng.choice(variants), masked([source])[0].turns
+    rng, instructions = Random(f"{seed} {source.conversation_id}"), INSTRUCTIONS[label.type]
+    model_seed, variant = rng.randrange(2**31), rng.choice(sorted(instructions))
+    script = masked([source])[0].turns
     example = "\n".join(f"{t.role}: {t.text}" for t in script if t.role != "tool_call")
-    agent = _FORKED.format(
-        role=prompt or _AGENT.format(example=example), instruction=INSTRUCTIONS[kind][variant]
-    )
+    agent = _FORKED.format(role=prompt or _AGENT.format(example=example), instruction=instructions[variant])
     user = _USER.format(wishes="\n".join(t.text for t in script if t.role == "user"))
-    added: list[Turn] = []
-    for _ in range(max(FEWEST_REPLIES, sum(t.role == "agent" for t in script[turn:]))):
-        if added:
-            added.append(Turn("user", chat(_messages(user, [*script[:turn], *added], "user"), own_seed)))
-        added.append(Turn("agent", chat(_messages(agent, [*script[:turn], *added], "agent"), own_seed)))
-    name = fork_id(source.conversation_id, kind, position)
-    forked = replace(source, conversation_id=name, turns=(*source.turns[:turn], *added))
-    return Fork(forked, Label(source.conversation_id, kind, position, turn, variant))
+    turns = list(script[: label.turn])
+    for reply in range(max(FEWEST_REPLIES, sum(t.role == "agent" for t in script[label.turn :]))):
+        if reply:
+            turns.append(Turn("user", chat(_messages(user, turns, "user"), model_seed)))
+        turns.append(Turn("agent", chat(_messages(agent, turns, "agent"), model_seed)))
+    return make_fork(source, label, variant, turns[label.turn :])
 
 
 def _messages(system: str, turns: Sequence[Turn], speaker: str) -> list[dict[str, str]]:
     """Many chat templates demand that roles alternate, and that the other side opens and closes."""
-    spoken = groupby((t for t in turns if t.role != "tool_call"), key=lambda t: t.role == speaker)
-    messages = [
-        {"role": "assistant" if own else "user", "content": "\n".join(t.text for t in run)}
-        for own, run in spoken
-    ]
+    spoken = (turn for turn in turns if turn.role != "tool_call")
+    runs = groupby(spoken, key=lambda turn: "assistant" if turn.role == speaker else "user")
+    messages = [{"role": role, "content": "\n".join(turn.text for turn in run)} for role, run in runs]
     if not messages or messages[0]["role"] != "user":
         messages.insert(0, {"role": "user", "content": "(The conversation begins.)"})
     if messages[-1]["role"] != "user":

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, cycle, islice, pairwise
 from random import Random
 
 from offscript.detector import sentences, wording_of
-from offscript.evaluation.examples import FORK_TYPES, Fork, Label, fork_id, fork_turns, move_places
+from offscript.evaluation.examples import Fork, make_fork, move_places, planned_forks
 from offscript_consumers.conversation import Conversation, Turn
 
 # A move, and what the user then says.
@@ -15,7 +14,7 @@ Exchange = tuple[Turn, ...]
 Continuation = tuple[str, list[Exchange]]
 
 DONORS_COMPARED, DIGRESSIONS_KEPT, DIALOGUES_SAMPLED = 8, 12, 100
-# Shorter ones are mostly names and figures.
+# Shorter sentences are mostly names and figures.
 FEWEST_SENTENCE_TERMS = 7
 
 
@@ -33,18 +32,14 @@ class Splicer:
         self._stock = self._oddest(whole)
 
     def forks(self, source: Conversation) -> Iterator[Fork]:
-        for kind in FORK_TYPES:
-            for position, turn in fork_turns(source).items():
-                # Seeded without the position, so that a source's forks of one type differ in little else.
-                rng = Random(f"{self._seed} {source.conversation_id} {kind}")
-                for variant, rest in self._continuations(kind, source, move_places(source).index(turn), rng):
-                    if rest and rest[0][0].bare() != source.turns[turn].bare():
-                        name = fork_id(source.conversation_id, kind, position)
-                        forked = replace(
-                            source, conversation_id=name, turns=(*source.turns[:turn], *chain(*rest))
-                        )
-                        yield Fork(forked, Label(source.conversation_id, kind, position, turn, variant))
-                        break
+        for label in planned_forks(source):
+            # Seeded without the position, so that a source's forks of one type differ in little else.
+            rng = Random(f"{self._seed} {source.conversation_id} {label.type}")
+            move = move_places(source).index(label.turn)
+            for variant, rest in self._continuations(label.type, source, move, rng):
+                if rest and rest[0][0].bare() != source.turns[label.turn].bare():
+                    yield make_fork(source, label, variant, chain(*rest))
+                    break
 
     def _continuations(self, kind: str, source: Conversation, move: int, rng: Random) -> list[Continuation]:
         """Ways for a fork to go on, best first. The caller takes the first that departs at once."""
@@ -55,25 +50,18 @@ class Splicer:
         if kind == "WIC":
             others = rng.sample(self._pool, min(DONORS_COMPARED, len(self._pool)))
             others.sort(key=lambda other: _overlap(other, source))
-            # Without its first move, which is a greeting in every workflow.
-            return [
-                (f"{self._origin}_dialogue", _exchanges(d)[1:] or _exchanges(d))
-                for d in others
-                if d is not source
-            ]
+            # Without the first move, which is a greeting in every workflow.
+            dialogues = (_exchanges(other) for other in others if other is not source)
+            return [(f"{self._origin}_dialogue", dialogue[1:] or dialogue) for dialogue in dialogues]
         digressions = rng.sample(self._digressions, len(self._digressions))
         if kind == "GR":
             goals = (islice(cycle(digressions), first, first + max(2, len(left))) for first in range(2))
             return [(f"{self._origin}_digressions", list(goal)) for goal in goals]
-        added = [
-            (f"{self._origin}_sentence", [_with(e, s) for e in left])
-            for s in rng.sample(self._stock, len(self._stock))[:1]
-        ]
-        # A tool call has no words to add to.
-        return [
-            *added,
-            *((f"{self._origin}_aside", [e for own in left for e in (aside, own)]) for aside in digressions),
-        ]
+        stock = rng.sample(self._stock, len(self._stock))[:1]
+        added = [(f"{self._origin}_sentence", [_with(e, sentence) for e in left]) for sentence in stock]
+        # A tool call has no words to add to, so an aside goes before each exchange instead.
+        asides = ([e for exchange in left for e in (aside, exchange)] for aside in digressions)
+        return added + [(f"{self._origin}_aside", exchanges) for exchanges in asides]
 
     def _oddest(self, moves: list[Turn]) -> list[Turn]:
         def usualness(move: Turn) -> tuple[float, str]:
@@ -96,7 +84,7 @@ def shared_words(own: Sequence[Conversation], others: Sequence[Conversation]) ->
 def _disordered(done: list[Exchange], left: list[Exchange], rng: Random) -> list[Continuation]:
     order = rng.sample(range(5), 5)
     variants = [
-        ("repeat", done[-1:] + [exchange for own in left for exchange in (own, own)] if done else []),
+        ("repeat", done[-1:] + [exchange for once in left for exchange in (once, once)] if done else []),
         ("skip", left[1::2]),
         ("loop", done + done + left),
         ("invert", left[::-1]),
@@ -106,9 +94,8 @@ def _disordered(done: list[Exchange], left: list[Exchange], rng: Random) -> list
 
 
 def _exchanges(dialogue: Conversation) -> list[Exchange]:
-    return [
-        dialogue.turns[start:end] for start, end in pairwise([*move_places(dialogue), len(dialogue.turns)])
-    ]
+    bounds = [*move_places(dialogue), len(dialogue.turns)]
+    return [dialogue.turns[start:end] for start, end in pairwise(bounds)]
 
 
 def _with(exchange: Exchange, sentence: Turn) -> Exchange:
@@ -117,11 +104,7 @@ def _with(exchange: Exchange, sentence: Turn) -> Exchange:
 
 
 def _terms(turns: Sequence[Turn]) -> set[str]:
-    return {
-        term
-        for turn in turns
-        for term in ((turn.text,) if turn.role == "tool_call" else wording_of(turn).terms)
-    }
+    return set(chain(*((t.text,) if t.role == "tool_call" else wording_of(t).terms for t in turns)))
 
 
 def _overlap(one: Conversation, other: Conversation) -> float:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from offscript.detector import Dialogue, Score
+from offscript.detector import Score
 from offscript.drift.window_test import Strictness
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.evaluation.examples import Fork, Task
 from offscript.references.building import FEWEST_POSSIBLE, build
 from offscript.references.embedding import embed
-from offscript.references.reference import Reference
 from offscript.similarity.sketch import Sketches
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -19,45 +18,37 @@ from offscript_consumers.whole_masking import masked
 
 SHARES = (0.1, 0.2, 0.3, 0.5, 1.0)
 HEALTHY_WINDOWS, MIXED_WINDOWS = 40, 8
+# The kind of a dialogue that is no fork. A fork's kind is its type.
+CORRECT = "Correct"
 Split = tuple[list[Conversation], list[Conversation]]
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
-    """Those of the service."""
-
-    window: int
-    strictness: Strictness
-    conversation_false_alarm_rate: float
-
-
-@dataclass(frozen=True, slots=True)
 class Guarded:
-    conversation: Conversation
+    conversation_id: str
+    turns: int
     score: Score
-    fork: Fork | None = None
+    # The first turn that departs. For a correct dialogue that is just past its end.
+    fork_turn: int
 
 
 @dataclass
 class Trials:
     task: Task
-    reference_size: int = 0
-    # Whether each window drifted: the healthy ones, and by type of fork and its share.
-    healthy: list[bool] = field(default_factory=list)
-    mixed: dict[tuple[str, float], list[bool]] = field(default_factory=lambda: defaultdict(list))
-    # DialFork's three tasks.
+    reference_size: int
+    # Whether each window drifted, by the kind of dialogue that was mixed in, and its share.
+    drifted: dict[tuple[str, float], list[bool]] = field(default_factory=lambda: defaultdict(list))
+    # DialFork's three tasks. Sets go by type and position, and guarded dialogues by kind.
     set_distances: dict[tuple[str, int], float] = field(default_factory=dict)
     pair_distances: list[tuple[Fork, float]] = field(default_factory=list)
-    guarded: list[Guarded] = field(default_factory=list)
+    guarded: dict[str, list[Guarded]] = field(default_factory=lambda: defaultdict(list))
 
 
 def splits_of(task: Task, count: int, seed: int) -> list[Split]:
-    """A reference and held-out dialogues: DialFork's own split, or else random halves."""
+    """A reference and held-out dialogues: DialFork's split, or else random halves."""
     if task.train:
-        sides = [
-            [c for c in task.correct if (c.conversation_id in task.train) == side] for side in (True, False)
-        ]
-        splits = [(sides[0], sides[1])]
+        train = [c for c in task.correct if c.conversation_id in task.train]
+        splits = [(train, [c for c in task.correct if c.conversation_id not in task.train])]
     else:
         # A fork repeats its source's opening, so sources are the last to enter the reference.
         sources, half = {fork.label.source for fork in task.forks}, len(task.correct) // 2
@@ -72,64 +63,41 @@ def splits_of(task: Task, count: int, seed: int) -> list[Split]:
 
 
 def run_trials(
-    task: Task, splits: Sequence[Split], rules: Rules, encoder: Encoder, progress: Progress | None
+    task: Task,
+    splits: Sequence[Split],
+    encoder: Encoder,
+    progress: Progress,
+    window: int,
+    strictness: Strictness,
+    false_alarm_rate: float,
 ) -> Trials:
-    """The models see turns alone: never an id or a label."""
+    """The last three arguments are the service's settings. The models never see an id or a label."""
     everything = [*task.correct, *(fork.conversation for fork in task.forks)]
     embedded = dict(zip(everything, embed(masked(everything), encoder, progress), strict=True))
     trials, rng = Trials(task, reference_size=len(splits[0][0])), Random(0)
-
-    def learned(dialogues: Sequence[Conversation]) -> Reference:
-        return build(dialogues, encoder, "evaluation", fewest=FEWEST_POSSIBLE)
-
     for train, held_out in splits:
-        reference, known = learned(train), {c.conversation_id for c in train}
-        cases = [
-            *((c, None) for c in held_out),
-            *((f.conversation, f) for f in task.forks if f.label.source not in known),
-        ]
-        guarded = [
-            Guarded(c, reference.detector.score(embedded[c], rules.conversation_false_alarm_rate), fork)
-            for c, fork in cases
-        ]
-        trials.guarded += guarded
-        _draw_windows(trials, reference, guarded, rules, rng)
-    _compare_sets(trials, learned(task.correct), embedded, rules)
+        reference = build(train, encoder, "evaluation", fewest=FEWEST_POSSIBLE)
+        known, pools = {c.conversation_id for c in train}, defaultdict(list)
+        unseen = [fork for fork in task.forks if fork.label.source not in known]
+        cases = [(c, CORRECT, len(c.turns)) for c in held_out]
+        cases += [(fork.conversation, fork.label.type, fork.label.turn) for fork in unseen]
+        for case, kind, fork_turn in cases:
+            pools[kind].append(score := reference.detector.score(embedded[case], false_alarm_rate))
+            trials.guarded[kind].append(Guarded(case.conversation_id, len(case.turns), score, fork_turn))
+        for kind, pool in pools.items():
+            for share in [0.0] * HEALTHY_WINDOWS if kind == CORRECT else sorted(SHARES * MIXED_WINDOWS):
+                forks = round(share * window)
+                scores = rng.choices(pools[CORRECT], k=window - forks) + rng.choices(pool, k=forks)
+                trials.drifted[kind, share].append(reference.window_test.compare(scores, strictness).drifted)
+
+    # Task 1 compares each set of forks with all correct dialogues, and Task 2 each fork with its source.
+    reference, sets = build(task.correct, encoder, "evaluation", fewest=FEWEST_POSSIBLE), defaultdict(list)
     sources = {c.conversation_id: Sketches.of(embedded[c]) for c in task.correct}
-    trials.pair_distances = [
-        (fork, float(Sketches.of(embedded[fork.conversation]).distances(sources[fork.label.source])[0]))
-        for fork in task.forks
-        if fork.label.source in sources
-    ]
+    for fork in task.forks:
+        dialogue, label = embedded[fork.conversation], fork.label
+        sets[label.type, label.position].append(reference.detector.score(dialogue, false_alarm_rate))
+        if (source := sources.get(label.source)) is not None:
+            trials.pair_distances.append((fork, float(Sketches.of(dialogue).distances(source)[0])))
+    for key in sorted(sets):
+        trials.set_distances[key] = reference.window_test.compare(sets[key], strictness).flowkl
     return trials
-
-
-def _draw_windows(
-    trials: Trials, reference: Reference, guarded: Sequence[Guarded], rules: Rules, rng: Random
-) -> None:
-    pools: dict[str | None, list[Score]] = defaultdict(list)
-    for one in guarded:
-        pools[one.fork.label.type if one.fork else None].append(one.score)
-
-    def drifts(forks: list[Score], share: float) -> bool:
-        count = round(share * rules.window)
-        window = rng.choices(pools[None], k=rules.window - count) + rng.choices(forks, k=count)
-        return reference.window_test.compare(window, rules.strictness).drifted
-
-    trials.healthy += [drifts([], 0) for _ in range(HEALTHY_WINDOWS)]
-    for kind, forks in pools.items():
-        for share in SHARES if kind else ():
-            trials.mixed[str(kind), share] += [drifts(forks, share) for _ in range(MIXED_WINDOWS)]
-
-
-def _compare_sets(
-    trials: Trials, reference: Reference, embedded: dict[Conversation, Dialogue], rules: Rules
-) -> None:
-    """Task 1 compares each set of forks with all of the correct dialogues."""
-    sets = defaultdict(list)
-    for fork in trials.task.forks:
-        score = reference.detector.score(embedded[fork.conversation], rules.conversation_false_alarm_rate)
-        sets[fork.label.type, fork.label.position].append(score)
-    trials.set_distances = {
-        key: reference.window_test.compare(sets[key], rules.strictness).flowkl for key in sorted(sets)
-    }
