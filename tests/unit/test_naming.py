@@ -3,7 +3,7 @@
 import pytest
 
 from offscript import Turn
-from offscript.detector.naming import Vocabulary
+from offscript.detector.steps import Vocabulary
 
 NAMES = ["Kwame", "Ines", "Mei", "Tariq", "Olga"]
 

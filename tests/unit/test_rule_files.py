@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 import offscript
 from offscript import OffscriptError
-from offscript.detector import Rule, Says
+from offscript.detector import Habit, Rule, Says
 from offscript.rules.files import MOST_BYTES, rules_in
 from offscript.rules.parsing import parse_rules
 from offscript.rules.recent import Bucket, Lately, is_alerting, totals
+from offscript.rules.suggesting import _written
 
 FILE = """\
 workflow: 007
@@ -51,6 +52,10 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
         ("step: pay|at_most: once", 4, "a whole number"),
         ("step: pay|confirmed: maybe", 4, "true or false"),
         ("step: pay|confirmed: true|tolerate: 5", 5, "0.02 or 2%"),
+        ("step: pay|confirmed: true|tolerate: nan", 5, "0.02 or 2%"),
+        ("step: pay|at_most: -1", 4, "a whole number"),
+        ("step: pay|after: {says: [a, '']}", 4, "`says` takes a sentence"),
+        (f"step: pay|after: {'a' * 301}", 4, "at most 300 characters"),
         ("step: pay|required: true|never: true", 5, "remove one"),
         ("step: pay|confirmed: true|same: id", 5, "add `after` or `then`"),
         ("step: pay|never: true\n  - {name: a, step: b, never: true}", 5, "another name"),
@@ -74,6 +79,16 @@ def test_any_slip_of_the_hand_gives_rules_or_a_clear_error(at, removed, typed):
         refusal = "my.yaml"
         assert all(one.name and one.rule.step for one in declared)
     assert refusal.startswith("my.yaml")
+
+
+@pytest.mark.parametrize(
+    "text", ["no", "007", "*_order", "a: b #c", "[x]", 'say "hi" \\', "¿Qué? 🙂", "a " * 45 + "b"]
+)
+def test_a_drafted_rule_reads_back_whatever_its_steps_are_called(text):
+    rule = Rule((text,), after=(Says(text), text), same=(text,))
+    (read,), _ = parse_rules("rules:\n" + _written(Habit(rule, 100, 2), text, 100), "")
+    assert (read.name, read.rule, read.tolerate) == (text, rule, 0.03)
+    assert [isinstance(step, Says) for step in read.rule.after] == [True, False]
 
 
 def test_no_break_spaces_are_spaces():

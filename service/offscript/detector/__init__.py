@@ -7,7 +7,6 @@ from offscript.detector.calls import Call, call_of, pending_calls, proposed_from
 from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
 from offscript.detector.detector import Detector, fit, learned_paths
 from offscript.detector.dialogue import Dialogue
-from offscript.detector.naming import renamed_steps
 from offscript.detector.outcomes import outcome_of
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION
 from offscript.detector.procedure import Habit, learn_procedure
@@ -28,6 +27,7 @@ from offscript.detector.score import (
     step_name,
 )
 from offscript.detector.speech import steps_said
+from offscript.detector.steps import renamed_steps
 from offscript.detector.wording import sentences, wording_of
 
 __all__ = [

@@ -51,7 +51,7 @@ class Dialogue:
 
     @cached_property
     def narrates(self) -> Bools:
-        """Speech that runs straight into a tool call. It depends on the model's manner, and is no step."""
+        """Speech that runs straight into a tool call. Such speech is a model's habit, and no step."""
         flags, calls_next = np.zeros(len(self.turns) + 1, bool), False
         for index in reversed(range(len(self.turns))):
             if (role := self.turns[index].role) == "agent":
@@ -62,7 +62,7 @@ class Dialogue:
 
     @cached_property
     def previous(self) -> Ints:
-        """For each move, the last one before it that was not narration; -1 at the start."""
+        """For each move, the last earlier move that was not narration; -1 at the start."""
         own = np.where(self.narrates, -1, np.arange(len(self.places)))
         return np.append(-1, np.maximum.accumulate(own)[:-1])
 

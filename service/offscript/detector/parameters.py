@@ -72,7 +72,7 @@ class Parameters:
     wording_weight: float = 0.4
     # The similarity of context between two moves that both answer no user turn.
     both_unprompted: float = 0.3
-    # Matches are taken relative to a move's best, if that reaches this.
+    # Matches are scaled by a move's best match, or by this number if the best is lower.
     full_match: float = 0.5
     # How fast a state's weight falls as its text differs from the move's.
     sharpness: float = 16.0
@@ -94,12 +94,12 @@ class Parameters:
     # In telling a move's step, beside its meaning: the weights of the user's reply, and of its place.
     reply_weight: float = 0.5
     place_weight: float = 0.05
-    # A move that fits no step this well is none. That falls by this much of the conversation's distance
-    # from the reference, up to the distance of a rewording.
+    # A move needs this fit to be a step. The limit falls by a share of the conversation's distance from
+    # the reference, up to the distance of a rewording.
     least_fit: float = 0.38
     fit_leniency: float = 0.75
     reworded_distance: float = 0.35
-    # It is then a rare move if the reference has one this close, and otherwise a new one.
+    # A move without a step is rare if the reference has a move this close, and otherwise new.
     known_cosine: float = 0.7
     # A spoken step occurs in at least this many dialogues, and this share of them.
     step_dialogues: int = 3
@@ -122,9 +122,9 @@ class Parameters:
     # The weights of the flow and of the rules: where users talk, and where they hand over a task.
     in_talk: tuple[float, float] = (1.0, 0.1)
     in_tasks: tuple[float, float] = (0.02, 1.0)
-    # Up to the first number of user messages it is a task, and from the second on it is talk.
+    # Dialogues are tasks up to the first number of user messages, and talk from the second on.
     conversational_messages: tuple[float, float] = (2.5, 4.0)
-    # Evidence at the very start is divided by one more than this.
+    # Evidence at the very start is divided by 1 + this number.
     early_caution: float = 3.7
     # Less evidence never flags a conversation, however uniform the reference.
     least_limit: float = 0.5
@@ -154,7 +154,7 @@ class Parameters:
     # A tool keeps to one form of result if this many of its results have it, and this share of them.
     form_results: int = 10
     form_share: float = 0.97
-    # A broken rule adds its squared weight times this to the evidence. An unknown tool adds the next.
+    # The evidence of a broken rule, as a multiple of its squared weight, and of an unknown tool.
     breach_weights: Mapping[str, float] = field(
         default_factory=lambda: {"too_early": 1.0, "doubled": 0.5, "refused": 4.0, "failed": 2.0}
     )
@@ -177,11 +177,11 @@ class Parameters:
     opening_weight: float = 0.2
     due_weight: float = 8.0
     volunteered_weight: float = 6.0
-    # No step is ever surer than one less this.
+    # The least chance that a correct conversation lacks a step.
     least_chance: float = 0.02
     # A missing step belonged at the first move where it had this share of its highest chance.
     due_share: float = 0.95
-    # The least weight that is a finding, and from which on the earlier of two findings leads.
+    # The least weight of a finding, and of a clear finding. Among clear findings, the earliest leads.
     least_finding: float = 1.0
     clear_finding: float = 2.0
     # In talk, a call is too early only by a rule of this weight, whose other step has this chance.
@@ -199,7 +199,7 @@ class Parameters:
     rarity_knee: float = 8.0
     # The least rise in mean rarity that is worth a page: in tasks, and in talk, which is more often odd.
     least_ratio: tuple[float, float] = (1.34, 1.42)
-    # To it is added a multiple of the reference's sampling error, which repeats in every window.
+    # That rise grows by a multiple of the reference's sampling error, which repeats in every window.
     reference_errors: float = 4.0
     # A conversation is unusual if it is more surprising than all but this share of correct ones.
     unusual_share: float = 0.1
@@ -233,9 +233,9 @@ class Parameters:
             "failed": 0.21,
         }
     )
-    # The same for all of them, where users hand over a task.
+    # The least rise for every kind of breach, where users hand over a task.
     least_breaches_in_tasks: float = 0.15
-    # Nor does a rise under this part of the rise in any step's share: the reference knows little of those.
+    # Breaches must also rise by this part of any step's rise, since the reference knows little of that step.
     unknown_breaches: float = 0.65
     # The wording has changed if this share of conversations is newer than nine in ten of the reference's,
     # by at least this much.
@@ -263,14 +263,14 @@ class Parameters:
     # A window is clearly healthy below these parts of its thresholds; FlowKL grows as a square.
     clear_flowkl: float = 0.4
     clear_step_shift: float = 0.7
-    # One that is only just healthy counts this much towards resolving an alert.
+    # A window that is only just healthy counts this much towards resolving an alert.
     marginal_credit: float = 0.125
 
     # The sequential test. What a conversation may show of a step or a rule beyond the reference's share,
     # and the sum of such excesses that is an alarm.
     sequential_allowance: float = 0.37
     sequential_limit: float = 6.0
-    # The same for its rarity: the allowance beyond an alert's least ratio, the most that counts, the sum.
+    # Likewise for rarity: the allowance beyond an alert's least ratio, the most that counts, the sum.
     rarity_allowance: float = 0.3
     most_rarity: float = 8.0
     rarity_limit: float = 48.0

@@ -22,15 +22,15 @@ def steps_said(
     needed = list({text for group in (steps, *words.values(), *parts) for text in group})
     vectors = dict(zip(needed, encode(needed), strict=True))
     stems = {text: set(map(_stem, words_of(text))) for text in needed}
+    rows = [np.array([vectors[piece] for piece in pieces]) for pieces in parts]
     said: list[list[str]] = [[] for _ in texts]
     for step in steps:
         # A key word is one that by itself means much of what the sentence does, in any language.
         weights = np.array([vectors[word] @ vectors[step] for word in words[step]]).clip(0.01) ** 2
         keys = list(zip(map(_stem, words[step]), (weights / max(weights.sum(), 1e-9)).tolist(), strict=True))
-        for text, pieces, found in zip(texts, parts, said, strict=True):
+        for text, pieces, stacked, found in zip(texts, parts, rows, said, strict=True):
             held = np.array([sum(share for stem, share in keys if stem in stems[piece]) for piece in pieces])
-            match = np.array([vectors[piece] for piece in pieces]) @ vectors[step]
-            match += PARAMETERS.key_words * held
+            match = stacked @ vectors[step] + PARAMETERS.key_words * held
             if match.max() - PARAMETERS.other_mood * (asks(text) != asks(step)) > PARAMETERS.says_match:
                 found.append(step)
     return said
