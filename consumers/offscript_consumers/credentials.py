@@ -7,7 +7,7 @@ from functools import lru_cache
 from offscript_consumers.placeholders import PLACEHOLDER
 
 Hide = Callable[[str], str]
-# No language has longer ones in everyday use.
+# No language has longer words in everyday use.
 LONGEST_WORD = 40
 
 _PASSWORD = (
@@ -23,12 +23,12 @@ _CUE = re.compile(
     rf"pass(?!enger|port)|pin(?![egiot])|pwd|cv[vc]|otp|secret|token|authori[sz]at|cookie|credential|://"
     rf"|identification|kennwort|contrase|wachtwoord|senha|{_TWO_WORDS}"
 )
-# As a name is written in snake case.
+# Matches a name in snake case.
 _SECRET_NAME = re.compile(
     rf"{_PASSWORD}|secret(?!ar)|token$|^pass$|(?:^|_)(?:{_TWO_WORDS}|{_SHORT}"
     r"|authori[sz]ation|cookies?|credentials?|identification|(?:access|auth|api|refresh)_tokens?)(?:_|\d|$)"
 )
-# Such a name tells something about a secret, as `password_expires_at` does.
+# A name with such an ending describes a secret and holds none, like `password_expires_at`.
 _ABOUT = re.compile(
     r"_(?:id|type|status|state|length|count|attempts|usage|limit|method|required|policy|strength|url|error"
     r"|result|amount|expiry|expires|date|at|in|valid|reset|changed)$"
@@ -47,7 +47,7 @@ _LISTED = re.compile(
     rf"""(?:name|key|field)\\*["']:\s*\\*["'](?P<name>[\w -]{{1,64}})\\*["'],{_SPACE}*+"""
     r"""\\*["']value(?P<quote>\\*["']):\s*+"""
 )
-# One that was cut off runs to the end. At any depth of escaping, a backslash is `esc` and one more.
+# A string that was cut off runs to the end. At any depth of escaping, a backslash is `esc` and one more.
 _STRING = (
     r"""(?P<open>(?P<esc>\\*+)["'`])"""
     r"(?P<inner>(?>(?P=esc)\\(?:(?P=esc)\\|(?P=open))|.)*?)(?:(?P=open)|\Z)"
@@ -91,8 +91,9 @@ _LOOSE_WORD = re.compile(r"(?<![\w-])\d(?:[ -]?\d){2,}(?!\w)|[^\s\"'`\u201c\u201
 _UNLIKE_A_WORD = re.compile(r"\d|[a-z][A-Z]|\w[_@#$%&*+=!^~]++\w|\w[_@#$%&+=^~]$")
 # "4-digit", an amount, or a link.
 _HARMLESS = re.compile(r"\d\d?-[a-z]+$|[$£€][\d.,]+$|\w+://")
+_PLAIN_WORD = re.compile(r"[^\W\d][\w!-]+")
 _AROUND = ".,;:?)}]*'"
-# What is said of a password more often than it is one.
+# Words that describe a password more often than they are the password.
 _ORDINARY = re.compile(
     r"\w+(?:ed|ing|ly|ful|less|ble|ary|ive)|(?:in)?(?:correct|valid|secure)|wrong|right|bad|fine|ok|okay|good"
     r"|not?|yes|now|still|also|too|very|so|on|in|at|for|from|to|of|with|by|as|an?|the|this|that|it|is|was|and"
@@ -105,29 +106,30 @@ _ORDINARY = re.compile(
 
 @lru_cache(4096)
 def is_secret_name(name: str) -> bool:
-    """Of a key, such as `adminPassword`, `x-api-key` or `card.cvv`."""
+    """For a key such as `adminPassword`, `x-api-key` or `card.cvv`."""
     snake = _NAME_BREAK.sub("_", name[:200]).strip("_").lower()
     return _SECRET_NAME.search(snake) is not None and not _ABOUT.search(snake)
 
 
 def holds_only_secrets(name: str) -> bool:
-    """Of an object's key. Credentials hold a user's name too, and their own keys say which is which."""
+    """Whether every value under this key is a secret. Credentials also hold a user's name."""
     return is_secret_name(name) and "credential" not in name.lower()
 
 
 def without_credentials(text: str, hide: Hide) -> str:
-    """In speech, JSON and Python reprs, whole or cut off."""
+    """Hides secrets in speech, JSON and Python reprs, whole or cut off."""
     if not _CUE.search(text.lower()):
         return text
 
     def once(value: str) -> str:
         return value if not value or PLACEHOLDER.fullmatch(value) else hide(value)
 
+    def if_unlike_a_word(found: re.Match[str]) -> str:
+        return once(found[0]) if looks_secret(found[0]) else found[0]
+
     text = _IN_ADDRESS.sub(lambda found: found[1] + once(found[2]), text)
-    text = _ELEMENT.sub(
-        lambda found: found[1] + once(found[3]) if is_secret_name(found[2]) else found[0], text
-    )
-    text = _TOLD_FIRST.sub(lambda found: once(found[0]) if looks_secret(found[0]) else found[0], text)
+    text = _ELEMENT.sub(lambda tag: tag[1] + once(tag[3]) if is_secret_name(tag[2]) else tag[0], text)
+    text = _TOLD_FIRST.sub(if_unlike_a_word, text)
     for pattern, values in ((_LISTED, _assigned), (_ASSIGNMENT, _assigned), (_TOLD, _told)):
         pieces, kept_from, position = [], 0, 0
         while found := pattern.search(text, position):
@@ -138,7 +140,7 @@ def without_credentials(text: str, hide: Hide) -> str:
                     kept_from = end
                 position = max(position, end)
         text = "".join(pieces) + text[kept_from:]
-    return _OR_ELSE.sub(lambda found: once(found[0]) if looks_secret(found[0]) else found[0], text)
+    return _OR_ELSE.sub(if_unlike_a_word, text)
 
 
 def asks_for_secret(text: str) -> bool:
@@ -155,16 +157,15 @@ def without_words(text: str, is_secret: Callable[[str], bool], hide: Hide) -> st
     def replaced(found: re.Match[str]) -> str:
         word = found[0].lstrip("(*")
         forms = (word,) if word.isalnum() else (word.rstrip(_AROUND), word.rstrip(f"{_AROUND}!"), word)
-        secret = next((form for form in forms if form and is_secret(form)), None)
-        return (
-            found[0] if secret is None or PLACEHOLDER.search(word) else found[0].replace(secret, hide(secret))
-        )
+        secret = next((form for form in forms if form and is_secret(form)), "")
+        is_kept = not secret or PLACEHOLDER.search(word)
+        return found[0] if is_kept else found[0].replace(secret, hide(secret))
 
     return _LOOSE_WORD.sub(replaced, text)
 
 
 def looks_secret(word: str) -> bool:
-    """It is no word of a language: it has a digit, a symbol, or a capital after a small letter."""
+    """Whether a word has a digit, a symbol, or a capital after a small letter, as ordinary words do not."""
     return len(word) > 2 and bool(_UNLIKE_A_WORD.search(word)) and not _HARMLESS.match(word)
 
 
@@ -192,7 +193,7 @@ def _told(found: re.Match[str]) -> Iterator[_Span]:
     # A quote that touches the word closes the string that the word is in.
     if text[start - 1] in " *:=" and not PLACEHOLDER.match(text, start):
         is_direct = bool(found["is"]) and (not found["gap"] or bool(found["own"]))
-        # "My password to log in" and "your PIN as usual" tell none.
+        # "My password to log in" and "your PIN as usual" give no secret away.
         is_loose = found["is"] in (" to", " be", " as")
         is_direct &= bool(found["own"]) or not is_loose
         is_own = bool(found["own"]) and not is_loose
@@ -209,11 +210,7 @@ def _value(text: str, start: int, *, may_be_plain: bool, is_own: bool = False) -
         word = found[0].rstrip(_AROUND)
         if looks_secret(word) or " " in word or len(word) > LONGEST_WORD:
             yield start, start + len(word), ""
-        elif (
-            may_be_plain
-            and re.fullmatch(r"[^\W\d][\w!-]+", word)
-            and not _ORDINARY.fullmatch(word.strip("!"))
-        ):
+        elif may_be_plain and _PLAIN_WORD.fullmatch(word) and not _ORDINARY.fullmatch(word.strip("!")):
             more = _MORE_WORDS.match(text, start + len(word))
             if more and (is_own or not more[0]):
                 yield start, more.end(), ""

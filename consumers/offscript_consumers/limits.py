@@ -2,7 +2,7 @@
 
 RECORD_BYTES = 16 * 1024 * 1024
 NESTING = 200
-# Each of these costs far more memory than its bytes.
+# A record, an object and a list each cost far more memory than their bytes.
 REQUEST_RECORDS = 200_000
 RECORD_CONTAINERS = 1_000_000
 # An OTLP batch beyond RECORD_BYTES may have one object or list for this many of its bytes.
@@ -18,13 +18,13 @@ RESULT_CHARACTERS = 2_000
 # As compact JSON.
 ARGUMENTS_CHARACTERS = 4_000
 ARGUMENTS_NESTING = 16
-# Of each string in arguments that are too large, so that one long text does not crowd out the ids.
+# Each string in oversized arguments is cut to this, so that one long text does not crowd out the ids.
 ARGUMENT_CHARACTERS = 200
 
-# Of the agents that take a conversation over, the first ones may choose its reference.
+# This many of the agents that take a conversation over may choose its reference.
 HANDOFFS = 16
 
-# Metadata is cut to size too: of one event, and again of a whole conversation.
+# Metadata is cut to size too: for each event, and again for the whole conversation.
 METADATA_KEYS = 32
 METADATA_KEY_CHARACTERS = 64
 METADATA_VALUE_CHARACTERS = 200

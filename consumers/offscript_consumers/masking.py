@@ -1,6 +1,6 @@
 """Replace personal data and secrets with placeholders. Masking twice equals masking once.
 
-With a `key`, each placeholder has a token. Only tool calls get one, so no token reaches the encoder.
+With a `key`, each placeholder has a token. Only tool calls are given a key, so no token reaches the encoder.
 """
 
 import json
@@ -31,18 +31,16 @@ def _cards(hide: Hide, match: re.Match[str]) -> str:
     groups = list(_GROUP.finditer(run))
     pieces, kept_from, first = [], 0, 0
     while first < len(groups):
-        digits, last_of_card = "", None
+        digits = ""
         for last in range(first, min(first + 5, len(groups))):
             digits += groups[last][0]
             # Only airlines' cards, of 15 digits, start with a 1 as epochs do.
             is_shaped = len(digits) == 15 if digits[0] == "1" else 13 <= len(digits) <= 19
             if is_shaped and len(groups[first][0]) >= 4 and _passes_luhn(digits):
-                last_of_card = last
+                start, end = groups[first].start(), groups[last].end()
+                pieces += [run[kept_from:start], hide(run[start:end])]
+                first, kept_from = last, end
                 break
-        if last_of_card is not None:
-            start, end = groups[first].start(), groups[last_of_card].end()
-            pieces += [run[kept_from:start], hide(run[start:end])]
-            first, kept_from = last_of_card, end
         first += 1
     return "".join(pieces) + run[kept_from:]
 
@@ -116,7 +114,7 @@ def _without_shapes(text: str, key: bytes | None) -> str:
     if "\\" not in text:
         return _mask_once(text, key) if _WORTH_A_LOOK.search(text) else text
     plain = _CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), text)
-    pieces = (_mask_once(own, key) if _WORTH_A_LOOK.search(own) else own for own in _ESCAPE.split(plain))
+    pieces = (_mask_once(p, key) if _WORTH_A_LOOK.search(p) else p for p in _ESCAPE.split(plain))
     return text if (masked := "".join(pieces)) == plain else masked
 
 
@@ -127,7 +125,7 @@ def _mask_once(text: str, key: bytes | None, kinds: Iterable[str] = _SHAPES) -> 
 
 
 def mask_turns(turns: Iterable[Turn], key: bytes) -> tuple[Turn, ...]:
-    """Each turn by itself. A whole conversation shows more: see `whole_masking`."""
+    """Masks each turn by itself. `whole_masking` also finds secrets that only another turn reveals."""
     return tuple(
         _mask_call(turn, key) if turn.role == "tool_call" else Turn(turn.role, mask(turn.text))
         for turn in turns
@@ -150,7 +148,7 @@ def mask_result(text: str, key: bytes) -> str:
 
 
 def _with_quotes(found: re.Match[str]) -> str:
-    """Around a number that has become a placeholder, also in JSON that stands inside a string."""
+    """Quotes a number that has become a placeholder, also in JSON that stands inside a string."""
     if found[0].startswith('"{') and PLACEHOLDER.search(found[0]):
         with suppress(ValueError):
             return json.dumps(_STRING_OR_NUMBER.sub(_with_quotes, json.loads(found[0])), ensure_ascii=False)
@@ -158,15 +156,15 @@ def _with_quotes(found: re.Match[str]) -> str:
 
 
 def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
-    """`name` is what the value stands under. Ids stay, so that people can find them."""
+    """`name` is the value's key. Ids stay, so that people can find them."""
     if isinstance(value, dict):
         # {"name": "password", "value": "x"}, as headers and form fields are listed.
         listed = str(value.get("name") or value.get("key") or value.get("field"))
         names = dict.fromkeys(value, name) if holds_only_secrets(name) else {}
         names |= {"value": listed} if is_secret_name(listed) else {}
         return {
-            mask_arguments(own, key, "id"): mask_arguments(item, key, names.get(own) or str(own))
-            for own, item in value.items()
+            mask_arguments(field, key, "id"): mask_arguments(item, key, names.get(field) or str(field))
+            for field, item in value.items()
         }
     if isinstance(value, list):
         return [mask_arguments(item, key, name) for item in value]
@@ -176,17 +174,17 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
     if is_secret_name(name):
         return text if PLACEHOLDER.fullmatch(text) else placeholder("secret", text, key)
     if _PERSONAL_NAME.search(name) and not isinstance(value, float):
-        # Its name has said what the digits are.
+        # Under such a name, any long run of digits is personal.
         masked = re.sub(r"\d{9,}", partial(_whole, _hider("phone", key)), mask(text, key))
         return value if masked == text else masked
     if not isinstance(value, str):
         return value
     is_id = _CODE.fullmatch(value) or (_ID_NAME.search(name) and _NUMERIC_ID.fullmatch(value))
-    if is_id and (
-        not _WORTH_A_LOOK.search(value) or _mask_once(value, key, _SHAPES.keys() - {"phone"}) == value
-    ):
+    if is_id and not _WORTH_A_LOOK.search(value):
         return value
-    return mask(value, key)
+    return (
+        value if is_id and _mask_once(value, key, _SHAPES.keys() - {"phone"}) == value else mask(value, key)
+    )
 
 
 def mask_metadata(metadata: Metadata) -> dict[str, Scalar]:
@@ -204,7 +202,7 @@ def _mask_value(key: str, value: Scalar) -> Scalar:
 
 
 def cut(text: str, length: int) -> str:
-    """At most this long. It ends before anything that masking would no longer recognise by its half."""
+    """Cuts the text to at most this length, and never through a value that masking would recognise."""
     return text if len(text) <= length else _cut(text[: length + _REACH], length)
 
 

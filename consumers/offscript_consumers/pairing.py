@@ -1,4 +1,4 @@
-"""Logs tell a tool call and its result apart. This puts them together."""
+"""Pair tool calls with their results, which logs record separately."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
@@ -14,12 +14,12 @@ REACH = 128
 
 @dataclass(frozen=True, slots=True)
 class Call(Turn):
-    """A tool call with what only pairing needs. `settled` makes it a plain turn."""
+    """A tool call with the fields that only pairing needs. `settled` makes it a plain turn."""
 
     call_id: str | None = None
-    # The id may be that of a row or an item, so it proves a match and rules none out.
+    # The id may name a row or an item, so it can prove a match and cannot rule a match out.
     loose_id: bool = False
-    # The user's own call. It stays until the end, so that its result goes to no other.
+    # The user made the call. It is kept during pairing, so that its result goes to no other call.
     by_user: bool = False
 
 
@@ -31,11 +31,11 @@ class Result:
     loose_id: bool = False
     name: str | None = None
     arguments: Any = None
-    # A "trace" may repeat the result in a history. A "slot" is one of several that an action set.
+    # A "trace" may repeat the result in a history. A "slot" is one value that a Rasa action set.
     kind: Literal["answer", "trace", "slot"] = "answer"
 
 
-# With the number of turns that came before it.
+# A result with the number of turns that came before it.
 Placed = tuple[int, Result]
 
 
@@ -60,7 +60,7 @@ def settled(turns: Iterable[Turn]) -> tuple[Turn, ...]:
 
 
 def completed(call: Turn, result: str | None, error: bool, arguments: Any) -> Turn:
-    """What the call already has stays."""
+    """Fills in the details that the call lacks."""
     if is_by_user(call):
         return call
     return replace(
@@ -100,7 +100,7 @@ class _Pairing:
     def by_id(self, at: int, result: Result) -> bool:
         if result.call_id is None:
             return False
-        # Some models number the calls of each reply from one, so an id can come again.
+        # Some models number the calls of each reply from one, so an id can repeat.
         before, after = self._around(self._with_id.get(result.call_id, []), at)
         if not before:
             return self._give(after[:1], result)
@@ -120,7 +120,7 @@ class _Pairing:
         before.sort(key=lambda place: -self._runs[place])
         fitting = [place for place in before + after if self._fits(place, result)]
         if result.arguments is not None:
-            # A tool may get its arguments with defaults filled in, but only the latest calls get that doubt.
+            # Defaults may be added to a tool's arguments, so the latest calls match even if theirs differ.
             alike = [place for place in fitting if self.turns[place].arguments == result.arguments]
             fitting = alike or [p for p in fitting if before and self._runs[p] == self._runs[before[0]]]
         return self._give(fitting, result)
@@ -140,7 +140,7 @@ class _Pairing:
         return is_free and (place, result.kind) not in self._taken
 
     def _give(self, places: list[int], result: Result) -> bool:
-        """To the first of these, if there is one."""
+        """Gives the result to the first of these calls, and says whether there was a call."""
         for place in places[:1]:
             call = self.turns[place]
             if result.kind == "slot" and (place, "slot") in self._taken:

@@ -161,7 +161,10 @@ def test_damage_is_named(data, cause):
     [
         ("a.csv", b"who\nx\n", "a header with several columns"),
         ("a.xlsx", b"PK\x03\x04....", "save it as CSV"),
+        ("a.gz", b"\x1f\x8b....................", "gzip data is damaged"),
+        ("cut.gz", gzip.compress(LINES.encode(), mtime=0)[:-20], "gzip data is damaged or cut off"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_of_another_kind_is_refused(name, data, cause):
     with pytest.raises(OffscriptError, match=cause):
@@ -179,11 +182,19 @@ def test_a_damaged_value_costs_only_itself(indent):
     assert f"line {4 if indent is None else 19}:" in account.first_rejects[0]
 
 
-def test_a_large_file_streams():
-    class Pipe(io.BytesIO):
-        def seekable(self):
-            return False
+class Pipe(io.BytesIO):
+    def seekable(self):
+        return False
 
+
+@pytest.mark.parametrize("name", ["log.parquet", "log.parquet.gz", "log.avro", "log.jsonl.gz", "excel.txt"])
+def test_a_pipe_is_read_like_a_file_and_stays_open(name):
+    piped = read_stream(pipe := Pipe(SAVED[name]), name, LogMapping(), origin=name)
+    assert list(piped) == list(records_of(SAVED[name], name))
+    assert not pipe.closed
+
+
+def test_a_large_file_streams():
     stream = Pipe(json.dumps(ROWS * 3_000).encode())
     next(read_stream(stream, "log", LogMapping(), origin=""))
     assert stream.tell() < len(stream.getvalue()) / 4

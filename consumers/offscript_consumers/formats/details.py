@@ -7,68 +7,76 @@ from typing import Any
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Turn
-from offscript_consumers.formats.fields import Json, at, bounded, first, spoken, storable
-from offscript_consumers.formats.fitting import compact, fitted, fitted_text
+from offscript_consumers.formats.fields import Json, at, bounded, first, maybe_json, objects, spoken, storable
+from offscript_consumers.formats.fitting import fitted, fitted_result
 from offscript_consumers.pairing import Call, Placed, Result, paired
 
-# What readers find, in the order of the log.
 Item = Turn | Result
+# Turns with their results, and the results whose calls are in another record.
+Gathered = tuple[tuple[Turn, ...], tuple[Result, ...]]
 RESULT_FIELDS = ("result", "output")
-_ARGUMENT_FIELDS = ("arguments", "args", "input", "parameters")
-_ID_FIELDS = ("tool_call_id", "tool_use_id", "call_id")
 
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _IMAGE_BLOCKS = ("image", "image_url", "input_image")
 _OTHER_BLOCKS = ("audio", "document", "file", "input_file", "resource", "resource_link", "search_result")
 _NO_ERROR = ("", "false", "no", "0", "0.0", "none", "null", "nan", "n/a", "-")
-_ONLY_A_FLAG = ("true", "yes", "1")
-_FAILED = ("error", "failed", "failure")
 # What tracers write when they are told to hide content.
 _HIDDEN = ("redacted-by-litellm", "__REDACTED__")
 
 
 def call_in(fields: Json, name: object, *, by_user: bool = False, is_row: bool = False) -> list[Turn]:
-    """The call that these fields describe, or none if it has no name."""
-    by_user = by_user or fields.get("requestor") == "user"
+    """The call that these fields describe, or no call if the name is blank."""
     call_id, is_bare = _id_in(fields)
-    # A row's `id` is often its own, and some tracers give a Responses item's in place of its `call_id`.
+    # A row's `id` often names the row, and some tracers give a Responses item's id for its `call_id`.
     is_loose = is_bare and (is_row or str(call_id).startswith("fc_"))
     details: tuple[Any, str | None, bool] = (None, None, False)
-    if not by_user:
-        arguments = read_arguments(first(fields, *_ARGUMENT_FIELDS))
-        details = (arguments, *read_outcome(fields, _value_in(fields, *RESULT_FIELDS)))
+    if not (by_user := by_user or fields.get("requestor") == "user"):
+        arguments = read_arguments(first(fields, "arguments", "args", "input", "parameters"))
+        details = (arguments, *_outcome(fields, *RESULT_FIELDS))
     return [Call(t.role, t.text, *details, call_id, is_loose, by_user) for t in spoken("tool_call", name)]
 
 
 def result_in(fields: Json, *, is_row: bool = False) -> list[Result]:
-    """The result that these fields describe, or none if it is of the user's own call."""
+    """The result that these fields describe, or no result if the user made the call."""
     if fields.get("requestor") == "user":
         return []
-    value = _value_in(fields, *RESULT_FIELDS, "response", "content", "parts", "text", "message", "utterance")
+    outcome = _outcome(fields, *RESULT_FIELDS, "response", "content", "parts", "text", "message", "utterance")
     call_id, is_bare = _id_in(fields)
-    name = _label(first(fields, "tool_name", "name", "tool"))
-    return [Result(*read_outcome(fields, value), call_id, is_bare and is_row, name)]
-
-
-def _value_in(fields: Json, *names: str) -> object:
-    """Unlike `first`, it takes an empty text, since a tool may answer with one."""
-    value = first(fields, *names)
-    return "" if value is None and any(fields.get(name) == "" for name in names) else value
+    return [Result(*outcome, call_id, is_bare and is_row, _label(first(fields, "tool_name", "name", "tool")))]
 
 
 def _id_in(fields: Json) -> tuple[str | None, bool]:
-    """And whether it stands under a bare `id`."""
-    own = first(fields, *_ID_FIELDS)
-    found = _label(fields.get("id") if own is None else own)
-    return found, found is not None and own is None
+    """The call's id, and whether its key is a bare `id`."""
+    explicit = first(fields, "tool_call_id", "tool_use_id", "call_id")
+    found = _label(fields.get("id") if explicit is None else explicit)
+    return found, found is not None and explicit is None
 
 
 def _label(value: object) -> str | None:
     return storable(str(value)[: limits.NAME_CHARACTERS]) or None if isinstance(value, str | int) else None
 
 
-def gathered(items: Iterable[Item]) -> tuple[tuple[Turn, ...], tuple[Result, ...]]:
-    """The turns with their results, and the results whose calls another record must have."""
+def _outcome(fields: Json, *names: str) -> tuple[str | None, bool]:
+    """The result under one of the names, and whether the log flags a failure. Wording never counts."""
+    value, error = first(fields, *names), first(fields, "error", "error_message")
+    if value is None and any(fields.get(name) == "" for name in names):
+        # An empty text is an answer too.
+        value = ""
+    failed = any(map(_is_set, (error, fields.get("is_error"), fields.get("isError"))))
+    failed |= str(fields.get("status")).lower() in ("error", "failed", "failure")
+    if isinstance(value, dict):
+        # MCP's flag, and the errors of Anthropic's server tools.
+        failed |= value.get("isError") is True or str(value.get("type")).endswith("_tool_result_error")
+    is_message = isinstance(error, dict | str) and str(error).lower() not in ("true", "yes", "1")
+    return read_result(error if value is None and is_message and _is_set(error) else value), failed
+
+
+def _is_set(flag: object) -> bool:
+    return str(flag).strip().lower() not in _NO_ERROR if isinstance(flag, str | float) else bool(flag)
+
+
+def gathered(items: Iterable[Item]) -> Gathered:
+    """Pairs the calls and results of one record, which come in the order of the log."""
     turns: list[Turn] = []
     results: list[Placed] = []
     for item in items:
@@ -84,7 +92,7 @@ def gathered(items: Iterable[Item]) -> tuple[tuple[Turn, ...], tuple[Result, ...
 
 
 def read_arguments(value: object) -> Any:
-    """A JSON value within the limits. Reading it again gives the same."""
+    """A JSON value within the limits. Reading it again changes nothing."""
     with suppress(ValueError, RecursionError):
         # Some loggers encode the string once more.
         while isinstance(value, str):
@@ -101,17 +109,12 @@ def read_result(value: object) -> str | None:
     blocks = value.get("content") if isinstance(value, dict) else value
     if isinstance(blocks, list) and are_blocks(blocks):
         value = "\n".join(filter(None, map(_text_of, blocks)))
-    try:
-        text = value if isinstance(value, str) else compact(value)
-    except (RecursionError, TypeError, ValueError):
-        text = compact(fitted(value, limits.RESULT_CHARACTERS))
-    return storable(fitted_text(text))
+    return storable(fitted_result(value))
 
 
 def are_blocks(items: list[Any]) -> bool:
-    """A tool's own data may have a `type` too, such as a listing of files."""
-    known = _TEXT_BLOCKS + _IMAGE_BLOCKS + _OTHER_BLOCKS
-    if not items or not all(at(item, "type") in known for item in items):
+    """Whether these are content blocks. A tool's data may have a `type` too, as a list of files does."""
+    if not items or not all(at(i, "type") in _TEXT_BLOCKS + _IMAGE_BLOCKS + _OTHER_BLOCKS for i in items):
         return False
     return any(_text_of(item) is not None for item in items) or all(i["type"] in _IMAGE_BLOCKS for i in items)
 
@@ -121,19 +124,9 @@ def _text_of(block: Json) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def read_outcome(fields: Json, value: object) -> tuple[str | None, bool]:
-    """The result, and whether the fields around it say that the call failed. Its words never count."""
-    error = first(fields, "error", "error_message")
-    failed = (
-        any(map(_is_set, (error, fields.get("is_error"), fields.get("isError"))))
-        or str(fields.get("status")).lower() in _FAILED
-    )
-    if isinstance(value, dict):
-        # MCP's flag, and the errors of Anthropic's server tools.
-        failed |= value.get("isError") is True or str(value.get("type")).endswith("_tool_result_error")
-    is_message = isinstance(error, dict) or (isinstance(error, str) and error.lower() not in _ONLY_A_FLAG)
-    return read_result(error if value is None and is_message and _is_set(error) else value), failed
-
-
-def _is_set(flag: object) -> bool:
-    return str(flag).strip().lower() not in _NO_ERROR if isinstance(flag, str | float) else bool(flag)
+def without_keyed_blocks(result: object) -> object:
+    """Bedrock and Strands wrap each result in a list of `text` and `json` blocks."""
+    values = [block[key] for block in objects(maybe_json(result)) for key in ("text", "json") if key in block]
+    if values and all(isinstance(value, str) for value in values):
+        return "\n".join(values)
+    return values[0] if len(values) == 1 else values or result

@@ -1,71 +1,74 @@
 """What log shippers and exports wrap records in, and the ordinary log lines that travel beside them."""
 
-from collections.abc import Iterator
+import re
 
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import Json, at, first, maybe_json, quoted
-from offscript_consumers.formats.interface import LOG_LINE, Found, Inner
-from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, quoted, spelling
+from offscript_consumers.formats.found import LOG_LINE, Found, Inner
+from offscript_consumers.formats.mapping import ROLES, LogMapping
 from offscript_consumers.formats.metadata import ID_LABELS
-from offscript_consumers.formats.speech import holds_a_conversation, speech_field
 
-NAME = "envelope"
-_LINES = ("log_processed", "json", "log", "message", "msg")
-_SHIPPED = {
-    "@timestamp",
-    "@metadata",
-    "source_type",
-    "stream",
-    "kubernetes",
-    "host",
-    "file",
-    "time",
-    "timestamp",
-}
-_LOGGED = {"level", "levelname", "severity", "log.level", "logger"}
+_TIMES = ("time", "@timestamp", "timestamp")
+_SHIPPER_FIELDS = ("@metadata", "source_type", "stream", "kubernetes", "host", "file", *_TIMES)
+_LEVELS = ("level", "levelname", "severity")
 _LISTS = (
     *("conversations", "dialogues", "dialogs", "data", "records", "events", "items", "results", "rows"),
     *("runs", "logEvents"),
 )
+_SPEAKERS = {"role", "speaker", "sender", "author", "from", "who", "type", "source", "participant"}
+_TEXTS = {"text", "content", "message", "utterance", "parts", "value", "body", "transcript", "said"}
+# An access log has a `user` and an `agent` too, so these names need a second word.
+_SPEECH_FIELD = re.compile(
+    "(user|human|customer|assistant|bot|ai)_(message|text|utterance|reply|response)s?"
+    "|agent_(reply|response)|(input_)?transcript|chat_history"
+)
+_EXCHANGES = ({"question", "answer"}, {"prompt", "completion"}, {"user", "assistant"}, {"user", "bot"})
 
 
-def recognises(data: Json) -> bool:
-    is_shipped = bool(data.keys() & _SHIPPED) or len(data) == 1
-    return (
-        bool(data.keys() & _LOGGED) or (is_shipped and _line(data) is not None) or _listed(data) is not None
-    )
+def is_envelope(data: Json) -> bool:
+    has_line = (has_any(data, *_SHIPPER_FIELDS) or len(data) == 1) and _line(data) is not None
+    return has_line or has_any(data, *_LEVELS, "log.level", "logger") or _listed(data) is not None
 
 
-def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
-    line = _line(data)
-    if (name := _beside_the_line(data, line)) is not None:
-        inner = maybe_json(data[name])
-        if not isinstance(inner, dict):
+def read_envelope(data: Json, mapping: LogMapping) -> list[Found]:
+    line, listed = _line(data), _listed(data)
+    # A structured logger has a few words as the line, and the data in other fields.
+    is_caption = line is None or (isinstance(line, str) and "{" not in line)
+    if is_caption and listed is None and holds_a_conversation(data):
+        name = next((name for name in data if holds_a_conversation(data[name])), _speech_field(data) or "")
+        if not isinstance(inner := maybe_json(data[name]), dict):
             raise Unreadable(Reason.UNKNOWN_FORMAT, f"a log line has speech in {quoted(name)}: set a mapping")
-        own = {key: data[key] for key in ID_LABELS if key in data}
-        yield Inner(own | inner, mapping.read_time(first(data, "time", "@timestamp", "timestamp")))
-    elif line is not None:
-        yield Inner(line, mapping.read_time(first(data, "time", "@timestamp", "timestamp")), from_log=True)
-    elif (listed := _listed(data)) is not None:
-        yield Inner(listed)
-    else:
-        yield LOG_LINE
-
-
-def _beside_the_line(data: Json, line: object) -> str | None:
-    """A structured logger has a few words as the line, and the data in other fields."""
-    if _listed(data) is not None or (line is not None and (not isinstance(line, str) or "{" in line)):
-        return None
-    if not holds_a_conversation(data):
-        return None
-    return next((name for name in data if holds_a_conversation(data[name])), speech_field(data))
+        ids = {key: data[key] for key in ID_LABELS if key in data}
+        return [Inner(ids | inner, mapping.read_time(first(data, *_TIMES)))]
+    if line is not None:
+        return [Inner(line, mapping.read_time(first(data, *_TIMES)), from_log=True)]
+    return [LOG_LINE if listed is None else Inner(listed)]
 
 
 def _line(data: Json) -> object:
     # Filebeat's `log` says where the line was read, and the line is in `message`.
-    names = (name for name in _LINES if name != "log" or not isinstance(data.get("message"), str))
-    return next((data[name] for name in names if isinstance(data.get(name), str | dict)), None)
+    name = "message" if isinstance(data.get("message"), str) else "log"
+    lines = map(data.get, ("log_processed", "json", name, "message", "msg"))
+    return next((line for line in lines if isinstance(line, str | dict)), None)
 
 
 def _listed(data: Json) -> object:
     return next((data[name] for name in _LISTS if isinstance(at(data, name, 0), dict)), None)
+
+
+def holds_a_conversation(value: object) -> bool:
+    """Whether data of an unknown shape has speech in it, so that skipping it would hide a loss."""
+    if isinstance(value := maybe_json(value), dict):
+        return _speech_field(value) is not None or any(map(holds_a_conversation, value.values()))
+    return isinstance(value, list) and any(map(holds_a_conversation, value))
+
+
+def _speech_field(data: Json) -> str | None:
+    """The key of this object under which someone's words stand. Nested objects are not searched."""
+    keys = {spelling(key): key for key, value in data.items() if value and isinstance(value, str | list)}
+    names = [name for name in keys if _SPEECH_FIELD.fullmatch(name)]
+    names += [min(pair) for pair in _EXCHANGES if pair <= keys.keys()]
+    if any(ROLES.get(spelling(str(data[keys[name]]))) for name in keys.keys() & _SPEAKERS):
+        # A logger's `message` is no speech, even if the line is about a user.
+        names += sorted(keys.keys() & (_TEXTS - {"message"} if has_any(keys, *_LEVELS) else _TEXTS))
+    return keys[names[0]] if names else None

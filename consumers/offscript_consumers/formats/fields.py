@@ -1,11 +1,12 @@
-"""Values that every format has: names, roles, text and flags."""
+"""Look up and check the values that every format has: names, text and flags."""
 
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role, Turn
@@ -13,9 +14,11 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.masking import cut
 
 Json = Mapping[str, Any]
-T = TypeVar("T")
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# Most objects have only these keys, which are in snake case already.
+_COMMON_KEYS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version"}
+_COMMON_KEYS |= {"end", "arguments", "result", "error", "metadata"}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -30,8 +33,12 @@ def quoted(value: object) -> str:
     return shown if len(shown) <= 60 else cut(shown, 57) + "..."
 
 
+def has_any(data: Json, *keys: str) -> bool:
+    return not data.keys().isdisjoint(keys)
+
+
 def first(data: Json, *keys: str) -> Any:
-    """The first of these keys that holds something."""
+    """The first value under these keys that is neither null nor an empty text."""
     for key in keys:
         if (value := data.get(key)) is not None and value != "":
             return value
@@ -48,13 +55,11 @@ def at(data: Any, *path: str | int) -> Any:
     return data
 
 
-def maybe_json(value: object) -> object:
-    """Tracers often write structured values as JSON strings."""
+def maybe_json(value: object) -> Any:
+    """Tracers often write objects and lists as JSON strings."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        try:
+        with suppress(ValueError, RecursionError):
             return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
     return value
 
 
@@ -64,26 +69,20 @@ def objects(value: object) -> list[Json]:
 
 def spelling(name: str) -> str:
     """`Conversation ID`, `conversationId` and `conversation_id` are one name."""
-    return _spelling(name[:100])
+    return _snake_case(name[:100])
 
 
 @lru_cache(4096)
-def _spelling(name: str) -> str:
+def _snake_case(name: str) -> str:
     name = unicodedata.normalize("NFKC", name)
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
 
 
-def guarded(found: Iterable[T]) -> Iterator[T | Unreadable]:
-    """What a reader finds, and then the error that stopped it, if one did."""
-    try:
-        yield from found
-    except Unreadable as error:
-        yield error
-    # Readers follow their format's shape, so these mean that the record departs from it.
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        yield Unreadable(
-            Reason.INVALID_FIELD, f"a field has the wrong type for its format ({type(error).__name__})"
-        )
+def respelled(data: Json) -> Json:
+    """Adds each key in snake case. Exact keys win, so that `@timestamp` does not replace `timestamp`."""
+    if data.keys() <= _COMMON_KEYS:
+        return data
+    return {spelling(key): value for key, value in data.items()} | dict(data)
 
 
 def read_name(value: object, field: str) -> str | None:
@@ -97,31 +96,26 @@ def read_name(value: object, field: str) -> str | None:
     return name or None
 
 
-def read_flag(value: object, field: str, *, default: bool) -> bool:
-    if value is None or value == "":
+def read_flag(data: Json, field: str, *, default: bool = False) -> bool:
+    if (value := first(data, field)) is None:
         return default
-    flag = _FLAGS.get(str(value).strip().lower())
-    if flag is None:
+    if (flag := _FLAGS.get(str(value).strip().lower())) is None:
         raise Unreadable(Reason.INVALID_FIELD, f"{field} must be true or false, not {quoted(value)}")
     return flag
 
 
 def spoken(role: Role | None, text: object) -> list[Turn]:
-    """The turn, or none if nothing was said or the role takes no turns."""
+    """The turn, or no turn if the text is blank or the role takes no turns."""
     if role is None or text is None:
         return []
     if isinstance(text, bool) or not isinstance(text, str | int | float):
         raise Unreadable(Reason.INVALID_FIELD, f"a turn's text must be text, not {type(text).__name__}")
-    said = storable(str(text))
-    if len(said) > limits.TURN_CHARACTERS:
+    if len(said := storable(str(text))) > limits.TURN_CHARACTERS:
         raise Unreadable(Reason.TOO_LARGE, f"a turn is longer than {limits.TURN_CHARACTERS:,} characters")
     return [Turn(role, said)] if said.strip() else []
 
 
 def bounded(turns: Iterable[Turn]) -> tuple[Turn, ...]:
-    collected = tuple(turns)
-    if len(collected) > limits.CONVERSATION_TURNS:
-        raise Unreadable(
-            Reason.TOO_LARGE, f"a conversation has more than {limits.CONVERSATION_TURNS:,} turns"
-        )
+    if len(collected := tuple(turns)) > (most := limits.CONVERSATION_TURNS):
+        raise Unreadable(Reason.TOO_LARGE, f"a conversation has more than {most:,} turns")
     return collected

@@ -19,22 +19,26 @@ from offscript_consumers.masking import cut
 
 # The key under which an object that was cut has its hash.
 REST = "…"
-LONGEST_REMEMBERED = 100_000
+LONGEST_CACHED = 100_000
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 _MARK_CHARACTERS = len(compact({REST: f"[sha:{'0' * 24}]"}))
 _WHOLE_DECIMAL = re.compile(r"\.0(?=[,\]}])")
 
 
 def fitted(value: object, characters: int) -> Any:
-    whole = _Room(characters, shortens=False)
+    whole = _Budget(characters, shortens=False)
     copy = whole.fitted(value)
-    return copy if whole.left >= 0 else _Room(characters, shortens=True).fitted(value)
+    return copy if whole.left >= 0 else _Budget(characters, shortens=True).fitted(value)
 
 
-def fitted_text(result: str) -> str:
-    if len(result) <= limits.RESULT_CHARACTERS:
-        return result
-    return (_remembered if len(result) <= LONGEST_REMEMBERED else _shortened)(result)
+def fitted_result(value: object) -> str:
+    try:
+        text = value if isinstance(value, str) else compact(value)
+    except (RecursionError, TypeError, ValueError):
+        text = compact(fitted(value, limits.RESULT_CHARACTERS))
+    if len(text) <= limits.RESULT_CHARACTERS:
+        return text
+    return (_cached if len(text) <= LONGEST_CACHED else _shortened)(text)
 
 
 def _shortened(result: str) -> str:
@@ -44,11 +48,11 @@ def _shortened(result: str) -> str:
 
 
 # Call logs repeat each result in every later request.
-_remembered = lru_cache(256)(_shortened)
+_cached = lru_cache(256)(_shortened)
 
 
-class _Room:
-    """Copies a value until its JSON would be too long, so a huge one costs little."""
+class _Budget:
+    """Copies a value until its JSON would be too long, so a huge value costs little."""
 
     def __init__(self, characters: int, *, shortens: bool) -> None:
         self.left, self._shortens = characters, shortens
@@ -74,15 +78,13 @@ class _Room:
         for item in value:
             if self.left < 0:
                 break
-            if self._fits(own := self.fitted(item, depth)):
-                copy.append(own)
+            if self._fits(kept := self.fitted(item, depth)):
+                copy.append(kept)
         return copy
 
     def _object(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         # Equal values must lose the same parts, whatever the order of their keys.
-        keys = (
-            sorted(value, key=lambda key: (len(_written(value[key])), str(key))) if self._shortens else value
-        )
+        keys = sorted(value, key=lambda k: (len(_written(value[k])), str(k))) if self._shortens else value
         copy = {}
         for key in keys:
             if self.left < 0:
@@ -109,7 +111,7 @@ class _Room:
 
 
 def _mark(value: object) -> str:
-    """As `masking.CUT_MARK` finds it."""
+    """The hash of a value that was cut, in the form that `masking.CUT_MARK` matches."""
     return f"[sha:{hashlib.sha256(_WHOLE_DECIMAL.sub('', _written(value)).encode()).hexdigest()[:24]}]"
 
 
@@ -117,5 +119,5 @@ def _written(value: object) -> str:
     try:
         return json.dumps(value, sort_keys=True, default=str)
     except (RecursionError, TypeError, ValueError):
-        # It nests without end, or has keys of several types. No log that parses is like that.
+        # The value nests without end, or has keys of several types. Parsed JSON does neither.
         return ""

@@ -1,14 +1,20 @@
-"""What the config says about an in-house way of logging."""
+"""What the config says about an in-house log, and how its paths find values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
+
+import jmespath
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
+from jmespath.functions import Functions, signature
+from jmespath.parser import ParsedResult
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import quoted, spelling
-from offscript_consumers.formats.paths import expression, look_up
+from offscript_consumers.formats.fields import at, maybe_json, quoted, respelled, spelling
 from offscript_consumers.formats.times import DateOrder, read_time
 from offscript_consumers.records import Record
 
@@ -21,11 +27,14 @@ ROLES: Mapping[str, Role | None] = {
     **dict.fromkeys(("system", "developer", *_RESULT_ROLES), None),
 }
 LABELS = ("conversation_id", "workflow", "agent_version")
-PATHS = (
-    *LABELS,
-    *("turns", "role", "text", "user_text", "agent_text", "timestamp", "event_id", "end", "skip"),
-    *("arguments", "result", "error", "call_id"),
-)
+TURN_PATHS = ("role", "text", "arguments", "result", "error", "call_id")
+RECORD_PATHS = ("timestamp", "event_id", "end")
+_PATHS = (*LABELS, "turns", *TURN_PATHS, "user_text", "agent_text", *RECORD_PATHS, "skip")
+
+_INDEX = re.compile(r"\[(\d+)\]")
+# A column may be called "Customer's text (raw)", so only these marks cannot be part of a name.
+_SURELY_AN_EXPRESSION = re.compile(r"\[[?*\]]|\|\||&&|`|\.[{\[]|^\{|from_json\(")
+_PERHAPS_AN_EXPRESSION = re.compile(r"""['"]|\[-|:\d*\]|^\[.*,| \| |^@$|\w\(|[=!]=|\*""")
 
 
 @dataclass(frozen=True)
@@ -46,84 +55,132 @@ class LogMapping:
     end: str | None = None
     roles: Mapping[str, Role | Literal["tool_result", "skip"]] = field(default_factory=dict)
     date_order: DateOrder | None = None
-    # Of a tool call or its result. Like `role`, they are paths inside each turn.
+    # A tool call's details. Like `role`, they are paths inside each turn.
     arguments: str | None = None
     result: str | None = None
     error: str | None = None
     call_id: str | None = None
-    # The setting `keep_tool_details` turns it off.
+    # Set from the setting `keep_tool_details`.
     tool_details: bool = True
-    # More metadata than the formats give: each key with its path, which is written like a label's.
+    # Extra metadata: each key with its path, which is written like a label's.
     metadata: Mapping[str, str] = field(default_factory=dict)
-    # Where one record has both what the user said and the answer. Each may be a list.
+    # For a record that has both the user's text and the answer. Each may be a list.
     user_text: str | None = None
     agent_text: str | None = None
-    # What a record's turns are. By default `turns` is a conversation, and the two above are new turns.
+    # What a record's turns are. By default `turns` is a conversation, and the two texts are new turns.
     holds: Literal["conversation", "new_turns", "snapshot"] | None = None
-    # A record in which this finds anything, or true, is no turn.
+    # A record is skipped if this path finds a value, or true.
     skip: str | None = None
-    # Of files. The setting `encoding` sets it.
+    # The encoding of files, from the setting `encoding`.
     encoding: str | None = None
 
     def __post_init__(self) -> None:
         for name, path in [*self.paths.items(), *self.metadata.items()]:
             try:
-                expression(path)
-            except ValueError as error:
-                raise ValueError(f"the path of {name}, {quoted(path)}, is not JMESPath ({error})") from None
+                _expression(path)
+            except JMESPathError as error:
+                cause = str(error).splitlines()[0].rstrip(":")
+                raise ValueError(f"the path of {name}, {quoted(path)}, is not JMESPath ({cause})") from None
         keys, length = limits.METADATA_KEYS, limits.METADATA_KEY_CHARACTERS
         if len(self.metadata) > keys or not all(0 < len(key) <= length for key in self.metadata):
             raise ValueError(f"metadata may have {keys} keys, of 1 to {length} characters")
 
     @property
     def paths(self) -> dict[str, str]:
-        return {name: path for name in PATHS if (path := getattr(self, name)) is not None}
+        return {name: path for name in _PATHS if (path := getattr(self, name)) is not None}
 
     def read_role(self, value: object) -> Role | None:
         if value is None or value == "":
             raise Unreadable(Reason.MISSING_FIELD, "a turn has no role")
-        name = spelling(str(value)[:100])
-        for own, role in self.roles.items():
-            if spelling(own) == name:
-                return None if role in ("tool_result", "skip") else ROLES[role]
-        if name not in ROLES:
-            raise Unreadable(
-                Reason.UNKNOWN_ROLE,
-                f"the role {quoted(value)} is not user, agent or tool_call: name it in mapping.roles",
-            )
-        return ROLES[name]
+        if (role := self._translated(value)) not in ROLES and role not in self.roles.values():
+            problem = f"the role {quoted(value)} is not user, agent or tool_call: name it in mapping.roles"
+            raise Unreadable(Reason.UNKNOWN_ROLE, problem)
+        return ROLES.get(role)
 
     def is_result(self, role: object) -> bool:
-        name = spelling(str(role)[:100])
-        own = (meaning for given, meaning in self.roles.items() if spelling(given) == name)
-        return next(own, name) in _RESULT_ROLES
+        return self._translated(role) in _RESULT_ROLES
+
+    def _translated(self, role: object) -> str:
+        name = spelling(str(role))
+        return next((meaning for given, meaning in self.roles.items() if spelling(given) == name), name)
 
     def read_time(self, value: object) -> float | None:
         return read_time(value, self.date_order)
 
     def labels(self, data: object, record: Record) -> dict[str, Any]:
-        """The labels that the mapping finds in a record or around it."""
-        paths = ((label, getattr(self, label)) for label in LABELS)
-        found = {label: _label(path, data, record) for label, path in paths if path is not None}
+        """The labels that the mapping finds in a record, or in its key, topic and headers."""
+        found = {label: _label(path, data, record) for label in LABELS if (path := getattr(self, label))}
         return {label: value for label, value in found.items() if value not in (None, "")}
 
     def metadata_in(self, data: object, record: Record | None = None) -> dict[str, Any]:
-        """As the mapping finds it, not yet cut to size."""
-        found = {
-            key: look_up(data, path) if record is None else _label(path, data, record)
-            for key, path in self.metadata.items()
-        }
+        """Not yet cut to size."""
+        found = {key: _label(path, data, record) for key, path in self.metadata.items()}
         return {key: value for key, value in found.items() if value not in (None, "")}
 
 
-def _label(path: str, data: object, record: Record) -> Any:
+def _label(path: str, data: object, record: Record | None) -> Any:
+    if record is None or not (path in ("$topic", "$key") or path.startswith("$header.")):
+        return look_up(data, path)
     if path == "$topic":
         return record.position.source if record.position.partition is not None else None
-    if path == "$key":
-        raw = record.key
-    elif path.startswith("$header."):
-        wanted = path.removeprefix("$header.").lower()
-        raw = next((value for name, value in record.headers if name.lower() == wanted), None)
-    else:
-        return look_up(data, path)
+    headers = (value for name, value in record.headers if f"$header.{name.lower()}" == path.lower())
+    raw = record.key if path == "$key" else next(headers, None)
     return None if raw is None else raw.decode(errors="backslashreplace")
+
+
+class _Functions(Functions):
+    @signature({"types": []})
+    def _func_from_json(self, value: object) -> object:
+        return maybe_json(value)
+
+
+_OPTIONS = jmespath.Options(custom_functions=_Functions())
+
+
+@lru_cache(1024)
+def _expression(path: str) -> ParsedResult | None:
+    """None for a dotted path. Raises JMESPathError for an expression with a mistake in it."""
+    is_sure = _SURELY_AN_EXPRESSION.search(path)
+    if not (is_sure or _PERHAPS_AN_EXPRESSION.search(path)):
+        return None
+    try:
+        compiled = jmespath.compile(path)
+        compiled.search({}, _OPTIONS)
+    # A type error depends on the record, so it is no mistake in the expression.
+    except JMESPathTypeError:
+        pass
+    except JMESPathError:
+        if is_sure:
+            raise
+        return None
+    return compiled
+
+
+def look_up(data: Any, path: str | None) -> Any:
+    """The value at a dotted path or of a JMESPath expression, or None."""
+    if path is None:
+        return None
+    if (compiled := _expression(path)) is None:
+        return _at_dotted_path(data, path)
+    try:
+        return compiled.search(respelled(data) if isinstance(data, Mapping) else data, _OPTIONS)
+    except JMESPathTypeError as error:
+        if error.current_value is None:
+            return None
+        problem = f"the path {quoted(path)} gives {error.function_name}() a value of the wrong type"
+        raise Unreadable(Reason.INVALID_FIELD, problem) from None
+
+
+def _at_dotted_path(data: Any, path: str) -> Any:
+    """A key may itself hold dots, and differ in letter case. A string of JSON is looked into."""
+    parts = _INDEX.sub(r".\1", path).removeprefix("." if path.startswith("[") else "").split(".")
+    while parts and isinstance(data := maybe_json(data), list | dict):
+        if isinstance(data, list):
+            index = parts.pop(0)
+            data = at(data, int(index)) if index.isdecimal() else None
+        else:
+            values = respelled(data)
+            prefixes = ((".".join(parts[:n]), parts[n:]) for n in range(len(parts), 0, -1))
+            keys = ((key, rest) for prefix, rest in prefixes for key in (prefix, spelling(prefix)))
+            data, parts = next(((values[key], rest) for key, rest in keys if key in values), (None, []))
+    return None if parts else data

@@ -12,12 +12,12 @@ ID_LABELS = (
     *("conversation_id", "conversationId", "session_id", "sessionId"),
     *("thread_id", "chat_id", "threadId", "chatId"),
 )
-# These have fields of their own.
+# Labels have their own fields in an event.
 _LABELS = frozenset((*ID_LABELS, "workflow", "agent_version", "end"))
 
 
 def read_metadata(*places: object, without: tuple[str, ...] = ()) -> dict[str, Scalar]:
-    """Each key from the first of these objects that has it. `without` holds a format's own prefixes."""
+    """Each key from the first of these objects that has it. `without` has key prefixes to leave out."""
     found: dict[str, Scalar] = {}
     for place in places:
         for key, value in flattened(maybe_json(place)):
@@ -41,7 +41,7 @@ def flattened(data: object, prefix: str = "") -> Iterator[tuple[str, Scalar]]:
 
 
 def merged(parts: Sequence[Metadata]) -> dict[str, Scalar]:
-    """A later value replaces an earlier one, as an outcome does, but the trace is where it all began."""
+    """A later value replaces an earlier value, as an outcome must. Only `trace_id` keeps its first value."""
     values: dict[str, Scalar] = {}
     places: dict[str, int] = {}
     for part in parts:
@@ -49,7 +49,7 @@ def merged(parts: Sequence[Metadata]) -> dict[str, Scalar]:
             if key != TRACE_ID or key not in values:
                 values[key] = value
             places[key] = min(place, places.get(key, place))
-    # Each record lists what matters most first, so a crowded one cannot push out another's.
+    # Each record lists what matters most first, so a record with many keys cannot crowd out the others.
     kept = set(sorted(places, key=places.__getitem__)[: limits.METADATA_KEYS])
     return {key: value for key, value in values.items() if key in kept}
 

@@ -3,12 +3,12 @@
 import json
 import re
 import zlib
+from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.otel.protobuf import parse_otlp
-from offscript_consumers.formats.text import record_text
+from offscript_consumers.formats.otel.items import parse_otlp
 
 GZIP_MAGIC = b"\x1f\x8b"
 # Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
@@ -22,19 +22,17 @@ def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
     # Cut by length, because the id can itself contain a "{".
     is_framed = bool(value) and value[0] in _FRAME_BYTES
     payload = value[_FRAME_BYTES[value[0]] :] if is_framed else value
-    try:
-        text = record_text(payload)
-    except UnicodeDecodeError:
-        text = None
+    text = None
+    with suppress(UnicodeDecodeError):
+        # A record is too short for a guess at its encoding, and JSON on the wire is Unicode.
+        text = payload.decode(json.detect_encoding(payload))
     # Protobuf starts with a byte that is also a line feed.
     if value.startswith(b"\n") and (text is None or _BINARY.search(value)) and (otlp := parse_otlp(value)):
         return otlp
     if is_framed and not (text and JSON_OPENING.match(text)):
-        raise Unreadable(
-            Reason.BINARY,
-            "the record is Avro or Protobuf behind a Schema Registry id: for Avro, set schema_registry "
-            "to a registry that has its schema",
-        )
+        problem = "the record is Avro or Protobuf behind a Schema Registry id"
+        advice = "for Avro, set schema_registry to a registry that has its schema"
+        raise Unreadable(Reason.BINARY, f"{problem}: {advice}")
     if value.startswith(b"Obj\x01"):
         raise Unreadable(Reason.BINARY, "the record is Avro: publish JSON")
     if text is None:
@@ -70,7 +68,7 @@ def inflated(value: bytes, most_bytes: int) -> bytes:
             parts.append(inflater.decompress(value, room + 1))
         except zlib.error:
             break
-        # Counting each member keeps a run of empty ones from costing quadratic time.
+        # Counting each member keeps a run of empty members from costing quadratic time.
         value, room = inflater.unused_data, room - len(parts[-1]) - 16_384 * (len(parts) > 1)
     if room < 0 or len(value) > most_bytes:
         raise Unreadable(Reason.TOO_LARGE, f"the record is larger than {most_bytes >> 20} MiB")

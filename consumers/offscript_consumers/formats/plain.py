@@ -1,85 +1,85 @@
-"""One turn, or one whole conversation. sdialog's dialogues and DialFork's rows are the latter."""
+"""Offscript's own format and its near relatives: one turn, one wrapped message, or a whole conversation."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.conversation import MODEL, TRACE_ID, Metadata, Turn
+from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event, Extent
+from offscript_consumers.events import Event
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in
 from offscript_consumers.formats.fields import (
     Json,
     at,
     first,
+    has_any,
+    maybe_json,
     objects,
     read_flag,
     read_name,
+    respelled,
     spelling,
     spoken,
 )
-from offscript_consumers.formats.interface import Found, Skipped
-from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import blocks_in, message_items
+from offscript_consumers.formats.found import Found, Skipped
+from offscript_consumers.formats.mapping import LogMapping, look_up
+from offscript_consumers.formats.messages import message_items, message_of
 from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.formats.paths import look_up
+from offscript_consumers.formats.parts import with_blocks
 from offscript_consumers.formats.times import is_coarse
-from offscript_consumers.pairing import Result
-
-NAME = "plain"
 
 ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "conversation")
 ROLE_FIELDS = ("role", "speaker", "sender", "author")
 TEXT_FIELDS = ("text", "content", "message", "utterance")
 TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
-# In 2001. A smaller number counts from the start of a call.
-EARLIEST_TIME = 1e9
-# A turn with only these needs no other format's test and no respelling, and most traffic is such turns.
 TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
-_SPELLED = TURN_FIELDS | {"arguments", "result", "error", "metadata"}
+# In 2001. A smaller number counts from the start of a phone call.
+EARLIEST_TIME = 1e9
+NO_TURN = Skipped("prompts and empty turns")
+_WRAPPER_FIELDS = ("workflow", "agent", "agent_version", "end", "metadata", "trace_id", "event_id")
+# The types of line that a log of wrapped messages has between its messages.
+_NOTES = ("summary", "system", "result", "progress", "stream_event", "attachment", "queue-operation")
 
 
-def recognises(data: Json) -> bool:
-    keys = {spelling(key) for key in data}
-    has_id, has_role, has_text = (
-        not keys.isdisjoint(names) for names in (ID_FIELDS, ROLE_FIELDS, TEXT_FIELDS)
-    )
-    return "turns" in keys or (has_role and (has_text or has_id)) or (has_id and bool(keys & {"text", "end"}))
-
-
-def read(data: Json, mapping: LogMapping) -> Iterator[Found]:
+def is_plain(data: Json) -> bool:
     fields = respelled(data)
-    if "turns" in fields:
-        yield read_conversation(fields, mapping)
-        return
-    ends = read_flag(fields.get("end"), "end", default=False)
+    has_id, has_role, has_text = (has_any(fields, *names) for names in (ID_FIELDS, ROLE_FIELDS, TEXT_FIELDS))
+    is_turn = has_role and (has_text or has_id)
+    return is_turn or "turns" in fields or (has_id and has_any(fields, "text", "end"))
+
+
+def read_plain(data: Json, mapping: LogMapping) -> list[Found]:
+    if "turns" in (fields := respelled(data)):
+        return [read_conversation(fields, mapping)]
+    ends = read_flag(fields, "end")
     only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS) is None
     turns, results = gathered(() if only_an_end else _turn(fields, mapping))
+    event_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
+    content = {"turns": turns, "results": results, "event_id": event_id, "ends": ends}
     name = id_in(fields)
-    own_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
-    if turns or ends or results:
-        yield _event(fields, mapping, name, turns, "new", own_id, ends=ends, results=results)
-    else:
-        yield Skipped("prompts and empty turns")
+    return [_event(fields, mapping, name, **content) if turns or ends or results else NO_TURN]
 
 
-def read_turns(data: Json, mapping: LogMapping) -> Event:
-    """Several turns that are not the whole conversation."""
+def read_turns(data: Json, mapping: LogMapping, holds: str) -> Found:
+    """A record with `turns`, which are what `LogMapping.holds` says."""
+    if holds == "conversation":
+        return read_conversation(data, mapping)
     turns, results = gathered(_listed(data, mapping))
-    own_id, ends = (
-        read_name(data.get("event_id"), "event_id"),
-        read_flag(data.get("end"), "end", default=False),
-    )
-    return _event(data, mapping, id_in(data), turns, "new", own_id, ends=ends, results=results)
+    event_id, ends = read_name(data.get("event_id"), "event_id"), read_flag(data, "end")
+    if not (turns or ends or results):
+        return NO_TURN
+    said = {"extent": "call", "history": turns} if holds == "snapshot" else {"turns": turns}
+    return _event(data, mapping, id_in(data), results=results, event_id=event_id, ends=ends, **said)
 
 
 def read_conversation(data: Json, mapping: LogMapping) -> Event:
     turns, _ = gathered(_listed(data, mapping))
-    # A DialFork row's `dialog_id` is shared with its forks, so it is never used.
+    # A DialFork row shares its `dialog_id` with its forks, so that field is never the id.
     name = id_in(data) or read_name(data.get("id"), "conversation_id")
-    extent: Extent = "whole" if read_flag(data.get("finished"), "finished", default=True) else "so_far"
-    return _event(data, mapping, name, turns, extent, read_name(data.get("event_id"), "event_id"))
+    extent = "whole" if read_flag(data, "finished", default=True) else "so_far"
+    event_id = read_name(data.get("event_id"), "event_id")
+    return _event(data, mapping, name, turns=turns, extent=extent, event_id=event_id)
 
 
 def id_in(fields: Json) -> str | None:
@@ -88,12 +88,13 @@ def id_in(fields: Json) -> str | None:
     return read_name(name["id"] if isinstance(name, dict) and "id" in name else name, "conversation_id")
 
 
+def time_in(data: Json, mapping: LogMapping) -> Any:
+    return look_up(data, mapping.timestamp) or first(respelled(data), *TIME_FIELDS)
+
+
 def last_time(turns: object, mapping: LogMapping) -> Any:
-    """For a record that has times only on its turns: the latest, as it is written."""
-    own = (
-        look_up(turn, mapping.timestamp) or first(respelled(turn), *TIME_FIELDS) for turn in objects(turns)
-    )
-    written, times = [time for time in own if time is not None], {}
+    """The latest time, as it is written, for a record that has times only on its turns."""
+    written, times = [time for turn in objects(turns) if (time := time_in(turn, mapping)) is not None], {}
     for time in written[:1] + written[-1:]:
         with suppress(Unreadable):
             times[mapping.read_time(time) or 0] = time
@@ -101,8 +102,7 @@ def last_time(turns: object, mapping: LogMapping) -> Any:
 
 
 def _listed(data: Json, mapping: LogMapping) -> Iterator[Item]:
-    items = data.get("turns")
-    if not isinstance(items, list | tuple):
+    if not isinstance(items := data.get("turns"), list | tuple):
         raise Unreadable(Reason.INVALID_FIELD, "turns must be a list")
     for item in items:
         if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str):
@@ -112,75 +112,76 @@ def _listed(data: Json, mapping: LogMapping) -> Iterator[Item]:
         yield from _turn(respelled(item), mapping)
 
 
-def respelled(data: Json) -> Json:
-    """Exact names win, so that an envelope's `@timestamp` does not replace a `timestamp`."""
-    if data.keys() <= _SPELLED:
-        return data
-    return {spelling(key): value for key, value in data.items()} | dict(data)
-
-
 def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
     given = first(fields, *ROLE_FIELDS)
     # Where there are speakers and no roles, "System" is the agent and not a prompt.
     if given is fields.get("speaker") and spelling(str(given)) == "system":
         given = "agent"
     role = mapping.read_role(given)
-    text = next((fields[name] for name in TEXT_FIELDS if name in fields), ...)
-    has_parts = "tool_calls" in fields or isinstance(fields.get("parts"), list)
-    if role in ("user", "agent") and isinstance(text, str):
-        text = blocks_in(text)
-    if role is not None and text is ... and not has_parts:
-        raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
-    if isinstance(text, list) or has_parts:
-        return message_items({**fields, "role": given, "content": None if text is ... else text}, mapping)
+    text = next((fields[name] for name in TEXT_FIELDS if name in fields), None)
+    text = with_blocks(text) if role in ("user", "agent") and isinstance(text, str) else text
+    if isinstance(text, list) or "tool_calls" in fields or isinstance(fields.get("parts"), list):
+        return message_items({**fields, "role": given, "content": text}, mapping)
     if role is None:
         return result_in(fields, is_row=True) if mapping.is_result(given) else []
+    if text is None and not has_any(fields, *TEXT_FIELDS):
+        raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
     return call_in(fields, text, is_row=True) if role == "tool_call" else spoken(role, text)
 
 
-def _event(
-    data: Json,
-    mapping: LogMapping,
-    name: str | None,
-    turns: tuple[Turn, ...],
-    extent: Extent,
-    event_id: str | None,
-    *,
-    ends: bool = False,
-    results: tuple[Result, ...] = (),
-) -> Event:
+def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) -> Event:
+    """An event with this content, and with the record's time, labels and metadata."""
     time = first(data, *TIME_FIELDS)
-    time = last_time(data.get("turns"), mapping) if time is None and "turns" in data else time
+    time = last_time(data["turns"], mapping) if time is None and "turns" in data else time
     # A spreadsheet may keep the date and the time in two columns.
     if time is data.get("time") and isinstance(time, str) and isinstance(data.get("date"), str):
         time = f"{data['date']} {time}"
     # Filebeat's `agent` is an object that describes Filebeat.
-    agent = data.get("agent") if isinstance(data.get("agent"), str) else None
+    agent, task = (name if isinstance(name, str) else None for name in (data.get("agent"), data.get("task")))
+    # sdialog describes its model with an object.
+    model = at(data, MODEL, "name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
+    places = (data.get("metadata"), {TRACE_ID: data.get(TRACE_ID), MODEL: model})
     return Event(
         conversation_id=name,
-        turns=turns,
-        extent=extent,
         timestamp=mapping.read_time(time),
         coarse_time=is_coarse(time),
-        event_id=event_id,
         workflow=read_name(data.get("workflow"), "workflow"),
-        agent=read_name(agent or data.get("task") if isinstance(data.get("task"), str) else agent, "agent"),
+        agent=read_name(agent or task, "agent"),
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
-        handed_to=_handed_to(data.get("handed_to")),
-        ends=ends,
-        results=results,
-        metadata=_metadata(data),
+        handed_to=_handed_to(data["handed_to"]) if isinstance(data.get("handed_to"), list) else (),
+        metadata=read_metadata(*places) if has_any(data, "metadata", TRACE_ID, MODEL) else {},
+        **content,
     )
 
 
-def _handed_to(given: object) -> tuple[str, ...]:
-    names = given[: limits.HANDOFFS] if isinstance(given, list) else ()
-    return tuple(name for one in names if isinstance(one, str) and (name := read_name(one, "handed_to")))
+def _handed_to(listed: list[object]) -> tuple[str, ...]:
+    names = (read_name(name, "handed_to") for name in listed[: limits.HANDOFFS] if isinstance(name, str))
+    return tuple(filter(None, names))
 
 
-def _metadata(data: Json) -> Metadata:
-    if data.keys().isdisjoint(("metadata", TRACE_ID, MODEL)):
-        return {}
-    # sdialog describes its model with an object.
-    model = at(data, MODEL, "name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
-    return read_metadata(data.get("metadata"), {TRACE_ID: data.get(TRACE_ID), MODEL: model})
+def is_wrapped(data: Json) -> bool:
+    """One message under `message`, with the conversation's id beside it, as harnesses and n8n log."""
+    if "message" not in data:
+        is_note = data.get("type") in (*_NOTES, "file-history-snapshot") and "role" not in data
+        return is_note and has_any(data, "uuid", "leafUuid", "sessionId", "messageId", "subtype")
+    message = maybe_json(data["message"])
+    if not isinstance(message, dict) or first(respelled(message), *ID_FIELDS) is not None:
+        return False
+    has_role = message_of(message).get("role") is not None
+    has_role |= isinstance(message.get("content"), list) and first(data, *ROLE_FIELDS, "type") is not None
+    return has_role and id_in(respelled(data)) is not None
+
+
+def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
+    outer, message = respelled(data), maybe_json(data.get("message"))
+    if not isinstance(message, dict) or outer.get("is_meta"):
+        return [Skipped("notes about a session")]
+    if outer.get("is_sidechain") or outer.get("parent_tool_use_id"):
+        # A sub-agent runs inside one tool call, and the user sees none of its messages.
+        return [Skipped("messages of sub-agents")]
+    time = first(respelled(message), *TIME_FIELDS) or first(outer, *TIME_FIELDS)
+    turn = {"event_id": outer.get("uuid")} if time is None else {}
+    turn |= {name: outer[name] for name in _WRAPPER_FIELDS if name in outer}
+    known = message_of(message)
+    turn |= known if known.get("role") else {**message, "role": first(data, *ROLE_FIELDS, "type")}
+    return read_plain(turn | {"conversation_id": id_in(outer), "timestamp": time}, mapping)

@@ -1,62 +1,41 @@
-"""Hosted platforms. Each is a mapping, which applies where a record has the platform's own fields."""
+"""Hosted platforms. A JMESPath expression for each rewrites its records as plain records."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from offscript_consumers.events import Event
-from offscript_consumers.formats import mapped
-from offscript_consumers.formats.fields import Json, read_name, spelling
-from offscript_consumers.formats.interface import Found
-from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.formats.paths import look_up
+from offscript_consumers.formats.fields import Json, spelling
+from offscript_consumers.formats.found import Found, Skipped
+from offscript_consumers.formats.mapped import flat_turns
+from offscript_consumers.formats.mapping import LogMapping, look_up
+from offscript_consumers.formats.plain import read_turns
 
 
-@dataclass
-class Platform:
-    NAME: str
+class Platform(NamedTuple):
+    name: str
     # A record has one of these fields, which is quick to see, and then passes the test.
     fields: str
     test: str
     # Gives `id`, `turns` as messages, and any of `time`, `event_id`, `version` and `metadata`.
     shape: str
-    holds: Any = "conversation"
+    holds: str = "conversation"
 
     def recognises(self, data: Json) -> bool:
         return any(spelling(key) in self.fields.split() for key in data) and bool(look_up(data, self.test))
 
-    def read(self, data: Json, mapping: LogMapping) -> Iterator[Found]:
-        shaped = look_up(data, self.shape)
-        own = LogMapping(
-            turns="turns",
-            holds=self.holds,
-            skip="!turns || `false`",
-            roles={**_ROLES, **mapping.roles},
-            date_order=mapping.date_order,
-        )
-        record = {name: shaped.get(name) for name in ("turns", "time", "event_id")}
-        for found in mapped.read(record | {"conversation_id": shaped["id"]}, own):
-            if isinstance(found, Event):
-                version = read_name(shaped.get("version"), "agent_version")
-                yield replace(found, agent_version=version, metadata=read_metadata(shaped.get("metadata")))
-            else:
-                yield found
+    def read(self, data: Json, mapping: LogMapping) -> list[Found]:
+        if not (shaped := look_up(data, self.shape)).get("turns"):
+            return [Skipped("records that are no turns")]
+        record = shaped | {"conversation_id": shaped["id"], "turns": flat_turns(shaped["turns"])}
+        roles = LogMapping(roles={**_ROLES, **mapping.roles}, date_order=mapping.date_order)
+        return [read_turns(record, roles, self.holds)]
 
 
+# Chatwoot's templates are its automatic messages.
 _ROLES: dict[str, Any] = {
-    # Chatwoot's templates are its automatic messages.
-    "incoming": "user",
-    "outgoing": "agent",
-    "template": "agent",
-    "activity": "skip",
-    "tool_calls": "agent",
-    "tool_call_result": "tool_result",
+    **dict.fromkeys(("incoming", "dtmf"), "user"),
+    **dict.fromkeys(("outgoing", "template", "tool_calls"), "agent"),
+    **dict.fromkeys(("activity", "node_transition", "state_transition", "transfer_target"), "skip"),
     "tool_call_invocation": "tool_call",
-    "node_transition": "skip",
-    "state_transition": "skip",
-    "dtmf": "user",
-    "transfer_target": "skip",
+    "tool_call_result": "tool_result",
 }
 
 PLATFORMS = (
@@ -72,7 +51,7 @@ PLATFORMS = (
                         .{role: 'agent', text: content || imageResponseCard.title}]}""",
         "new_turns",
     ),
-    # As Cloud Logging and the BigQuery export have it. An entry for the request alone has no turns.
+    # From Cloud Logging or the BigQuery export. An entry for the request alone has no turns.
     Platform(
         "Dialogflow CX",
         "json_payload conversation_name query_result",
@@ -118,7 +97,7 @@ PLATFORMS = (
                     || (type(message_type) == 'number' && 'agent') || message_type}]}""",
         "new_turns",
     ),
-    # The report at a call's end has all of it, so the events before it are skipped.
+    # The report at a call's end has the whole call, so earlier events are skipped.
     Platform(
         "Vapi",
         "message org_id artifact",

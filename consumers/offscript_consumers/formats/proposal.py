@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from statistics import mean
@@ -22,10 +22,9 @@ DEEPEST, MOST_ROLES = 5, 6
 _ID = re.compile(r"(conv|session|thread|chat|dialog|ticket|call|case)[a-z]*(_(id|uuid|key|no|number|ref))?$")
 _TIME = re.compile(r"time|date|_at$|\bts$|sent|created|when")
 _ROLE = re.compile(r"role|speaker|sender|author|from|who|side|direction|party|actor")
-_USER = re.compile(
-    r"user|customer|client|caller|visitor|guest|patient|human|inbound|^in$|question|query|input"
-)
-_AGENT = re.compile(r"agent|bot|assistant|operator|outbound|^out$|answer|reply|response|output")
+_USER = "user|customer|client|caller|visitor|guest|patient|human|inbound|^in$|question|query|input"
+_AGENT = "agent|bot|assistant|operator|outbound|^out$|answer|reply|response|output"
+_EITHER = f"{_USER}|{_AGENT}"
 _UNKNOWN_ROLE = re.compile(r"the role ('?)(.+?)\1 is not ")
 
 
@@ -38,23 +37,18 @@ def proposed(records: Sequence[Record], mapping: LogMapping) -> dict[str, Any]:
     if roles := _roles(records, replace(mapping, **found)):
         found["roles"] = roles
     after = [decode(record, replace(mapping, **found)) for record in records]
-    is_better = sum(len(one.rejects) for one in after) < len(rejects) and any(one.events for one in after)
+    is_better = sum(len(read.rejects) for read in after) < len(rejects) and any(read.events for read in after)
     return found if is_better else {}
 
 
 def _paths(objects: Sequence[Any]) -> dict[str, Any]:
     columns = _columns(objects)
-    found = {
-        "conversation_id": next(
-            (p for p, own in columns.items() if _ID.search(spelling(p)) and _are_scalars(own)), None
-        ),
-        "timestamp": next(
-            (p for p, own in columns.items() if _TIME.search(spelling(p)) and _are_times(own)), None
-        ),
-    }
-    lists = {p: own for p, own in columns.items() if all(isinstance(value, list) for value in own)}
-    inner = ({"turns": p, **turn} for p, own in lists.items() if (turn := _turn(_columns(list(chain(*own))))))
-    others = {path: own for path, own in columns.items() if path not in found.values()}
+    ids = (path for path in columns if _ID.search(spelling(path)) and _are_scalars(columns[path]))
+    times = (path for path in columns if _TIME.search(spelling(path)) and _are_times(columns[path]))
+    found = {"conversation_id": next(ids, None), "timestamp": next(times, None)}
+    lists = (path for path in columns if all(isinstance(value, list) for value in columns[path]))
+    inner = ({"turns": path, **turn} for path in lists if (turn := _turn(_columns(chain(*columns[path])))))
+    others = {path: values for path, values in columns.items() if path not in found.values()}
     found |= next(inner, {}) or _turn(others) or _exchange(others)
     return {name: path for name, path in found.items() if path is not None}
 
@@ -62,44 +56,35 @@ def _paths(objects: Sequence[Any]) -> dict[str, Any]:
 def _turn(columns: Columns) -> dict[str, str]:
     def likeness(path: str) -> tuple[bool, bool]:
         values = [spelling(str(value)) for value in columns[path]]
-        is_known = any(value in ROLES or _USER.search(value) or _AGENT.search(value) for value in values)
+        is_known = any(value in ROLES or re.search(_EITHER, value) for value in values)
         return is_known, _ROLE.search(spelling(path)) is not None or path == "[0]"
 
-    few = (
-        p
-        for p, own in columns.items()
-        if _are_scalars(own) and len(set(own)) <= MOST_ROLES and _words(own) < 3
-    )
-    role = max(few, key=likeness, default=None)
+    short = (path for path, values in columns.items() if _are_scalars(values) and _words(values) < 3)
+    role = max((path for path in short if len(set(columns[path])) <= MOST_ROLES), key=likeness, default=None)
     if role is None or not any(likeness(role)) or (text := _wordiest(columns, ".", role)) is None:
         return {}
     return {"role": role, "text": text}
 
 
 def _exchange(columns: Columns) -> dict[str, str]:
-    agent = _wordiest(columns, _AGENT.pattern)
-    user = _wordiest(columns, _USER.pattern, agent)
+    agent = _wordiest(columns, _AGENT)
+    user = _wordiest(columns, _USER, agent)
     return {"user_text": user, "agent_text": agent} if user and agent else {}
 
 
 def _roles(records: Sequence[Record], mapping: LogMapping) -> dict[str, Any]:
-    """Each unknown role by its name. The others take the sides that leave the agent the wordier."""
+    """Guesses each unknown role's side from its name, or else so that the agent has the longer turns."""
     roles = dict(mapping.roles)
     # A whole conversation is rejected at its first unknown role, which hides the others.
     while len(roles) <= MOST_ROLES and (unknown := _unknown_roles(records, replace(mapping, roles=roles))):
-        roles |= {name: "user" if _USER.search(name.lower()) else "agent" for name in unknown}
-    unsure = [
-        n
-        for n in roles
-        if n not in mapping.roles and not (_USER.search(n.lower()) or _AGENT.search(n.lower()))
-    ]
+        roles |= {name: "user" if re.search(_USER, name.lower()) else "agent" for name in unknown}
+    unsure = [name for name in roles if name not in mapping.roles and not re.search(_EITHER, name.lower())]
     if roles == mapping.roles or len(roles) > MOST_ROLES:
         return {}
 
     def likeness(choice: dict[str, Any]) -> tuple[bool, float]:
-        turns = [
-            t for r in records for e in decode(r, replace(mapping, roles=choice)).events for t in e.turns
-        ]
+        chosen = replace(mapping, roles=choice)
+        turns = [t for record in records for event in decode(record, chosen).events for t in event.turns]
         user, agent = ([turn.text for turn in turns if turn.role == side] for side in ("user", "agent"))
         return (True, _words(agent) - _words(user)) if user and agent else (False, 0)
 
@@ -113,7 +98,7 @@ def _unknown_roles(records: Sequence[Record], mapping: LogMapping) -> list[str]:
     return [name for name in names if name not in mapping.roles]
 
 
-def _columns(items: Sequence[Any]) -> Columns:
+def _columns(items: Iterable[Any]) -> Columns:
     columns = defaultdict(list)
     for item in items:
         pair = [(f"[{n}]", value) for n, value in enumerate(item)] if isinstance(item, list) else ()
@@ -130,7 +115,7 @@ def _leaves(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 
 
 def _wordiest(columns: Columns, name: str, other: str | None = None) -> str | None:
-    texts = (p for p, own in columns.items() if p != other and re.search(name, spelling(p)) and _words(own))
+    texts = (p for p in columns if p != other and re.search(name, spelling(p)) and _words(columns[p]))
     return max(texts, key=lambda path: _words(columns[path]), default=None)
 
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
+from offscript_consumers.formats.fields import maybe_json
 
-# These leave their `type` out of their repr, and it is their role.
+# The repr of these classes leaves out their `type`, which is their role.
 _LANGCHAIN = re.compile("(Human|AI|System|Tool|Function|Chat|Remove)Message(Chunk)?")
 # `Message(role=...`, a list of such, or a dict. Pydantic's `str` has only the fields: `role=...`.
 _OPENING = re.compile(
@@ -27,14 +28,17 @@ def parsed_result(text: str) -> Any:
     """JSON or a Python literal as its value, and anything else as text."""
     text = text.strip()
     # Some loggers encode the string once more.
-    for _ in range(3):
-        with suppress(ValueError, RecursionError):
+    with suppress(ValueError, RecursionError):
+        for _ in range(3):
             if not isinstance(value := json.loads(text, strict=False), str):
                 return value
             text = value.strip()
-            continue
-        break
     return _CONSTANTS[text] if text in _CONSTANTS else revived(text, _LITERAL)
+
+
+def structured(value: object) -> Any:
+    """The value that a string holds as JSON, or as the repr of an SDK's object."""
+    return revived(maybe_json(value))
 
 
 def revived(value: object, openings: re.Pattern[str] = _OPENING) -> Any:

@@ -1,6 +1,5 @@
 """Bytes to text."""
 
-import json
 from itertools import islice
 
 import chardet
@@ -14,20 +13,15 @@ _LINES_SAMPLED = 200
 
 
 def is_plain(data: bytes) -> bool:
-    """Then it says nothing about its file's encoding."""
+    """Plain ASCII says nothing about a file's encoding."""
     return data.isascii() and 0 not in data
 
 
 def encoding_of(data: bytes) -> str:
-    """Of a file, whose plain lines would drown the others."""
+    """Plain lines are left out of the guess, because they would outweigh the others."""
     telling = islice((line for line in data.splitlines(True) if not is_plain(line)), _LINES_SAMPLED)
     return chardet.detect(b"".join(telling), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def file_text(data: bytes) -> str:
     return data.decode(encoding_of(data))
-
-
-def record_text(data: bytes) -> str:
-    """A record is too short for a guess, and JSON on the wire is Unicode."""
-    return data.decode(json.detect_encoding(data))

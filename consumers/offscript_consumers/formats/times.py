@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -35,9 +36,8 @@ def read_time(value: object, date_order: DateOrder | None = None) -> float | Non
         moment = _as_moment(text, date_order)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, ArithmeticError):
-        raise Unreadable(
-            Reason.INVALID_FIELD, f"the time {quoted(value)} is not a date and time or an epoch"
-        ) from None
+        problem = f"the time {quoted(value)} is not a date and time or an epoch"
+        raise Unreadable(Reason.INVALID_FIELD, problem) from None
 
 
 def is_coarse(value: object) -> bool:
@@ -60,20 +60,16 @@ def _as_epoch(text: str) -> float | None:
 
 
 def _as_moment(text: str, date_order: DateOrder | None) -> datetime:
-    try:
+    with suppress(ValueError):
         return datetime.fromisoformat(text)
-    except ValueError:
-        pass
     day_first = False
     if date := _NUMERIC_DATE.match(text):
         one, other = int(date[1]), int(date[3])
         # Only day-first locales write dots.
         day_first = date_order == "dmy" or (date_order is None and date[2] == ".")
         if date_order is None and date[2] != "." and one != other and max(one, other) <= 12:
-            raise Unreadable(
-                Reason.INVALID_FIELD,
-                f"{quoted(text)} can be day first or month first: set mapping.date_order to dmy or mdy",
-            )
+            problem = f"{quoted(text)} can be day first or month first: set mapping.date_order to dmy or mdy"
+            raise Unreadable(Reason.INVALID_FIELD, problem)
     # The parser fills in what is missing, so a placeholder year shows that there was no date.
     moment = parser.parse(text, default=datetime(1, 1, 1), dayfirst=day_first, tzinfos=_zone)  # noqa: DTZ001
     if moment.year == 1:

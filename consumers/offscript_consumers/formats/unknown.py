@@ -1,4 +1,4 @@
-"""The parts of a record that no reader understood. One may be a lost turn, so none goes uncounted."""
+"""The parts of a record that no reader understood. Each may be a lost turn, so all are counted."""
 
 import re
 from collections import Counter
@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-# A type is the log's own word, and ends up in a metric's label, so only few and plain ones are kept.
+# A type comes from the log and becomes a metric's label, so only a few plain words are kept.
 MOST_TYPES = 32
 OTHER = "other"
 _TYPE = re.compile(r"[A-Za-z_](?!.*[0-9]{4})[A-Za-z0-9_.:-]{0,47}")
-# Parts lie many calls deep in every reader, and most of those calls have nothing else to hand back.
+# A context variable spares passing the counter through every function of every reader.
 _counts: ContextVar[Counter[str]] = ContextVar("unknown parts")
 
 

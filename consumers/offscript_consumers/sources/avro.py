@@ -1,35 +1,25 @@
-"""Avro, in a file or behind a Schema Registry id. Each value becomes a JSON object."""
+"""Avro records behind a Schema Registry id. Each value becomes a JSON object."""
 
 import io
 import json
 import math
 import time
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 from urllib.parse import quote
 
-from offscript_consumers.errors import OffscriptError, Reason, Unavailable, Unreadable
+import fastavro
+
+from offscript_consumers.errors import Reason, Unavailable, Unreadable
 from offscript_consumers.records import Record
-from offscript_consumers.sources.files.text import Piece, row_as_json
+from offscript_consumers.sources.files.typed_rows import AVRO_ERRORS, row_as_json
 
 REQUEST_SECONDS = 5
 MOST_SCHEMAS = 10_000
 # A schema that the registry lacks may be registered later.
 ASK_AGAIN_SECONDS = 60
-# What fastavro raises on bytes that do not follow their schema.
-_DAMAGE = (ArithmeticError, EOFError, LookupError, MemoryError, RecursionError, TypeError, ValueError)
-
-
-def avro_rows(stream: IO[bytes], label: str) -> Iterator[Piece]:
-    import fastavro
-
-    try:
-        yield from (Piece(number, row_as_json(row)) for number, row in enumerate(fastavro.reader(stream), 1))
-    except _DAMAGE as error:
-        raise OffscriptError(f"Cannot read {label} as Avro: {str(error).rstrip('.')}.") from None
 
 
 class SchemaRegistry:
@@ -52,35 +42,27 @@ class SchemaRegistry:
 
     def _key(self, data: bytes) -> bytes:
         """A long or a UUID can open like Avro, so a key stays as it is unless it decodes without loss."""
-        import fastavro
-
-        with suppress(Unreadable, *_DAMAGE):
+        with suppress(Unreadable, *AVRO_ERRORS):
             key, schema = self._read(data)
             if key is not None:
                 fastavro.schemaless_writer(written := io.BytesIO(), schema, key)
                 text = _as_bytes(key).decode()
                 # A name is stripped, and JSON replaces bytes that are no text. Either would merge two keys.
-                if (
-                    written.getvalue() == _unframed(data)[1]
-                    and text == text.strip()
-                    and r"\ufffd" not in text
-                ):
+                is_distinct = text == text.strip() and r"\ufffd" not in text
+                if is_distinct and written.getvalue() == _unframed(data)[1]:
                     return text.encode()
         return data
 
     def _read(self, data: bytes) -> tuple[object, Any]:
         """The value and its schema. The value is None unless it is Avro."""
-        import fastavro
-
         route, payload = _unframed(data)
         if route is None or (schema := self._schema(route)) is None:
             return None, None
         try:
             return fastavro.schemaless_reader(io.BytesIO(payload), schema), schema
-        except _DAMAGE:
-            raise Unreadable(
-                Reason.MALFORMED, f"the record does not follow its Avro schema, {route}"
-            ) from None
+        except AVRO_ERRORS:
+            problem = f"the record does not follow its Avro schema, {route}"
+            raise Unreadable(Reason.MALFORMED, problem) from None
 
     def _schema(self, route: str) -> Any:
         schema, until = self._schemas.get(route, (None, -math.inf))
@@ -88,26 +70,21 @@ class SchemaRegistry:
             if len(self._schemas) >= MOST_SCHEMAS:
                 self._schemas.clear()
             schema = self._parsed(route, {})
-            self._schemas[route] = (
-                schema,
-                time.monotonic() + ASK_AGAIN_SECONDS if schema is None else math.inf,
-            )
+            until = time.monotonic() + ASK_AGAIN_SECONDS if schema is None else math.inf
+            self._schemas[route] = schema, until
         return schema
 
     def _parsed(self, route: str, named: dict[str, Any]) -> Any:
-        import fastavro
-
         found = self._get(route)
         if found is None or found.get("schemaType", "AVRO") != "AVRO":
             return None
         for other in found.get("references", ()):
             if other["name"] not in named:
-                self._parsed(
-                    f"/subjects/{quote(other['subject'], safe='')}/versions/{other['version']}", named
-                )
+                subject = quote(other["subject"], safe="")
+                self._parsed(f"/subjects/{subject}/versions/{other['version']}", named)
         try:
             return fastavro.parse_schema(json.loads(found["schema"]), named)
-        except (*_DAMAGE, fastavro.schema.SchemaParseException):
+        except (*AVRO_ERRORS, fastavro.schema.SchemaParseException):
             raise Unreadable(Reason.BINARY, f"the registry's schema at {route} is not valid Avro") from None
 
     def _get(self, route: str) -> Any:
@@ -127,7 +104,7 @@ class SchemaRegistry:
 
 
 def _unframed(data: bytes) -> tuple[str | None, bytes]:
-    """The route of the schema that the bytes name, if they name one, and their payload."""
+    """The registry's route to the schema that the bytes name, if any, and their payload."""
     # Ids are positive and have 32 bits.
     if data[:1] == b"\x00" and len(data) > 5 and (number := int.from_bytes(data[1:5], signed=True)) > 0:
         return f"/schemas/ids/{number}", data[5:]

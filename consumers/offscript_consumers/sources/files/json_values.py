@@ -16,20 +16,16 @@ _LONGEST_LITERAL = len("-Infinity")
 
 
 def json_values(lines: Iterator[str]) -> Iterator[Piece]:
-    scanner, open_arrays = _Scanner(lines), 0
+    scanner, in_array = _Scanner(lines), False
     while (character := scanner.skip_blanks()) is not None:
-        if character == "]" and open_arrays:
+        if character == "]" if in_array else character == "[" and scanner.opens_batch():
             scanner.take(1)
-            open_arrays -= 1
-        elif character == "[" and not open_arrays and scanner.opens_batch():
-            scanner.take(1)
-            open_arrays += 1
+            in_array = not in_array
         else:
             yield scanner.value()
-    if open_arrays:
-        yield Piece(
-            scanner.line, b"", Unreadable(Reason.MALFORMED, "the array is not closed: is the file cut off?")
-        )
+    if in_array:
+        problem = Unreadable(Reason.MALFORMED, "the array is not closed: is the file cut off?")
+        yield Piece(scanner.line, b"", problem)
 
 
 class _Scanner:
@@ -46,7 +42,7 @@ class _Scanner:
                 return None
 
     def opens_batch(self) -> bool:
-        """Whether this array holds records. One of bare messages is itself a record."""
+        """Whether this array holds records. An array of bare messages is itself a record."""
         while not self._text[self._at + 1 : self._at + 1000].strip() and self._read_more():
             pass
         opening = _ARRAY_OPENING.match(self._text, self._at)
@@ -64,21 +60,18 @@ class _Scanner:
         return taken
 
     def _parse(self, offset: int) -> tuple[object, int | None]:
-        """The value that starts this far on, and its end. It reads on while the value may go on."""
+        """The value at this offset, and its end. More text is read while the value may be incomplete."""
         while True:
             try:
                 parsed, end = _DECODER.raw_decode(self._text, self._at + offset)
-            except json.JSONDecodeError as error:
-                is_cut = (
-                    error.msg.startswith("Unterminated") or error.pos >= len(self._text) - _LONGEST_LITERAL
-                )
-                if is_cut and len(self._text) - self._at <= limits.RECORD_BYTES and self._read_more():
-                    continue
-            except (RecursionError, ValueError):
-                pass
-            else:
                 return parsed, end - self._at
-            return None, None
+            except json.JSONDecodeError as error:
+                is_at_end = error.pos >= len(self._text) - _LONGEST_LITERAL
+                is_cut = is_at_end or error.msg.startswith("Unterminated")
+            except (RecursionError, ValueError):
+                is_cut = False
+            if not (is_cut and len(self._text) - self._at <= limits.RECORD_BYTES and self._read_more()):
+                return None, None
 
     def _damaged(self) -> Piece:
         """The rest of the line. A pretty-printed object goes on to its closing brace."""
@@ -96,7 +89,7 @@ class _Scanner:
         return as_piece(line, kept)
 
     def _rest_of_line(self) -> str:
-        """Past the limit it is passed over, and what is kept suffices for the record to be refused."""
+        """Text past the size limit is dropped. Enough is kept for the record to be refused as too large."""
         kept = ""
         while True:
             end = self._text.find("\n", self._at)

@@ -29,7 +29,7 @@ class Header(NamedTuple):
 
 
 def find_header(opening: Sequence[str], mapping: LogMapping, *, is_table: bool) -> Header | None:
-    """The first line that names what was said; titles may precede it. In a table, else the widest."""
+    """The first line with known columns, as titles may precede it. A table falls back on its widest line."""
     named = {spelling(re.split(r"[.\[]", path)[0]) for path in mapping.paths.values()}
     roles = {*plain.ROLE_FIELDS, spelling(mapping.role or "role")}
     texts = {*plain.TEXT_FIELDS, spelling(mapping.text or "text")}
@@ -67,7 +67,9 @@ def table_rows(lines: Iterator[str], header: Header) -> Iterator[Piece]:
         try:
             cells = next(rows, None)
         except csv.Error:
-            cells = _unquoted("".join(raw), header)
+            # TSV is often written without any quoting.
+            cells = (text := "".join(raw)).split(header.delimiter)
+            cells = cells if text.count("\n") <= 1 and len(cells) == len(header.columns) else [text]
         if cells is None:
             return
         cells = [cell.strip() for cell in cells]
@@ -77,24 +79,17 @@ def table_rows(lines: Iterator[str], header: Header) -> Iterator[Piece]:
         raw.clear()
 
 
-def _unquoted(text: str, header: Header) -> list[str]:
-    """For a row that the strict reader refuses. TSV is often written without any quoting."""
-    if text.count("\n") <= 1 and len(cells := text.split(header.delimiter)) == len(header.columns):
-        return cells
-    return [text]
-
-
 def _piece(number: int, cells: list[str], raw: str, header: Header) -> Piece:
-    # Some programs leave out empty cells at the end of a row, so only the essential ones must be there.
+    # Some programs leave out empty cells at the end of a row, so only the essential cells must be there.
     needed = (*plain.ROLE_FIELDS, *plain.TEXT_FIELDS, *plain.TIME_FIELDS, *_NESTED)
     if any(cells[len(header.columns) :]) or set(needed).intersection(header.columns[len(cells) :]):
         problem = f"the row has {len(cells)} cells and the header {len(header.columns)}: check its quotes"
-        return as_piece(number, raw)._replace(problem=Unreadable(Reason.MALFORMED, problem))
+        return as_piece(number, raw, Unreadable(Reason.MALFORMED, problem))
     row: dict[str, object] = {}
     for column, cell in zip(header.columns, cells, strict=False):
         if column in (*plain.ID_FIELDS, *plain.TIME_FIELDS) and _ROUNDED_NUMBER.fullmatch(cell):
             problem = f"a spreadsheet has rounded the {column} to {quoted(cell)}: format the column as text"
-            return as_piece(number, raw)._replace(problem=Unreadable(Reason.INVALID_FIELD, problem))
+            return as_piece(number, raw, Unreadable(Reason.INVALID_FIELD, problem))
         if row.get(column) in (None, "") and (cell or column not in RESULT_FIELDS):
             row[column] = maybe_json(cell) if column in _NESTED else cell
     text = json.dumps(row, ensure_ascii=False)

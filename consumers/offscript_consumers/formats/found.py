@@ -1,0 +1,50 @@
+"""What a format's reader finds in a record."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Event
+from offscript_consumers.records import Subject
+
+
+class Skipped(NamedTuple):
+    """Data that is understood, and says nothing about a conversation."""
+
+    what: str
+
+
+class Inner(NamedTuple):
+    """A nested payload whose format is still to be recognised: parsed JSON, or a line of text."""
+
+    payload: object
+    # Used if the payload has no timestamp.
+    timestamp: float | None = None
+    # Logs carry all kinds of lines, so an unrecognised line is skipped and not rejected.
+    from_log: bool = False
+
+
+class UnreadableItem(Unreadable):
+    """An error with what is known about the item, such as its conversation."""
+
+    def __init__(self, reason: Reason, detail: str, subject: Subject) -> None:
+        super().__init__(reason, detail)
+        self.subject = subject
+
+
+# Yielding an Unreadable rejects one item of a batch. Raising it rejects the rest of the batch.
+Found = Event | Skipped | Inner | Unreadable
+
+LOG_LINE = Skipped("ordinary log lines")
+
+
+def guarded(found: Iterable[Found]) -> Iterator[Found]:
+    """What a reader yields, and then any error that stopped it."""
+    try:
+        yield from found
+    except Unreadable as error:
+        yield error
+    # Readers assume their format's shape, so these errors mean that the record departs from it.
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        kind = type(error).__name__
+        yield Unreadable(Reason.INVALID_FIELD, f"a field has the wrong type for its format ({kind})")

@@ -1,0 +1,194 @@
+"""Frameworks and data sets that have a shape of their own: Rasa, Google's ADK, sdialog and ShareGPT."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from offscript_consumers.conversation import MODEL, Turn
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Event
+from offscript_consumers.formats.calls import call_event, labelled
+from offscript_consumers.formats.details import Item, call_in, gathered, read_result, result_in
+from offscript_consumers.formats.fields import (
+    Json,
+    at,
+    first,
+    has_any,
+    maybe_json,
+    objects,
+    quoted,
+    read_name,
+    respelled,
+    spelling,
+    spoken,
+)
+from offscript_consumers.formats.found import Found, Skipped
+from offscript_consumers.formats.mapping import ROLES, LogMapping
+from offscript_consumers.formats.messages import read_messages
+from offscript_consumers.formats.metadata import read_metadata
+from offscript_consumers.formats.plain import TEXT_FIELDS, last_time, read_conversation
+from offscript_consumers.pairing import Result
+
+# Rasa's built-in actions, which are no tool calls.
+_RASA_ACTIONS = re.compile(
+    "utter_.*|action_(listen|restart|session_start|back|hangup|agent_request_user_input_listen"
+    "|default_fallback|default_ask_affirmation|default_ask_rephrase|two_stage_fallback"
+    "|deactivate_loop|revert_fallback_events|unlikely_intent|extract_slots|send_text"
+    "|cancel_flow|clarify_flows|clean_stack|correct_flow_slot|repeat_bot_messages"
+    "|reset_routing|run_slot_rejections|trigger_chitchat|trigger_search)"
+)
+_RASA_SLOTS = ("requested_slot", "session_started_metadata", "flow_hashes")
+_RASA_COMMANDS = ("/restart", "/session_start", "/session_end")
+# Metadata that is a label, or that describes one message and not the conversation.
+_RASA_KEYS = ("model_id", "assistant_id", "utter_", "is_external", "active_flow", "step_id")
+_MANTLE_KINDS = ("user", "bot", "tool_executed", "session_started", "session_ended", "restart")
+
+
+def is_rasa(data: Json) -> bool:
+    """An event from Rasa's broker, in the classic shape or in Mantle's."""
+    if "sender_id" in data and "event" in data:
+        return True
+    is_numbered = "conversation_id" in data and "sequence" in data
+    return is_numbered and not has_any(data, "role", "speaker", "text") and bool(objects(list(data.values())))
+
+
+def read_rasa(data: Json, mapping: LogMapping) -> list[Found]:
+    kind, payload = data.get("event"), data
+    if kind is None:
+        kind = next((name for name in _MANTLE_KINDS if name in data), "")
+        payload = {"text": data[kind]} if isinstance(data.get(kind), str) else data.get(kind) or {}
+    begins, ends = kind in ("session_started", "restart"), kind == "session_ended"
+    turns, results = _rasa_turns(kind, payload), []
+    # An action answers by setting slots.
+    if kind == "slot" and (slot := str(payload.get("name"))) not in _RASA_SLOTS:
+        results.append(Result(read_result({slot: payload.get("value")}), kind="slot"))
+    if not (turns or begins or ends or results):
+        return [Skipped("Rasa events that are not turns")]
+    sequence, metadata = data.get("sequence"), data.get("metadata")
+    channel = {"channel": payload.get("input_channel")}
+    event = Event(
+        conversation_id=read_name(first(data, "sender_id", "conversation_id"), "sender_id"),
+        turns=tuple(turns),
+        timestamp=mapping.read_time(data.get("timestamp", payload.get("timestamp"))),
+        sequence=None if sequence is None else int(sequence) % 2**53,
+        event_id=read_name(sequence, "sequence"),
+        agent=read_name(at(metadata, "assistant_id"), "assistant_id"),
+        agent_version=read_name(at(metadata, "model_id"), "model_id"),
+        begins=begins,
+        ends=ends,
+        results=tuple(results),
+        metadata=read_metadata(channel, metadata, payload.get("metadata"), without=_RASA_KEYS),
+    )
+    return [event]
+
+
+def _rasa_turns(kind: object, payload: Json) -> list[Turn]:
+    """`rewind` and `undo` change the bot's memory and not what was said, and `agent` is a human operator."""
+    if kind == "user":
+        is_machine = at(payload, "metadata", "is_external") or payload.get("text") in _RASA_COMMANDS
+        return [] if is_machine else spoken("user", payload.get("text"))
+    if kind in ("action", "tool_executed"):
+        name = str(first(payload, "name", "tool_name", "tool") or "")
+        return [] if _RASA_ACTIONS.fullmatch(name) else call_in(payload, name, is_row=True)
+    return spoken("agent", payload.get("text")) if kind == "bot" else []
+
+
+def is_adk(data: Json) -> bool:
+    """A session or an event of the Agent Development Kit, in camel case or snake case."""
+    if isinstance(data.get("events"), list):
+        return has_any(data, "appName", "app_name") or _is_adk_event(at(data, "events", 0))
+    return _is_adk_event(data) or _is_adk_event(maybe_json(first(data, "event", "event_data")))
+
+
+def _is_adk_event(data: object) -> bool:
+    if not isinstance(data, dict) or "author" not in data:
+        return False
+    has_parts = at(maybe_json(data.get("content")), "parts") is not None
+    has_text = isinstance(maybe_json(first(data, "content", *TEXT_FIELDS)), str)
+    return has_parts or (has_any(data, "invocationId", "invocation_id") and not has_text)
+
+
+def read_adk(data: Json, mapping: LogMapping) -> list[Found]:
+    outer = respelled(data)
+    if isinstance(data.get("events"), list):
+        items = [respelled(item) for item in objects(data["events"])]
+        # A session may be saved again as it grows, so it is read as a history.
+        event = call_event([message for item in items for message in _adk_messages(item)], [], mapping)
+        event = replace(event, conversation_id=read_name(data.get("id"), "id"))
+        time = outer.get("last_update_time") or at(items, -1, "timestamp")
+    else:
+        inner = maybe_json(first(data, "event", "event_data"))
+        item = respelled(inner) if isinstance(inner, dict) else outer
+        turns, results = read_messages(_adk_messages(item), mapping)
+        event = Event(None, turns, results=results, event_id=read_name(item.get("id"), "id"))
+        time = item.get("timestamp") or outer.get("timestamp")
+    if not (event.has_turns or event.results):
+        return [Skipped("partial events and changes of state")]
+    event = labelled(event, outer, {"agent": outer.get("app_name")})
+    return [replace(event, timestamp=mapping.read_time(time))]
+
+
+def _adk_messages(event: Json) -> Iterator[Json]:
+    # A later event repeats a partial event's text in full.
+    if event.get("partial") in (True, "true", "True", "t"):
+        return
+    for role, name in (("user", "input_transcription"), ("assistant", "output_transcription")):
+        if text := at(maybe_json(event.get(name)), "text"):
+            yield {"role": role, "content": text}
+    # The author tells who spoke, because a tool's answer has the role `user` too.
+    if parts := at(maybe_json(event.get("content")), "parts"):
+        yield {"role": "user" if event.get("author") == "user" else "assistant", "parts": parts}
+
+
+def is_sdialog(data: Json) -> bool:
+    return isinstance(data.get("turns"), list) and has_any(data, "personas", "parentId", "complete")
+
+
+def read_sdialog(data: Json, mapping: LogMapping) -> list[Found]:
+    speech = iter(objects(data["turns"]))
+    turns: list[Json] = []
+    # Tool calls are only in `events`, whose `utter` events place the turns between them.
+    for event in objects(data.get("events")):
+        if event.get("action") == "utter":
+            turns += objects([next(speech, None)])
+        elif event.get("action") == "tool" and isinstance(content := event.get("content"), dict):
+            fields = {**content, "requestor": ROLES.get(spelling(str(event.get("agent"))))}
+            if event.get("actionLabel") == "call":
+                turns.append(fields | {"role": "tool_call", "text": content.get("name")})
+            elif event.get("actionLabel") == "output":
+                turns.append(fields | {"role": "tool"})
+    try:
+        # `version` is the library's, and not the agent's.
+        return [read_conversation({**data, "turns": [*turns, *speech], "version": None}, mapping)]
+    except Unreadable as error:
+        if error.reason != Reason.UNKNOWN_ROLE:
+            raise
+        names = dict.fromkeys(quoted(turn.get("speaker")) for turn in objects(data["turns"]))
+        roles = ", ".join(f"{name}: {role}" for name, role in zip(names, ("user", "agent"), strict=False))
+        problem = f"sdialog names its speakers freely: say who is who, as in mapping: {{roles: {{{roles}}}}}"
+        raise Unreadable(error.reason, problem) from None
+
+
+def is_sharegpt(data: Json) -> bool:
+    return at(data, "conversations", 0, "from") is not None
+
+
+def read_sharegpt(data: Json, mapping: LogMapping) -> list[Found]:
+    rows = objects(data["conversations"])
+    turns, _ = gathered(item for row in rows for item in _sharegpt_items(row, mapping))
+    metadata = read_metadata(data.get("metadata"), {MODEL: data.get(MODEL)})
+    time = mapping.read_time(last_time(rows, mapping) or last_time([data], mapping))
+    event = Event(read_name(data.get("id"), "id"), turns, "whole", timestamp=time, metadata=metadata)
+    return [labelled(event, data)]
+
+
+def _sharegpt_items(row: Json, mapping: LogMapping) -> Sequence[Item]:
+    role = mapping.read_role(row.get("from"))
+    if mapping.is_result(row["from"]):
+        return result_in({**row, "result": row.get("value")}, is_row=True)
+    if role != "tool_call":
+        return spoken(role, row.get("value"))
+    calls = value if isinstance(value := maybe_json(row.get("value")), list) else [value]
+    if not all(at(call, "name") for call in calls):
+        raise Unreadable(Reason.INVALID_FIELD, "a function_call is not JSON with a name")
+    return [turn for call in calls for turn in call_in(call, call["name"])]
