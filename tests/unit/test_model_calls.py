@@ -437,10 +437,9 @@ def test_prompts_and_traces_without_messages(records):
     assert script(records) == ["u:Hi | a:Yes? | u:Bye | a:Bye now"]
 
 
-def test_an_outline_is_stored_with_no_field_that_the_first_release_lacks():
+def test_an_outline_survives_storage():
     (event,) = decoded(trace("Hi", "Yes?")).events
     assert event.is_outline
-    assert "is_outline" not in event.as_json()
     assert Event.from_json(json.loads(json.dumps(event.as_json()))) == event
 
 

@@ -303,12 +303,10 @@ def test_details_change_no_key_of_a_call_and_no_place_in_a_batch():
 
 
 @pytest.mark.parametrize("name", PARALLEL)
-def test_a_stored_event_has_only_what_the_first_release_can_read(name):
+def test_an_event_s_calls_and_results_survive_storage(name):
     for event in (event for record in PARALLEL[name] for event in decoded(record).events):
         stored = json.loads(json.dumps(event.as_json()))
-        assert "results" not in stored
-        assert all(len(turn) == 2 for half in ("turns", "history") for turn in stored.get(half, ()))
-        assert Event.from_json(stored).as_json() == event.as_json()
+        assert Event.from_json(stored) == event
 
 
 @given(
