@@ -71,11 +71,8 @@ class Conversation:
 
 def without_defaults(item: Any) -> dict[str, Any]:
     """A dataclass's fields that differ from their defaults. msgspec omits defaults only for its Structs."""
-    return {
-        name: value
-        for name, default in _defaults(item.__class__)
-        if (value := getattr(item, name)) != default
-    }
+    defaults = _defaults(item.__class__)
+    return {name: value for name, default in defaults if (value := getattr(item, name)) != default}
 
 
 @cache

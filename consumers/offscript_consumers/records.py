@@ -43,7 +43,7 @@ class Record:
     most_bytes: int = limits.RECORD_BYTES
 
     def with_distinct_labels(self) -> Self:
-        """So that binary keys and headers that differ still differ as names."""
+        """Escape binary keys and headers, so that different bytes give different names."""
         key, headers = _escaped(self.key), tuple((name, _escaped(value)) for name, value in self.headers)
         return self if (key, headers) == (self.key, self.headers) else replace(self, key=key, headers=headers)
 
@@ -57,12 +57,12 @@ def _escaped(label: bytes | None) -> bytes | None:
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """What can be told of something that could not be read."""
+    """What is known about a record or an item that could not be read."""
 
     conversation_id: str | None = None
-    # False if the id was only spotted in damaged bytes, which no mapping or resend could ever mend.
+    # False if the id was only spotted in damaged bytes, which no mapping or resend could repair.
     holds_back: bool = False
-    # By these the turn is known again when it is sent in a mended record.
+    # The text and the timestamp identify the turn when it is sent again in a corrected record.
     text: str | None = None
     timestamp: float | None = None
     # The part of the record to show, where the rest may be of other conversations.

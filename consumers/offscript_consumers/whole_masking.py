@@ -22,7 +22,7 @@ LONGEST_ANSWER = 80
 
 
 def masked(conversations: Iterable[Conversation]) -> list[Conversation]:
-    """For what has no database to hold a key, such as a reference. Its tokens only count the values."""
+    """For use without a database and its key, as in a reference. Tokens then only number the values."""
     return [_numbered(mask_conversation(conversation, b"")) for conversation in conversations]
 
 
@@ -34,7 +34,8 @@ def mask_conversation(conversation: Conversation, key: bytes) -> Conversation:
 def masked_again(
     conversation: Conversation, events: Sequence[Event], key: bytes
 ) -> tuple[Conversation, bool]:
-    """Of masked events, with whether that found more. A streamed reply's fragments can split an address."""
+    """Mask a conversation made from masked events, and say whether that hid more."""
+    # The fragments of a streamed reply can split an address.
     is_streamed = any(event.part_of is not None for event in events)
     turns = without_told_secrets(
         mask_turns(conversation.turns, key) if is_streamed else conversation.turns, key
@@ -43,7 +44,7 @@ def masked_again(
 
 
 def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
-    """Of masked turns: the answer to "What is your PIN?", and any word that a call has as a secret."""
+    """In masked turns, hide the answer to "What is your PIN?" and any word that a call has as a secret."""
     details = (_details(turn) for turn in turns if turn.role == "tool_call")
     tokens = {m["token"] for text in details for m in PLACEHOLDER.finditer(text) if m["kind"] == "secret"}
 
@@ -55,7 +56,7 @@ def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
         return (len(word) > ORDINARY_LETTERS or looks_secret(word)) and is_known(word)
 
     def is_in_result(word: str) -> bool:
-        """There, a number that equals a PIN is likelier an amount or a status."""
+        """In a result, a number that equals a PIN is likelier an amount or a status."""
         return not word.isdigit() and is_repeated(word)
 
     def is_answer(word: str) -> bool:

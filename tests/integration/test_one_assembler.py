@@ -57,13 +57,22 @@ def as_turns_and_transcript(_, __, visit):
     return turns + as_transcript(None, [], visit)
 
 
+def as_rasa_session(_, __, visit):
+    said = [
+        {"event": "bot" if role == "agent" else role, "text": text, "timestamp": at}
+        for role, text, at in visit
+    ]
+    return [{"event": "session_started", "timestamp": visit[0][2]}, *said]
+
+
 def random_log(seed):
-    rng, log = random.Random(seed), []
-    for customer in range(30):
-        form = rng.choice([as_turns, as_turns, as_calls, as_transcript, as_turns_and_transcript])
+    rng, log, whole = random.Random(seed), [], (as_transcript, as_turns_and_transcript)
+    for customer in range(40):
+        form = rng.choice([as_turns, as_turns, as_calls, as_rasa_session, *whole])
+        name = {"sender_id" if form is as_rasa_session else "conversation_id": f"c-{customer}"}
         time, earlier = START + customer, []
         for _ in range(rng.randint(1, 4)):
-            time += rng.choice([3, 60, 1_000, 4_000, DAY] if form in (as_turns, as_calls) else [4_000, DAY])
+            time += rng.choice([4_000, DAY] if form in whole else [3, 60, 1_000, 4_000, DAY])
             visit = [
                 (
                     ("user", "agent")[n % 2],
@@ -72,7 +81,7 @@ def random_log(seed):
                 )
                 for n in range(2 * rng.randint(1, 3))
             ]
-            log += [{"conversation_id": f"c-{customer}", **record} for record in form(rng, earlier, visit)]
+            log += [name | record for record in form(rng, earlier, visit)]
             earlier += visit
     log += rng.sample([record for record in log if record.get("role") != "wizard"], 10)
     # Records overtake each other by up to half a minute.
@@ -84,7 +93,10 @@ def random_log(seed):
 def test_a_file_and_the_service_give_the_same_conversations(new_rig, seed):
     log = random_log(seed)
     conversations, account = read(log)
-    in_file = [("unmatched", c.as_json()) for c in conversations]
+    in_file = [
+        ("unmatched", c.as_json() | {"conversation_id": c.conversation_id.partition("#")[0]})
+        for c in conversations
+    ]
     in_file += [("held", timed.conversation.as_json()) for timed in account.held.values()]
     rig = new_rig(reference=[], grace_seconds=Patience().grace_seconds)
     rig.post(log)

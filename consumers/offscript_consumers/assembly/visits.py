@@ -105,7 +105,11 @@ def split_visits(
     def time(event: Event | Judged) -> float:
         return event.timestamp if is_timed and event.timestamp is not None else event.received_at
 
-    order = sorted(range(len(events)), key=lambda n: (time(events[n]), events[n].rank))
+    # The start of a session goes before the turns that share its timestamp.
+    order = sorted(
+        range(len(events)),
+        key=lambda n: (time(events[n]), not (is_timed and events[n].begins), events[n].rank),
+    )
     before: Event | Judged | None = after
     ended, marks = (after.ended, set(after.marks)) if after else (False, set[str]())
     # The flag marks a run just after an end. Unless that run ends too, it is only a goodbye.
@@ -118,7 +122,10 @@ def split_visits(
         if gap <= 0 and is_timed and before is after:
             runs[0][0].append(number)
             continue
-        if before is not None and has_turns and event.has_turns:
+        if event.begins and event.timestamp is not None and before is not None and (gap > 0 or not is_timed):
+            runs.append(([], False))
+            ended = has_turns = False
+        elif before is not None and has_turns and event.has_turns:
             is_long = gap > patience.logged_pause_seconds
             if event.extent == "whole":
                 is_other = bool(marks) and marks.isdisjoint(speech_marks(event.turns, secret))
@@ -146,7 +153,7 @@ def _joined(runs: Sequence[tuple[list[int], bool]], events: Sequence[Event]) -> 
     for run, needs_end in runs[1:]:
         own = [events[number] for number in run]
         has_user = any(turn.role == "user" for event in own for turn in (*event.turns, *event.history))
-        if has_user and (not needs_end or any(event.ends for event in own)):
+        if own[0].begins or (has_user and (not needs_end or any(event.ends for event in own))):
             yield visit
             visit = []
         visit += run

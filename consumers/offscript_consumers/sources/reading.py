@@ -24,11 +24,10 @@ from offscript_consumers.records import Record
 EXAMPLES_KEPT = 10
 HELD_BACK = "conversations with rejected records"
 PATIENCE = Patience()
-# `whole_of` is set for an event that is a whole conversation: its id, or "" without one.
+# An event has its conversation's number, or if it is a whole conversation, the id in `whole_of`.
 _TABLES = """
-CREATE TABLE events (key TEXT UNIQUE, body TEXT, whole_of TEXT);
+CREATE TABLE events (key TEXT UNIQUE, body TEXT, conversation INTEGER, whole_of TEXT);
 CREATE INDEX wholes ON events (whole_of) WHERE whole_of IS NOT NULL;
-CREATE TABLE placed (event INTEGER PRIMARY KEY, conversation INTEGER);
 CREATE TABLE continued (mark TEXT PRIMARY KEY);
 """
 
@@ -98,6 +97,7 @@ class _Spool:
         self._latest, self._rises, self._falls = 0.0, 0, 0
         self._backwards: bool | None = None
         database.executescript(_TABLES)
+        database.create_function("merged", 1, self._directory.current)
 
     def add(self, decoded: Decoded, rank: int) -> Iterator[Timed]:
         self._account.count(decoded)
@@ -112,46 +112,42 @@ class _Spool:
                 self._latest = event.timestamp
             if event.extent == "whole":
                 yield from self._add_whole(key, event)
-            elif self._insert(key, event):
-                self._directory.note_beginning(event)
+            elif self._insert(key, event, conversation=self._directory.join(event)):
                 marks = [(mark,) for mark in continued_by(event)]
                 self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
 
     def drain(self) -> Iterator[Timed]:
-        stored = self._database.execute("SELECT rowid, body FROM events WHERE whole_of IS NULL")
-        placed = ((row, self._directory.join(_event(body))) for row, body in stored)
-        self._database.executemany("INSERT INTO placed VALUES (?, ?)", placed)
-        self._database.create_function("merged", 1, self._directory.current)
         if self._falls > self._rises:
             self._backwards = are_backwards(self._groups(), time_falls=True)
-        uses: Counter[str] = Counter()
         for events in self._groups():
-            name = next((event.conversation_id for event in events if event.conversation_id), None)
-            # Rasa begins a new session under the same id. A number keeps them apart if the output is sent on.
-            if name and any(event.has_turns for event in events):
-                uses[name] += 1
-            label = f"{name}#{uses[name]}" if name and uses[name] > 1 else name
+            name, sessions = (
+                next((event.conversation_id for event in events if event.conversation_id), None),
+                0,
+            )
             events += self._wholes(name)
             visits = [[events[n] for n in visit] for visit in split_visits(events, PATIENCE, b"")]
             for earlier, visit in pairwise([[], *visits]):
+                # Rasa begins a new session under the same id, and the output numbers those.
+                sessions += any(e.has_turns for e in visit) and (not sessions or any(e.begins for e in visit))
                 if any(event.extent == "whole" for event in visit):
                     self._account.duplicates += sum(e.has_turns and e.extent != "whole" for e in visit)
                 else:
-                    yield from self._assembled(visit, earlier, label)
+                    yield from self._assembled(visit, earlier, f"{name}#{sessions}" if sessions > 1 else name)
 
     def _add_whole(self, key: str, event: Event) -> Iterator[Timed]:
         if (name := event.conversation_id) is not None:
             # Exports often number their conversations from one, so an id alone makes no duplicate.
             key = digest(replace(event, received_at=0, rank=0, metadata={}).as_json())
         latest = self._wholes(name, limit=1)
-        if self._insert(key, event):
+        if self._insert(key, event, whole_of=name):
             is_next_visit = latest and split_visits([*latest, event], PATIENCE, b"") == [[0], [1]]
             yield from self._assembled([event], latest if is_next_visit else [], name)
 
-    def _insert(self, key: str, event: Event) -> bool:
-        whole_of = (event.conversation_id or "") if event.extent == "whole" else None
-        row = key, None if whole_of == "" else json.dumps(event.as_json()), whole_of
-        is_new = self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?)", row).rowcount > 0
+    def _insert(
+        self, key: str, event: Event, conversation: int | None = None, whole_of: str | None = None
+    ) -> bool:
+        row = key, json.dumps(event.as_json()) if conversation or whole_of else None, conversation, whole_of
+        is_new = self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", row).rowcount > 0
         self._account.duplicates += not is_new
         return is_new
 
@@ -160,8 +156,8 @@ class _Spool:
         return [_event(body) for (body,) in self._database.execute(query, (name, limit))]
 
     def _groups(self) -> Iterator[list[Event]]:
-        query = "SELECT merged(conversation), body FROM placed JOIN events ON events.rowid = event"
-        for _, rows in groupby(self._database.execute(f"{query} ORDER BY 1, event"), key=lambda row: row[0]):
+        query = "SELECT merged(conversation), body FROM events WHERE conversation ORDER BY 1, rowid"
+        for _, rows in groupby(self._database.execute(query), key=lambda row: row[0]):
             yield [_event(body) for _, body in rows]
 
     def _assembled(self, events: list[Event], earlier: list[Event], label: str | None) -> Iterator[Timed]:

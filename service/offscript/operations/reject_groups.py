@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from offscript.store import rejects
-from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.database import CONVERSATIONS, Database, in_chunks
 from offscript_consumers.errors import NotFound, Reason
 from offscript_consumers.events import digest
 
@@ -65,7 +65,9 @@ def group_with_rows(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The rows are newest first."""
     group, ids = _members(connection, key, limit, before)
-    return group, rejects.latest(connection, limit=limit, ids=ids)
+    return group, [
+        row for part in in_chunks(ids) for row in rejects.latest(connection, limit=limit, ids=part)
+    ]
 
 
 def dismiss(database: Database, ids: Sequence[int] = (), group: str | None = None) -> int:

@@ -98,10 +98,8 @@ class Scorer:
                 self._cache.get(in_use.active[workflow])
             except OffscriptError as error:
                 # Its conversations stay leased, so that other workflows get their turn.
-                jobs, problem = (
-                    [job for job in jobs if job.workflow != workflow or job.status == "held"],
-                    error,
-                )
+                jobs = [job for job in jobs if job.workflow != workflow or job.status == "held"]
+                problem = error
                 continue
             self._score(own, in_use.active[workflow], renew, shadow=False)
             candidate, scored = in_use.shadow.get(workflow), [job for job in own if job.scores]
@@ -121,9 +119,7 @@ class Scorer:
             names = {lease: leases.name_of(connection, lease) for lease in taken if lease.is_given_up}
             first = min((event.received_at for events in found.values() for event in events), default=0)
             since, clocks = first - settings.patience.pause_seconds, {lease.clock for lease in taken}
-            waits = {
-                clock: positions.with_outages(connection, settings.patience, clock, since) for clock in clocks
-            }
+            waits = {c: positions.with_outages(connection, settings.patience, c, since) for c in clocks}
         for lease in taken:
             events, patience = found[lease.number], waits[lease.clock]
             if not settings.mapping.tool_details:
@@ -136,9 +132,7 @@ class Scorer:
             if events:
                 job.load(events, lost[lease.number], patience, self._secret, masks=settings.mask_stored_text)
             elif lease.is_given_up:
-                log.error(
-                    "The process died on one conversation each time, so it is set aside; see /v1/rejects."
-                )
+                log.error("The process kept dying on one conversation, so it is set aside; see /v1/rejects.")
                 cause = f"the process died, or the database gave up, {lease.earlier_attempts} times"
                 job.fail(Reason.SCORING_FAILED, f"{cause} while scoring it")
         if several:
@@ -183,10 +177,11 @@ class Scorer:
                 try:
                     dialogue = together[index] if together else dialogues_of([job], encoder, renew)[0]
                     figures = measured(self._cache.get(number), dialogue, self._settings)
-                    lease, version = job.lease, job.conversation.agent_version if job.conversation else None
-                    job.scores.append(
-                        Scored(lease.number, number, version, lease.finished_at, *figures, shadow)
+                    version = job.conversation.agent_version if job.conversation else None
+                    scored = Scored(
+                        job.lease.number, number, version, job.lease.finished_at, *figures, shadow
                     )
+                    job.scores.append(scored)
                     if not shadow:
                         job.status, job.sketch = "scored", Sketches.of(dialogue).packed()
                 except Unavailable:
@@ -248,9 +243,7 @@ class Scorer:
             # A held conversation's events must stay apart, for the missing turns to find their places.
             if job.hides_more and job.conversation and job.status != "held":
                 conversations.collapse(connection, job.lease.number, job.conversation)
-        failed, results = (
-            rejects.keep(connection, failures),
-            [score for job in scored for score in job.scores],
-        )
+        failed = rejects.keep(connection, failures)
+        results = [score for job in scored for score in job.scores]
         scores.add(connection, results, max_agent_versions=self._settings.max_agent_versions)
         return failed

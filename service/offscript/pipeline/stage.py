@@ -47,7 +47,7 @@ class Stage:
 
     @property
     def failure(self) -> str | None:
-        """What only a restart can mend."""
+        """A problem that needs a restart."""
         if self.crashed:
             return "It stopped on an unexpected error; see the log."
         if self._progress and (progress := self._progress()) != self._last_progress:

@@ -13,7 +13,7 @@ from offscript.store.bulk import insert_rows
 from offscript.store.database import NeedsToBeAlone, now
 from offscript.store.schema import aliases, continuations, conversations, events, installation
 from offscript.store.statements import among, stored_among
-from offscript_consumers.assembly.directory import Alias, Directory, Split
+from offscript_consumers.assembly.directory import Alias, Directory
 from offscript_consumers.assembly.shared_history import restored, shortened
 from offscript_consumers.assembly.unnamed import continued_by
 from offscript_consumers.assembly.visits import Judged, Patience, split_visits, visit_mark
@@ -91,7 +91,7 @@ def _characters(turns: Sequence[Turn]) -> int:
 
 def reserve(connection: Connection, found: Sequence[Event]) -> int:
     """The first of as many new numbers as these events can need. Other writers wait for the commit."""
-    count = len({event.names[0] for event in found}) + sum(event.begins for event in found)
+    count = len({event.names[0] for event in found})
     counted = update(installation).values(next_conversation=installation.c.next_conversation + count)
     return int(connection.execute(counted.returning(installation.c.next_conversation)).scalar_one() - count)
 
@@ -166,21 +166,20 @@ def _unseen(connection: Connection, arrivals: Sequence[Arrival]) -> list[Arrival
 def _place(
     connection: Connection, found: Sequence[Event], reserved: int | None
 ) -> tuple[list[int], dict[int, _State]]:
-    """Each event's conversation, after creating, splitting and merging those that its names call for."""
+    """Each event's conversation, after creating and merging the conversations that its names call for."""
     names = {name for event in found for name in event.names}
     known = [Alias(*row) for row in among(connection, select(aliases), aliases.c.name, names)]
     states = _lock(connection, {alias.conversation for alias in known})
     first_free = reserve(connection, found) if reserved is None else reserved
     directory = Directory(known, (number for number, state in states.items() if state.named), first_free)
-    placed = directory.place(found)
+    joined = [directory.join(event) for event in found]
+    placed = [directory.current(number) for number in joined]
     # Other writers have read the aliases without a lock, so no alias may change beside them.
     has_late = any(states[number].is_final for number in placed if number in states)
-    if reserved is not None and (directory.merges or has_late or any(event.begins for event in found)):
+    if reserved is not None and (directory.merges or has_late):
         raise NeedsToBeAlone
     states |= _create(connection, {alias.conversation for alias in directory.added} - states.keys())
     insert_rows(connection, aliases, [alias._asdict() for alias in sorted(directory.added)])
-    for split in directory.splits:
-        _split_at_beginning(connection, split, states)
     groups: dict[int, list[int]] = {}
     for part, whole in directory.merges.items():
         groups.setdefault(whole, [whole]).append(part)
@@ -236,17 +235,6 @@ def _merge(connection: Connection, parts: Sequence[int], states: dict[int, _Stat
     return survivor
 
 
-def _split_at_beginning(connection: Connection, split: Split, states: Mapping[int, _State]) -> None:
-    """The start of a new conversation under an old id may arrive after its first turns."""
-    old, entries, moving = states[split.old], entries_of(connection, [split.old])[split.old], {}
-    for key, _, late, event in entries:
-        if (old.status == "open" or late) and event.timestamp is not None and event.timestamp >= split.since:
-            moving[key] = split.new
-            states[split.new].add(event, old.clock, old.last_event_at)
-            old.revision += 1
-    _move(connection, entries, moving)
-
-
 def _split_late(
     connection: Connection, number: int, state: _State, last: Arrival, patience: Patience, secret: bytes
 ) -> set[str]:
@@ -271,9 +259,8 @@ def _split_late(
 def split_finished(connection: Connection, number: int, patience: Patience, secret: bytes) -> None:
     """A finished conversation that holds several visits keeps the first."""
     old, entries = _lock(connection, [number])[number], entries_of(connection, [number])[number]
-    visits = [
-        [entries[n] for n in visit] for visit in split_visits([e.event for e in entries], patience, secret)
-    ]
+    parts = split_visits([entry.event for entry in entries], patience, secret)
+    visits = [[entries[n] for n in part] for part in parts]
     moving: dict[str, int] = {}
     for earlier, visit in pairwise(visits):
         mark = visit_mark([entry.event for entry in earlier], secret)
@@ -315,12 +302,10 @@ def entries_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list
 
 
 def _shortened_entries(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Entry]]:
-    query = select(*events.c["key", "conversation", "late", "body"]).where(events.c.body.is_not(None))
+    query = select(events).where(events.c.body.is_not(None)).order_by(events.c.id)
     found = defaultdict(list)
-    for key, number, late, body in among(
-        connection, query.order_by(events.c.id), events.c.conversation, numbers
-    ):
-        found[number].append(Entry(key, number, late, Event.from_json(body)))
+    for row in among(connection, query, events.c.conversation, numbers):
+        found[row.conversation].append(Entry(row.key, row.conversation, row.late, Event.from_json(row.body)))
     return found
 
 
@@ -349,25 +334,18 @@ def rewrite(connection: Connection, entries: Sequence[Entry]) -> None:
 
 
 def _move(connection: Connection, entries: Sequence[Entry], to: Mapping[str, int]) -> None:
-    if to:
-        rewrite(connection, [Entry(e.key, to[e.key], False, e.event) if e.key in to else e for e in entries])
+    rewrite(connection, [Entry(e.key, to[e.key], False, e.event) if e.key in to else e for e in entries])
 
 
 def collapse(connection: Connection, number: int, whole: Conversation) -> None:
     """Put the conversation in place of its events' text. Their keys stay, so a replay still adds nothing."""
-    entries, own = (
-        entries_of(connection, [number])[number],
-        update(events).where(events.c.conversation == number),
+    entries = entries_of(connection, [number])[number]
+    connection.execute(
+        update(events).where(events.c.conversation == number, ~events.c.late).values(body=None)
     )
-    connection.execute(own.where(~events.c.late).values(body=None))
     rewrite(connection, [entry for entry in entries if entry.late])
     labels = {n: getattr(whole, n) for n in ("workflow", "agent", "agent_version", "handed_to", "metadata")}
     for key, _, _, last in [entry for entry in entries if not entry.late][-1:]:
-        event = Event(
-            whole.conversation_id,
-            whole.turns,
-            timestamp=last.timestamp,
-            received_at=last.received_at,
-            **labels,
-        )
-        connection.execute(own.where(events.c.key == key).values(body=event.as_json()))
+        labels |= {"timestamp": last.timestamp, "received_at": last.received_at}
+        body = Event(whole.conversation_id, whole.turns, **labels).as_json()
+        connection.execute(update(events).where(events.c.key == key).values(body=body))

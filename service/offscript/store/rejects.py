@@ -7,6 +7,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, case, delete, func, insert, select, update
@@ -107,14 +108,8 @@ def latest(
 ) -> list[dict[str, Any]]:
     shown = rejects.c["id", "reason", "detail", "source", "partition", "offset", "excerpt", "rejected_at"]
     query = _newest_first(select(*shown), before).limit(limit)
-    rows = (
-        connection.execute(query)
-        if ids is None
-        else among(connection, query, rejects.c.id, sorted(ids, reverse=True))
-    )
-    return [
-        {**row._asdict(), "position": str(Position(row.source, row.offset, row.partition))} for row in rows
-    ]
+    rows = connection.execute(query if ids is None else query.where(rejects.c.id.in_(ids)))
+    return [{**r._asdict(), "position": str(Position(r.source, r.offset, r.partition))} for r in rows]
 
 
 def details(connection: Connection, reason: str, before: int | None) -> Generator[Any, None, None]:
@@ -149,10 +144,8 @@ def positions(connection: Connection) -> dict[str, Position]:
 def lost_from(connection: Connection, numbers: Iterable[int]) -> dict[int, list[Lost]]:
     """The rejected records under each conversation's names."""
     columns = *rejects.c["timestamp", "received_at", "rank"], rejects.c.held_since.is_not(None)
-    query = select(aliases.c.conversation, *columns).join(
-        rejects, rejects.c.conversation_id == aliases.c.name
-    )
-    query, lost = query.where(rejects.c.received_at.is_not(None)), defaultdict(list)
+    is_named = (rejects.c.conversation_id == aliases.c.name) & rejects.c.received_at.is_not(None)
+    query, lost = select(aliases.c.conversation, *columns).join(rejects, is_named), defaultdict(list)
     for number, *record in among(connection, query, aliases.c.conversation, numbers):
         lost[number].append(Lost(*record))
     return lost
@@ -230,10 +223,8 @@ def _repeats(connection: Connection, arrivals: Sequence[Arrival], resolved: Coll
     rows = among(connection, query, aliases.c.name, {arrival.event.conversation_id for arrival in unkeyed})
     names = {*resolved, *(row.name for row in rows if row.status == "held")}
     numbers = {row.id for row in rows if row.name in names and row.status in ("open", "held")}
-    stored = Counter(
-        _content(e.event) for entries in entries_of(connection, numbers).values() for e in entries
-    )
-    repeats = set()
+    entries = chain.from_iterable(entries_of(connection, numbers).values())
+    stored, repeats = Counter(_content(entry.event) for entry in entries), set()
     for arrival in unkeyed:
         if arrival.event.conversation_id and stored[content := _content(arrival.event)] > 0:
             stored[content] -= 1
@@ -254,16 +245,14 @@ def recognise_request(connection: Connection, records: Sequence[Record], secret:
     if len(records) < 2 or connection.scalar(select(sent.mark).limit(1)) is None:
         return Request(records)
     marks, shared = _numbered_marks(records, secret), Counter[str]()
-    for request, count in among(
-        connection, select(sent.request, func.count()).group_by(sent.request), sent.mark, marks
-    ):
+    counting = select(sent.request, func.count()).group_by(sent.request)
+    for request, count in among(connection, counting, sent.mark, marks):
         shared[request] += count
     if not shared:
         return Request(records)
     ((request, count),) = shared.most_common(1)
-    rows = {
-        row.mark: row for row in connection.execute(select(request_records).where(sent.request == request))
-    }
+    earlier = connection.execute(select(request_records).where(sent.request == request))
+    rows = {row.mark: row for row in earlier}
     accepted = {mark for mark, row in rows.items() if not row.rejected}
     left_out, enough = accepted - marks.keys(), min(FEWEST_RESENT_RECORDS, max(len(rows), len(records)))
     if count < enough or 2 * len(left_out) >= max(len(accepted), 1):
@@ -310,22 +299,20 @@ def count_unknown_parts(
     connection: Connection, found: Iterable[tuple[Position, Counter[str]]]
 ) -> Counter[str]:
     """Add to the counts of the parts of messages that were not understood. Returns what it added, by type."""
-    added, last_seen = Counter[str](), {}
+    added, seen = Counter[str](), {}
     if not (parts := [(position, *item) for position, counts in found for item in counts.items()]):
         return added
     stored, time = set(connection.scalars(select(unknown_parts.c.type))), now(connection)
     for position, kind, count in parts:
         added[name := bounded_type(kind, stored | added.keys())] += count
-        last_seen[name] = storable(str(position))
+        seen[name] = storable(str(position))
     for name, count in added.items():
-        statement = (
-            update(unknown_parts)
-            .where(unknown_parts.c.type == name)
-            .values(parts=unknown_parts.c.parts + count)
-            if name in stored
-            else insert(unknown_parts).values(type=name, parts=count, first_at=time)
-        )
-        connection.execute(statement.values(last_at=time, position=last_seen[name]))
+        last = {"last_at": time, "position": seen[name]}
+        if name not in stored:
+            connection.execute(insert(unknown_parts).values(type=name, parts=count, first_at=time, **last))
+        else:
+            own = update(unknown_parts).where(unknown_parts.c.type == name)
+            connection.execute(own.values(parts=unknown_parts.c.parts + count, **last))
     return added
 
 

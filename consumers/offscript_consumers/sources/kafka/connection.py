@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kafka import errors
+from kafka import KafkaConsumer, errors
 
 from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.records import Record
@@ -31,7 +31,7 @@ class Cluster:
     check_hostname: bool = True
     schema_registry: str | None = field(default=None, repr=False)
     tokens: AmazonIam | ClientCredentials | None = None
-    # Whether the mapping uses records' keys. If not, the registry is never asked about one.
+    # Whether the mapping uses records' keys. If not, the registry is never asked for a key's schema.
     reads_keys: bool = True
 
     def unframing(self) -> Callable[[Record], Record]:
@@ -59,6 +59,10 @@ class Cluster:
             "sasl_plain_username": self.username,
             "sasl_plain_password": self.password,
         }
+
+    def consumer(self, **options: Any) -> KafkaConsumer:
+        reading = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
+        return KafkaConsumer(**self.client_options() | reading | options, enable_auto_commit=False)
 
     def tls(self) -> ssl.SSLContext | None:
         if not self.security_protocol.endswith("SSL"):

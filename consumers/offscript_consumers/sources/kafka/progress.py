@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 RECENT_RECORDS = 2_000
 FEWEST_RECORDS = 5
-# Each search for a record that we know begins this many times further back.
+# Each search for a known record begins this many times further back.
 STEP_BACK = 16
 
 
@@ -27,11 +27,8 @@ class Message(Protocol):
     timestamp: int
 
 
-M = TypeVar("M", bound=Message)
-
-
 class LastRead(NamedTuple):
-    """A partition's last record that was read. It tells the log that we read from one that replaced it."""
+    """A partition's last record that was read. It shows whether the log has been replaced."""
 
     offset: int
     leader_epoch: int
@@ -52,7 +49,7 @@ class Cursor:
 
     next_offset: int
     last: LastRead | None
-    # Where reading resumed, until that record is found.
+    # The offset at which reading resumed. None once a known record is found.
     sought: int | None = None
 
     def resume(self, start: int, end: int) -> int:
@@ -70,7 +67,7 @@ class Cursor:
             self.sought = max(start, self.next_offset - STEP_BACK * (self.next_offset - self.sought))
         return self.sought
 
-    def unread(self, messages: Sequence[M]) -> list[M]:
+    def unread(self, messages: Sequence[Message]) -> list[Message]:
         return list(dropwhile(self._was_read, messages))
 
     def advance(self, unread: Sequence[Message], position: int, now: float) -> None:
@@ -85,7 +82,7 @@ class Cursor:
         return message.offset < self.next_offset and self.last is not None and self.last.follows(message)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Progress:
     partition: Partition
     next_offset: int
@@ -94,7 +91,7 @@ class Progress:
     read_until: float | None
     # Whatever lay before this offset and was not stored has been deleted unread.
     first_kept: int = 0
-    # We stood at this offset, and from `next_offset` on the log has lost or replaced what we read.
+    # The offset that had been reached, if the log has lost or replaced its records from `next_offset` on.
     restarted_below: int | None = None
     last: LastRead | None = None
     leader_epoch: int | None = None

@@ -1,5 +1,6 @@
 """Look at a topic without joining a group, so that no offset is committed and no consumer disturbed."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -28,9 +29,8 @@ class TopicReader:
         total = sum(self._ends[tp] - self._starts[tp] for tp in self._partitions)
         for tp in self._partitions:
             size = self._ends[tp] - self._starts[tp]
-            yield from self._range(
-                tp, self._ends[tp] - -(-size * min(count, total) // max(total, 1)), self._ends[tp]
-            )
+            share = math.ceil(size * min(count, total) / max(total, 1))
+            yield from self._range(tp, self._ends[tp] - share, self._ends[tp])
 
     def between(self, since: float | None, until: float | None) -> Iterator[Record]:
         """The records whose Kafka timestamps lie in a period."""
@@ -39,7 +39,7 @@ class TopicReader:
             yield from self._range(tp, start, self._ends[tp] if until is None else self._offset_at(tp, until))
 
     def at(self, topic: str, number: int, offsets: Iterable[int]) -> Iterator[Record]:
-        """Those of these records that the topic still has."""
+        """The records at these offsets that the topic still has."""
         tp, wanted = TopicPartition(topic, number), set(offsets)
         if tp in self._partitions and wanted:
             records = self._range(tp, min(wanted), min(max(wanted) + 1, self._ends[tp]))
@@ -55,12 +55,9 @@ class TopicReader:
         self._consumer.seek(tp, position)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while position < end:
-            messages = self._consumer.poll(500).get(tp, ())
-            yield from (
-                self._unframed(as_record(self._partitions[tp], message))
-                for message in messages
-                if message.offset < end
-            )
+            for message in self._consumer.poll(500).get(tp, ()):
+                if message.offset < end:
+                    yield self._unframed(as_record(self._partitions[tp], message))
             if (reached := self._consumer.position(tp, timeout_ms=REQUEST_MS) or 0) > position:
                 position, deadline = reached, time.monotonic() + PATIENCE_SECONDS
             elif time.monotonic() > deadline:
@@ -74,10 +71,5 @@ def topic_reader(cluster: Cluster, topics: list[str]) -> Iterator[TopicReader]:
             partitions = describe(admin, topics)
         if missing := sorted(set(topics) - {tp.topic for tp in partitions}):
             raise OffscriptError(f"Kafka has no topic named {' or '.join(missing)}.")
-        options = {
-            "enable_auto_commit": False,
-            "auto_offset_reset": "earliest",
-            "isolation_level": "read_committed",
-        }
-        with closing(KafkaConsumer(**cluster.client_options(), **options, fetch_max_wait_ms=100)) as consumer:
+        with closing(cluster.consumer(fetch_max_wait_ms=100)) as consumer:
             yield TopicReader(consumer, partitions, cluster)

@@ -8,24 +8,15 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from kafka import (
-    ConsumerRebalanceListener,
-    KafkaAdminClient,
-    KafkaConsumer,
-    OffsetAndMetadata,
-    TopicPartition,
-    errors,
-)
+from kafka import ConsumerRebalanceListener, KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import OffsetSpec
 
 from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.kafka.connection import Cluster
-from offscript_consumers.sources.kafka.group import client_id, strangers_in
 from offscript_consumers.sources.kafka.progress import Cursor, Partition, Progress, RecentTimes, SeenEnds
 
 log = logging.getLogger(__name__)
@@ -37,6 +28,7 @@ REQUEST_MS = 5_000
 # A call log's records are a thousand times a turn's, so a batch is sized by the records of the last.
 FIRST_BATCH_RECORDS, BATCH_RECORDS, BATCH_BYTES = 100, 2_000, 4 * 1024 * 1024
 GROUP_SECONDS = 5
+_CLIENT_PREFIX = "offscript-"
 
 StoredCursors = Callable[[], Mapping[Partition, Cursor]]
 
@@ -49,6 +41,14 @@ class Batch:
     progress: list[Progress] = field(default_factory=list)
     # The cluster has failed to answer since the last batch that was stored.
     was_away: bool = False
+
+
+class _Bounds(NamedTuple):
+    start: int
+    readable_end: int
+    end: int
+    leader_epoch: int
+    asked_at: float
 
 
 class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -80,7 +80,7 @@ class KafkaSource:
         self._shared_group = self._group = group
         self._installation, self._session_seconds = installation, session_timeout_seconds
         self._admin: KafkaAdminClient = None
-        self._consumer: KafkaConsumer = None
+        self._consumer: Any = None
         # Owned partitions whose position is known to follow on from the store, and those positions.
         self._placed: dict[TopicPartition, Partition] = {}
         self._cursors: dict[TopicPartition, Cursor] = {}
@@ -91,26 +91,52 @@ class KafkaSource:
         self._missing: list[str] = []
         self._batch_records = FIRST_BATCH_RECORDS
 
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def poll(self, stored: StoredCursors, *, paused: bool) -> Batch:
+        """The caller stores each batch before asking for the next, or calls `rewind`."""
         with self._cluster.explained():
             try:
-                yield
+                return self._poll(stored, paused)
             except errors.KafkaError:
                 self._was_away = True
                 raise
 
+    def _poll(self, stored: StoredCursors, paused: bool) -> Batch:
+        self._connect()
+        fetched = self._fetch(paused)
+        # Asked after every fetch, so that no record is filed under a deleted topic's id.
+        partitions = describe(self._admin, self._topics)
+        self._subscribe({tp.topic for tp in partitions})
+        batch = Batch(list(partitions.values()), was_away=self._was_away)
+        if not (owned := list(self._consumer.assignment() & partitions.keys())):
+            return batch
+        # Asking the broker, and noting the time first, means that an outage never looks like the end.
+        now = time.time()
+        readable = self._consumer.end_offsets(owned, timeout_ms=REQUEST_MS)
+        starts = self._consumer.beginning_offsets(owned, timeout_ms=REQUEST_MS)
+        # The readable end stops at the first open transaction, and records may wait behind that.
+        latest = self._admin.list_partition_offsets(dict.fromkeys(owned, OffsetSpec.LATEST))
+        following = {tp for tp in owned if self._placed.get(tp) == partitions[tp]}
+        cursors = stored() if len(following) < len(owned) else {}
+        for tp in owned:
+            if tp in following:
+                bounds = _Bounds(starts[tp], readable[tp], latest[tp].offset, latest[tp].leader_epoch, now)
+                self._fill(batch, tp, partitions[tp], fetched.get(tp, ()), bounds)
+            else:
+                cursor = self._cursors[tp] = cursors.get(partitions[tp]) or Cursor(0, None)
+                self._consumer.seek(tp, cursor.resume(starts[tp], latest[tp].offset))
+                self._placed[tp] = partitions[tp]
+        return batch
+
     def _connect(self) -> None:
         if self._admin is None:
             self._admin = KafkaAdminClient(**self._cluster.client_options(), request_timeout_ms=REQUEST_MS)
-        self._make_way()
+        if self._group == self._shared_group and time.monotonic() >= self._group_seen_at + GROUP_SECONDS:
+            self._make_way()
+            self._group_seen_at = time.monotonic()
         if self._consumer is None:
-            self._consumer = KafkaConsumer(
-                **self._cluster.client_options() | {"client_id": client_id(self._installation)},
+            self._consumer = self._cluster.consumer(
+                client_id=_CLIENT_PREFIX + self._installation,
                 group_id=self._group,
-                enable_auto_commit=False,
-                auto_offset_reset="earliest",
-                isolation_level="read_committed",
                 fetch_max_wait_ms=POLL_MS,
                 session_timeout_ms=int(self._session_seconds * 1000),
                 heartbeat_interval_ms=min(3_000, int(self._session_seconds * 250)),
@@ -123,12 +149,17 @@ class KafkaSource:
             )
 
     def _make_way(self) -> None:
-        """A newcomer leaves the group to another installation. If both have joined, one of them does."""
-        if self._group != self._shared_group or time.monotonic() < self._group_seen_at + GROUP_SECONDS:
+        """Two installations in one group would each get half of the partitions, and both stop judging.
+
+        So a newcomer leaves the group. If both have joined, the installation with the greater name does.
+        """
+        try:
+            members = self._admin.describe_groups([self._group])[self._group]["members"]
+        except errors.BrokerResponseError:
             return
-        strangers = strangers_in(self._admin, self._group, self._installation)
-        self._group_seen_at = time.monotonic()
-        if strangers and (self._consumer is None or min(strangers) < self._installation):
+        clients, own = {member["client_id"] for member in members}, _CLIENT_PREFIX + self._installation
+        strangers = {client for client in clients if client.startswith(_CLIENT_PREFIX)} - {own}
+        if strangers and (self._consumer is None or min(strangers) < own):
             self._group = f"{self._shared_group}-{self._installation}"
             log.warning(
                 "An installation with another database is in the consumer group %s, so this one uses %s. "
@@ -142,22 +173,6 @@ class KafkaSource:
         self._placed.clear()
         if consumer is not None:
             consumer.close(autocommit=False, timeout_ms=2_000)
-
-    def poll(self, stored: StoredCursors, *, paused: bool) -> Batch:
-        """The caller stores each batch before asking for the next, or calls `rewind`."""
-        with self._reaching():
-            self._connect()
-            fetched = self._fetch(paused)
-            partitions = self._describe()
-            self._subscribe({tp.topic for tp in partitions})
-            batch = Batch(list(partitions.values()), was_away=self._was_away)
-            owned = self._consumer.assignment() & partitions.keys()
-            following = {tp for tp in owned if self._placed.get(tp) == partitions[tp]}
-            if owned - following:
-                self._seek({tp: partitions[tp] for tp in owned - following}, stored())
-            if following:
-                self._fill(batch, {tp: partitions[tp] for tp in following}, fetched)
-            return batch
 
     def rewind(self) -> None:
         """Forget what was fetched, so that the next poll resumes from the store."""
@@ -197,6 +212,10 @@ class KafkaSource:
 
     def _subscribe(self, existing: set[str]) -> None:
         """Subscribing to a mistyped topic would create it: the client ignores the option against that."""
+        missing = sorted(set(self._topics) - existing)
+        if missing and missing != self._missing:
+            log.warning("Kafka has no topic named %s; waiting for it to be created.", " or ".join(missing))
+        self._missing = missing
         if existing == (self._consumer.subscription() or set()):
             return
         if existing:
@@ -204,81 +223,36 @@ class KafkaSource:
         else:
             self._consumer.unsubscribe()
 
-    def _describe(self) -> dict[TopicPartition, Partition]:
-        """Asked after every fetch, so that no record is filed under a deleted topic's id."""
-        partitions = describe(self._admin, self._topics)
-        missing = sorted(set(self._topics) - {tp.topic for tp in partitions})
-        if missing and missing != self._missing:
-            log.warning("Kafka has no topic named %s; waiting for it to be created.", " or ".join(missing))
-        self._missing = missing
-        return partitions
-
-    def _seek(
-        self, partitions: Mapping[TopicPartition, Partition], stored: Mapping[Partition, Cursor]
-    ) -> None:
-        starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
-        ends = self._latest(partitions)
-        for tp, partition in partitions.items():
-            cursor = self._cursors[tp] = stored.get(partition) or Cursor(0, None)
-            self._consumer.seek(tp, cursor.resume(starts[tp], ends[tp].offset))
-            self._placed[tp] = partition
-
-    def _latest(self, partitions: Iterable[TopicPartition]) -> Mapping[TopicPartition, Any]:
-        """The consumer's own ends stop at the first open transaction, and records may wait behind that."""
-        return dict(self._admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST)))
-
     def _fill(
-        self, batch: Batch, partitions: Mapping[TopicPartition, Partition], fetched: Mapping[Any, list[Any]]
+        self, batch: Batch, tp: TopicPartition, partition: Partition, messages: Sequence[Any], bounds: _Bounds
     ) -> None:
-        # Asking the broker, and noting the time first, means that an outage never looks like the end.
-        now = time.time()
-        readable = self._consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
-        starts = self._consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
-        latest = self._latest(partitions)
-        for tp, partition in partitions.items():
-            position, messages = self._consumer.position(tp, timeout_ms=REQUEST_MS), fetched.get(tp, ())
-            if position is None:
-                raise errors.KafkaTimeoutError(str(tp))
-            cursor, end, is_drained = self._cursors[tp], latest[tp].offset, position >= readable[tp]
-            if (messages or is_drained) and (earlier := cursor.step_back(messages, starts[tp])) is not None:
-                self._consumer.seek(tp, earlier)
-            step = Progress(
-                partition,
-                cursor.next_offset,
-                end,
-                None,
-                last=cursor.last,
-                leader_epoch=latest[tp].leader_epoch,
-            )
+        (start, readable, end, epoch, now), cursor = bounds, self._cursors[tp]
+        if (position := self._consumer.position(tp, timeout_ms=REQUEST_MS)) is None:
+            raise errors.KafkaTimeoutError(str(tp))
+        is_drained = position >= readable
+        if (messages or is_drained) and (earlier := cursor.step_back(messages, start)) is not None:
+            self._consumer.seek(tp, earlier)
+        step = Progress(partition, cursor.next_offset, end, None, last=cursor.last, leader_epoch=epoch)
+        batch.progress.append(step)
+        if position > end:
             # The log has just been cut, so the next poll seeks again.
-            if position > end:
-                self._placed.pop(tp, None)
-            if cursor.sought is not None or position > end:
-                batch.progress.append(step)
-                continue
-            unread = cursor.unread(messages)
-            first = unread[0].offset if unread else end
-            if first < cursor.next_offset and (unread or position == end):
-                batch.progress.append(replace(step, next_offset=first, restarted_below=step.next_offset))
-                self._placed.pop(tp, None)
-                continue
-            cursor.advance(unread, position, now)
-            records = batch.records[partition] = [self._unframed(as_record(partition, m)) for m in unread]
-            for record in records:
-                self._recent[partition].add(record.received_at, now)
-            read_until = self._recent[partition].typical()
-            if is_drained:
-                read_until = self._ends[partition].read_until(position, end, now) or read_until
-            first_kept = min(starts[tp], unread[0].offset if unread else position)
-            batch.progress.append(
-                replace(
-                    step,
-                    next_offset=cursor.next_offset,
-                    read_until=read_until,
-                    first_kept=first_kept,
-                    last=cursor.last,
-                )
-            )
+            self._placed.pop(tp, None)
+        if cursor.sought is not None or position > end:
+            return
+        unread = cursor.unread(messages)
+        first = unread[0].offset if unread else end
+        if first < cursor.next_offset and (unread or position == end):
+            step.next_offset, step.restarted_below = first, cursor.next_offset
+            self._placed.pop(tp, None)
+            return
+        cursor.advance(unread, position, now)
+        batch.records[partition] = [self._unframed(as_record(partition, message)) for message in unread]
+        for record in batch.records[partition]:
+            self._recent[partition].add(record.received_at, now)
+        reached_at = self._ends[partition].read_until(position, end, now) if is_drained else None
+        step.read_until = reached_at or self._recent[partition].typical()
+        step.next_offset, step.last = cursor.next_offset, cursor.last
+        step.first_kept = min(start, first if unread else position)
 
 
 def describe(admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, Partition]:

@@ -33,10 +33,8 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
                     self.url, form, auth=(self.client_id, self.secret), timeout=REQUEST_SECONDS
                 )
                 answer.raise_for_status()
-                self._token, seconds = (
-                    answer.json()["access_token"],
-                    float(answer.json().get("expires_in", 60)),
-                )
+                grant = answer.json()
+                self._token, seconds = grant["access_token"], float(grant.get("expires_in", 60))
             except (requests.RequestException, LookupError, TypeError, ValueError) as error:
                 refusal = getattr(error, "response", None)
                 cause = type(error).__name__ if refusal is None else f"it answered {refusal.status_code}"
@@ -50,7 +48,7 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
 
 @dataclass
 class AmazonIam(AbstractTokenProvider):  # type: ignore[misc]
-    """Amazon MSK's, signed with the credentials that the AWS SDK finds."""
+    """A token for Amazon MSK, signed with the credentials that the AWS SDK finds."""
 
     region: str
 
@@ -63,7 +61,7 @@ class AmazonIam(AbstractTokenProvider):  # type: ignore[misc]
             ) from None
         try:
             return str(MSKAuthTokenProvider.generate_auth_token(self.region)[0])
-        # The signer lets the SDK's many kinds through, and others when it finds no credentials.
+        # The signer raises the SDK's many error types, and others when it finds no credentials.
         except Exception as error:
             raise Unavailable(
                 f"Cannot sign in to MSK ({type(error).__name__}): check the AWS credentials."
