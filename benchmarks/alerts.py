@@ -19,10 +19,12 @@ from pathlib import Path
 import offscript
 from benchmarks.corpus import FORK_TYPES, Workflow, load_workflows, without_step
 from offscript import Reference, Score
-from offscript.drift.statistics import wilson_interval
+from offscript.monitor.drift import DriftMonitor, DriftState
+from offscript.monitor.monitor import Observation
+from offscript.monitor.statistics import wilson_interval
 from offscript.settings import Settings
 
-WATCH = Settings.model_construct().watch
+RULE = Settings.model_construct().alert_rule
 LONG, SHORT, AT_ONCE = 10_000, 300, 25
 SLOW_DAY = 30
 Outcome = tuple[str, bool]
@@ -37,10 +39,11 @@ def watch(
 ) -> tuple[bool, list[offscript.Verdict]]:
     """Whether the alert ever fires, and the verdicts up to then."""
     scores, verdicts = [draw() for _ in range(conversations)], []
-    times = [number * 86_400 / per_day for number in range(conversations)]
-    for _, closed in WATCH.replay(reference.window_test, scores, times):
-        verdicts.append(closed.verdict)
-        if closed.alert.firing:
+    observed = [Observation(n, n * 86_400 / per_day, 0, score=score) for n, score in enumerate(scores)]
+    monitor = DriftMonitor(reference.window_test, RULE, {s.text: s for s in reference.window_test.steps})
+    for window in monitor.update(DriftState(), None, observed, lambda _: (), now=0).windows:
+        verdicts.append(window.verdict)
+        if window.alerting:
             return True, verdicts
     return False, verdicts
 

@@ -61,8 +61,8 @@ def drift() -> Dashboard:
         "Last window": (f"1000 * {gauge('window_end_timestamp_seconds')}", {"unit": "dateTimeFromNow"}),
     }
     changes = {
-        "Reference": (gauge("change_reference_share", "rank", "change"), SHARE | {"custom.width": 120}),
-        "Now": (gauge("change_live_share", "rank", "change"), SHARE | {"custom.width": 120}),
+        "Reference": (gauge("change_expected_share", "rank", "change"), SHARE | {"custom.width": 120}),
+        "Now": (gauge("change_observed_share", "rank", "change"), SHARE | {"custom.width": 120}),
     }
     fine = SHARE | {"decimals": 1}
     rules = {

@@ -13,8 +13,8 @@ tests:
       - {series: 'offscript_flowkl_threshold{instance="a",workflow="hotel & spa",agent_version="2"}', values: 0.2x9 stale}
       - {series: 'offscript_step_shift{instance="a",workflow="hotel & spa",agent_version="2"}', values: 2x9 stale}
       - {series: 'offscript_step_shift_threshold{instance="a",workflow="hotel & spa",agent_version="2"}', values: 1.1x9 stale}
-      - {series: 'offscript_change_live_share{instance="a",workflow="hotel & spa",agent_version="2",rank="1",change="the tool verify is missing"}', values: 0.4x9 stale}
-      - {series: 'offscript_change_reference_share{instance="a",workflow="hotel & spa",agent_version="2",rank="1"}', values: 0.98x9 stale}
+      - {series: 'offscript_change_observed_share{instance="a",workflow="hotel & spa",agent_version="2",rank="1",change="the tool verify is missing"}', values: 0.4x9 stale}
+      - {series: 'offscript_change_expected_share{instance="a",workflow="hotel & spa",agent_version="2",rank="1"}', values: 0.02x9 stale}
       - {series: 'offscript_incident_id{instance="a",workflow="hotel & spa",agent_version="2"}', values: 1234567x9 stale}
       - {series: 'offscript_info{instance="a",public_url="https://o.example",grafana_url="https://g.example"}', values: 1x9 stale}
       - {series: 'offscript_info{instance="b",public_url="https://o.example",grafana_url="https://g.example"}', values: 1x9 stale}
@@ -27,7 +27,7 @@ tests:
             exp_annotations:
               summary: hotel & spa (version 2) has left its procedure
               description: >-
-                Leading change: the tool verify is missing (40% of conversations, against 98% in the reference).
+                Leading change: the tool verify is missing (40% of conversations, against 2% in the reference).
                 FlowKL is 0.90 (threshold 0.20) and the step shift 2.00 (threshold 1.1).
               page_url: https://o.example/?incident=1234567
               dashboard_url: https://g.example/d/offscript-drift?var-workflow=hotel+%26+spa
@@ -38,14 +38,15 @@ tests:
         eval_time: 35m
         exp_samples: [{labels: "{}", value: 1}]
 
-  - name: a broken rule pages once, by its name and in its words
+  - name: a broken rule pages once, by its name and in its words, and outlasts a gap in the scrapes
     interval: 1m
     input_series:
-      - {series: 'offscript_rule_alerting{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 0x2 1x2 0x2}
-      - {series: 'offscript_rule_alerting{instance="b",workflow="hotel",agent_version="2",rule="ask first"}', values: 0x2 1x2 0x2}
+      - {series: 'offscript_rule_alerting{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 0x2 1x2 stale _x20 0x2}
+      - {series: 'offscript_rule_alerting{instance="b",workflow="hotel",agent_version="2",rule="ask first"}', values: 0x2 1x2 stale _x20 0x2}
       - {series: 'offscript_rule_alerting{instance="a",workflow="hotel",agent_version="2",rule="kept"}', values: 0x8}
       - {series: 'offscript_rule_info{instance="a",workflow="hotel",agent_version="2",rule="ask first",description="book is called only once the user has agreed"}', values: 1x8}
       - {series: 'offscript_rule_broken_share{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 0.1x8}
+      - {series: 'offscript_rule_incident_id{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 12x8}
       - {series: 'offscript_rule_tolerated_share{instance="a",workflow="hotel",agent_version="2",rule="ask first"}', values: 0.02x8}
       - {series: 'offscript_info{instance="a",public_url="https://o.example"}', values: 1x8}
     alert_rule_test:
@@ -57,9 +58,13 @@ tests:
             exp_annotations:
               summary: hotel (version 2) breaks the rule ask first
               description: book is called only once the user has agreed. Lately 10% of conversations break this, and 2% may.
-              page_url: https://o.example/?view=rules&rule=ask+first&workflow=hotel&agent_version=2
+              page_url: https://o.example/?incident=12
               runbook_url: docs/runbook.md#rulebroken
-      - {alertname: RuleBroken, eval_time: 7m}
+      - {alertname: RuleBroken, eval_time: 28m}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="RuleBroken",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: "{}", value: 1}]
 
   - name: a workflow without windows warns, also if it never had one
     interval: 1m

@@ -4,6 +4,8 @@ groups:
       # Every copy exports the same drift gauges.
       - record: offscript:drift_alerting:max
         expr: max by (workflow, agent_version) (offscript_drift_alerting)
+      - record: offscript:rule_alerting:max
+        expr: max by (workflow, agent_version, rule) (offscript_rule_alerting)
 
       # The service has already asked for persistence, so there is no `for`. Looking back keeps
       # the alert firing while the service or its database is away.
@@ -15,9 +17,9 @@ groups:
           summary: "{{ $labels.workflow }} (version {{ $labels.agent_version }}) has left its procedure"
           description: >-
             {{ $segment := printf "workflow=%q,agent_version=%q" $labels.workflow $labels.agent_version -}}
-            {{ with printf "offscript_change_live_share{%s,rank='1'}" $segment | query -}}
+            {{ with printf "offscript_change_observed_share{%s,rank='1'}" $segment | query -}}
             Leading change: {{ . | first | label "change" }} ({{ . | first | value | humanizePercentage }} of conversations
-            {{- with printf "offscript_change_reference_share{%s,rank='1'}" $segment | query -}}
+            {{- with printf "offscript_change_expected_share{%s,rank='1'}" $segment | query -}}
             , against {{ . | first | value | humanizePercentage }} in the reference{{ end }}).
             {{- end }}
             {{- with printf "max(offscript_flowkl{%s})" $segment | query }} FlowKL is {{ . | first | value | printf "%.2f" }}{{ end }}
@@ -34,9 +36,9 @@ groups:
             /d/offscript-drift?var-workflow={{ $labels.workflow | urlquery }}{{ end }}
           runbook_url: docs/runbook.md#proceduredrift
 
-      # The service holds each rule's recent share against the `tolerate` of its rules file.
+      # The service tests each rule's share against its `tolerate`, and this looks back in the same way.
       - alert: RuleBroken
-        expr: max by (workflow, agent_version, rule) (offscript_rule_alerting) == 1
+        expr: last_over_time(offscript:rule_alerting:max[6h]) == 1
         labels:
           severity: critical
         annotations:
@@ -48,7 +50,9 @@ groups:
             {{- with printf "max(offscript_rule_tolerated_share{%s})" $rule | query }}, and {{ . | first | value | humanizePercentage }} may.{{ end }}
           page_url: >-
             {{ with query "offscript_info" }}{{ . | first | label "public_url" -}}
-            /?view=rules&rule={{ $labels.rule | urlquery }}&workflow={{ $labels.workflow | urlquery }}&agent_version={{ $labels.agent_version | urlquery }}{{ end }}
+            {{ with printf "max(offscript_rule_incident_id{workflow=%q,agent_version=%q,rule=%q})" $labels.workflow $labels.agent_version $labels.rule | query -}}
+            /?incident={{ . | first | value | printf "%.0f" }}{{ else -}}
+            /?view=rules&rule={{ $labels.rule | urlquery }}&workflow={{ $labels.workflow | urlquery }}&agent_version={{ $labels.agent_version | urlquery }}{{ end }}{{ end }}
           runbook_url: docs/runbook.md#rulebroken
 
       # With any traffic at all, a window closes by age. A new reference starts the clock again.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from offscript.detector import Finding, Guidance, NextStep, Score, Violation
-    from offscript.drift.verdict import Verdict
     from offscript.encoding.encoder import Encoder
     from offscript.encoding.loading import load_encoder
+    from offscript.monitor.verdict import Verdict
     from offscript.references.building import build_reference
     from offscript.references.distances import flow_score, published_flowkl
     from offscript.references.files import load_reference, save_reference
@@ -46,7 +46,7 @@ _MODULES = (
     "offscript_consumers.conversation",
     "offscript_consumers.errors",
     "offscript.detector",
-    "offscript.drift.verdict",
+    "offscript.monitor.verdict",
     "offscript.encoding.encoder",
     "offscript.encoding.loading",
     "offscript.references.building",

@@ -8,10 +8,17 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
+from offscript.operations.acceptance import Acceptance
+from offscript.operations.conversations import Conversations
+from offscript.operations.feedback import Feedback
 from offscript.operations.incidents import Incidents
-from offscript.operations.rules import RuleVersions
+from offscript.operations.monitoring import Monitoring
+from offscript.operations.overview import Overviews
+from offscript.operations.rules import DeclaredRules
 from offscript.operations.search import Search
+from offscript.operations.stored_comparison import Comparisons
 from offscript.operations.versions import ReferenceVersions
+from offscript.pipeline.alerts import DriftAlerts
 from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.counters import Counters
 from offscript.pipeline.ingest import Ingest, KafkaIngest
@@ -25,9 +32,8 @@ from offscript.references.files import read_bytes
 from offscript.rules.files import read_text
 from offscript.settings import Settings
 from offscript.store import backfills
+from offscript.store.catalog import Catalog
 from offscript.store.database import Database, existing_database
-from offscript.store.reference_cache import ReferenceCache
-from offscript.store.rule_cache import RuleCache
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.kafka.source import KafkaSource
 
@@ -40,26 +46,24 @@ class Parts:
     """For the edges, which pick out what each route or command needs."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
-        self.database, self.settings = database, settings
+        self.database, self.catalog, self.settings = context = database, Catalog(database, settings), settings
+        self.monitoring, self.overviews = Monitoring(*context), Overviews(*context)
+        self.incidents, self.conversations = Incidents(*context), Conversations(*context)
+        self.versions, self.rules = ReferenceVersions(*context), DeclaredRules(*context)
+        self.acceptance, self.feedback = Acceptance(*context), Feedback(*context)
+        self.search, self.comparisons = Search(*context), Comparisons(*context)
         self.registry = CollectorRegistry()
-        self.cache, counters = ReferenceCache(database, settings), Counters(self.registry)
-        self.versions, self.search = ReferenceVersions(database, self.cache), Search(database, self.cache)
+        counters, checker = Counters(self.registry), RuleChecker(*context)
         self.ingest = Ingest(database, settings, counters)
-        self.refitter = Refitter(database, self.cache, settings)
-        self.rules = RuleCache(database, settings)
-        self.rule_versions = RuleVersions(database, self.rules, settings.lately)
-        checker = RuleChecker(database, self.rules, settings)
-        self.scorer = Scorer(database, self.cache, checker, settings, counters)
-        self.judge = Judge(database, self.cache, settings)
-        self.incidents = Incidents(database, settings.trace_url)
+        self.scorer = Scorer(database, self.catalog, checker, settings, counters)
+        self.judge = Judge(DriftAlerts(*context), checker)
         self.uptime = Uptime(database, settings)
         self.sweeper = Sweeper(database, settings)
 
     def score(self) -> bool:
         # An outage that has just ended is recorded before any conversation counts as finished.
         self.uptime.step()
-        # A rollback, or a copy of an earlier release, can put an earlier detector's version to use.
-        return self.refitter.step() or self.scorer.step()
+        return self.scorer.step()
 
 
 @dataclass(frozen=True)
@@ -70,10 +74,10 @@ class Pipeline:
 
 
 @contextmanager
-def open_for_command(settings: Settings, *, writes: bool, may_create: bool = False) -> Iterator[Parts]:
+def open_for_command(settings: Settings, *, may_create: bool = False) -> Iterator[Parts]:
     # A database that nobody named and that is not there is a command run in the wrong folder.
     may_create = may_create and "database" in settings.model_fields_set
-    with existing_database(settings.database_url, writes=writes, may_create=may_create) as database:
+    with existing_database(settings.database_url, may_create=may_create) as database:
         yield Parts(database, settings)
 
 
@@ -87,7 +91,7 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
         database.migrate()
         backfills.run(database, settings)
         parts = Parts(database, settings)
-        parts.rule_versions.offer(rules)
+        parts.rules.offer(rules)
         _load_references(parts, files)
         steps = {"score": parts.score, "judge": parts.judge.step, "sweep": parts.sweeper.step}
         steps["uptime"] = parts.uptime.step
@@ -115,13 +119,13 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
 
 
 def _load_references(parts: Parts, files: dict[str, bytes]) -> None:
+    Refitter(parts.database, parts.catalog, parts.settings).run()
     for label, file in files.items():
         parts.versions.offer(file, label)
-    parts.refitter.step()
-    active = parts.cache.active()
+    active, rules = parts.catalog.refresh().active, parts.catalog.rules
     for reference in active.values():
-        parts.cache.get(reference)
-    if not active and not parts.rules.active():
+        parts.catalog.get(reference)
+    if not active and not rules:
         log.warning("There is no reference yet, so conversations wait unscored: see `offscript reference`.")
-    elif active and parts.settings.default_workflow not in (None, *active, *parts.rules.active()):
+    elif active and parts.settings.default_workflow not in (None, *active, *rules):
         raise OffscriptError(f"The default_workflow must name a reference: {', '.join(sorted(active))}.")

@@ -23,13 +23,11 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE
-from offscript.drift.alert import AlertRule
-from offscript.drift.verdict import FEWEST_CONVERSATIONS
-from offscript.drift.watch import Watch
-from offscript.drift.window_test import Strictness
-from offscript.drift.windowing import Windowing
 from offscript.links import checked_template
-from offscript.rules.recent import LONGEST_SECONDS, Lately
+from offscript.monitor.drift import AlertRule
+from offscript.monitor.tolerance import LONGEST_SECONDS
+from offscript.monitor.verdict import FEWEST_CONVERSATIONS
+from offscript.monitor.window_test import Strictness
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
@@ -163,8 +161,8 @@ class Settings(BaseSettings):
     false_alarm_rate: Rate = Strictness().false_alarm_rate
     threshold: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     conversation_false_alarm_rate: Rate = CONVERSATION_FALSE_ALARM_RATE
-    fire_after_windows: Count = AlertRule().fire_after_windows
-    resolve_after_windows: Count = AlertRule().resolve_after_windows
+    fire_after_windows: Count = 2
+    resolve_after_windows: Count = 2
     sequential_alert: bool | None = None
     alert_on_rewording: bool = False
     rule_period_seconds: Annotated[float, Field(gt=0, le=LONGEST_SECONDS)] = 3600
@@ -232,20 +230,17 @@ class Settings(BaseSettings):
         )
 
     @property
-    def windowing(self) -> Windowing:
-        return Windowing(self.window, self.window_max_age_seconds)
-
-    @property
-    def watch(self) -> Watch:
-        rule = AlertRule(self.fire_after_windows, self.resolve_after_windows)
+    def alert_rule(self) -> AlertRule:
         # Whoever fixed the threshold, or asked for more patience, has said what is to page them.
-        is_wanted = self.threshold is None and self.fire_after_windows <= AlertRule().fire_after_windows
+        is_wanted = self.threshold is None and self.fire_after_windows <= 2
         sequential = is_wanted if self.sequential_alert is None else self.sequential_alert
-        return Watch(self.windowing, self.strictness, rule, sequential)
-
-    @property
-    def lately(self) -> Lately:
-        return Lately(self.rule_period_seconds, self.window)
+        windows = (
+            self.window,
+            self.window_max_age_seconds,
+            self.fire_after_windows,
+            self.resolve_after_windows,
+        )
+        return AlertRule(*windows, sequential, self.strictness)
 
     @property
     def cluster(self) -> Cluster:

@@ -44,7 +44,7 @@ def test_a_suggested_rule_is_edited_and_then_pages_by_its_name(tmp_path):
         )
         with browser_page() as page:
             page.goto(alert["annotations"]["page_url"].replace("localhost", "127.0.0.1"))
-            expect(page.locator("#rules")).to_contain_text(NAME)
-            expect(page.locator("#violations td a")).to_have_count(10)
+            expect(page.locator("#faults")).to_contain_text(NAME)
+            expect(page.locator("ul.affected li")).to_have_count(10)
             page.get_by_role("link", name="bad-3").click()
             expect(page.locator("main")).to_contain_text(f"Turn 8 breaks the rule {NAME}")

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import update
 from typer.testing import CliRunner
 
 import offscript
@@ -34,6 +35,10 @@ BAD = renamed([airline.unchecked(GOOD[0]), airline.refused(GOOD[1])], "bad")
 def rules_file(tmp_path):
     (tmp_path / "rules.yaml").write_text(RULES)
     return tmp_path / "rules.yaml"
+
+
+def endings(rig):
+    return [incident["ending"] for incident in rig.http.get("/v1/incidents").json()["incidents"]]
 
 
 def run(*arguments):
@@ -154,6 +159,7 @@ def test_an_edit_takes_effect_at_once_and_a_restart_does_not_undo_it(new_rig, ru
     assert (active(rig), rig.metric("rule_alerting")) == ([1], 1)
     rig.http.post("/v1/rules", content=RULES.replace("after: get_booking", "after: get_bokking"))
     assert (rig.metric("rule_alerting"), rig.metric("rule_violations_total")) == (0, 2)
+    assert endings(rig) == ["rule_changed"]
     rig.run(GOOD[20:])
     assert "No conversation has had get_bokking" in rig.http.get("/?view=rules").text
     assert active(new_rig(reference=[], rules=[rules_file])) == [2]
@@ -180,3 +186,70 @@ def test_a_workflow_s_own_rules_replace_the_general_ones_and_labels_are_bounded(
         ("airline", "1", "look-up-first"): 1,
         ("airline", "other", "look-up-first"): 2,
     }
+
+
+def test_a_broken_rule_has_an_incident_like_any_other(new_rig, rules_file):
+    rig = new_rig(reference=[], rules=[rules_file])
+    broken = renamed(map(airline.refused, GOOD[:12]), "bad", metadata={"channel": "voice"})
+    # The first are tolerated when they come, and listed once the alert fires.
+    for part in GOOD[:10], broken[:2], broken[2:], renamed(GOOD, "good", metadata={"channel": "chat"}):
+        rig.run(part)
+    (incident,) = rig.http.get("/v1/incidents").json()["incidents"]
+    assert [incident[key] for key in ("rule", "affected", "conversations", "ending")] == [
+        "ask-first",
+        12,
+        52,
+        None,
+    ]
+    assert rig.metric("rule_incident_id", rule="ask-first") == incident["id"]
+    assert "channel=voice" in rig.http.get("/v1/incidents/1").json()["concentrations"][0]["description"]
+    rows = list(map(json.loads, rig.http.get("/v1/incidents/1/export").text.splitlines()))
+    assert [row["conversation_id"] for row in rows] == [talk.conversation_id for talk in broken[::-1]]
+    shown = rig.conversation("bad-0")
+    assert shown["incidents"] == [{"id": 1, "affected": 12}]
+    assert shown["violations"] == [
+        {"rule": "ask-first", **{key: rows[-1][key] for key in ("turn", "description")}}
+    ]
+    first_screen = rig.http.get("/").text
+    assert ("breaks the rule ask-first" in first_screen, "Nothing has been scored" in first_screen) == (
+        True,
+        False,
+    )
+    assert "10% that are tolerated" in rig.http.get("/?incident=1").text
+
+
+def test_a_rule_s_alert_ends_with_its_only_violation_or_with_its_version(new_rig, rules_file):
+    rig = new_rig(reference=[], rules=[rules_file])
+    rig.run(GOOD[:5] + BAD[:1])
+    rig.http.delete("/v1/conversations/bad-0")
+    assert (endings(rig), rig.metric("rule_alerting")) == (["deleted"], 0)
+    rig.run(renamed(BAD[:1], "again"))
+    with rig.parts.database.write() as connection:
+        tallies = schema.rule_tallies
+        connection.execute(update(tallies).values(last_checked_at=tallies.c.last_checked_at - 7_200))
+    rig.settle()
+    assert rig.metric("rule_alerting") == 1
+    rig.run(renamed(GOOD[:1], "new", agent_version="2"))
+    assert (endings(rig), rig.metric("rule_alerting")) == (["retired", "deleted"], 0)
+
+
+@on_sqlite
+def test_a_rule_that_is_removed_exports_the_end_of_its_alert(new_rig, rules_file):
+    rig = new_rig(reference=[], rules=[rules_file])
+    rig.run(BAD[:1])
+    rig.http.post("/v1/rules", content="rules: []")
+    assert (endings(rig), rig.metric("rule_alerting", rule="look-up-first")) == (["rule_changed"], 0)
+
+
+@on_sqlite
+def test_workflows_past_the_limit_on_labels_still_alert(new_rig, rules_file):
+    rig = new_rig(reference=[], rules=[rules_file], max_agent_versions=2)
+    rig.http.post("/v1/rules", content="{workflow: hotel, rules: [{name: own, step: get_user, never: true}]}")
+    for name in "a", "b", "c", "hotel":
+        rig.run(renamed(BAD[:1], name, workflow=name))
+    assert [rig.metric("rule_alerting", workflow=name) for name in ("a", "b", "other", "hotel")] == [
+        1,
+        1,
+        1,
+        1,
+    ]

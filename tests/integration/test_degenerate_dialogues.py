@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 
 import offscript
-from offscript.drift.window_test import Strictness
+from offscript.monitor.window_test import Strictness
 from offscript.references.quality import assess
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -8,7 +8,7 @@ import pytest
 
 import offscript
 from offscript import Turn
-from offscript.drift.window_test import Strictness
+from offscript.monitor.window_test import Strictness
 from offscript.references.quality import assess
 from tests.support.traffic import renamed, without_exchange
 
@@ -113,7 +113,7 @@ def test_copies_in_the_reference_do_not_make_new_customers_look_drifted(clinic):
 def test_the_report_finds_a_wrong_dialogue_and_states_what_can_be_detected(clinic):
     reference = offscript.build_reference([*clinic.reference, clinic.forked[0]])
     report = assess(reference, Strictness(), 100)
-    assert report.odd_dialogues[0]["conversation_id"] == clinic.forked[0].conversation_id
+    assert report.odd_dialogues[0].conversation_id == clinic.forked[0].conversation_id
     (birth,) = [step for step in report.steps if "date of birth" in step.name]
     assert birth.share == pytest.approx(0.88, abs=0.1)
     assert 0.2 <= birth.loss_detected_from <= 0.5

@@ -9,13 +9,12 @@ import pytest
 
 import offscript
 from offscript import Turn
-from offscript.drift.excuses import Excuse, cause_of
-from offscript.drift.window_test import Strictness
+from offscript.monitor.window_test import Strictness
 from offscript.references.files import to_bytes
-from offscript.settings import Settings
 from offscript.store import retention
-from offscript.store.marks import marked_conversations
+from offscript.store.feedback import marked_conversations
 from tests.support import airline
+from tests.support.monitor import replayed
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, without_exchange
 
@@ -85,10 +84,9 @@ def advertising(talk):
 def fires(reference, fine, conversations):
     """Whether these conversations page, once the leading change of `fine` is excused."""
     lead = reference.compare(reference.score(fine)).changes[0]
-    test = reference.window_test.excusing([Excuse(cause_of(lead.kind, lead.finding), lead.step, lead.after)])
-    scores = reference.score(conversations)
-    replayed = Settings().watch.replay(test, scores * 5, range(len(scores) * 5))
-    return test.compare(scores, Strictness()).drifted, any(closed.alert.firing for _, closed in replayed)
+    scores, fine = reference.score(conversations), [lead.pattern]
+    fired = any(window.alerting for window in replayed(reference, scores * 5, fine=fine).windows)
+    return reference.window_test.excusing(fine).compare(scores, Strictness()).drifted, fired
 
 
 def test_a_new_step_is_fine_only_in_its_place_and_hides_no_other_fault(reference, clinic):
@@ -138,7 +136,7 @@ def test_a_marked_conversation_outlasts_retention_but_not_deletion(rig, clinic):
     assert rig.http.delete("/v1/feedback/conversations/=a/b-2").status_code == 204
     with rig.parts.database.write() as connection:
         retention.expire(connection, before=2e10, deletions_before=0)
-        assert sorted(marked_conversations(connection, WORKFLOW).values()) == ["fine", "wrong"]
+        assert sorted(own.mark for own in marked_conversations(connection).values()) == ["fine", "wrong"]
     assert rig.conversation("=a/b-0")["mark"]["mark"] == "fine"
     assert rig.http.get("/v1/conversations/=a/b-2").status_code == 404
 

@@ -10,11 +10,12 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import update
 
-from offscript import Turn
+from offscript import Turn, build_reference
+from offscript.references.files import to_bytes
 from offscript.store.schema import segments
 from tests.support.offscript import offscript as run
 from tests.support.rig import on_sqlite
-from tests.support.traffic import renamed, turn_events
+from tests.support.traffic import renamed, turn_events, write_lines
 
 WORKFLOW, START, HOUR = "clinic_appointment", 1_770_000_000, 3_600
 
@@ -147,19 +148,103 @@ def test_accepting_one_version_ends_its_incident_alone(rig, changed):
         ("2.1", None),
     ]
     assert rig.http.post(f"/v1/references/{WORKFLOW}/rollback").is_success
-    rig.settle()
-    assert [own["ending"] for own in incidents(rig)] == ["accepted", "rolled_back"]
+    # Without the date of birth, both versions of the agent are at fault under the first reference.
+    assert [(own["ending"], own["affected"]) for own in incidents(rig)] == [(None, 40), (None, 40)]
+    assert [rig.metric("drift_alerting", agent_version=version) for version in ("2.0", "2.1")] == [1, 1]
+
+
+def test_undoing_an_accept_brings_the_incident_back_with_the_conversations_since(rig, changed):
+    rig.run(renamed(changed[:40], "a"))
+    rig.http.post(f"/v1/references/{WORKFLOW}/accept")
+    rig.run(renamed(changed[40:50], "b"))
+    rig.http.post(f"/v1/references/{WORKFLOW}/rollback")
+    rig.run(renamed(changed[50:55], "c"))
+    (incident,) = incidents(rig)
+    assert (incident["ending"], incident["affected"], incident["conversations"]) == (None, 55, 55)
+    assert "date of birth" in rig.http.get("/").text
 
 
 @on_sqlite
-def test_a_mark_ends_it_and_undoing_the_mark_opens_another(rig, changed):
+@pytest.mark.parametrize(
+    ("route", "ending"), [("rollback", "rolled_back"), ("versions/2/activate", "reference_changed")]
+)
+def test_the_ending_is_what_was_done(rig, changed, reference_file, route, ending):
+    lenient = to_bytes(build_reference(changed[40:], name=WORKFLOW))
+    for file in lenient, reference_file.read_bytes():
+        rig.http.post("/v1/references?use=active", content=file)
+    rig.run(renamed(changed[:40], "a"))
+    # Either way the version's number rises, from 1 to 2.
+    assert rig.http.post(f"/v1/references/{WORKFLOW}/{route}").json()["version"] == 2
+    assert ([own["ending"] for own in incidents(rig)], rig.metric("drift_alerting")) == ([ending], 0)
+
+
+@on_sqlite
+def test_a_mark_ends_it_and_undoing_the_mark_brings_it_back(rig, changed):
     rig.run(renamed(changed[:40], "a"))
     mark = {"window": rig.windows()[-1]["id"], "rank": 1, "mark": "fine"}
     number = rig.http.post("/v1/feedback/changes", json=mark).json()["id"]
-    rig.settle()
-    rig.http.delete(f"/v1/feedback/changes/{number}")
     rig.run(renamed(changed[40:45], "b"))
-    assert [(own["ending"], own["affected"]) for own in incidents(rig)] == [("marked_fine", 40), (None, 5)]
+    assert [(own["ending"], own["affected"]) for own in incidents(rig)] == [("marked_fine", 40)]
+    figures = re.search(r'<dl class="figures">.*?</dl>', rig.http.get("/").text, re.DOTALL)[0]
+    assert re.findall(r"<b>([\d.]+)</b>", figures) == [
+        f"{rig.metric(n):.2f}" for n in ("flowkl", "step_shift")
+    ]
+    assert (rig.metric("step_shift") < 1 < rig.windows()[-1]["step_shift"], "over" in figures) == (
+        True,
+        False,
+    )
+    rig.http.delete(f"/v1/feedback/changes/{number}")
+    assert [(own["ending"], own["affected"], own["conversations"]) for own in incidents(rig)] == [
+        (None, 45, 45)
+    ]
+
+
+@on_sqlite
+def test_a_conversation_has_one_turn_and_one_fault_on_every_surface(rig, clinic, reference_file, tmp_path):
+    rig.run(sent := renamed(clinic.forked, "c"))
+    shown = {talk.conversation_id: rig.conversation(talk.conversation_id) for talk in sent}
+    answers = {name: (own["worst_turn"], own["finding"]) for name, own in shown.items()}
+    listed = {row["conversation_id"]: (row["turn"], row["description"]) for row in affected(rig)}
+    worst = {
+        one["conversation_id"]: (one["turn"], one["finding"]) for w in rig.windows() for one in w["worst"]
+    }
+    assert len(listed) > 0.9 * len(sent)
+    assert listed.items() | worst.items() <= answers.items()
+    assert all(shown[name]["incidents"] == [{"id": 1, "affected": len(listed)}] for name in listed)
+    checked = run("check", write_lines(tmp_path / "log.jsonl", sent), "--reference", reference_file, "--json")
+    turns = {one["conversation_id"]: one["turn"] for one in json.loads(checked.stdout)["affected"]}
+    assert len(turns) > 10
+    assert turns == {name: answers[name][0] for name in turns}
+
+
+@on_sqlite
+def test_every_share_counts_the_conversations_that_show_the_fault(rig, changed, reference_file, tmp_path):
+    rig.run(changed[:20])
+    change = rig.windows()[-1]["changes"][0]
+    assert (change["observed"], change["live_share"]) == (1, 0)
+    assert change["expected"] == pytest.approx(1 - change["reference_share"]) == pytest.approx(0.13, abs=0.07)
+    assert [rig.metric(f"change_{name}_share", rank="1") for name in ("observed", "live")] == [1, 0]
+    usual = f"{change['expected']:.0%}"
+    assert re.search(rf'"Reference">{usual}</td>\s*<td[^>]*"Now">100%', rig.http.get("/").text)
+    assert f"in 100% of conversations, against {usual} in the reference" in rig.http.get("/?incident=1").text
+    checked = run("check", write_lines(tmp_path / "log.jsonl", changed[:20]), "--reference", reference_file)
+    assert f"{usual} -> 100%  {change['description']}" in checked.stdout
+
+
+@on_sqlite
+def test_a_name_reaches_the_incidents_of_earlier_versions(rig, clinic, changed):
+    rig.run(renamed(changed[:40], "a") + renamed(clinic.healthy, "well"))
+    newer = build_reference(clinic.healthy, name=WORKFLOW)
+    rig.http.post("/v1/references?use=active", content=to_bytes(newer))
+    (text,) = [step for step in newer.steps if "birth" in step]
+    assert text not in incidents(rig)[0]["changes"][0]["description"]
+    rig.http.post("/v1/feedback/names", json={"workflow": WORKFLOW, "step": text, "name": "Verify"})
+    found = [incidents(rig)[0]["changes"][0], rig.windows()[0]["changes"][0], affected(rig)[0]]
+    assert (
+        {one["description"] for one in found}
+        == {rig.conversation("a-39")["finding"]}
+        == {'"Verify" is missing'}
+    )
 
 
 @on_sqlite

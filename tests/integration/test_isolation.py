@@ -6,7 +6,7 @@ from sqlalchemy import text
 
 from offscript import OffscriptError
 from offscript.pipeline import batch
-from offscript.store import reference_cache, schema
+from offscript.store import catalog, schema
 from offscript.store.database import CONVERSATIONS, Overtaxed
 from offscript.store.leases import LAST_ATTEMPT
 from offscript_consumers import limits
@@ -69,12 +69,12 @@ def test_a_reference_whose_encoder_is_gone_holds_up_no_other(
     rig.parts.score()
     if is_retired:
         rig.parts.versions.rebuild("clinic_appointment")
-    del other.parts.cache._loaded[1]
+    del other.parts.catalog._loaded[1]
 
     def gone(*_):
         raise OffscriptError("The encoder is gone.")
 
-    monkeypatch.setattr(reference_cache, "restore", gone)
+    monkeypatch.setattr(catalog, "restore", gone)
     rig.post(renamed(clinic.healthy[:20], "r", workflow="order_return"))
     if not is_retired:
         rig.post(renamed(clinic.healthy[:1], "waits", workflow="clinic_appointment"))

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import update
 
 import offscript
-from offscript.store import reference_cache, schema
+from offscript.store import catalog, schema
 from offscript.store.database import CONVERSATIONS
 from tests.support.rig import Rig
 from tests.support.traffic import renamed
@@ -99,7 +99,7 @@ def test_a_database_that_is_away_does_not_look_like_no_drift(postgres, reference
     rig = Rig(database=postgres.new_database(), reference=[reference_file])
     with rig:
         rig.run(renamed(clinic.forked[:60], "c"))
-        monkeypatch.setattr(reference_cache, "RECENT_SECONDS", 0)
+        monkeypatch.setattr(catalog, "RECENT_SECONDS", 0)
         postgres.stop()
         try:
             assert (rig.metric("database_up"), rig.metric("drift_alerting")) == (0, None)

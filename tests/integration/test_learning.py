@@ -7,9 +7,9 @@ from sqlalchemy import insert
 from typer.testing import CliRunner
 
 import offscript
-from offscript.cli import accept, app
+from offscript.cli import app, reference_versions
 from offscript.operations import training_data
-from offscript.store import reports
+from offscript.store import browsing
 from offscript.store.database import CONVERSATIONS
 from offscript.store.schema import conversation_marks
 from tests.support import airline
@@ -35,12 +35,12 @@ def command(line, *arguments, typed=None):
 
 def mark(rig, name, verdict):
     with rig.parts.database.write(CONVERSATIONS) as connection:
-        row = {"conversation": reports.number_of(connection, name), "conversation_id": name}
+        row = {"conversation": browsing.number_of(connection, name), "conversation_id": name}
         connection.execute(insert(conversation_marks).values(**row, mark=verdict, note="", marked_at=0))
 
 
 def learned(rig, version):
-    return {c.conversation_id for c in rig.parts.cache.get(version).conversations}
+    return {c.conversation_id for c in rig.parts.catalog.get(version).conversations}
 
 
 def rated(conversations):
@@ -133,7 +133,7 @@ def test_the_command_shows_the_new_normal_and_asks_only_at_a_terminal(
     assert "get_booking is no longer called" in shown
     assert "change_flight no longer comes after get_booking" in shown
     with monkeypatch.context() as patch:
-        patch.setattr(accept, "_is_interactive", lambda: True)
+        patch.setattr(reference_versions, "_is_interactive", lambda: True)
         assert "Not accepted" in str(command(line, typed="n\n").exception)
         assert rig.versions() == {1: "active"}
         assert "Version 2 of airline is active" in command(f"{line} --yes").stdout

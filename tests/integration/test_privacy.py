@@ -61,7 +61,7 @@ def test_unmasked_storage_changes_no_score_and_no_reference(new_rig, clinic, ref
     assert rig.texts("c-0")[-1] == PERSONAL[0]
     assert rig.conversation("c-0")["surprise"] == reference.score(given[:1])[0].surprise
     rig.http.post(f"{CLINIC}/build")
-    assert PERSONAL[0] not in str(rig.parts.cache.get(2).conversations)
+    assert PERSONAL[0] not in str(rig.parts.catalog.get(2).conversations)
 
 
 def test_without_keep_text_none_stays_and_what_needs_it_says_so(new_rig, clinic, database_url):

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import offscript
 from offscript import Conversation
 from offscript.cli import app
-from offscript.drift.window_test import Strictness
+from offscript.monitor.window_test import Strictness
 from offscript.references.embedding import consent_of
 from offscript.references.quality import assess
 from offscript.starters import starter_set

@@ -14,7 +14,7 @@ from offscript.references import archive
 from offscript.references.files import to_bytes
 from offscript.starters import starter_set
 from offscript.store.database import CONVERSATIONS
-from offscript.web import references as routes
+from offscript.web import api as routes
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed
 
@@ -74,7 +74,7 @@ def test_a_candidate_is_judged_beside_the_active_version_and_never_alerts(new_ri
     assert (rig.versions(), rig.metric("shadow_flowkl")) == ({1: "active", 2: "stored"}, None)
 
 
-def test_accepting_new_behaviour_resolves_the_alert_and_a_rollback_starts_afresh(new_rig, clinic, changed):
+def test_accepting_new_behaviour_resolves_the_alert_and_a_rollback_brings_it_back(new_rig, clinic, changed):
     rig = new_rig(window=30, alert_hold_seconds=0)
     rig.run(renamed(clinic.healthy[:30], "before"))
     assert "have not drifted" in rig.http.post(f"{CLINIC}/accept").json()["detail"]
@@ -90,7 +90,7 @@ def test_accepting_new_behaviour_resolves_the_alert_and_a_rollback_starts_afresh
     assert (rig.windows()[-1]["reference_version"], rig.windows()[-1]["drifted"]) == (2, False)
 
     rig.http.post(f"{CLINIC}/rollback")
-    assert (rig.metric("drift_alerting"), rig.metric("segment_status", status="no_data")) == (0, 1)
+    assert (rig.metric("drift_alerting"), rig.metric("incident_id")) == (1, 1)
 
 
 def test_a_first_reference_comes_from_a_stored_period(new_rig, clinic):

@@ -87,13 +87,10 @@ def test_a_rollback_reaches_a_version_from_before_the_upgrade(new_rig, clinic, s
     new = new_rig()
     new.http.post(f"{CLINIC}/rollback")
     new.post(renamed(clinic.healthy[:1], "c"))
-    new.parts.scorer.step()
-    assert new.conversation("c-0")["status"] == "open"
     new.settle()
     assert new.conversation("c-0")["reference_version"] == 4
     assert "No version" in new.http.post(f"{CLINIC}/rollback").json()["detail"]
     new.http.post(f"{CLINIC}/versions/2/activate")
-    new.settle()
     assert new.versions() == {1: "stored", 2: "stored", 3: "active", 4: "stored"}
 
 

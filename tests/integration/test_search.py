@@ -9,7 +9,7 @@ import offscript
 from offscript import Turn
 from offscript.detector import Dialogue
 from offscript.similarity.alignment import pair_turns
-from offscript.store import sketches
+from offscript.store import scores
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, without_exchange
 
@@ -43,7 +43,7 @@ def test_only_the_procedural_distance_sees_order(clinic):
 
 
 def test_a_search_gives_the_exhaustive_answer(rig, clinic, monkeypatch):
-    monkeypatch.setattr(sketches, "ROWS_PER_READ", 16)
+    monkeypatch.setattr(scores, "SKETCHES_PER_READ", 16)
     stored = renamed(clinic.forked[:50], "c")
     rig.run(stored)
     for method in ("procedural", "published"):

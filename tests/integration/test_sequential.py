@@ -4,19 +4,24 @@ import random
 from itertools import pairwise
 
 import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
 
-from offscript.settings import Settings
+from offscript.monitor.drift import DriftState
+from offscript.monitor.monitor import Observation
+from offscript.store import monitoring
+from tests.support.monitor import monitor_of, observed, replayed
 from tests.support.traffic import renamed
 
 
 def replay(reference, scores, per_day, **settings):
-    times = [number * 86_400 / per_day for number in range(len(scores))]
-    return list(Settings(**settings).watch.replay(reference.window_test, scores, times))
+    return replayed(reference, scores, per_day, **settings).windows
 
 
 def changes_of_state(windows):
     """How many conversations had come when the alert fired, resolved, and so on."""
-    states = [(0, False), *((start + closed.count, closed.alert.firing) for start, closed in windows)]
+    states = [(0, False), *((window.members[-1].id + 1, window.alerting) for window in windows)]
     return [count for (_, was), (count, firing) in pairwise(states) if was != firing]
 
 
@@ -75,3 +80,44 @@ def test_the_service_remembers_conversations_of_windows_that_were_too_small(new_
     assert {window["conversations"] for window in rig.windows()} == {1}
     assert rig.metric("drift_alerting") == 1
     assert "date of birth" in rig.http.get("/").text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_split_into_updates_gives_the_same_windows_and_state(reference, drawn, seed):
+    stream = observed(drawn("healthy", 130) + drawn("forked", 60) + drawn("healthy", 300), per_day=400)
+    monitor, rng = monitor_of(reference), random.Random(seed)
+    whole, windows, state = monitor.update(DriftState(), None, stream, list, 0), [], DriftState()
+    while (seen := state.count) < len(stream):
+        part = stream[seen : seen + rng.choice([1, 1, 7, 90])]
+        done = monitor.update(state, None, part, lambda since, seen=seen: stream[max(since, 0) : seen], 0)
+        state, windows = done.state, windows + done.windows
+    assert len(changes_of_state(windows)) == 2
+    assert [(w.members, w.verdict, w.alerting) for w in windows] == [
+        (w.members, w.verdict, w.alerting) for w in whole.windows
+    ]
+    assert state == whole.state
+
+
+@hypothesis_settings(max_examples=40)
+@given(st.lists(st.integers(0, 100), max_size=60).map(sorted), st.integers(10, 15), st.integers(1, 30))
+def test_windows_are_full_or_old_and_leave_out_only_the_last_few(reference, drawn, times, size, age):
+    scores = drawn("healthy", len(times))
+    stream = [Observation(n, time, time, score=scores[n]) for n, time in enumerate(times)]
+    monitor = monitor_of(reference, window=size, window_max_age_seconds=age, sequential_alert=False)
+    windows = [
+        [one.id for one in w.members] for w in monitor.update(DriftState(), None, stream, list, 0).windows
+    ]
+    used = [number for window in windows for number in window]
+    assert used == list(range(len(used)))
+    assert len(times) - len(used) < size
+    for window in windows:
+        assert times[window[-1]] - times[window[0]] <= age
+        assert len(window) == size or times[window[-1] + 1] - times[window[0]] > age
+
+
+def test_a_trickle_reads_no_earlier_score_until_its_window_closes(new_rig, clinic, monkeypatch):
+    rig, reads, read = new_rig(), [], monitoring.seen_since
+    monkeypatch.setattr(monitoring, "seen_since", lambda *given: reads.append(given) or read(*given))
+    for count, talk in enumerate(renamed(clinic.healthy[:20], "c"), 1):
+        rig.run([talk])
+        assert len(reads) == count // 20

@@ -10,9 +10,9 @@ import pytest
 from sqlalchemy import insert, update
 
 import offscript
+from offscript.operations import overview
 from offscript.references.files import to_bytes
-from offscript.store import arrivals, schema
-from offscript.web import drift_screen
+from offscript.store import browsing, schema
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed
 
@@ -74,7 +74,7 @@ def test_a_new_installation_says_what_it_waits_for(new_rig, clinic, reference):
 def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long_history(
     new_rig, clinic, monkeypatch
 ):
-    monkeypatch.setattr(drift_screen, "TIMELINE_WINDOWS", 3)
+    monkeypatch.setattr(overview, "TIMELINE_WINDOWS", 3)
     rig, newer = (
         new_rig(window=10, sequential_alert=False, alert_hold_seconds=0),
         offscript.build_reference(clinic.reference[:40], name="clinic_appointment"),
@@ -220,5 +220,5 @@ def test_unmatched_conversations_are_counted_only_so_far(new_rig, clinic, monkey
     rig = new_rig()
     rig.run(renamed(clinic.healthy[:6], "lost", workflow="unwatched"))
     assert "not watched: 6 unwatched · 6" in words(rig)
-    monkeypatch.setattr(arrivals, "MOST_UNMATCHED", 4)
+    monkeypatch.setattr(browsing, "MOST_UNMATCHED", 4)
     assert "not watched: 4 or more unwatched · 4" in words(rig)

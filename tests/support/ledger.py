@@ -33,7 +33,7 @@ class Ledger:
                 schema.conversations.join(schema.scores)
             )
         )
-        sizes = {row.id: row.verdict["conversations"] for row in self._rows(select(schema.windows))}
+        sizes = {row.id: row.verdict.conversations for row in self._rows(select(schema.windows))}
         assert Counter(row.window for row in rows) == sizes, "each score is in exactly one window"
         scores = {row.assembled["conversation_id"]: (row.assembled["turns"], row.score) for row in rows}
         assert len(scores) == len(rows) == count, "each conversation has exactly one score"

@@ -7,7 +7,6 @@ from fastapi.testclient import TestClient
 from sqlalchemy import select
 
 from offscript.bootstrap import open_pipeline
-from offscript.operations.versions import use_of
 from offscript.references.archive import unpack
 from offscript.settings import Settings
 from offscript.store.schema import metadata
@@ -50,6 +49,7 @@ class Rig(ExitStack):
             pass
         while self.parts.judge.step():
             pass
+        self.parts.judge.settle()
 
     def run(self, records):
         assert self.post(records).status_code == 202
@@ -80,8 +80,7 @@ class Rig(ExitStack):
         return "".join(str(value) for row in [*rows, files] for value in row if not isinstance(value, bytes))
 
     def versions(self):
-        listed = self.http.get("/v1/references").json()["references"]
-        return {version["version"]: use_of(version) for version in listed}
+        return {version.version: version.use for version in self.parts.versions.listed()}
 
     def rows(self, table):
         with self.parts.database.read() as connection:

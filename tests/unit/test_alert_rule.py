@@ -2,8 +2,8 @@ from itertools import accumulate
 
 import pytest
 
-from offscript.drift.alert import Alert, AlertRule
-from offscript.drift.verdict import Verdict
+from offscript.monitor.verdict import Verdict
+from offscript.settings import Settings
 
 WINDOWS = {
     ".": Verdict("ok", 100, 0.05, 0.3),
@@ -27,5 +27,6 @@ WINDOWS = {
     ],
 )
 def test_the_alert_needs_persistence_both_ways(windows, firing):
-    states = list(accumulate((WINDOWS[w] for w in windows), AlertRule().advance, initial=Alert()))
-    assert "".join(str(int(state.firing)) for state in states[1:]) == firing
+    advance = Settings().alert_rule.advance
+    states = accumulate(windows, lambda state, window: advance(*state, WINDOWS[window]), initial=(False, 0))
+    assert "".join(str(int(is_firing)) for is_firing, _ in states)[1:] == firing

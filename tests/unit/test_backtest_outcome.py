@@ -1,6 +1,9 @@
 import pytest
 
-from offscript.cli.backtest_outcome import tone
+from offscript import Verdict
+from offscript.cli.backtest import tone
+from offscript.operations.backtest import PastVersion, PastWindow, Replay
+from offscript.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -16,11 +19,11 @@ from offscript.cli.backtest_outcome import tone
     ],
 )
 def test_a_quiet_backtest_is_green_only_if_all_of_it_could_have_fired(drifted, rejected, expected):
-    result = {
-        "alerts": [],
-        "alert_rule": {"fire_after_windows": 2, "sequential_alert": True},
-        "inputs": {"rejected": rejected},
-        "versions": [{"agent_version": name, "judged_windows": len(own)} for name, own in drifted.items()],
-        "windows": [{"agent_version": name, "drifted": one} for name, own in drifted.items() for one in own],
-    }
-    assert tone(result) == expected
+    versions = [PastVersion(name, 100, len(own)) for name, own in drifted.items()]
+    windows = [
+        PastWindow(Verdict("drift" if one else "ok", 100, 0, 1), [], [], 1, name, 0, 0, False)
+        for name, own in drifted.items()
+        for one in own
+    ]
+    past = Replay(100, 0, Settings().alert_rule, versions, [], windows)
+    assert tone(past, has_other_cause=bool(rejected)) == expected

@@ -4,12 +4,13 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from offscript.detector import MINOR, NEW, Steps
+from offscript.detector import MINOR, NEW, Pattern, numbered, step_at
 from offscript.display.graph import draw
-from offscript.drift.flow_graph import flow_graph
-from offscript.drift.path_features import PathFeatures
+from offscript.monitor.flow_graph import flow_graph
+from offscript.monitor.path_features import PathFeatures
+from offscript.monitor.verdict import Change
 
-STEPS = Steps(np.array([f"step {'word ' * n}" for n in range(30)]), np.arange(30) % 2 == 0)
+STEPS = numbered(np.array([f"step {'word ' * n}" for n in range(30)]), np.arange(30) % 2 == 0)
 paths = st.lists(st.lists(st.integers(MINOR, 29), max_size=15), min_size=1, max_size=12)
 
 
@@ -21,7 +22,7 @@ def touches(point, box):
 @settings(max_examples=100)
 @given(paths, paths)
 def test_any_flow_can_be_drawn_and_each_arrow_runs_from_its_step_to_the_next(reference, live):
-    changes = [{"kind": "new_step", "step": NEW, "after": None}]
+    changes = [Change(Pattern("appeared", step_at(STEPS, NEW)), 0, 1)]
     drawing = draw(flow_graph(PathFeatures(reference), PathFeatures(live), changes), STEPS)
     boxes = {box.part.step: box for box in drawing.boxes}
     for arrow in drawing.arrows:
@@ -33,7 +34,7 @@ def test_any_flow_can_be_drawn_and_each_arrow_runs_from_its_step_to_the_next(ref
 
 def test_a_skipped_step_is_marked_with_the_way_around_it_and_a_quiet_window_has_no_marks():
     reference, live = PathFeatures([[0, 1, 2]] * 10), PathFeatures([[0, 2]] * 8 + [[0, 1, 2]] * 2)
-    graph = flow_graph(reference, live, [{"kind": "vanished", "step": 1, "after": None}])
+    graph = flow_graph(reference, live, [Change(Pattern("missing", STEPS[1]), 0, 1)])
     assert {(p.after, p.step): p.mark for p in graph.steps + graph.transitions if p.mark} == {
         (None, 1): "vanished",
         (0, 1): "vanished",

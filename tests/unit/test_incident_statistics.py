@@ -1,7 +1,11 @@
 import random
 
-from offscript.drift.concentration import concentrations
-from offscript.drift.faults import change_point
+from offscript.monitor.concentration import concentrations
+from offscript.monitor.faults import change_point as change_among
+
+
+def change_point(shows, usual):
+    return change_among({row for row, is_shown in enumerate(shows) if is_shown}, len(shows), usual)
 
 
 def stream(seed, *parts):
@@ -22,13 +26,13 @@ def test_the_onset_leaves_few_affected_out_and_takes_few_others_in():
 def test_a_fault_that_was_always_there_begins_with_its_first_conversation():
     streams = [stream(seed, (200, 0.3)) for seed in range(200)]
     assert sum(change_point(shows, 0.02) == shows.index(True) for shows in streams) >= 190
-    assert change_point([False] * 10, 0.02) is None
+    assert change_point([False] * 10, 0.02) == 10
 
 
 def test_a_channel_stands_out_and_ids_do_not():
     affected = [{"channel": "voice" if n < 46 else "chat", "trace_id": n, "locale": "en"} for n in range(50)]
     others = [{"channel": "voice" if n < 4 else "chat", "trace_id": -n, "locale": "en"} for n in range(200)]
-    assert [str(found) for found in concentrations(affected, others)] == [
+    assert [found.description for found in concentrations(affected, others)] == [
         "92% of affected are channel=voice, against 20% of traffic"
     ]
     assert concentrations(affected, []) == concentrations([], others) == []

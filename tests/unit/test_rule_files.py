@@ -9,7 +9,6 @@ from offscript import OffscriptError
 from offscript.detector import Habit, Rule, Says
 from offscript.rules.files import MOST_BYTES, rules_in
 from offscript.rules.parsing import parse_rules
-from offscript.rules.recent import Bucket, Lately, is_alerting, totals
 from offscript.rules.suggesting import _written
 
 FILE = """\
@@ -134,16 +133,3 @@ def test_a_rule_on_tools_names_exactly_the_turns_that_break_it(rule, calls, turn
 @pytest.mark.parametrize("rule", ["step: pay, then: mail", "step: mail, required: true"])
 def test_a_step_that_may_yet_come_is_not_missing(rule):
     assert (turns_that_break(rule, "pay", finished=False), turns_that_break(rule, "pay")) == ([], [0])
-
-
-def test_lately_is_the_period_and_reaches_back_only_for_enough_conversations():
-    lately, buckets = Lately(3600, 100), []
-    for hour, count, broken in [(0, 500, 9), (5, 60, 1), (8, 50, 0), (8.01, 10, 2)]:
-        buckets = lately.added(buckets, Bucket(3600 * hour, count, broken))
-    assert [totals(lately.kept(buckets, 3600 * hour)) for hour in (8.5, 30, 40)] == [
-        (120, 3),
-        (60, 2),
-        (0, 0),
-    ]
-    cases = [(1000, 1, 0), (1, 1, 0.02), (2, 2, 0.02), (100, 2, 0.02), (100, 3, 0.02), (0, 0, 0)]
-    assert [is_alerting(*case) for case in cases] == [True, False, True, False, True, False]

@@ -1,24 +1,22 @@
 """`check`."""
 
-import json
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 from typer import Exit
 
+from offscript import views
 from offscript.cli import console, options
-from offscript.cli.explanation import say_verdict
-from offscript.cli.inputs import describe_paths, of_one_workflow, records_in, report
-from offscript.cli.rule_report import note_typos, reference_and_rules, say_rules
-from offscript.drift.explanation import departure
+from offscript.cli.explanation import note_typos, say_rules, say_verdict
+from offscript.cli.inputs import describe_paths, of_one_workflow, one_reference, records_in, report
+from offscript.encoding.loading import load_encoder
+from offscript.operations import backtest
 from offscript.references.reference import Reference
 from offscript.references.routing import taken_by
-from offscript.rules.report import rules_report
+from offscript.rules.declared import Rules
+from offscript.rules.files import read_text, rules_in
 from offscript.settings import Settings, load_settings
-from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.reading import Account, read_conversations
-from offscript_consumers.whole_masking import masked
 
 _EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
 
@@ -43,7 +41,8 @@ def check(
     held = [timed.conversation for timed in account.held.values() if declared is not None]
     report(account, describe_paths(files), anything_read=bool(whole or held))
     log = of_one_workflow(whole + held, workflow)
-    result = {} if loaded is None else _verdict(loaded, [c for c in log if not account.is_held(c)], settings)
+    judged = loaded and backtest.check(loaded, [c for c in log if not account.is_held(c)], settings)
+    broken = None
     if declared is not None:
         if declared.workflow is not None:
             log = [c for c, is_its in zip(log, taken_by(declared.workflow, log), strict=True) if is_its]
@@ -51,30 +50,32 @@ def check(
             raise OffscriptError(
                 f"The rules are for the workflow {declared.workflow!r}, and no conversation is."
             )
-        result = {"conversations": len(log), **result, **rules_report(declared, log, declared.outcomes(log))}
-        note_typos(result)
+        note_typos(broken := backtest.report_on(declared, log, declared.outcomes(log)))
     if as_json:
-        print(json.dumps(result))
-    else:
-        if loaded is not None:
-            say_verdict(result)
-        if declared is not None:
-            say_rules(result | {"conversations": len(log)})
-    is_broken = any(rule["exceeded"] for rule in result.get("rules", ()))
-    raise Exit(console.DRIFT if is_broken else _EXIT_STATUS.get(result.get("status", ""), console.NO_DRIFT))
+        console.say_json(views.merged(broken, loaded and {"workflow": loaded.name}, judged))
+    if judged and not as_json:
+        say_verdict(judged.verdict, judged.worst)
+    if broken and not as_json:
+        say_rules(broken)
+    if broken and any(rule.exceeded for rule in broken.rules):
+        raise Exit(console.DRIFT)
+    raise Exit(_EXIT_STATUS.get(judged.verdict.status if judged else "", console.NO_DRIFT))
 
 
-def _verdict(reference: Reference, log: Sequence[Conversation], settings: Settings) -> dict[str, Any]:
-    scores = reference.score(log, false_alarm_rate=settings.conversation_false_alarm_rate)
-    verdict = reference.window_test.compare(scores, settings.strictness)
-    return {
-        "workflow": reference.name,
-        **verdict.as_json(),
-        "worst": [
-            departure(log[i].conversation_id, masked([log[i]])[0].turns, scores[i], reference.steps)
-            for i in verdict.worst
-        ],
-        "affected": [
-            {"conversation_id": log[i].conversation_id, "turn": turn} for i, turn in verdict.affected
-        ],
-    }
+def reference_and_rules(settings: Settings, workflow: str | None) -> tuple[Reference | None, Rules | None]:
+    """At least one of the two. Of several rules files, the one that the service would take."""
+    if not (settings.reference or settings.rules):
+        raise OffscriptError("Say what to check against with --reference FILE, --rules FILE or both.")
+    given = [
+        rules_in(read_text(path), str(path), partial(load_encoder, settings.encoder))
+        for path in settings.rules
+    ]
+    reference = one_reference(settings) if settings.reference else None
+    if len(given) < 2:
+        return reference, next(iter(given), None)
+    by_workflow, name = {rules.workflow: rules for rules in given}, reference.name if reference else None
+    if (rules := by_workflow.get(workflow or name) or by_workflow.get(None)) is None:
+        raise OffscriptError(
+            f"Choose among the rules with --workflow, one of {sorted(map(str, by_workflow))}."
+        )
+    return reference, rules

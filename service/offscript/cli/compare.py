@@ -12,7 +12,7 @@ from typer import Argument, Exit
 from offscript.cli import console, options
 from offscript.cli.console import note, plural, say
 from offscript.cli.inputs import check_output, conversations_in, of_one_workflow
-from offscript.cli.stored import reading
+from offscript.cli.stored import opened
 from offscript.encoding.loading import load_encoder
 from offscript.operations.comparison import Version, compare_versions
 from offscript.references.files import write_bytes
@@ -76,12 +76,10 @@ def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> di
 
 
 def _of_stored(old: str, new: str, workflow: str | None, settings: Settings) -> dict[str, Any]:
-    from offscript.operations.stored_comparison import compare_stored
-
     try:
-        with reading(settings) as parts:
+        with opened(settings) as parts:
             names = workflow and storable(workflow), storable(old), storable(new)
-            return compare_stored(parts.database, parts.cache, settings, *names)
+            return parts.comparisons.compare(*names)
     except OffscriptError as error:
         if "database" in settings.model_fields_set:
             raise

@@ -1,5 +1,6 @@
 """The terminal. Results go to standard output, and everything else to standard error."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+from offscript.views import as_json
 
 NO_DRIFT, DRIFT, ERROR, TOO_LITTLE_DATA = 0, 1, 2, 3
 
@@ -26,6 +29,10 @@ def say(line: str = "", *, style: str | None = None) -> None:
 def heading(line: str) -> None:
     say()
     say(line, style="bold")
+
+
+def say_json(view: object) -> None:
+    print(json.dumps(as_json(view)))
 
 
 def note(line: str, *, style: str | None = None) -> None:

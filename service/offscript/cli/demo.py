@@ -22,9 +22,10 @@ from offscript.cli import options
 from offscript.cli.console import heading, progress_bar, say
 from offscript.cli.explanation import STYLES, say_explanation
 from offscript.cli.logs import topic_to_write
-from offscript.cli.stored import writing
+from offscript.cli.stored import opened
 from offscript.encoding.loading import load_encoder
 from offscript.logs import configure_logging
+from offscript.operations.monitoring import WindowView
 from offscript.references.building import build_reference
 from offscript.references.files import save_reference, to_bytes
 from offscript.service import Service, run_service
@@ -70,7 +71,7 @@ def demo(
         )
         with run_service(settings) as service:
             say(f"Offscript is running at {service.url}. None of the traffic below is in the reference.")
-            drifted = [window["id"] for window in _replay(service, dialogues) if window["drifted"]]
+            drifted = [window.id for window in _replay(service, dialogues) if window.verdict.drifted]
             if not exit_after:
                 page = f"{service.url}/?window={max(drifted, default=1)}"
                 heading(f"See what changed at {page}, and the metrics at {service.url}/metrics.")
@@ -96,7 +97,7 @@ def demo_traffic(
     """
     settings = load_settings(config, kafka=kafka, topic=topic, database=database)
     target, dialogues = topic_to_write(settings), starter_set(WORKFLOW)
-    with writing(settings) as parts:
+    with opened(settings) as parts:
         parts.versions.offer(to_bytes(build_reference(dialogues.reference, name=WORKFLOW)), "demo.reference")
 
     def messages() -> Iterator[tuple[bytes, bytes]]:
@@ -120,14 +121,14 @@ def _turn_events(conversation: Conversation, name: str, version: str) -> Iterato
         yield {**labels, **turn.as_json(), "end": number == len(conversation.turns)}
 
 
-def _replay(service: Service, dialogues: StarterSet) -> list[dict[str, Any]]:
+def _replay(service: Service, dialogues: StarterSet) -> list[WindowView]:
     """Send the three acts, and show each window as it closes. Returns the windows."""
     acts = {
         "1. The agent follows its procedure.": dialogues.healthy,
         "2. The agent goes off script, though every turn stays polite.": dialogues.forked,
         "3. The fault is fixed.": dialogues.healthy,
     }
-    rng, batch, shown = Random(0), 0, list[dict[str, Any]]()
+    rng, batch, shown = Random(0), 0, list[WindowView]()
     for title, pool in acts.items():
         heading(title)
         for _ in range(WINDOWS_PER_ACT):
@@ -136,40 +137,41 @@ def _replay(service: Service, dialogues: StarterSet) -> list[dict[str, Any]]:
             events = [e for n, c in chosen for e in _turn_events(c, f"demo-{batch}-{n}", "1.0")]
             # An alert that fires early cuts a window in two.
             for window in _judged(service, events, batch * WINDOW)[len(shown) :]:
-                _show(window, was_alerting=bool(shown) and shown[-1]["alerting"])
+                _show(window, was_alerting=bool(shown) and shown[-1].alerting)
                 shown.append(window)
     return shown
 
 
-def _judged(service: Service, events: list[dict[str, Any]], conversations: int) -> Any:
+def _judged(service: Service, events: list[dict[str, Any]], conversations: int) -> list[WindowView]:
     """Send the events. Returns every window, oldest first, once they hold this many conversations."""
     with requests.Session() as http:
         # A proxy in the environment cannot reach our loopback address.
         http.trust_env = False
         http.post(f"{service.url}/v1/events", json=events).raise_for_status()
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            service.check()
-            windows = http.get(f"{service.url}/v1/windows").json()["windows"]
-            if sum(window["conversations"] for window in windows) >= conversations:
-                return windows[::-1]
-            time.sleep(0.1)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        service.check()
+        windows = service.pipeline.parts.monitoring.windows(limit=conversations)
+        if sum(window.verdict.conversations for window in windows) >= conversations:
+            return windows[::-1]
+        time.sleep(0.1)
     raise OffscriptError(f"No window closed within {PATIENCE_SECONDS} seconds.")
 
 
-def _show(window: dict[str, Any], *, was_alerting: bool) -> None:
+def _show(window: WindowView, *, was_alerting: bool) -> None:
+    verdict = window.verdict
     # The threshold sits a third of the way along.
-    filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * window["flowkl"] / window["threshold"]))
+    filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * verdict.flowkl / verdict.threshold))
     bar = ("#" * filled).ljust(BAR_WIDTH, ".")
     say(
-        f"   window {window['id']:<2} {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
-        f"FlowKL {window['flowkl']:.2f}  threshold {window['threshold']:.2f}  {window['status']}",
-        style=STYLES[window["status"]],
+        f"   window {window.id:<2} {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
+        f"FlowKL {verdict.flowkl:.2f}  threshold {verdict.threshold:.2f}  {verdict.status}",
+        style=STYLES[window.verdict.status],
     )
-    if window["alerting"] and not was_alerting:
+    if window.alerting and not was_alerting:
         say(f"   ALERT FIRING: ProcedureDrift, {WORKFLOW}", style="bold red")
-        say_explanation(window, indent="   ", most=3)
-    elif was_alerting and not window["alerting"]:
+        say_explanation(window.verdict, window.worst, indent="   ", most=3)
+    elif was_alerting and not window.alerting:
         say(f"   Alert resolved: ProcedureDrift, {WORKFLOW}", style="bold green")
 
 

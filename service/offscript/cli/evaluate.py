@@ -86,7 +86,7 @@ def evaluate(
         "encoder": model.name,
         "window": settings.window,
         "fire_after_windows": settings.fire_after_windows,
-        "sequential_alert": settings.watch.sequential,
+        "sequential_alert": settings.alert_rule.sequential_alert,
         "spliced": [task.name for task in unforked],
         **figures(trials),
         "workflows": {t.task.name: figures([t]) for t in sorted(trials, key=lambda t: natural(t.task.name))},

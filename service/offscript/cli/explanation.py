@@ -1,12 +1,14 @@
-"""A window's verdict in words. It takes the JSON that the API and `check --json` give."""
+"""A window's verdict, and how a log fared under rules, in words."""
 
 import textwrap
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
-from offscript.cli.console import say
-from offscript.drift.verdict import FEWEST_CONVERSATIONS
+from offscript.cli.console import note, plural, say
+from offscript.monitor.departures import Departure
+from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Verdict
+from offscript.operations.backtest import RulesReport
 
+EXAMPLES_SHOWN = 5
 HEADLINES = {
     "ok": "No drift",
     "drift": "Drift",
@@ -28,45 +30,71 @@ STYLES = {
 }
 
 
-def say_verdict(window: Mapping[str, Any]) -> None:
-    status, count = window["status"], window["conversations"]
+def say_verdict(verdict: Verdict, worst: Sequence[Departure]) -> None:
+    status, count = verdict.status, verdict.conversations
     if status == "too_little_data":
         say(f"Too little data: {count} conversations, and {FEWEST_CONVERSATIONS} are needed.", style="yellow")
         return
     say(f"{HEADLINES[status]} in {count:,} conversations.", style=f"bold {STYLES[status]}")
-    for test, label, threshold in (
-        ("flowkl", "FlowKL", "threshold"),
-        ("step_shift", "Step shift", "step_shift_threshold"),
+    for test, label, value, threshold in (
+        ("flowkl", "FlowKL", verdict.flowkl, verdict.threshold),
+        ("step_shift", "Step shift", verdict.step_shift, verdict.step_shift_threshold),
     ):
-        over = "  <- over" if test in window["reasons"] else ""
-        say(f"  {label:11}{window[test]:6.3f}  threshold {window[threshold]:.3f}{over}")
-    say_explanation(window, indent="  ")
+        say(f"  {label:11}{value:6.3f}  threshold {threshold:.3f}" + "  <- over" * (test in verdict.reasons))
+    say_explanation(verdict, worst, indent="  ")
 
 
-def say_explanation(window: Mapping[str, Any], *, indent: str, most: int | None = None) -> None:
-    low, high = window["off_procedure_interval"]
-    say(f"{indent}Off procedure: {window['off_procedure_share']:.0%} (95% interval {low:.0%} to {high:.0%}).")
-    if (cause := CAUSES.get((window["drifted"], window["traffic_changed"]))) is not None:
+def say_explanation(
+    verdict: Verdict, worst: Sequence[Departure], *, indent: str, most: int | None = None
+) -> None:
+    low, high = verdict.off_procedure_interval
+    say(f"{indent}Off procedure: {verdict.off_procedure_share:.0%} (95% interval {low:.0%} to {high:.0%}).")
+    if (cause := CAUSES.get((verdict.drifted, verdict.traffic_changed))) is not None:
         say(indent + cause)
-    if window["wording_changed"] and window["drifted"] and "wording" not in window["reasons"]:
+    if verdict.wording_changed and verdict.drifted and "wording" not in verdict.reasons:
         say(indent + "The agent also words things differently.")
-    if window["changes"]:
-        say(f"{indent}What changed (share of conversations, reference -> now):", style="bold")
-    for change in window["changes"][:most]:
-        say(indent + "  {reference_share:4.0%} -> {live_share:4.0%}  {description}".format_map(change))
-    if window["drifted"] and window["worst"]:
+    if verdict.changes:
+        say(f"{indent}What changed (conversations that show it, reference -> now):", style="bold")
+    for change in verdict.changes[:most]:
+        say(f"{indent}  {change.expected:4.0%} -> {change.observed:4.0%}  {change.description}")
+    if verdict.drifted and worst:
         say(f"{indent}Worst conversations:", style="bold")
-        for conversation in window["worst"][:most]:
+        for conversation in worst[:most]:
             say_departure(conversation, indent=indent + "  ")
 
 
-def say_departure(found: Mapping[str, Any], *, indent: str) -> None:
-    did = "it ends" if found["said"] is None else _quote(found["said"])
-    say(f"{indent}{found['conversation_id']}, turn {found['turn']}: {did}")
-    if found["finding"]:
-        say(f"{indent}  {found['finding']}")
-    if found["expected"]:
-        say(f"{indent}  expected: {' or '.join(map(_quote, found['expected'][:2]))}", style="dim")
+def say_departure(found: Departure, *, indent: str) -> None:
+    did = "it ends" if found.said is None else _quote(found.said)
+    say(f"{indent}{found.conversation_id}, turn {found.turn}: {did}")
+    if found.finding:
+        say(f"{indent}  {found.finding}")
+    if found.expected:
+        say(f"{indent}  expected: {' or '.join(map(_quote, found.expected[:2]))}", style="dim")
+
+
+def note_typos(report: RulesReport) -> None:
+    for rule in report.rules:
+        for unseen in rule.never_occurs:
+            hint = f"Did you mean {unseen.did_you_mean}?" if unseen.did_you_mean else "Is it a typo?"
+            note(f"The rule {rule.rule} names {unseen.step}, which never occurs. {hint}", style="yellow")
+
+
+def say_rules(report: RulesReport) -> None:
+    over = sum(rule.exceeded for rule in report.rules)
+    which = f"{over} of {plural(len(report.rules), 'rule')}" if over else "No rule is"
+    size = plural(report.conversations, "conversation")
+    say(f"{which} broken more than tolerated in {size}.", style="bold red" if over else "bold green")
+    for rule in sorted(report.rules, key=lambda rule: not rule.exceeded):
+        if rule.conversations:
+            share = f"{rule.share:.1%}, tolerates {100 * rule.tolerate:g}%"
+            broken = f"  {rule.rule}: broken in {plural(rule.conversations, 'conversation')} ({share})"
+            say(broken, style="red" if rule.exceeded else None)
+            say(f"    {rule.description}", style="dim")
+        own = [found for found in report.violations if rule.exceeded and found.rule == rule.rule]
+        for found in own[:EXAMPLES_SHOWN]:
+            say(f"    {found.conversation_id}, turn {found.turn}")
+        if len(own) > EXAMPLES_SHOWN:
+            say(f"    and {len(own) - EXAMPLES_SHOWN:,} more; --json lists them all", style="dim")
 
 
 def _quote(text: str) -> str:

@@ -8,11 +8,10 @@ from typer import Option, Typer
 
 from offscript.cli import options
 from offscript.cli import reference_versions as versions
-from offscript.cli.accept import accept
 from offscript.cli.console import heading, note, percent, progress_bar, say, table, warn
 from offscript.cli.explanation import say_departure
 from offscript.cli.inputs import check_output, examples_in, of_one_workflow, report
-from offscript.cli.stored import reading
+from offscript.cli.stored import opened
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
 from offscript.references import building
@@ -115,7 +114,7 @@ def _gathered(
     with ExitStack() as stack:
         database = model = None
         if stored or "database" in settings.model_fields_set:
-            parts = stack.enter_context(reading(settings))
+            parts = stack.enter_context(opened(settings))
             database, model = parts.database, parts.versions.encoder_for(selection.workflow)
         if stored and database is not None:
             data = training_data.stored(database, settings, selection, sieve)
@@ -157,5 +156,5 @@ def _say_quality(quality: QualityReport, window: int) -> None:
 for command in (versions.add, versions.show, versions.activate, versions.rollback, versions.rebuild):
     reference_commands.command()(command)
 reference_commands.command()(versions.shadow)
-reference_commands.command()(accept)
+reference_commands.command()(versions.accept)
 reference_commands.command("list")(versions.list_versions)

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from offscript.cli import options
 from offscript.cli.console import plural, say
-from offscript.cli.stored import reading, writing
+from offscript.cli.stored import opened
 from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
 
@@ -27,7 +27,7 @@ def list_rejects(
     from offscript.operations import reject_groups
     from offscript.store import rejects
 
-    with reading(load_settings(config, database=database)) as parts, parts.database.read() as connection:
+    with opened(load_settings(config, database=database)) as parts, parts.database.read() as connection:
         if group is None:
             groups, rows = reject_groups.groups(connection), rejects.latest(connection, limit=limit)
         else:
@@ -67,7 +67,7 @@ def retry(
     settings = load_settings(config, database=database, kafka=kafka, topic=topic)
     if not settings.kafka:
         raise OffscriptError("Say where the records are with --kafka HOST:PORT --topic NAME.")
-    with writing(settings) as parts:
+    with opened(settings) as parts:
         result = retry_rejects(parts.database, parts.ingest, settings)
     say(f"{plural(result.mended, 'record')} could be read now, and {result.still_rejected:,} still cannot.")
     if result.late:
@@ -88,5 +88,5 @@ def dismiss(
 
     if not (ids or group):
         raise OffscriptError("Give the rejects' ids, or --group NAME: `offscript rejects list` shows both.")
-    with writing(load_settings(config, database=database)) as parts:
+    with opened(load_settings(config, database=database)) as parts:
         say(f"Dismissed {plural(reject_groups.dismiss(parts.database, ids or (), group), 'reject')}.")

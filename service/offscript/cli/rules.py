@@ -1,17 +1,15 @@
 """The `rules` commands."""
 
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from offscript.cli import options
-from offscript.cli.console import note, progress_bar, say
+from offscript.cli.console import note, progress_bar, say, say_json, table
 from offscript.cli.inputs import conversations_in, of_one_workflow
-from offscript.cli.stored import reading, writing
+from offscript.cli.stored import on_database
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
 from offscript.periods import written
@@ -22,6 +20,9 @@ from offscript.rules import suggesting
 from offscript.rules.files import read_text
 from offscript.settings import load_settings
 from offscript_consumers.whole_masking import masked
+
+if TYPE_CHECKING:
+    from offscript.bootstrap import Parts
 
 rule_commands = Typer(no_args_is_help=True, help="Draft and manage declared rules.")
 Scope = Annotated[str | None, Option("--workflow", metavar="NAME", help="The workflow that the file names.")]
@@ -55,56 +56,55 @@ def suggest(
 
 
 @rule_commands.command()
-def add(
-    file: Annotated[Path, Argument(help="A rules file.", show_default=False)],
-    database: options.Database = None,
-    encoder: options.EncoderName = None,
-    config: options.Config = None,
-) -> None:
+@on_database("encoder", may_create=True)
+def add(parts: "Parts", file: Annotated[Path, Argument(help="A rules file.", show_default=False)]) -> None:
     """Store a new version of the rules, and put it in force."""
-    text = read_text(file)
-    with writing(load_settings(config, database=database, encoder=encoder), may_create=True) as parts:
-        added = parts.rule_versions.add(text, str(file), f"the file {file.name}")
-    say(f"Version {added['version']} of the rules for {added['workflow'] or 'every workflow'} is active.")
+    added = parts.rules.add(read_text(file), str(file), f"the file {file.name}")
+    say(f"Version {added.version} of the rules for {added.workflow or 'every workflow'} is active.")
 
 
 @rule_commands.command()
-def activate(
-    version: int, workflow: Scope = None, database: options.Database = None, config: options.Config = None
-) -> None:
+@on_database()
+def activate(parts: "Parts", version: int, workflow: Scope = None) -> None:
     """Put a stored version in force."""
-    with writing(load_settings(config, database=database)) as parts:
-        parts.rule_versions.activate(workflow, version)
+    parts.rules.activate(workflow, version)
     say(f"Version {version} of the rules for {workflow or 'every workflow'} is active.")
 
 
 @rule_commands.command()
+@on_database()
 def show(
+    parts: "Parts",
     version: Annotated[int | None, Argument(show_default="the active one")] = None,
     workflow: Scope = None,
-    database: options.Database = None,
-    config: options.Config = None,
 ) -> None:
     """Print a version's file."""
-    with reading(load_settings(config, database=database)) as parts:
-        sys.stdout.buffer.write(parts.rule_versions.file(workflow, version).encode())
+    sys.stdout.buffer.write(parts.rules.file(workflow, version).encode())
 
 
 @rule_commands.command("list")
-def list_rules(
-    database: options.Database = None, as_json: options.AsJson = False, config: options.Config = None
-) -> None:
+@on_database()
+def list_rules(parts: "Parts", as_json: options.AsJson = False) -> None:
     """Show every version, and how each rule in force fares."""
-    with reading(load_settings(config, database=database)) as parts:
-        versions, states = parts.rule_versions.listed(), parts.rule_versions.states()
+    view = parts.rules.listed()
     if as_json:
-        print(json.dumps({"rules": [asdict(state) for state in states], "versions": versions}))
+        say_json(view)
         return
-    say("version  use     added (UTC)       for" if versions else "There are no rules.", style="bold")
-    for v in versions:
-        use, whose = "active" if v["active"] else "stored", v["workflow"] or "every workflow"
-        say(f"{v['version']:7}  {use:8}{written(v['added_at'])}  {whose}, from {v['origin']}")
-    for state in states:
+    if not view.versions:
+        say("There are no rules.")
+        return
+    rows = (
+        (
+            v.version,
+            "active" if v.active else "stored",
+            written(v.added_at),
+            v.workflow or "every workflow",
+            v.origin,
+        )
+        for v in view.versions
+    )
+    table(["version", "use", "added (UTC)", "for", "from"], rows)
+    for state in view.rules:
         lately = f"broken in {state.broken:,} of the last {state.conversations:,}"
         say(
             f"{state.workflow} {state.agent_version}  {state.rule}: {lately}",

@@ -1,84 +1,70 @@
 """`similar`."""
 
-import json
-from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from rich.cells import set_cell_size
 from typer import Argument, Option
 
 from offscript.cli import options
-from offscript.cli.console import plural, say
+from offscript.cli.console import plural, say, say_json, table
 from offscript.cli.inputs import conversations_in
-from offscript.cli.stored import reading
+from offscript.cli.stored import on_database
 from offscript.references.distances import Method
-from offscript.settings import load_settings
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.fields import storable
+
+if TYPE_CHECKING:
+    from offscript.bootstrap import Parts
+    from offscript.operations.search import NumberedTurn
 
 COLUMN_CELLS = 56
 _ROLES = {"user": "user", "agent": "agent", "tool_call": "tool"}
 
 
+@on_database("encoding")
 def similar(
+    parts: "Parts",
     conversation_id: Annotated[
         str | None, Argument(help="A stored conversation.", show_default=False)
     ] = None,
     file: Annotated[Path | None, Option(help="Or a log that holds one conversation.")] = None,
     limit: Annotated[int, Option(min=1, max=1_000)] = 10,
     method: Annotated[Method, Option(help="`published` is DialFork's FlowScore.")] = "procedural",
-    database: options.Database = None,
     as_json: options.AsJson = False,
-    config: options.Config = None,
-    encoding: options.Encoding = None,
 ) -> None:
     """Find the stored conversations, and the reference dialogue, that unfolded like a given one."""
     if (conversation_id is None) == (file is None):
         raise OffscriptError("Give either a stored conversation's id or --file FILE.")
-    settings = load_settings(config, encoding=encoding, database=database)
-    with reading(settings) as parts:
-        if file is None:
-            found = parts.search.like_stored(storable(conversation_id or ""), limit, method)
-        else:
-            given, *more = islice(conversations_in([file], settings.mapping), 2)
-            if more:
-                raise OffscriptError(f"{file} holds more than one conversation.")
-            found = parts.search.like(given, limit, method)
-    if as_json:
-        print(json.dumps(found))
+    if file is None:
+        found = parts.search.like_stored(conversation_id or "", limit, method)
     else:
-        _say(found)
-
-
-def _say(found: Mapping[str, Any]) -> None:
-    say(
-        f"The nearest of {plural(found['searched'], 'stored conversation')} in {found['workflow']}:",
-        style="bold",
-    )
-    say("  distance  surprise  conversation")
-    for other in found["similar"]:
-        say("  {distance:8.3f}  {surprise:8.1f}  {conversation_id}".format_map(other))
-    nearest = found["nearest_reference"]
+        given, *more = islice(conversations_in([file], parts.settings.mapping), 2)
+        if more:
+            raise OffscriptError(f"{file} holds more than one conversation.")
+        found = parts.search.like(given, limit, method)
+    if as_json:
+        say_json(found)
+        return
+    say(f"The nearest of {plural(found.searched, 'stored conversation')} in {found.workflow}:", style="bold")
+    rows = ((f"{own.distance:.3f}", f"{own.surprise:.1f}", own.conversation_id) for own in found.similar)
+    table(["distance", "surprise", "conversation"], rows)
+    nearest = found.nearest_reference
     say()
     say(
-        "Beside the nearest reference dialogue, {conversation_id} (distance {distance:.3f}):".format_map(
-            nearest
-        ),
+        f"Beside the reference's nearest, {nearest.conversation_id} (distance {nearest.distance:.3f}):",
         style="bold",
     )
-    if nearest["alignment"] is None:
+    if nearest.alignment is None:
         say("  Aligning the two needs text, and this conversation's was not kept.")
-    for pair in nearest["alignment"] or ():
-        sign = "|" if pair["similarity"] is not None else "<" if pair["own"] else ">"
-        is_gap = sign != "|" and (pair["own"] or pair["reference"])["role"] != "user"
+    for pair in nearest.alignment or ():
+        sign = "|" if pair.similarity is not None else "<" if pair.own else ">"
+        is_gap = sign != "|" and any(own and own.said.role != "user" for own in (pair.own, pair.reference))
         say(
-            f"  {_cell(pair['own'])} {sign} {_cell(pair['reference'])}".rstrip(),
-            style="yellow" if is_gap else None,
+            f"  {_cell(pair.own)} {sign} {_cell(pair.reference)}".rstrip(), style="yellow" if is_gap else None
         )
 
 
-def _cell(turn: Mapping[str, Any] | None) -> str:
-    words = "" if turn is None else f"{_ROLES[turn['role']]:6}{' '.join(turn['text'].split())}"
+def _cell(turn: "NumberedTurn | None") -> str:
+    words = "" if turn is None else f"{_ROLES[turn.said.role]:6}{' '.join(turn.said.text.split())}"
     return set_cell_size(words, COLUMN_CELLS)

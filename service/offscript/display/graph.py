@@ -1,13 +1,13 @@
 """Lay a flow graph out: the steps in one column, ways around them on the right, and ways back on the left."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-from offscript.detector import END, NEW, START, Steps
-from offscript.drift.flow_graph import FlowGraph, Part
+from offscript.detector import END, NEW, START, Step, step_at
+from offscript.monitor.flow_graph import FlowGraph, Part
 
 Point = tuple[float, float]
 
@@ -51,7 +51,7 @@ class Drawing:
         return next(box.name for box in self.boxes if box.part.step == step)
 
 
-def draw(graph: FlowGraph, steps: Steps) -> Drawing:
+def draw(graph: FlowGraph, steps: Sequence[Step]) -> Drawing:
     parts = sorted(graph.steps, key=lambda part: _place(part.step, graph))
     rows = {part.step: row for row, part in enumerate(parts)}
     spans = {
@@ -116,12 +116,12 @@ def _detour(start: Box, end: Box, lane: float) -> tuple[str, Point]:
     return f"M{x0},{y0} {out} {back} L{x1},{y1}", (lane, (y0 + y1) / 2)
 
 
-def _box(part: Part, steps: Steps, middle: float, y: float) -> Box:
-    name = _NAMES.get(part.step) or steps.name(part.step)
+def _box(part: Part, steps: Sequence[Step], middle: float, y: float) -> Box:
+    name = _NAMES.get(part.step) or step_at(steps, part.step).text
     lines = min(math.ceil(cell_len(name) / LINE_CELLS), MOST_LINES)
     if part.step in (START, END):
         kind, (width, height) = "terminal", TERMINAL_SIZE
     else:
-        kind = "tool" if part.step >= 0 and steps.is_tool[part.step] else "said"
+        kind = "tool" if step_at(steps, part.step).is_tool else "said"
         width, height = BOX_WIDTH, BOX_PADDING + LINE_HEIGHT * lines
     return Box(part, name, kind, middle - width / 2, y, width, height, lines)

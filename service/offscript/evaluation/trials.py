@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from random import Random
 
 from offscript.detector import Score
-from offscript.drift.window_test import Strictness
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.evaluation.examples import Fork, Task
+from offscript.monitor.window_test import Strictness
 from offscript.references.building import FEWEST_POSSIBLE, build
 from offscript.references.embedding import embed
 from offscript.similarity.sketch import Sketches

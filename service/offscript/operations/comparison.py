@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offscript.detector import MINOR, NEW, Finding, Sample, Steps
-from offscript.drift.comparison import Lapse, View, lapses
-from offscript.drift.explanation import describe, label
-from offscript.drift.verdict import FEWEST_CONVERSATIONS
-from offscript.drift.window_test import Strictness
+from offscript.detector import MINOR, NEW, Finding, Pattern, Sample, Steps, numbered
 from offscript.encoding.encoder import Encoder
+from offscript.monitor.comparison import Lapse, View, lapses
+from offscript.monitor.verdict import FEWEST_CONVERSATIONS
+from offscript.monitor.window_test import Strictness
 from offscript.references.building import FEWEST_DIALOGUES, learn
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.whole_masking import masked
@@ -129,12 +128,13 @@ def _is_echo(change: dict[str, Any], changes: Sequence[dict[str, Any]]) -> bool:
 def _in_words(found: Finding | None, steps: Steps, standard: str) -> tuple[str, str]:
     is_rise = standard == "old"
     if found is not None and found.kind == "missing":
-        step = label(found.step, steps)
+        step = numbered(steps.names, steps.is_tool)[found.step]
         return ("vanished", f"{step} is missing") if is_rise else ("appeared", f"{step} appears more often")
     if found is None or (found.kind == "new_step" and found.step in (NEW, MINOR)):
         kind = "off_procedure" if found is None else "new_step"
         return kind, _IN_GENERAL[kind].format(standard)
-    return found.kind, describe(found, steps) if is_rise else f"less often: {describe(found, steps)}"
+    words = str(Pattern.of(found, numbered(steps.names, steps.is_tool)))
+    return found.kind, words if is_rise else f"less often: {words}"
 
 
 def _examples(lapse: Lapse, side: str, conversations: Sequence[Conversation]) -> Iterator[dict[str, Any]]:

@@ -2,17 +2,21 @@
 
 import logging
 import unicodedata
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from offscript.drift.excuses import cause_of
-from offscript.pipeline.carry_over import carry_over
-from offscript.pipeline.review import review_alerts
-from offscript.settings import Settings
-from offscript.store import marks, references, reports, step_feedback
-from offscript.store.database import CONVERSATIONS, Database
-from offscript.store.marks import FEEDBACK, Mark
-from offscript.store.reference_cache import ReferenceCache
-from offscript.store.version_feedback import Anchor, VersionFeedback, feedback_on
+from sqlalchemy import Connection
+
+from offscript.exports import Format, csv_line, iso_time, json_lines
+from offscript.monitor.verdict import Change
+from offscript.operations.monitoring import window_row
+from offscript.pipeline.alerts import DriftAlerts
+from offscript.pipeline.context import Context
+from offscript.store import browsing, feedback, monitoring, versions
+from offscript.store.database import CONVERSATIONS
+from offscript.store.feedback import ConversationMark, Mark
+from offscript.views import as_json
 from offscript_consumers.errors import NotFound, OffscriptError
 from offscript_consumers.formats.fields import quoted, storable
 
@@ -20,114 +24,171 @@ log = logging.getLogger(__name__)
 
 # A name becomes part of a metric's label.
 NAME_CHARACTERS, NOTE_CHARACTERS = 60, 1_000
+_COLUMNS = (
+    "type",
+    "workflow",
+    "agent_version",
+    "conversation_id",
+    "description",
+    "mark",
+    "note",
+    "marked_at",
+)
 
 
-class Feedback:
-    def __init__(self, database: Database, cache: ReferenceCache, settings: Settings) -> None:
-        self._database, self._cache, self._watch = database, cache, settings.watch
+@dataclass(frozen=True)
+class MarkOnChange:
+    id: int
+    workflow: str
+    agent_version: str
+    window: int
+    kind: str
+    description: str
+    mark: Mark
+    note: str
+    marked_at: float
+    silences: bool
 
-    def mark_conversation(self, name: str, mark: Mark, note: str = "") -> dict[str, Any]:
+
+@dataclass(frozen=True)
+class StepName:
+    id: int
+    workflow: str
+    text: str
+    is_tool: bool
+    name: str
+    named_at: float
+    # None if the active version lacks it.
+    step: int | None
+
+
+@dataclass(frozen=True)
+class FeedbackView:
+    conversations: list[ConversationMark]
+    changes: list[MarkOnChange]
+    names: list[StepName]
+
+
+class Feedback(Context):
+    def listed(self, workflow: str | None, limit: int | None = None) -> FeedbackView:
+        """`limit` bounds the conversations, of which the newest marks come first."""
+        only = {} if workflow is None else {"workflow": workflow}
+        with self.database.read() as connection:
+            view = FeedbackView(
+                list(feedback.marked_conversations(connection, limit, **only).values()), [], []
+            )
+            active = versions.references.listed(connection, active=True, **only)
+            for given in (feedback.on_version(connection, version.id) for version in active):
+                for row in reversed(given.marks):
+                    columns = row._asdict()
+                    change = Change(columns.pop("pattern").named(given.names), 0, 0)
+                    silences = row.mark == "fine" and row.pattern.among(given.by_text) is not None
+                    view.changes.append(
+                        MarkOnChange(
+                            **columns, kind=change.kind, description=change.description, silences=silences
+                        )
+                    )
+                numbers = {text: step.number for text, step in given.by_text.items()}
+                view.names.extend(
+                    StepName(**row._asdict(), step=numbers.get(row.text)) for row in given.name_rows
+                )
+        return view
+
+    def steps(self, workflow: str) -> list[tuple[str, StepName | None]]:
+        """The active version's, each with its own text and its name."""
+        with self.database.read() as connection:
+            texts = versions.references.find(connection, workflow).steps
+        names = {name.step: name for name in self.listed(workflow, 0).names}
+        return [(text, names.get(number)) for number, text in enumerate(texts)]
+
+    def exported(self, workflow: str | None, form: Format) -> str:
+        """One line for each mark."""
+        found = as_json(self.listed(workflow))
+        rows = [{"type": kind, **row} for kind in ("change", "conversation") for row in found[f"{kind}s"]]
+        if form == "jsonl":
+            return "".join(json_lines(rows))
+        timed = [row | {"marked_at": iso_time(row["marked_at"])} for row in rows]
+        return "".join(
+            map(csv_line, [_COLUMNS, *([row.get(column) for column in _COLUMNS] for row in timed)])
+        )
+
+    def mark_conversation(self, name: str, mark: Mark, note: str = "") -> ConversationMark:
         """The latest conversation with this id. An earlier mark on it is replaced."""
-        with self._database.write(CONVERSATIONS) as connection:
-            number = reports.number_of(connection, name)
-            marks.put(connection, number, name, mark, _checked_note(note))
-            return marks.of_conversation(connection, number) or {}
+        with self.database.write(CONVERSATIONS) as connection:
+            number = browsing.number_of(connection, name)
+            feedback.mark_conversation(connection, number, name, mark, _checked_note(note))
+            return feedback.marked_conversations(connection, id=number)[number]
 
     def unmark_conversation(self, name: str) -> None:
-        with self._database.write(CONVERSATIONS) as connection:
-            marks.remove(connection, name)
+        with self.database.write(CONVERSATIONS) as connection:
+            feedback.unmark_conversation(connection, name)
 
-    def mark_change(self, window: int, rank: int, mark: Mark, note: str = "") -> dict[str, Any]:
+    def mark_change(self, window: int, rank: int, mark: Mark, note: str = "") -> MarkOnChange:
         """`rank` counts the window's changes from 1. An earlier mark on the same change is replaced."""
-        note = _checked_note(note)
-        with self._database.read() as connection:
-            found = reports.stored_window(connection, window)
-            workflow, changes = found["workflow"], found["changes"]
-            steps, _ = references.paths_of(connection, found["reference"])
-        if not 1 <= rank <= len(changes):
+        with self.database.read() as connection:
+            found, note = window_row(connection, window), _checked_note(note)
+        if not 1 <= rank <= len(changes := found.verdict.changes):
             raise NotFound(f"Window {window} has no change {rank}: it lists {len(changes) or 'none'}.")
-        change = changes[rank - 1]
-        cause = cause_of(change["kind"], change.get("finding"))
-        if cause is None and mark == "fine":
+        if (pattern := changes[rank - 1].pattern).kind in (
+            "off_procedure",
+            "repeats_less",
+        ) and mark == "fine":
             raise OffscriptError(
                 "This change does not say exactly what differs, so to let it pass would hide other faults. "
                 "If the agent is right, use `offscript reference accept`."
             )
-
-        def anchor(step: int | None) -> Anchor:
-            if step is None or step < 0:
-                return step
-            return {"text": steps.name(step), "is_tool": bool(steps.is_tool[step])}
-
-        stored = {
-            **{key: change[key] for key in ("kind", "description")},
-            **{key: anchor(change[key]) for key in ("step", "after")},
-            "cause": cause,
-            "window": window,
-            "agent_version": found["agent_version"],
-        }
-        self._prepare(workflow)
-        with self._database.write(FEEDBACK) as connection:
-            if (earlier := feedback_on(connection, found["reference"]).mark_of(change)) is not None:
-                step_feedback.remove_mark(connection, earlier.id)
-            number = step_feedback.add_mark(connection, workflow, stored, mark, note)
-            description = feedback_on(connection, found["reference"]).worded(change["description"])
-        fields = {"workflow": workflow, "change": description, "mark": mark}
+        with self._changing(found.workflow) as connection:
+            if (earlier := feedback.on_version(connection, found.reference).mark_of(pattern)) is not None:
+                feedback.remove_mark(connection, earlier.id)
+            where = {"workflow": found.workflow, "agent_version": found.agent_version, "window": window}
+            number = feedback.add_mark(connection, pattern=pattern, mark=mark, note=note, **where)
+        made = next(own for own in self.listed(found.workflow, 0).changes if own.id == number)
+        fields = {"workflow": found.workflow, "change": made.description, "mark": mark}
         log.info("The change %(change)r of %(workflow)r is marked %(mark)s.", fields)
-        self._review(workflow)
-        return {"id": number, "workflow": workflow, "description": description, "mark": mark, "note": note}
+        return made
 
     def unmark_change(self, number: int) -> None:
-        with self._database.read() as connection:
-            workflow = step_feedback.workflow_of_mark(connection, number)
-        self._prepare(workflow)
-        with self._database.write(FEEDBACK) as connection:
-            step_feedback.remove_mark(connection, number)
+        with self.database.read() as connection:
+            workflow = feedback.workflow_of_mark(connection, number)
+        with self._changing(workflow) as connection:
+            feedback.remove_mark(connection, number)
         log.info("Mark %(mark)d of %(workflow)r is taken back.", {"mark": number, "workflow": workflow})
-        self._review(workflow)
 
-    def name_step(self, workflow: str, step: int | str, name: str) -> dict[str, Any]:
+    def name_step(self, workflow: str, step: int | str, name: str) -> StepName:
         """`step` is its number in the active version, its own text, or its present name."""
         name = _checked_name(name)
-        carry_over(self._database, self._cache)
-        with self._database.read() as connection:
-            active = references.find(connection, workflow).id
-            steps, _ = references.paths_of(connection, active)
-        with self._database.write(FEEDBACK) as connection:
-            feedback = feedback_on(connection, active)
-            own = _step_among(feedback, step)
-            text, is_tool = feedback.texts[own], bool(steps.is_tool[own])
-            if any(name == taken for other, taken in enumerate(feedback.steps) if other != own):
+        with self._changing(workflow) as connection:
+            given = feedback.on_version(connection, versions.references.find(connection, workflow).id)
+            own = next((s for s in (*given.steps, *given.named_steps) if step in (s.number, s.text)), None)
+            if own is None:
+                raise NotFound(
+                    f"The active reference has no step {quoted(step)}: see `offscript feedback steps`."
+                )
+            if any(other.text == name and other.number != own.number for other in given.named_steps):
                 raise OffscriptError(f"Another step of this workflow is already called {name!r}.")
-            if own in feedback.given:
-                step_feedback.change_name(connection, number := feedback.given[own].id, name)
-            else:
-                number = step_feedback.add_name(connection, workflow, text, name, is_tool=is_tool)
-        return {"id": number, "workflow": workflow, "step": own, "text": text, "name": name}
+            present = given.given[own.number].id if own.number in given.given else None
+            number = feedback.put_name(connection, present, workflow, given.steps[own.number], name)
+        return next(own for own in self.listed(workflow, 0).names if own.id == number)
 
     def unname_step(self, number: int) -> None:
-        with self._database.write(FEEDBACK) as connection:
-            step_feedback.remove_name(connection, number)
+        with self.database.write() as connection:
+            feedback.remove_name(connection, number)
 
-    def _prepare(self, workflow: str) -> None:
-        """A command that cannot load the reference must fail before it has changed anything."""
-        with self._database.read() as connection:
-            active = references.find(connection, workflow).id
-        self._cache.get(active)
-        carry_over(self._database, self._cache)
-
-    def _review(self, workflow: str) -> None:
-        carry_over(self._database, self._cache)
-        review_alerts(self._database, self._cache, self._watch, workflow)
-
-
-def _step_among(feedback: VersionFeedback, step: int | str) -> int:
-    if isinstance(step, int) and 0 <= step < len(feedback.texts):
-        return step
-    for known in feedback.texts, feedback.steps:
-        if step in known:
-            return known.index(step)
-    raise NotFound(f"The active reference has no step {quoted(step)}: see `offscript feedback steps`.")
+    @contextmanager
+    def _changing(self, workflow: str) -> Iterator[Connection]:
+        """A transaction, after which the versions in use and their alerts follow the workflow's feedback."""
+        alerts, lock = DriftAlerts(**vars(self)), monitoring.lock_of(workflow)
+        with self.database.read() as connection:
+            # A command that cannot load the reference must fail before it has changed anything.
+            self.catalog.get(versions.references.find(connection, workflow).id)
+            own = versions.references.listed(connection, workflow=workflow)
+        with self.database.write(lock) as connection:
+            yield connection
+        for version in (version for version in own if version.use != "stored" and not version.is_outdated):
+            self.catalog.get(version.id)
+            alerts.carry_over(version.id)
+            with self.database.write(lock) as connection:
+                alerts.review(connection, version.id)
 
 
 def _checked_name(name: str) -> str:

@@ -1,26 +1,66 @@
 """Change which rules are in force, and see how they fare. Every copy follows at its next batch."""
 
 import logging
+from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any
 
-from offscript.rules.recent import Lately
-from offscript.store import rule_tallies, rule_versions, violations
-from offscript.store.database import CONVERSATIONS, Database
-from offscript.store.rule_cache import RuleCache
-from offscript.store.rule_tallies import RuleState
-from offscript.store.rule_versions import EVERY_WORKFLOW
+from offscript.ordering import natural
+from offscript.pipeline.check import RuleChecker
+from offscript.pipeline.context import Context
+from offscript.store import incidents, rules, versions
+from offscript.store.database import CONVERSATIONS, now
+from offscript.store.scores import REMEMBERED_SECONDS
+from offscript.store.versions import EVERY_WORKFLOW, RulesVersion
+from offscript.views import HIDDEN
 from offscript_consumers.errors import OffscriptError
 
 log = logging.getLogger(__name__)
 
-Described = dict[str, Any]
+# Until then, a step that has not occurred may simply be rare.
+CONVERSATIONS_BEFORE_DOUBT = 20
 
 
-class RuleVersions:
-    def __init__(self, database: Database, cache: RuleCache, lately: Lately) -> None:
-        self._database, self._cache, self._lately = database, cache, lately
+@dataclass(frozen=True)
+class RuleView:
+    workflow: str
+    agent_version: str
+    rule: str
+    description: str
+    tolerate: float
+    # Turns that broke it, ever.
+    violations: int
+    # Lately: the conversations that were checked, and those that broke it.
+    conversations: int
+    broken: int
+    alerting: bool
+    incident: int | None
+    last_checked_at: float
+    # What it names that no conversation has had, which is probably a typo.
+    never_occurs: list[str]
 
+
+@dataclass(frozen=True)
+class RulesView:
+    # Those in force, for the labels that were checked within a day.
+    rules: list[RuleView]
+    versions: list[RulesVersion]
+    # Labels that have just left the list, and whose alerts Prometheus must see ended.
+    gone: list[tuple[str, str, str]] = field(metadata=HIDDEN)
+
+
+@dataclass(frozen=True)
+class ViolationView:
+    id: int
+    rule: str
+    turn: int
+    description: str
+    workflow: str
+    agent_version: str
+    checked_at: float
+    conversation_id: str
+
+
+class DeclaredRules(Context):
     def offer(self, files: dict[str, str]) -> None:
         """The files that a service was started with, by their paths."""
         workflows = [self._workflow_of(file, label) for label, file in files.items()]
@@ -29,45 +69,75 @@ class RuleVersions:
                 "Two rules files are for the same workflow: join them, or set `workflow:` in each."
             )
         for workflow, (label, file) in zip(workflows, files.items(), strict=True):
-            with self._database.write(CONVERSATIONS) as connection:
-                version = rule_versions.add(connection, workflow, file, f"the file {PurePath(label).name}")
-                rule_versions.offer(connection, workflow, version)
-        self._cache.active()
+            with self.database.write(CONVERSATIONS) as connection:
+                origin = f"the file {PurePath(label).name}"
+                added = versions.rules.add(connection, workflow, {"file": file}, origin=origin, offered=False)
+                # Only if the last start offered another, so that a restart never undoes a later change.
+                for flag in () if added.offered else ("active", "offered"):
+                    versions.rules.choose(connection, workflow, added.id, flag)
+        RuleChecker(**vars(self)).settle(everywhere=True)
 
-    def add(self, file: str, label: str, origin: str) -> Described:
+    def add(self, file: str, label: str, origin: str) -> RulesVersion:
         workflow = self._workflow_of(file, label)
-        with self._database.write(CONVERSATIONS) as connection:
-            version = rule_versions.add(connection, workflow, file, origin)
-        return self.activate(workflow, version)
+        with self.database.write(CONVERSATIONS) as connection:
+            added = versions.rules.add(connection, workflow, {"file": file}, origin=origin, offered=False)
+        return self.activate(workflow, added.version)
 
-    def activate(self, workflow: str | None, version: int) -> Described:
-        self._workflow_of(self.file(workflow, version), f"Version {version}")
-        with self._database.write(CONVERSATIONS) as connection:
-            rule_versions.activate(connection, workflow or EVERY_WORKFLOW, version)
-        self._cache.active()
+    def activate(self, workflow: str | None, version: int) -> RulesVersion:
+        workflow = self._workflow_of(self.file(workflow, version), f"Version {version}")
+        with self.database.write(CONVERSATIONS) as connection:
+            versions.rules.choose(connection, workflow, versions.rules.find(connection, workflow, version).id)
+            active = versions.rules.find(connection, workflow)
+        RuleChecker(**vars(self)).settle(everywhere=True)
         log.info("Version %(rules_version)d of the rules is active.", {"rules_version": version})
-        return next(v for v in self.listed() if (v["workflow"], v["version"]) == (workflow or None, version))
+        return active
 
     def file(self, workflow: str | None, version: int | None) -> str:
-        with self._database.read() as connection:
-            return str(rule_versions.find(connection, workflow or EVERY_WORKFLOW, version).file)
+        with self.database.read() as connection:
+            found = versions.rules.find(connection, workflow or EVERY_WORKFLOW, version)
+            return str(versions.rules.file(connection, found.id))
 
-    def listed(self) -> list[Described]:
-        with self._database.read() as connection:
-            return rule_versions.describe(connection)
+    def listed(self) -> RulesView:
+        catalog, settings = self.catalog.refresh(), self.settings
+        with self.database.read() as connection:
+            view, time = RulesView([], versions.rules.listed(connection), []), now(connection)
+            tallies, latest = rules.listed(connection), incidents.latest_ids(connection)
+        for tally in sorted(tallies, key=lambda t: [*map(natural, (t.workflow, t.agent_version, t.rule))]):
+            labels, age = (tally.workflow, tally.agent_version, tally.rule), time - tally.last_checked_at
+            own = catalog.rule(tally.workflow, tally.rule)
+            if own is None or (age > REMEMBERED_SECONDS and not tally.state.firing):
+                view.gone.extend([labels] if age < rules.EXPORTED_SECONDS else [])
+                continue
+            count, broken = own.monitor(settings.rule_period_seconds, settings.window).recent(
+                tally.state, time
+            )
+            unseen = [name for name in own.mentions if name not in tally.occurred]
+            shown = RuleView(
+                *labels,
+                description=own.rule.in_words(),
+                tolerate=own.tolerate,
+                violations=tally.violations,
+                conversations=count,
+                broken=broken,
+                alerting=tally.state.is_alerting(time, settings.alert_hold_seconds),
+                incident=latest.get(labels),
+                last_checked_at=tally.last_checked_at,
+                never_occurs=unseen if count >= CONVERSATIONS_BEFORE_DOUBT else [],
+            )
+            view.rules.append(shown)
+        return view
 
-    def states(self) -> list[RuleState]:
-        if not (active := self._cache.active()):
-            return []
-        with self._database.read() as connection:
-            return rule_tallies.states(connection, active, self._lately)
-
-    def violations(self, *, limit: int, before: int | None, **labels: str | None) -> list[Described]:
-        with self._database.read() as connection:
-            return violations.latest(connection, limit=limit, before=before, **labels)
+    def violations(self, limit: int, before: int | None, **labels: str | None) -> list[ViolationView]:
+        """Newest first. `labels` are any of `rule`, `workflow` and `agent_version`."""
+        with self.database.read() as connection:
+            given = {name: value for name, value in labels.items() if value is not None}
+            return [
+                ViolationView(**row._asdict())
+                for row in rules.latest_violations(connection, limit, before, **given)
+            ]
 
     def _workflow_of(self, file: str, label: str) -> str:
         """It also tries the rules out, so that those that cannot be used are refused and change nothing."""
-        rules = self._cache.parse(file, label)
-        rules.check([{"turns": [{"role": "user", "text": "Hello."}]}])
-        return rules.workflow or EVERY_WORKFLOW
+        parsed = self.catalog.parse(file, label)
+        parsed.check([{"turns": [{"role": "user", "text": "Hello."}]}])
+        return parsed.workflow or EVERY_WORKFLOW

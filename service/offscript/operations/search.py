@@ -1,12 +1,14 @@
 """Find the stored conversations, and the reference dialogue, that unfolded most like a given one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from offscript.detector import Dialogue
+from offscript.encoding.encoder import INT8
+from offscript.monitor.departures import flagged_turn
+from offscript.operations.conversations import conversation_view
+from offscript.pipeline.context import Context
 from offscript.references.distances import Method
 from offscript.references.embedding import embed
 from offscript.references.redaction import DELETED
@@ -14,9 +16,9 @@ from offscript.references.reference import Reference
 from offscript.similarity import dialfork
 from offscript.similarity.alignment import pair_turns
 from offscript.similarity.sketch import Sketches
-from offscript.store import log_times, references, reports, sketches
-from offscript.store.database import Database
-from offscript.store.reference_cache import ReferenceCache
+from offscript.store import browsing, scores
+from offscript.store.versions import references
+from offscript.views import INLINE
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.whole_masking import masked
@@ -37,25 +39,61 @@ class _Query:
     stored: int | None = None
 
 
-def flagged_turn(score: Mapping[str, Any]) -> int | None:
-    """The first turn that went wrong, if one did. The evidence may pass its limit only at a later one."""
-    has_finding = score.get("finding") or score.get("findings")
-    return score.get("worst_turn") if has_finding or score.get("off_track_turn") is not None else None
+@dataclass(frozen=True)
+class Neighbour:
+    conversation_id: str
+    distance: float
+    agent_version: str | None
+    finished_at: float
+    logged_at: float | None
+    surprise: float
+    off_track_turn: int | None
+    flagged_turn: int | None
 
 
-class Search:
-    def __init__(self, database: Database, cache: ReferenceCache) -> None:
-        self._database, self._cache = database, cache
+@dataclass(frozen=True)
+class NumberedTurn:
+    turn: int
+    said: Turn = field(metadata=INLINE)
 
-    def like(self, conversation: Conversation, limit: int, method: Method) -> dict[str, Any]:
+
+@dataclass(frozen=True)
+class Pair:
+    own: NumberedTurn | None
+    reference: NumberedTurn | None
+    similarity: float | None
+
+
+@dataclass(frozen=True)
+class NearestDialogue:
+    conversation_id: str
+    distance: float
+    # None where the conversation's text was not kept.
+    alignment: list[Pair] | None
+
+
+@dataclass(frozen=True)
+class Similar:
+    workflow: str
+    method: Method
+    searched: int
+    similar: list[Neighbour]
+    nearest_reference: NearestDialogue
+
+
+class Search(Context):
+    def like(self, conversation: Conversation, limit: int, method: Method) -> Similar:
         return self._answer(self._query(conversation), limit, method)
 
-    def like_stored(self, name: str, limit: int, method: Method) -> dict[str, Any]:
-        with self._database.read() as connection:
-            number = reports.number_of(connection, name)
-            found, signed = reports.conversation_at(connection, number), sketches.of(connection, number)
-        if found["text_kept"] or signed is None:
-            query = self._query(_conversation(found), number)
+    def like_stored(self, name: str, limit: int, method: Method) -> Similar:
+        with self.database.read() as connection:
+            (row,) = browsing.numbered(connection, [number := browsing.number_of(connection, name)])
+            found, signed = (
+                conversation_view(connection, row).conversation,
+                scores.sketch_of(connection, number),
+            )
+        if row.has_text or signed is None:
+            query = self._query(replace(found, workflow=row.workflow or found.workflow), number)
         else:
             query = _Query(signed[0], Sketches.unpacked(signed[1]), None, number)
         return self._answer(query, limit, method)
@@ -63,17 +101,17 @@ class Search:
     def _query(self, conversation: Conversation, stored: int | None = None) -> _Query:
         if not conversation.turns:
             raise OffscriptError("A conversation without turns is like no other.")
-        number = self._cache.number_for(conversation)
-        (dialogue,) = embed(masked([conversation]), self._cache.get(number).encoder)
+        number = self.catalog.number_for(conversation)
+        (dialogue,) = embed(masked([conversation]), self.catalog.get(number).encoder)
         return _Query(number, Sketches.of(dialogue), dialogue, stored)
 
-    def _answer(self, query: _Query, limit: int, method: Method) -> dict[str, Any]:
-        reference = self._cache.get(query.reference)
+    def _answer(self, query: _Query, limit: int, method: Method) -> Similar:
+        reference = self.catalog.get(query.reference)
         if method == "published" and query.dialogue is None:
             raise OffscriptError("The published FlowScore needs text, and this conversation's was not kept.")
         nearest, searched = self._nearest(query, limit if method == "procedural" else max(limit, SHORTLIST))
-        with self._database.read() as connection:
-            stored = sketches.neighbours(connection, list(nearest))
+        with self.database.read() as connection:
+            stored = [row for row in browsing.numbered(connection, nearest) if row.score is not None]
         if method == "published" and query.dialogue is not None:
             stored = [row for row in stored if row.has_text]
             others = embed(masked(Conversation.from_json(row.assembled) for row in stored), reference.encoder)
@@ -81,36 +119,28 @@ class Search:
                 row.id: dialfork.flow_score(query.dialogue, d) for row, d in zip(stored, others, strict=True)
             }
         stored = sorted(stored, key=lambda row: (nearest[row.id], -row.id))[:limit]
-        with self._database.read() as connection:
-            logged = {row.id: log_times.of_conversation(connection, row.id) for row in stored}
         similar = [
-            {
-                "conversation_id": row.assembled["conversation_id"],
-                "distance": nearest[row.id],
-                "agent_version": row.agent_version,
-                "finished_at": row.finished_at,
-                "surprise": row.score["surprise"],
-                "off_track_turn": row.score["off_track_turn"],
-                "flagged_turn": flagged_turn(row.score),
-                "logged_at": logged[row.id],
-            }
+            Neighbour(
+                row.assembled["conversation_id"],
+                nearest[row.id],
+                *(row.agent_version, row.finished_at, row.logged_at),
+                *(row.score.surprise, row.score.off_track_turn, flagged_turn(row.score)),
+            )
             for row in stored
         ]
-        return {
-            "workflow": reference.name,
-            "method": method,
-            "searched": searched,
-            "similar": similar,
-            "nearest_reference": _nearest_dialogue(reference, query, method),
-        }
+        return Similar(reference.name, method, searched, similar, _nearest_dialogue(reference, query, method))
 
     def _nearest(self, query: _Query, count: int) -> tuple[dict[int, float], int]:
         best: dict[int, float] = {}
         searched = 0
-        with self._database.read() as connection:
-            for numbers, packed in sketches.latest(
-                connection, references.comparable(connection, query.reference)
-            ):
+        with self.database.read() as connection:
+            # The workflow's versions that use the same model, in either precision.
+            own = references.get(connection, query.reference)
+            alike = references.listed(connection, workflow=own.workflow)
+            comparable = [
+                v.id for v in alike if v.encoder.removesuffix(INT8) == own.encoder.removesuffix(INT8)
+            ]
+            for numbers, packed in scores.latest_sketches(connection, comparable):
                 distances = Sketches.unpacked(packed).distances(query.sketch)
                 best |= {
                     numbers[i]: float(distances[i]) for i in np.argsort(distances, kind="stable")[: count + 1]
@@ -121,7 +151,7 @@ class Search:
         return {number: best[number] for number in ranked[:count]}, searched
 
 
-def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> dict[str, Any]:
+def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> NearestDialogue:
     corpus, own = reference.corpus, query.dialogue
     distances = corpus.sketches.distances(query.sketch)
     if method == "published" and own is not None:
@@ -130,22 +160,12 @@ def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> di
     is_deleted = [reference.conversations[kept].conversation_id == DELETED for kept in positions]
     other = corpus.dialogues[index := int(np.where(is_deleted, np.inf, distances).argmin())]
 
-    def turn(dialogue: Dialogue, place: int | None) -> dict[str, Any] | None:
-        return None if place is None else {"turn": place, **dialogue.turns[place].as_json()}
+    def turn(dialogue: Dialogue, place: int | None) -> NumberedTurn | None:
+        return None if place is None else NumberedTurn(place, dialogue.turns[place])
 
-    return {
-        "conversation_id": reference.conversations[positions[index]].conversation_id,
-        "distance": float(distances[index]),
-        # None where the conversation's text was not kept.
-        "alignment": own
-        and [
-            {"own": turn(own, pair.own), "reference": turn(other, pair.other), "similarity": pair.similarity}
-            for pair in pair_turns(own, other)
-        ],
-    }
-
-
-def _conversation(found: dict[str, Any]) -> Conversation:
-    turns = tuple(Turn(**turn) for turn in found["turns"])
-    handed_to = tuple(found.get("handed_to", ()))
-    return Conversation("", turns, found.get("workflow"), agent=found.get("agent"), handed_to=handed_to)
+    pairs = None
+    if own is not None:
+        pairs = [Pair(turn(own, p.own), turn(other, p.other), p.similarity) for p in pair_turns(own, other)]
+    return NearestDialogue(
+        reference.conversations[positions[index]].conversation_id, float(distances[index]), pairs
+    )

@@ -1,44 +1,55 @@
 """Compare two versions of the agent whose conversations are in the database."""
 
+import threading
 from typing import Any
 
 from offscript.encoding.loading import load_encoder
 from offscript.operations.comparison import MOST_CONVERSATIONS, Version, compare_versions
-from offscript.settings import Settings
-from offscript.store import agent_versions, references
-from offscript.store.database import Database
-from offscript.store.reference_cache import ReferenceCache
-from offscript_consumers.errors import NotFound, OffscriptError
+from offscript.operations.versions import ReferenceVersions
+from offscript.pipeline.context import Context
+from offscript.store import browsing
+from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
+
+# A comparison embeds both versions again. Several at once would starve the scoring, and the other routes.
+_comparing = threading.Lock()
 
 
-def stored_versions(database: Database) -> dict[str, list[str]]:
-    with database.read() as connection:
-        return agent_versions.by_workflow(connection)
+class Comparisons(Context):
+    def versions(self) -> dict[str, list[str]]:
+        with self.database.read() as connection:
+            return browsing.agent_versions(connection)
 
+    def compare(self, workflow: str | None, old: str, new: str) -> dict[str, Any]:
+        """Without a workflow, it takes the one that has both versions."""
+        if not self.settings.keep_text:
+            raise OffscriptError("A comparison needs text, and keep_text is off: compare two logs instead.")
+        if old == new:
+            raise OffscriptError(f"Name two different versions, not {old!r} twice.")
+        workflow = _workflow_of(self.versions(), workflow, old, new)
+        # The reference's model suits the workflow's language, and is at hand where nothing can be downloaded.
+        encoder = (
+            self.catalog.encoder or ReferenceVersions(**vars(self)).encoder_for(workflow) or load_encoder()
+        )
+        if not _comparing.acquire(timeout=5):
+            raise Unavailable("Another comparison is running: try again when it has ended.")
+        try:
+            return {
+                "workflow": workflow,
+                **compare_versions(self._stored(workflow, old), self._stored(workflow, new), encoder),
+            }
+        finally:
+            _comparing.release()
 
-def compare_stored(
-    database: Database, cache: ReferenceCache, settings: Settings, workflow: str | None, old: str, new: str
-) -> dict[str, Any]:
-    """Without a workflow, it takes the one that has both versions."""
-    if not settings.keep_text:
-        raise OffscriptError("A comparison needs text, and keep_text is off: compare two logs instead.")
-    if old == new:
-        raise OffscriptError(f"Name two different versions, not {old!r} twice.")
-    workflow = _workflow_of(stored_versions(database), workflow, old, new)
-    with database.read() as connection:
-        active = references.in_use(connection).active.get(workflow)
-        versions = [
-            Version(name, agent_versions.latest(connection, workflow, name, MOST_CONVERSATIONS))
-            for name in (old, new)
-        ]
-    for name, conversations in versions:
-        if not conversations:
-            raise OffscriptError(
-                f"A comparison needs text, and version {name!r} was stored with keep_text off."
+    def _stored(self, workflow: str, version: str) -> Version:
+        with self.database.read() as connection:
+            found = browsing.latest(
+                connection, browsing.of_version(workflow, version), most=MOST_CONVERSATIONS
             )
-    # The reference's model suits the workflow's language, and is at hand where nothing can be downloaded.
-    encoder = cache.encoder or (load_encoder() if active is None else cache.get(active).encoder)
-    return {"workflow": workflow, **compare_versions(versions[0], versions[1], encoder)}
+        if not found:
+            raise OffscriptError(
+                f"A comparison needs text, and version {version!r} was stored with keep_text off."
+            )
+        return Version(version, list(found.values()))
 
 
 def _workflow_of(stored: dict[str, list[str]], workflow: str | None, old: str, new: str) -> str:

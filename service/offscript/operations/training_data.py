@@ -13,11 +13,9 @@ from offscript.references.building import FEWEST_DIALOGUES
 from offscript.references.conditions import Sieve
 from offscript.references.routing import route, taken_by
 from offscript.settings import Settings
-from offscript.store import deletions, selections
+from offscript.store import browsing, deletions, feedback
+from offscript.store.browsing import MOST_CONVERSATIONS, Scope, Selection
 from offscript.store.database import Database
-from offscript.store.marks import marked_conversations
-from offscript.store.references import ACCEPTED
-from offscript.store.selections import MOST_CONVERSATIONS, Scope, Selection
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.split_lines import rejoined
@@ -91,22 +89,22 @@ def selection(workflow: str, since: str | None, until: str | None, agent_version
 def stored(
     database: Database, settings: Settings, wanted: Selection, sieve: Sieve | None = None
 ) -> TrainingData:
-    sieve, scope = sieve or Sieve(), selections.period(wanted)
+    sieve, scope = sieve or Sieve(), wanted.scope
     with database.read() as connection:
-        latest = selections.latest(connection, scope, sieve.passes)
+        latest = browsing.latest(connection, scope, sieve.passes)
         sieve.check()
         found = dict(compress(latest.items(), taken_by(wanted.workflow, list(latest.values()))))
         if found:
             return replace(_with_marks(connection, wanted.workflow, found), filtered_out=sieve.left_out)
         # A command may be run without the service's settings, so the data decides too.
-        if not settings.keep_text or selections.lacks_text(connection, scope):
+        if not settings.keep_text or browsing.lacks_text(connection, scope):
             raise OffscriptError(NEEDS_TEXT)
     raise OffscriptError(f"No stored conversation of {describe(wanted)} has its text.")
 
 
 def of_drift(database: Database, workflow: str, scope: Scope) -> TrainingData:
     with database.read() as connection:
-        if not (found := selections.latest(connection, scope)) and selections.lacks_text(connection, scope):
+        if not (found := browsing.latest(connection, scope)) and browsing.lacks_text(connection, scope):
             raise OffscriptError(NEEDS_TEXT)
         return _with_marks(connection, workflow, found)
 
@@ -136,7 +134,7 @@ def on_topic(
         with database.read() as connection:
             gone = deletions.deleted_among(connection, [c.conversation_id for c in found])
             found = [c for c in found if c.conversation_id not in gone]
-            data = _with_marks_by_id(connection, wanted.workflow, found)
+            data = _with_marks(connection, wanted.workflow, found)
     if not found:
         raise OffscriptError(f"The topic has no conversation of {describe(wanted)}.")
     return replace(data, filtered_out=sieve.left_out)
@@ -161,7 +159,7 @@ def origin(
     what = {
         "stored": "stored conversations",
         "topic": "the topic's conversations",
-        "accepted": ACCEPTED,
+        "accepted": "accepted behaviour",
     }
     return f"{what[source]} of {describe(wanted)}" + (f" where {sieve}" if sieve and sieve.conditions else "")
 
@@ -174,30 +172,25 @@ def describe(wanted: Selection) -> str:
     )
 
 
-def _with_marks(connection: Connection, workflow: str, found: Mapping[int, Conversation]) -> TrainingData:
-    marks = marked_conversations(connection, workflow)
-    kept = [c for number, c in found.items() if marks.get(number) != "wrong"]
-    lacking = [number for number, mark in marks.items() if mark == "fine" and number not in found]
-    return _joined(kept, len(found), selections.numbered(connection, lacking))
-
-
-def _with_marks_by_id(connection: Connection, workflow: str, found: list[Conversation]) -> TrainingData:
-    """A topic's conversations have no numbers."""
-    marks = marked_conversations(connection, workflow)
-    marked, names = selections.numbered(connection, marks), {c.conversation_id for c in found}
-    wrong = {c.conversation_id for number, c, _ in marked if marks[number] == "wrong"}
-    lacking = [row for row in marked if marks[row[0]] == "fine" and row[1].conversation_id not in names]
-    return _joined([c for c in found if c.conversation_id not in wrong], len(found), lacking)
-
-
-def _joined(kept: list[Conversation], found: int, fine: list[tuple[int, Conversation, bool]]) -> TrainingData:
-    added = [conversation for _, conversation, has_text in fine if has_text]
-    return TrainingData(
-        kept + added,
-        marked_wrong=found - len(kept),
-        marked_fine=len(added),
-        fine_without_text=len(fine) - len(added),
+def _with_marks(
+    connection: Connection, workflow: str, found: Mapping[int, Conversation] | list[Conversation]
+) -> TrainingData:
+    """Stored conversations come by number. A topic's have none, and are known by their ids."""
+    marks = {
+        n: own.mark
+        for n, own in feedback.marked_conversations(connection).items()
+        if own.workflow in (workflow, None)
+    }
+    rows = [row for row in browsing.numbered(connection, marks) if row.status in ("scored", "unmatched")]
+    keyed = [(c.conversation_id, c) for c in found] if isinstance(found, list) else list(found.items())
+    marked = {row.assembled["conversation_id"] if isinstance(found, list) else row.id: row for row in rows}
+    kept, present = (
+        [c for key, c in keyed if key not in marked or marks[marked[key].id] != "wrong"],
+        dict(keyed),
     )
+    fine = [row for key, row in marked.items() if marks[row.id] == "fine" and key not in present]
+    added = [Conversation.from_json(row.assembled) for row in fine if row.has_text]
+    return TrainingData(kept + added, 0, len(found) - len(kept), len(added), len(fine) - len(added))
 
 
 def _sampled(conversations: Iterable[Conversation]) -> list[Conversation]:

@@ -1,124 +1,92 @@
-"""Judge: cut each segment's scores into windows, test each window, and advance the alert."""
+"""Judge: hand each segment's new scores to its monitor, and store what the monitor made of them."""
 
 import logging
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from functools import partial
 
-from offscript.drift.watch import LOOK_BACK
-from offscript.pipeline.carry_over import carry_over
-from offscript.pipeline.incidents import IncidentKeeper
-from offscript.settings import Settings
-from offscript.store import incidents, windows
-from offscript.store.database import Database, now
-from offscript.store.reference_cache import ReferenceCache
-from offscript.store.version_feedback import feedback_on
-from offscript.store.windows import Segment
+from offscript.pipeline.alerts import DriftAlerts
+from offscript.pipeline.check import RuleChecker
+from offscript.store import incidents, monitoring
+from offscript.store.database import now
+from offscript.store.monitoring import Segment
 from offscript_consumers.errors import OffscriptError, Unavailable
 
 log = logging.getLogger(__name__)
 
+SCORES_PER_UPDATE = 500
+# How often the alerts are looked at that time alone can end.
+SETTLE_SECONDS = 2.0
 NOT_JUDGED = "The reference version that scored these conversations is retired, and can no longer be loaded."
 
 
-@contextmanager
-def _noted(problems: list[OffscriptError]) -> Iterator[None]:
-    try:
-        yield
-    except Unavailable:
-        raise
-    except OffscriptError as error:
-        problems.append(error)
-
-
 class Judge:
-    def __init__(self, database: Database, cache: ReferenceCache, settings: Settings) -> None:
-        self._database, self._cache, self._watch = database, cache, settings.watch
-        self._incidents = IncidentKeeper(database, cache, settings)
-        # For each segment, the count and last id of its scores when its window was last found to stay open.
-        self._seen: dict[int, tuple[int, int]] = {}
+    def __init__(self, alerts: DriftAlerts, checker: RuleChecker) -> None:
+        self._alerts, self._checker, self._settled_at = alerts, checker, 0.0
+        self._database, self._catalog, self._settings = alerts.database, alerts.catalog, alerts.settings
 
     def step(self) -> bool:
+        if time.monotonic() > self._settled_at + SETTLE_SECONDS:
+            self.settle()
         with self._database.read() as connection:
-            waiting = windows.waiting(connection)
-        self._cache.drop_redacted()
+            waiting = monitoring.waiting(connection, self._settings.window_max_age_seconds)
         # A reference that cannot be loaded holds up its own workflow, and no other.
-        problems: list[OffscriptError] = []
-        # After the look at what waits, so that every version with scores there has its marks.
-        carry_over(self._database, self._cache)
-        with _noted(problems):
-            self._incidents.reconcile()
-        seen, self._seen, closed = self._seen, {}, 0
-        for segment, size, age, last in waiting:
-            is_due = self._watch.windowing.is_due(size, age) or not segment.reference_is_in_use
-            with _noted(problems):
-                if (is_due or seen.get(segment.id) != (size, last)) and self._close_window(segment):
-                    closed += 1
-                else:
-                    self._seen[segment.id] = size, last
-        if problems and not closed:
+        has_worked, problems = False, []
+        for segment in waiting:
+            try:
+                has_worked |= self._judge(segment)
+            except OffscriptError as error:
+                problems.append(error)
+        if problems and not has_worked:
             raise problems[0]
-        return closed > 0
+        return has_worked
 
-    def _close_window(self, segment: Segment) -> bool:
+    def settle(self) -> None:
+        self._settled_at = time.monotonic()
+        self._alerts.retire()
+        self._checker.settle()
+
+    def _judge(self, segment: Segment) -> bool:
+        lock = monitoring.lock_of(segment.workflow)
         try:
-            reference = self._cache.get(segment.reference)
+            # Slow the first time, so it is made outside the transaction.
+            published = self._catalog.get(segment.reference).corpus.published
         except OffscriptError as error:
-            if segment.reference_is_in_use or isinstance(error, Unavailable):
+            if segment.active or segment.shadow or isinstance(error, Unavailable):
                 raise
             log.warning("A retired version's last conversations are not judged. %s", error)
-            with self._database.write(windows.lock_of(segment.id)) as connection:
-                return (
-                    windows.close_unjudged(connection, segment.id, self._watch.windowing.size, NOT_JUDGED) > 0
-                )
-        # Slow the first time, so it is made outside the transaction.
-        published = reference.corpus.published
-        locks = windows.lock_of(segment.id), incidents.lock_of(segment.workflow, segment.agent_version)
-        with self._database.write(*locks) as connection:
-            # Another copy may have closed this window while we waited for the lock.
-            members, use_has_changed = windows.pending_alike(
-                connection, segment.id, self._watch.windowing.size
+            with self._database.write(lock) as connection:
+                return monitoring.close_unjudged(connection, segment, self._settings.window, NOT_JUDGED) > 0
+        with self._database.write(lock) as connection:
+            # Another copy, or an activation, may have changed it while we waited for the lock.
+            segment = monitoring.get(connection, segment.id)
+            observed = monitoring.unseen(connection, segment, SCORES_PER_UPDATE)
+            labels, monitor = segment.labels, self._alerts.monitor(connection, segment.reference)
+            incident = incidents.ongoing(connection, rule=None).get(labels) if segment.active else None
+            recall = partial(monitoring.seen_since, connection, segment.id)
+            done = monitor.update(segment.state, incident, observed, recall, now(connection))
+            if not (segment.active or segment.shadow) and len(observed) < SCORES_PER_UPDATE:
+                monitor.close(done)
+            closed = {}
+            for window in done.windows:
+                likelihoods = [one.published_likelihood for one in window.members]
+                flowkl = published.flowkl(likelihoods) if len(likelihoods) > 1 else None
+                closed[number := monitoring.add_window(connection, segment, window, flowkl)] = window
+                if window.incident and window.verdict.drifted:
+                    window.incident.window = number
+            monitoring.place(
+                connection, {o.id: at for at, o in enumerate(observed, segment.state.count)}, closed
             )
-            earlier = windows.earlier(connection, segment.id, LOOK_BACK if self._watch.sequential else 0)
-            waited = now(connection) - min((member.scored_at for member in members), default=math.inf)
-            before = windows.alert(connection, segment.id)
-            test = reference.window_test.excusing(feedback_on(connection, segment.reference).excuses)
-            closed = self._watch.next_window(
-                test,
-                before,
-                windows.rest(connection, segment.id),
-                [member.score for member in earlier],
-                [member.score for member in members],
-                [member.finished_at for member in members],
-                waited if segment.reference_is_in_use and not use_has_changed else math.inf,
+            self._alerts.save(connection, segment, done)
+        for number, window in closed.items() if not segment.shadow else ():
+            result = {name: getattr(window.verdict, name) for name in ("status", "flowkl", "threshold")}
+            log.info(
+                "Window %(window)d of %(workflow)r version %(agent_version)r: %(status)s, "
+                "FlowKL %(flowkl).3f against %(threshold).3f.",
+                {
+                    "workflow": segment.workflow,
+                    "agent_version": segment.agent_version,
+                    "window": number,
+                    **result,
+                },
             )
-            if closed is None:
-                if before.firing:
-                    self._incidents.follow(connection, segment, test, members)
-                return False
-            members, verdict, after = members[: closed.count], closed.verdict, closed.alert
-            likelihoods = [member.published_likelihood for member in members]
-            window = windows.close(
-                connection,
-                segment.id,
-                members,
-                closed,
-                before=before,
-                flowkl_published=published.flowkl(likelihoods) if len(members) > 1 else None,
-                earlier=earlier,
-            )
-            if before.firing or after.firing:
-                self._incidents.follow(connection, segment, test, members)
-        if members[-1].shadow:
-            return True
-        where = "%(workflow)r version %(agent_version)r"
-        fields = {"workflow": segment.workflow, "agent_version": segment.agent_version, "window": window}
-        result = {"status": verdict.status, "flowkl": verdict.flowkl, "threshold": verdict.threshold}
-        log.info(
-            f"Window %(window)d of {where}: %(status)s, FlowKL %(flowkl).3f against %(threshold).3f.",
-            fields | result,
-        )
-        if after.firing != before.firing:
-            state = "firing" if after.firing else "resolved"
-            log.warning(f"The drift alert for {where} is %(alert)s.", fields | {"alert": state})
-        return True
+        return bool(observed or closed)

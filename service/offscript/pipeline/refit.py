@@ -1,19 +1,18 @@
 """Refit: replace the reference versions of an earlier detector, and score again what they left waiting."""
 
 import logging
-from typing import Any
 
-from sqlalchemy import Row
-
+from offscript.pipeline.alerts import DriftAlerts
 from offscript.pipeline.batch import measured
+from offscript.pipeline.context import Context
 from offscript.references.archive import unpack
 from offscript.references.embedding import embed
 from offscript.references.files import to_bytes
-from offscript.settings import Settings
-from offscript.store import references, refits, windows
-from offscript.store.database import CONVERSATIONS, Database
-from offscript.store.reference_cache import ReferenceCache
+from offscript.store import monitoring, scores, versions
+from offscript.store.database import CONVERSATIONS
+from offscript.store.monitoring import Segment
 from offscript.store.scores import Scored
+from offscript.store.versions import HAS_FILE, ReferenceVersion, references
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.whole_masking import masked
@@ -26,63 +25,81 @@ NOT_JUDGED = (
 )
 
 
-class Refitter:
-    def __init__(self, database: Database, cache: ReferenceCache, settings: Settings) -> None:
-        self._database, self._cache, self._settings = database, cache, settings
-        self._unusable: set[int] = set()
-
-    def step(self) -> bool:
-        with self._database.read() as connection:
-            outdated = [
-                row for row in refits.outdated(connection) if row.active or row.id not in self._unusable
-            ]
-        for earlier in outdated:
+class Refitter(Context):
+    def run(self) -> None:
+        """At start-up. Copies that start together take turns, and agree."""
+        with self.database.read() as connection:
+            every, unjudged = references.listed(connection), monitoring.unjudged(connection)
+        for earlier in (version for version in every if version.is_outdated):
+            waiting = [segment for segment in unjudged if segment.reference == earlier.id]
             try:
-                self._replace(earlier)
+                if waiting or earlier.use != "stored":
+                    self._hand_over(earlier, refit := self.refit(earlier))
+                for segment in waiting:
+                    while self._score_again(segment, refit.id):
+                        pass
             except OffscriptError as error:
                 # Only the version that alerts may hold up the service.
                 if earlier.active or isinstance(error, Unavailable):
                     raise
-                log.error("A reference version is not fitted again until a restart. %s", error)
-                self._unusable.add(earlier.id)
-        return bool(outdated)
+                log.error("A reference version cannot be fitted again, and is left out. %s", error)
+                with self.database.write(CONVERSATIONS) as connection:
+                    references.change(connection, earlier.id, shadow=False)
 
-    def _replace(self, earlier: Row[Any]) -> None:
-        with self._database.read() as connection:
-            refit, segments = (
-                refits.refit_of(connection, earlier.id),
-                refits.segments_of(connection, earlier.id),
-            )
+    def refit(self, earlier: ReferenceVersion) -> ReferenceVersion:
+        """The version that this detector fitted from the same dialogues. It is added if there is none."""
+        with self.database.read() as connection:
+            known = references.listed(connection, HAS_FILE, id=earlier.refitted_as)
+        if known and not known[0].is_outdated:
+            return known[0]
         # Loading a file of an earlier format fits it again.
-        reference = self._cache.get(refit or earlier.id)
-        file, origin = to_bytes(reference), f"version {earlier.version}, fitted again after an upgrade"
-        # The segments' locks keep an older copy from moving an alert that is being handed over.
-        with self._database.write(CONVERSATIONS, *map(windows.lock_of, sorted(segments))) as connection:
-            if (refit := refits.refit_of(connection, earlier.id)) is None:
-                refit = references.add(connection, reference, unpack(file, origin)[1], file, origin).id
-                log.info("The reference %(workflow)r is fitted again.", {"workflow": earlier.workflow})
-            refits.hand_over(connection, earlier.id, refit)
-        for segment in segments:
-            self._score_again(segment, refit)
+        reference, origin = (
+            self.catalog.get(earlier.id),
+            f"version {earlier.version}, fitted again after an upgrade",
+        )
+        file = to_bytes(reference)
+        with self.database.write(CONVERSATIONS) as connection:
+            refit = versions.add_reference(connection, reference, unpack(file, origin)[1], file, origin)
+            references.change(connection, earlier.id, refitted_as=refit.id)
+        log.info("The reference %(workflow)r is fitted again.", {"workflow": earlier.workflow})
+        self.catalog.keep(refit.id, reference)
+        return refit
 
-    def _score_again(self, segment: int, refit: int) -> None:
-        reference = self._cache.get(refit)
-        with self._database.read() as connection:
-            rows = refits.pending_with_text(connection, segment, BATCH_CONVERSATIONS)
+    def _hand_over(self, earlier: ReferenceVersion, refit: ReferenceVersion) -> None:
+        """The refit takes the earlier version's use, its way back and its alerts, and so changes no alert."""
+        (alerts := DriftAlerts(**vars(self))).carry_over(refit.id)
+        self.catalog.get(refit.id)
+        with self.database.write(CONVERSATIONS, monitoring.lock_of(earlier.workflow)) as connection:
+            earlier, refit = (references.get(connection, version.id) for version in (earlier, refit))
+            if earlier.active:
+                versions.activate(connection, refit)
+            elif earlier.shadow:
+                # The refit may be the active version already.
+                references.choose(connection, earlier.workflow, None if refit.active else refit.id, "shadow")
+            if earlier.use == "stored" or refit.active:
+                return
+            for old in monitoring.of_version(connection, earlier.id).values():
+                (segment := monitoring.counterpart(connection, old, refit.id)).take_over(old)
+                alerts.resume(connection, segment, "recovered")
+
+    def _score_again(self, segment: Segment, refit: int) -> bool:
+        """Whether any were left. A conversation still has one score, and is counted once."""
+        with self.database.read() as connection:
+            rows = scores.unjudged_with_text(connection, segment.id, BATCH_CONVERSATIONS)
+        reference, again = self.catalog.get(refit), []
         dialogues = embed(masked(Conversation.from_json(row.assembled) for row in rows), reference.encoder)
-        again = [
-            Scored(
-                row.conversation,
-                refit,
-                None,
-                row.finished_at,
-                *measured(reference, own, self._settings),
-                row.shadow,
+        for row, dialogue in zip(rows, dialogues, strict=True):
+            score, likelihood = measured(reference, dialogue, self.settings)
+            again.append(
+                Scored(row.conversation, refit, None, row.finished_at, score, likelihood, row.shadow)
             )
-            for row, own in zip(rows, dialogues, strict=True)
-        ]
-        with self._database.write(CONVERSATIONS, windows.lock_of(segment)) as connection:
-            if again:
-                refits.replace_scores(connection, segment, refit, again)
-            elif count := windows.close_unjudged(connection, segment, self._settings.window, NOT_JUDGED):
-                log.warning("%(conversations)d are not judged. " + NOT_JUDGED, {"conversations": count})
+        with self.database.write(CONVERSATIONS, monitoring.lock_of(segment.workflow)) as connection:
+            scores.move(connection, segment.id, monitoring.counterpart(connection, segment, refit).id, again)
+            count = (
+                0
+                if again
+                else monitoring.close_unjudged(connection, segment, self.settings.window, NOT_JUDGED)
+            )
+        if count:
+            log.warning("%(conversations)d are not judged. " + NOT_JUDGED, {"conversations": count})
+        return bool(again or count)

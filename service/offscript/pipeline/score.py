@@ -13,12 +13,12 @@ from offscript.pipeline.check import Checked, RuleChecker
 from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
 from offscript.similarity.sketch import Sketches
-from offscript.store import conversations, deletions, leases, positions, references, rejects, scores, sketches
+from offscript.store import conversations, deletions, leases, positions, rejects, scores, versions
+from offscript.store.catalog import Catalog
 from offscript.store.database import CONVERSATIONS, Database, Overtaxed, now
 from offscript.store.leases import Lease
-from offscript.store.reference_cache import ReferenceCache
-from offscript.store.references import InUse
 from offscript.store.scores import Scored
+from offscript.store.versions import InUse
 from offscript_consumers.assembly.visits import split_visits
 from offscript_consumers.errors import OffscriptError, Reason, Unavailable
 from offscript_consumers.records import Reject
@@ -33,7 +33,7 @@ class Scorer:
     def __init__(
         self,
         database: Database,
-        cache: ReferenceCache,
+        cache: Catalog,
         checker: RuleChecker,
         settings: Settings,
         counters: Counters,
@@ -81,7 +81,7 @@ class Scorer:
     def _work_off(self, token: str, taken: Sequence[Lease]) -> None:
         jobs, renew = self._load(token, taken), self._renewer(token, taken)
         with self._database.read() as connection:
-            in_use = references.in_use(connection)
+            in_use = versions.in_use(connection)
             marks = [job.call_mark for job in jobs if job.call_mark]
             continued = conversations.continued_among(connection, marks, self._secret)
         routed = defaultdict(list)
@@ -206,7 +206,7 @@ class Scorer:
 
         def store(connection: Connection, _: bool) -> tuple[list[Job], list[Reject], float]:
             unchanged = leases.release(connection, token, [job.lease for job in jobs])
-            if references.in_use(connection) != in_use:
+            if versions.in_use(connection) != in_use:
                 return [], [], 0
             done, time = [job for job in jobs if job.lease.number in unchanged], now(connection)
             failed = self._store(connection, done)
@@ -235,7 +235,9 @@ class Scorer:
         """Returns the rejects of the conversations that failed."""
         leases.close(connection, ((j.lease, j.status, j.conversation, j.workflow, j.mark) for j in jobs))
         scored, failures = [job for job in jobs if job.status == "scored"], []
-        sketches.add(connection, {job.lease.number: (job.scores[0].reference, job.sketch) for job in scored})
+        scores.add_sketches(
+            connection, {job.lease.number: (job.scores[0].reference, job.sketch) for job in scored}
+        )
         deletions.drop_results(connection, [job.lease.number for job in jobs if job.status == "empty"])
         for job in jobs:
             if job.reject:

@@ -6,7 +6,7 @@ import time
 from sqlalchemy import Connection
 
 from offscript.settings import Settings
-from offscript.store import deletions, positions, rejects, retention, rule_tallies
+from offscript.store import deletions, positions, rejects, retention
 from offscript.store.database import CONVERSATIONS, Database, now
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,6 @@ class Sweeper:
                 before=at - settings.retention_days * DAY_SECONDS,
                 deletions_before=at - settings.deletion_memory_days * DAY_SECONDS,
             )
-            rule_tallies.expire(connection, at - max(settings.retention_days, 1) * DAY_SECONDS)
             positions.expire_outages(connection, at - max(settings.retention_days, 1) * DAY_SECONDS)
             if after is not None:
                 after = deletions.drop_old_text(connection, after, retention.ROWS_PER_CALL)

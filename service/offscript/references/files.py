@@ -5,9 +5,9 @@ from pathlib import Path
 
 from offscript import detector
 from offscript.detector import Detector
-from offscript.drift.verdict import FEWEST_CONVERSATIONS
 from offscript.encoding.encoder import Encoder, fingerprint, has_fingerprint
 from offscript.encoding.loading import in_precision_of, load_encoder
+from offscript.monitor.verdict import FEWEST_CONVERSATIONS
 from offscript.references.archive import MOST_BYTES, Archive, pack, unpack
 from offscript.references.building import check_name, learn
 from offscript.references.embedding import checked

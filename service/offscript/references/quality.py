@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, Dialogue, Score
-from offscript.drift.explanation import departure
-from offscript.drift.path_features import PathFeatures
-from offscript.drift.window_test import Strictness
+from offscript.monitor.departures import Departure, departure
+from offscript.monitor.path_features import PathFeatures
+from offscript.monitor.window_test import Strictness
 from offscript.references.reference import Reference
 
 # Tukey's fence for values that are far out, in interquartile ranges.
@@ -35,7 +34,7 @@ class QualityReport:
     # In words, the best kept first, each with the dialogues that it applies to and those that break it.
     rules: list[tuple[str, int, int]]
     set_aside: int
-    odd_dialogues: list[dict[str, Any]]
+    odd_dialogues: list[Departure]
     # The share of conversations that must take their later steps out of order for a window to drift.
     disorder_detected_from: float | None
 
@@ -72,7 +71,7 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
     return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), disorder)
 
 
-def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[dict[str, Any]]:
+def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[Departure]:
     """The dialogues that were set aside, and then the kept dialogues that are still far out."""
     fit = reference.detector
     low, high = np.quantile(fit.baseline.surprises, [0.25, 0.75])
@@ -81,9 +80,8 @@ def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[d
     for position in [*fit.set_aside.tolist(), *far_out.tolist()][: 10 * MOST_ODD]:
         odd = reference.conversations[position]
         score = held_out.get(position) or reference.score([odd])[0]
-        where = departure(odd.conversation_id, odd.turns, score, reference.steps)
-        found.append(where | {"set_aside": position in fit.set_aside})
-    return sorted(found, key=lambda one: (not one["set_aside"], -one["surprise"]))[:MOST_ODD]
+        found.append((position not in fit.set_aside, departure(odd, score, reference.window_test.steps)))
+    return [own for _, own in sorted(found, key=lambda one: (one[0], -one[1].surprise))[:MOST_ODD]]
 
 
 def _disordered(dialogue: Dialogue, rng: np.random.Generator) -> Dialogue:

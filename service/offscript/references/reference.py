@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Detector, Guidance, Score
-from offscript.drift.verdict import Verdict
-from offscript.drift.window_test import Strictness, WindowTest
 from offscript.encoding.encoder import Encoder
+from offscript.monitor.verdict import Verdict
+from offscript.monitor.window_test import Strictness, WindowTest
 from offscript.references.embedding import ConversationLike, checked, embed, in_any_format
 from offscript.similarity.corpus import Corpus
 from offscript_consumers.conversation import Conversation

@@ -10,16 +10,19 @@ from offscript.detector import (
     Breach,
     Guidance,
     History,
+    Pattern,
     Rule,
     Violation,
     proposed_from,
     step_in_words,
 )
 from offscript.encoding.encoder import Encoder, Progress
+from offscript.monitor.tolerance import RuleMonitor
 from offscript.references.embedding import ConversationLike, checked, in_any_format
 from offscript.references.reference import SCORED_TOGETHER, Reference
 from offscript.rules.histories import HistoryReader
 from offscript_consumers.conversation import Conversation
+from offscript_consumers.events import digest
 
 NO_WORKFLOW = "default"
 
@@ -34,6 +37,15 @@ class Declared:
     @cached_property
     def descriptions(self) -> dict[Breach, str]:
         return {breach: self.rule.in_words(breach) for breach in get_args(Breach)}
+
+    @cached_property
+    def definition(self) -> str:
+        """A rule that was edited starts afresh, unless only its tolerance changed."""
+        return digest(self.rule.in_words())
+
+    def monitor(self, period_seconds: float, fewest_conversations: int) -> RuleMonitor:
+        pattern = Pattern("broken_rule", rule=self.name, words=self.rule.in_words())
+        return RuleMonitor(pattern, self.tolerate, period_seconds, fewest_conversations)
 
     @property
     def mentions(self) -> list[str]:
@@ -52,8 +64,9 @@ class Outcome:
     occurred: frozenset[str]
 
     @property
-    def broken(self) -> set[str]:
-        return {violation.rule for violation in self.violations}
+    def broken(self) -> dict[str, int]:
+        """The first turn that broke each rule."""
+        return {violation.rule: violation.turn for violation in reversed(self.violations)}
 
 
 class Rules:

@@ -10,11 +10,12 @@ from sqlalchemy import Connection, Row, Table, delete, select, update
 from offscript.references.archive import pack, unpack
 from offscript.references.redaction import masked_archive, step_names
 from offscript.settings import Settings
-from offscript.store import deletions, redactions, references
+from offscript.store import deletions, feedback, versions
 from offscript.store.conversations import collapse, entries_of, rewrite
 from offscript.store.database import CONVERSATIONS, Database
 from offscript.store.rejects import turn_mark
 from offscript.store.schema import backfills, conversations, reference_versions, rejects
+from offscript.store.versions import references
 from offscript_consumers.assembly.visits import visit_mark
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.formats import subjects
@@ -45,21 +46,21 @@ def run(database: Database, settings: Settings) -> None:
 
 def _references(database: Database) -> None:
     with database.read() as connection:
-        numbers = [version.id for version in references.with_files(connection)]
+        numbers = [version.id for version in references.listed(connection, versions.HAS_FILE)]
     names: dict[str, str] = {}
     # The latest version that has a step decides, since names and marks find it by one text in all of them.
     for number in numbers:
         with database.read() as connection:
-            file, (version,) = references.file_of(connection, number), references.describe(connection, number)
-        archive = unpack(file, references.IN_DATABASE)[0]
-        names |= zip(version["steps"], step_names(archive), strict=True)
+            file, version = references.file(connection, number), references.get(connection, number)
+        archive = unpack(file, versions.IN_DATABASE)[0]
+        names |= zip(version.steps, step_names(archive), strict=True)
         if (again := masked_archive(archive)) is not None:
             packed = pack(again)
             with database.write(CONVERSATIONS) as connection:
-                redactions.store_file(connection, number, packed, in_place_of=file)
+                versions.redact(connection, number, packed, in_place_of=file)
     with database.write(CONVERSATIONS) as connection:
         if connection.execute(delete(backfills).where(backfills.c.table == reference_versions.name)).rowcount:
-            redactions.rename_steps(connection, {old: new for old, new in names.items() if old != new})
+            feedback.rename_steps(connection, {old: new for old, new in names.items() if old != new})
 
 
 def _in_parts(

@@ -1,11 +1,13 @@
 """Insert many rows at once."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 import psycopg
-from sqlalchemy import JSON, Connection, Table, exc, insert
+from sqlalchemy import JSON, Connection, Table, TypeDecorator, exc, insert
+
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda scalar: scalar.item())
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -15,7 +17,7 @@ def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str
     if connection.dialect.name != "postgresql":
         connection.execute(insert(table), rows)
         return
-    columns = {name: isinstance(table.c[name].type, JSON) for name in rows[0]}
+    columns = {name: isinstance(table.c[name].type, JSON | TypeDecorator) for name in rows[0]}
     quote = connection.dialect.identifier_preparer.quote
     statement = f"COPY {quote(table.name)} ({', '.join(map(quote, columns))}) FROM STDIN"
     driver: Any = connection.connection.driver_connection
@@ -29,4 +31,4 @@ def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str
 
 
 def _value(value: object, is_json: bool) -> object:
-    return json.dumps(value) if is_json and value is not None else value
+    return _ENCODER.encode(value).decode() if is_json and value is not None else value

@@ -6,19 +6,20 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
-from sqlalchemy import Connection, exc, func, select, text
+from sqlalchemy import Connection, Row, exc, func, select, text
 
 from offscript.store import engines
 from offscript_consumers.errors import OffscriptError, Unavailable
 
 T = TypeVar("T")
+AnyRow = Row[*tuple[Any, ...]]
 
 # The lock for everything that changes conversations, their events or their leases. Everyday writers share it.
 CONVERSATIONS = "conversations"
@@ -31,6 +32,10 @@ _NO_PRIVILEGE = "42501"
 _PAST_A_LIMIT = ("54", "57014", "25P03")
 # A key that another transaction took first, and a deadlock.
 _CONFLICTS = ("23505", "40P01")
+_OTHER_CLIENTS = text(
+    "SELECT count(*) FROM pg_stat_activity"
+    " WHERE datname = current_database() AND usename IS NOT NULL AND pid <> pg_backend_pid()"
+)
 
 
 class NeedsToBeAlone(Exception):
@@ -49,6 +54,7 @@ class Database:
     def __init__(self, url: str) -> None:
         self._url = engines.parse(url)
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
+        self.file = Path(self._url.database or "") if self.is_sqlite else None
         self._engine = engines.sqlite(self._url) if self.is_sqlite else engines.postgresql(self._url)
         # SQLite's own wait for its one writer polls, and can starve a thread.
         self._writer: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
@@ -96,13 +102,8 @@ class Database:
         with self.write(CONVERSATIONS) as connection:
             return work(connection, True)
 
-    def migrate(self, *, only_if_empty: bool = False) -> None:
+    def migrate(self) -> None:
         """Bring the schema up to date. Copies that start together take turns."""
-        with self.read() as connection:
-            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-            known = ScriptDirectory.from_config(alembic_config(connection)).walk_revisions()
-            if only_if_empty and context.get_current_revision() in {step.revision for step in known}:
-                return
         with self.write("migrations") as connection:
             try:
                 command.upgrade(alembic_config(connection), "head")
@@ -139,16 +140,29 @@ class Database:
 
 
 @contextmanager
-def existing_database(url: str, *, writes: bool, may_create: bool = False) -> Iterator[Database]:
-    """For commands, where a new and empty SQLite file could only be a mistake.
-
-    One that only reads leaves an older schema alone, since an older service may be running on it.
-    """
-    parsed = engines.parse(url)
-    if parsed.get_backend_name() == "sqlite" and not (may_create or Path(parsed.database or "").is_file()):
-        raise OffscriptError(f"There is no database at {parsed.database}: pass the service's --database URL.")
-    with closing(Database(url)) as database:
-        database.migrate(only_if_empty=not writes)
+def existing_database(url: str, *, may_create: bool = False) -> Iterator[Database]:
+    """For commands, where a new and empty SQLite file could only be a mistake."""
+    with closing(database := Database(url)):
+        if database.file and not (may_create or database.file.is_file()):
+            raise OffscriptError(
+                f"There is no database at {database.file}: pass the service's --database URL."
+            )
+        # SQLite keeps this file for as long as any process has the database open.
+        is_shared = bool(database.file and Path(f"{database.file}-wal").exists())
+        with database.read() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            scripts, revision = (
+                ScriptDirectory.from_config(alembic_config(connection)),
+                context.get_current_revision(),
+            )
+            is_shared = is_shared or (not database.file and bool(connection.scalar(_OTHER_CLIENTS)))
+        if revision != scripts.get_current_head():
+            if is_shared and revision in {script.revision for script in scripts.walk_revisions()}:
+                raise OffscriptError(
+                    f"The database {database} has the schema of an earlier release, which may be "
+                    "running on it: stop the old copies and start this release's service first."
+                )
+            database.migrate()
         yield database
 
 

@@ -1,138 +1,147 @@
-"""Open, extend and end incidents. Write under `lock_of`."""
+"""Incidents, and the conversations during each. Write under the lock of the monitor that they belong to."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
-from offscript.drift.verdict import Change
-from offscript.store import log_times
+from offscript.monitor.monitor import Incident, Observation, Update
 from offscript.store.bulk import insert_rows
-from offscript.store.database import in_chunks
-from offscript.store.schema import alerts, incidents, reference_versions, scores, segments, windows
+from offscript.store.database import AnyRow, in_chunks
+from offscript.store.schema import conversations, incidents, reference_versions, scores, segments
 from offscript.store.schema import incident_members as members
+from offscript.store.statements import matching
 
-Ending = Literal["recovered", "accepted", "rolled_back", "reference_changed", "marked_fine", "retired"]
-Labels = tuple[str, str]
-
-
-@dataclass(slots=True)
-class Fault:
-    change: Change
-    # The version whose step numbers the change has.
-    reference: int
-    # It outlasts the conversations themselves.
-    affected: int = 0
+# A workflow, an agent version, and a declared rule or None.
+Labels = tuple[str, str, str | None]
+_LABELS = ("workflow", "agent_version", "rule")
+_FIELDS = [own.name for own in fields(Incident)]
 
 
-@dataclass(slots=True)
-class Incident:
-    """Its fields are those of the table."""
-
-    workflow: str
-    agent_version: str
-    reference: int
-    began_at: float
-    fired_at: float
-    id: int | None = None
-    window: int | None = None
-    last_affected_at: float | None = None
-    resolved_at: float | None = None
-    ending: Ending | None = None
-    faults: list[Fault] = field(default_factory=list)
-    conversations: int = 0
+def ongoing(connection: Connection, **equal: str | None) -> dict[Labels, Incident]:
+    rows = connection.execute(select(incidents).filter_by(resolved_at=None, **equal))
+    return {(row.workflow, row.agent_version, row.rule): _incident(row) for row in rows}
 
 
-def lock_of(workflow: str, agent_version: str) -> str:
-    return f"incident {workflow} {agent_version}"
+def latest_of(connection: Connection, workflow: str, agent_version: str) -> Incident | None:
+    """The latest drift incident, whether or not it has ended."""
+    rows = listed(connection, 1, workflow=workflow, agent_version=agent_version, rule=None)
+    return _incident(rows[0]) if rows else None
 
 
-def from_row(row: Row[Any]) -> Incident:
-    faults = [Fault(**(fault | {"change": Change(**fault["change"])})) for fault in row.faults]
-    return replace(Incident(**row._asdict()), faults=faults)
+def latest_ids(connection: Connection) -> dict[Labels, int]:
+    query = select(*incidents.c[_LABELS], func.max(incidents.c.id)).group_by(*incidents.c[_LABELS])
+    return {(row.workflow, row.agent_version, row.rule): row[-1] for row in connection.execute(query)}
 
 
-def ongoing(connection: Connection) -> dict[Labels, Incident]:
-    rows = connection.execute(select(incidents).where(incidents.c.resolved_at.is_(None)))
-    return {(row.workflow, row.agent_version): from_row(row) for row in rows}
+def listed(
+    connection: Connection, limit: int | None, before: int | None = None, **equal: object
+) -> Sequence[AnyRow]:
+    """Newest first."""
+    query = select(incidents, reference_versions.c.version.label("reference_version"))
+    query = query.where(*matching(incidents, **equal))
+    query = query if before is None else query.where(incidents.c.id < before)
+    return connection.execute(
+        query.outerjoin(reference_versions).order_by(incidents.c.id.desc()).limit(limit)
+    ).all()
 
 
-def save(connection: Connection, incident: Incident) -> None:
-    values = {name: value for name, value in asdict(incident).items() if name != "id"}
-    if incident.id is None:
-        incident.id = connection.scalar(insert(incidents).values(values).returning(incidents.c.id))
-    else:
-        connection.execute(update(incidents).where(incidents.c.id == incident.id).values(values))
+def save(connection: Connection, labels: Labels, done: Update[Any]) -> None:
+    """Each incident that the update opened, extended or ended."""
+    for incident, listed in done.members.items():
+        if incident.id is None:
+            new = insert(incidents).values(_values(incident) | dict(zip(_LABELS, labels, strict=True)))
+            incident.id = connection.scalar(new.returning(incidents.c.id))
+        _add_members(connection, incident, listed, of_rule=labels[2] is not None)
+        connection.execute(update(incidents).filter_by(id=incident.id).values(_values(incident)))
 
 
-def any_firing(connection: Connection) -> bool:
-    query = select(alerts.c.segment).select_from(alerts.join(segments).join(reference_versions))
-    return connection.scalar(query.where(alerts.c.firing, reference_versions.c.active).limit(1)) is not None
-
-
-def alert_of(connection: Connection, workflow: str, agent_version: str) -> Row[*tuple[Any, ...]]:
-    """The active reference, with this agent version's alert and the window that explains it, or nulls."""
-    versions = reference_versions.c
-    own = (segments.c.reference == versions.id) & (segments.c.agent_version == agent_version)
-    judged = segments.alias()
-    query = select(
-        versions.id.label("reference"),
-        *versions["origin", "activated_at"],
-        segments.c.id.label("segment"),
-        *alerts.c["firing", "fired_at"],
-        windows.c.id.label("window"),
-        *windows.c["started_at", "verdict"],
-        judged.c.reference.label("judged_by"),
-    ).select_from(
-        reference_versions.outerjoin(segments, own)
-        .outerjoin(alerts, alerts.c.segment == segments.c.id)
-        .outerjoin(windows, windows.c.id == alerts.c.last_drifted_window)
-        .outerjoin(judged, judged.c.id == windows.c.segment)
+def has_affected(connection: Connection, incident: Incident) -> bool:
+    return bool(
+        connection.scalar(
+            select(exists().where(members.c.incident == incident.id, members.c.fault.is_not(None)))
+        )
     )
-    return connection.execute(query.where(versions.active, versions.workflow == workflow)).one()
 
 
-def in_others(connection: Connection, incident: Incident, ids: Collection[int]) -> set[int]:
-    """Those of these scores that another incident lists as affected."""
-    query = select(members.c.score).where(members.c.incident != incident.id, members.c.fault.is_not(None))
-    parts = (query.where(members.c.score.in_(part)) for part in in_chunks(list(ids)))
-    return {score for part in parts for score in connection.scalars(part)}
+def members_of(
+    connection: Connection,
+    incident: int,
+    limit: int,
+    before: int | None = None,
+    fault: int | None = None,
+    *,
+    unaffected_too: bool = False,
+) -> Sequence[AnyRow]:
+    """Newest first."""
+    query = select(
+        members.c.conversation.label("id"),
+        conversations.c.assembled["conversation_id"].as_string().label("conversation_id"),
+        conversations.c.assembled["metadata"].label("metadata"),
+        *members.c["fault", "logged_at"],
+    ).select_from(members.join(conversations, conversations.c.id == members.c.conversation))
+    query = query.where(members.c.incident == incident)
+    if before is not None:
+        query = query.where(members.c.conversation < before)
+    if not unaffected_too:
+        own = (scores.c.conversation == members.c.conversation) & ~scores.c.shadow
+        query = (
+            query.add_columns(scores.c.score, segments.c.reference).outerjoin(scores, own).outerjoin(segments)
+        )
+        query = query.where(members.c.fault.is_not(None) if fault is None else members.c.fault == fault)
+    return connection.execute(query.order_by(members.c.conversation.desc()).limit(limit)).all()
 
 
-def record(
-    connection: Connection, incident: Incident, ids: Sequence[int], found: Mapping[int, tuple[int, int]]
+def of_conversation(connection: Connection, number: int) -> Sequence[AnyRow]:
+    """The incidents that list it as affected, each with its `fault` there."""
+    own = list(connection.scalars(select(scores.c.id).filter_by(conversation=number)))
+    query = select(incidents, members.c.fault).join(members).where(members.c.fault.is_not(None))
+    return connection.execute(
+        query.where(members.c.score.in_(own) | (members.c.checked == number)).order_by(incidents.c.id)
+    ).all()
+
+
+def _incident(row: AnyRow) -> Incident:
+    return Incident(**{name: getattr(row, name) for name in _FIELDS})
+
+
+def _values(incident: Incident) -> dict[str, object]:
+    return {name: getattr(incident, name) for name in _FIELDS if name != "id"}
+
+
+def _add_members(
+    connection: Connection,
+    incident: Incident,
+    listed: Sequence[tuple[Observation, int | None]],
+    *,
+    of_rule: bool,
 ) -> None:
-    """Add these scores, of which those `found` have a fault and a turn. Save the incident afterwards."""
+    """A conversation keeps the first fault that it is listed under."""
+    found = {one.id: (one, fault) for one, fault in listed}
+    found |= {one.id: (one, fault) for one, fault in reversed(listed) if fault is not None}
+    table, number = (conversations, conversations.c.id) if of_rule else (scores, scores.c.conversation)
     own = members.c.incident == incident.id
-    for part in in_chunks(ids):
-        query = select(*scores.c["id", "conversation"], members.c.incident, members.c.fault)
-        query = query.outerjoin(members, own & (members.c.conversation == scores.c.conversation))
-        query = query.where(scores.c.id.in_(part))
-        # The lock keeps a deletion from taking a score away between here and the insert.
-        rows = connection.execute(query.with_for_update(read=True, key_share=True, of=scores)).all()
-        new = [row for row in rows if row.incident is None or (row.fault is None and row.id in found)]
-        again = [row.conversation for row in new if row.incident is not None]
-        if again:
+    for part in in_chunks(list(found)):
+        query = select(table.c.id, number.label("number"), *members.c["incident", "fault"]).where(
+            table.c.id.in_(part)
+        )
+        query = query.outerjoin(members, own & (members.c.conversation == number))
+        # The lock keeps a deletion from taking a conversation away between here and the insert.
+        rows = connection.execute(query.with_for_update(read=True, key_share=True, of=table)).all()
+        new = [r for r in rows if r.incident is None or (r.fault is None and found[r.id][1] is not None)]
+        if again := [row.number for row in new if row.incident is not None]:
             connection.execute(delete(members).where(own, members.c.conversation.in_(again)))
         incident.conversations += len(new) - len(again)
-        logged = log_times.of_scores(connection, [row.id for row in new])
-        insert_rows(connection, members, [_member(incident, row, logged[row.id], found) for row in new])
+        added = []
         for row in new:
-            if row.id in found:
-                _count(incident, found[row.id][0], logged[row.id])
-
-
-def _member(
-    incident: Incident, score: Row[*tuple[Any, ...]], logged_at: float, found: Mapping[int, tuple[int, int]]
-) -> dict[str, Any]:
-    fault, turn = found.get(score.id, (None, None))
-    own = {"incident": incident.id, "conversation": score.conversation, "score": score.id}
-    return own | {"logged_at": logged_at, "fault": fault, "turn": turn}
-
-
-def _count(incident: Incident, fault: int, logged_at: float) -> None:
-    incident.faults[fault].affected += 1
-    is_first = incident.last_affected_at is None
-    incident.began_at = logged_at if is_first else min(incident.began_at, logged_at)
-    incident.last_affected_at = max(incident.last_affected_at or logged_at, logged_at)
+            one, fault = found[row.id]
+            keys = {
+                "incident": incident.id,
+                "conversation": row.number,
+                "checked" if of_rule else "score": row.id,
+            }
+            added.append(keys | {"logged_at": one.logged_at, "fault": fault})
+            if fault is not None:
+                incident.count(fault, one.logged_at)
+        insert_rows(connection, members, added)

@@ -2,6 +2,8 @@
 
 from sqlalchemy import ColumnElement, Connection, Delete, Table, delete, exists, func, select, update
 
+from offscript.store.database import now
+from offscript.store.rules import EXPORTED_SECONDS
 from offscript.store.schema import (
     alerts,
     continuations,
@@ -12,6 +14,7 @@ from offscript.store.schema import (
     reference_versions,
     rejects,
     request_records,
+    rule_tallies,
     scores,
     segments,
     unknown_parts,
@@ -50,6 +53,9 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         delete(incidents).where(incidents.c.resolved_at < before - INCIDENT_SECONDS),
         _oldest(rejects, "rejected_at", "rejected_at", before),
         delete(request_records).where(request_records.c.received_at < before),
+        delete(rule_tallies).where(
+            rule_tallies.c.last_checked_at < min(before, now(connection) - EXPORTED_SECONDS)
+        ),
         delete(unknown_parts).where(unknown_parts.c.last_at < before),
         _oldest(continuations, "seen_at", "seen_at", before),
         _oldest(deletions, "deleted_at", "deleted_at", deletions_before),
@@ -83,4 +89,4 @@ def _expire_reference_files(connection: Connection, before: float) -> None:
         ~exists().where(other.c.active, other.c.replaced == own.c.id),
         ~exists().where(segments.c.reference == own.c.id),
     )
-    connection.execute(stale.values(file=None, steps=[]))
+    connection.execute(stale.values(file=None, steps=[], tools=[]))

@@ -1,5 +1,8 @@
 """The tables. Times are seconds since the epoch. A change here needs a migration."""
 
+from typing import Any
+
+import msgspec
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -13,9 +16,16 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TypeDecorator,
     UniqueConstraint,
     true,
 )
+
+from offscript.detector import Pattern, Score
+from offscript.monitor.drift import DriftState
+from offscript.monitor.monitor import Fault
+from offscript.monitor.tolerance import RuleState
+from offscript.monitor.verdict import Verdict
 
 metadata = MetaData(
     naming_convention={
@@ -28,6 +38,23 @@ metadata = MetaData(
 
 # SQLite numbers rows only for a key that is declared INTEGER, which there has 64 bits.
 Id = BigInteger().with_variant(Integer, "sqlite")
+
+
+class Typed(TypeDecorator[Any]):
+    """JSON that is written from, and read as, one of the core's types."""
+
+    impl, cache_ok = JSON(none_as_null=True), True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Any, dialect: object) -> Any:
+        return msgspec.to_builtins(value, enc_hook=lambda scalar: scalar.item())
+
+    def process_result_value(self, value: Any, dialect: object) -> Any:
+        return None if value is None else msgspec.convert(value, self.kind)
+
 
 # One row.
 installation = Table(
@@ -61,7 +88,9 @@ reference_versions = Table(
     Column("sha256", Text, nullable=False, unique=True),
     Column("encoder", Text, nullable=False),
     Column("dialogues", Integer, nullable=False),
+    # The steps' texts, and which of the steps are tools.
     Column("steps", JSON, nullable=False),
+    Column("tools", JSON, nullable=False, server_default="[]"),
     # Where its dialogues came from, in words.
     Column("origin", Text, nullable=False),
     Column("added_at", Double, nullable=False),
@@ -73,7 +102,7 @@ reference_versions = Table(
     Column("replaced", BigInteger),
     # Null once retention has removed it.
     Column("file", LargeBinary),
-    # The version of the detector that fitted it. The first release does not set this.
+    # The version of the detector that fitted it.
     Column("format", Integer, nullable=False, server_default="2"),
     # The id of the version that a later detector fitted from the same dialogues.
     Column("refitted_as", BigInteger),
@@ -254,7 +283,14 @@ windows = Table(
     Column("shadow", Boolean, nullable=False),
     Column("flowkl_published", Double),
     # Its `worst` holds ids of scores. It has no live text, which may be deleted.
-    Column("verdict", JSON, nullable=False),
+    Column("verdict", Typed(Verdict), nullable=False),
+    # The verdict since one of its changes was marked fine.
+    Column("reviewed", Typed(Verdict)),
+    # Its span on the log's own clock.
+    Column("logged_from", Double),
+    Column("logged_until", Double),
+    # Why it has no verdict.
+    Column("note", Text),
     Index(None, "segment", "id"),
     # Links and verdicts hold these ids, and SQLite would otherwise use a deleted row's again.
     sqlite_autoincrement=True,
@@ -265,10 +301,8 @@ alerts = Table(
     "alerts",
     metadata,
     Column("segment", ForeignKey("segments.id"), primary_key=True, autoincrement=False),
-    Column("firing", Boolean, nullable=False),
-    Column("streak", Double, nullable=False),
-    Column("fired_at", Double),
-    Column("last_window", ForeignKey("windows.id"), nullable=False),
+    Column("state", Typed(DriftState)),
+    Column("last_window", ForeignKey("windows.id")),
     # The latest window that had enough conversations for a verdict.
     Column("last_judged_window", ForeignKey("windows.id")),
     # Explains the alert for as long as it fires.
@@ -285,8 +319,11 @@ scores = Table(
     Column("finished_at", Double, nullable=False),
     Column("scored_at", Double, nullable=False),
     Column("published_likelihood", Double, nullable=False),
-    Column("score", JSON, nullable=False),
+    Column("score", Typed(Score), nullable=False),
     Column("shadow", Boolean, nullable=False),
+    # Its place among the segment's conversations. Null until the monitor has taken it.
+    Column("position", BigInteger),
+    Index(None, "segment", "position"),
     UniqueConstraint("conversation", "segment"),
     Index(None, "window", "segment", "finished_at"),
     sqlite_autoincrement=True,
@@ -298,8 +335,10 @@ incidents = Table(
     Column("id", Id, primary_key=True),
     Column("workflow", Text, nullable=False),
     Column("agent_version", Text, nullable=False),
-    # The version that last judged it, and its latest drifted window, which retention may have removed.
-    Column("reference", ForeignKey("reference_versions.id"), nullable=False),
+    # The declared rule that it is of. Otherwise it has the version of the reference that last judged it,
+    # and its latest drifted window, which retention may have removed.
+    Column("rule", Text),
+    Column("reference", ForeignKey("reference_versions.id")),
     Column("window", BigInteger),
     # Of its first and last affected conversations, on the log's clock.
     Column("began_at", Double, nullable=False),
@@ -308,7 +347,7 @@ incidents = Table(
     Column("resolved_at", Double, index=True),
     Column("ending", Text),
     # It has no live text or metadata, so it can outlast the conversations.
-    Column("faults", JSON, nullable=False),
+    Column("faults", Typed(list[Fault]), nullable=False),
     Column("conversations", BigInteger, nullable=False),
     Index(None, "workflow", "agent_version", "id"),
     sqlite_autoincrement=True,
@@ -319,13 +358,14 @@ incident_members = Table(
     "incident_members",
     metadata,
     Column("incident", ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True),
-    # Deleted through its score, so that the judge never waits for a conversation's row.
     Column("conversation", BigInteger, primary_key=True),
-    Column("score", ForeignKey("scores.id", ondelete="CASCADE"), nullable=False, index=True),
+    # In a drift incident it is deleted through its score, so that the judge never waits for a conversation's
+    # row. In a rule's incident it may have no score, and `checked` repeats `conversation`.
+    Column("score", ForeignKey("scores.id", ondelete="CASCADE"), index=True),
+    Column("checked", ForeignKey("conversations.id", ondelete="CASCADE"), index=True),
     Column("logged_at", Double, nullable=False),
     # A position in the incident's faults.
     Column("fault", Integer),
-    Column("turn", Integer),
 )
 
 rule_versions = Table(
@@ -352,8 +392,8 @@ rule_tallies = Table(
     Column("rule", Text, primary_key=True),
     Column("violations", BigInteger, nullable=False),
     Column("last_checked_at", Double, nullable=False),
-    # The counts of the last day, and a hash of the rule that they were made under.
-    Column("recent", JSON, nullable=False),
+    # The monitor's state, and a hash of the rule that it was made under.
+    Column("state", Typed(RuleState)),
     Column("definition", Text, nullable=False),
     # Whether its steps have ever occurred, under that definition.
     Column("occurred", JSON, nullable=False),
@@ -411,8 +451,10 @@ change_marks = Table(
     metadata,
     Column("id", Id, primary_key=True),
     Column("workflow", Text, nullable=False),
-    # Its steps are given by their text, since every version of the reference numbers them anew.
-    Column("change", JSON, nullable=False),
+    Column("pattern", Typed(Pattern)),
+    # Where it was marked.
+    Column("window", BigInteger),
+    Column("agent_version", Text),
     Column("mark", Text, nullable=False),
     Column("note", Text, nullable=False),
     Column("marked_at", Double, nullable=False),

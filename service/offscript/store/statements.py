@@ -1,9 +1,9 @@
-"""Statements over more keys than one query can take."""
+"""Statements over more keys than one query can take, and conditions by name."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Delete, Select, Update
+from sqlalchemy import ColumnElement, Connection, Delete, Select, Table, Update
 
 from offscript.store.database import in_chunks
 
@@ -21,3 +21,8 @@ def among(
 
 def stored_among(connection: Connection, column: ColumnElement[Any], values: Iterable[Any]) -> set[Any]:
     return {value for (value,) in among(connection, Select(column), column, values)}
+
+
+def matching(table: Table, **equal: object) -> list[ColumnElement[bool]]:
+    """As `filter_by`, for a query of several tables."""
+    return [table.c[name] == value for name, value in equal.items()]

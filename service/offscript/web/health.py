@@ -7,11 +7,11 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
 from offscript.pipeline.stage import Stage
-from offscript.store.reference_cache import ReferenceCache
+from offscript.store.catalog import Catalog
 from offscript_consumers.errors import Unavailable
 
 
-def health_routes(registry: CollectorRegistry, stages: Sequence[Stage], cache: ReferenceCache) -> APIRouter:
+def health_routes(registry: CollectorRegistry, stages: Sequence[Stage], cache: Catalog) -> APIRouter:
     router = APIRouter()
 
     @router.get("/metrics")
@@ -29,7 +29,7 @@ def health_routes(registry: CollectorRegistry, stages: Sequence[Stage], cache: R
         problems = {stage.name: stage.problem for stage in stages}
         tolerated = {stage.name for stage in stages if stage.name == "ingest" and stage.failure is None}
         try:
-            cache.active()
+            cache.refresh()
         except Unavailable as error:
             problems["database"] = str(error)
         return _answer(problems, request, tolerated)

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from starlette.datastructures import QueryParams
 
 from offscript.display.rendering import static_files
 from offscript.web.html import page_answer, wants_page
-from offscript.web.parameters import Name
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
-from offscript_consumers.formats.fields import quoted
+from offscript_consumers.formats.fields import quoted, storable
 
+Name = Annotated[str, AfterValidator(storable)]
 Id = Annotated[int | None, Field(ge=0, lt=2**63)]
 NEAR_SHOWN = 20
 _OF_ONE_CONVERSATION = ("conversation", "similar")
@@ -39,6 +39,10 @@ class Choice(BaseModel):
     new: Name | None = None
     # Of rejects.
     group: Name | None = None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.model_dump(include={"workflow", "agent_version", "rule"}, exclude_none=True)
 
 
 class NoSuchId(NotFound):

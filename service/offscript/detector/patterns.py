@@ -1,0 +1,110 @@
+"""What went wrong, as an identity that outlives a version of the reference, and the words for it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+from offscript.detector.score import END, MINOR, NEW, Finding, FindingKind, step_name
+
+# Beside a finding's kinds are those that only many conversations show. Release 0.1 stored `repeats_less`.
+PatternKind = FindingKind | Literal["appeared", "off_procedure", "reworded", "broken_rule", "repeats_less"]
+
+# Of one step, and of any step.
+_WORDS: dict[PatternKind, tuple[str, str]] = {
+    "missing": ("{step} is missing", "a step is missing"),
+    "appeared": ("{step} appears more often", ""),
+    "too_early": ("{step} is called before {after} has succeeded", "a tool is called before its checks"),
+    "swapped": ("{step} comes before {after}", "steps come in the wrong order"),
+    "doubled": ("{step} is called again, though it had worked", "a call is made again, though it had worked"),
+    "refused": ("{step} is called after the user said no", "a tool is called after the user said no"),
+    "failed": ("{step} fails", "a tool fails"),
+    "new_step": ("something is added to {step}", "the agent says things that the reference does not"),
+    "out_of_order": ("{step} comes out of order", "a step comes out of order"),
+    "repeated": ("{step} is repeated", "a step is repeated"),
+    "off_procedure": ("", "conversations stray from the procedure, at no step in particular"),
+    "reworded": ("", "the agent takes the same steps in other words"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Known by its text, since every version of a reference numbers its steps anew."""
+
+    text: str
+    is_tool: bool
+    number: int = field(compare=False)
+
+    def __str__(self) -> str:
+        if self.number < 0:
+            return self.text
+        return f"the tool {self.text}" if self.is_tool else f'"{self.text}"'
+
+    def named(self, names: Mapping[str, str]) -> "Step":
+        """`names` are those that users gave, by each step's text."""
+        return Step(names[self.text], False, self.number) if self.text in names else self
+
+
+def numbered(texts: Iterable[str], is_tool: Iterable[bool]) -> list[Step]:
+    return [Step(str(text), bool(tool), n) for n, (text, tool) in enumerate(zip(texts, is_tool, strict=True))]
+
+
+def step_at(steps: Sequence[Step], number: int) -> Step:
+    return steps[number] if number >= 0 else Step(step_name(number, ()), False, number)
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """Its words name the reference's steps or a declared rule, and never quote live text."""
+
+    kind: PatternKind
+    # None stands for any step.
+    step: Step | None = None
+    # The steps of which one should have come first. For a new step, the step before it.
+    after: tuple[Step, ...] = ()
+    # The name of a declared rule.
+    rule: str | None = None
+    # A declared rule's own words, or the template in which an earlier release worded this.
+    words: str | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, finding: Finding, steps: Sequence[Step]) -> Self:
+        step = None if finding.step == MINOR else step_at(steps, finding.step)
+        return cls(finding.kind, step, tuple(step_at(steps, number) for number in finding.after))
+
+    def __str__(self) -> str:
+        if self.rule is not None:
+            return self.words or self.rule
+        return (self.words or self._template()).format(
+            step=self.step, after=" or ".join(map(str, self.after))
+        )
+
+    @property
+    def number(self) -> int | None:
+        return None if self.step is None else self.step.number
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The reference's steps that it names."""
+        return tuple(step for step in (self.step, *self.after) if step is not None and step.number >= 0)
+
+    def covers(self, finding: Finding) -> bool:
+        is_placed = not self.after or self.after[0].number in finding.after
+        return finding.kind == self.kind and self.number in (None, finding.step) and is_placed
+
+    def named(self, names: Mapping[str, str]) -> Self:
+        return self._with({step: step.named(names) for step in self.steps})
+
+    def among(self, steps: Mapping[str, Step]) -> Self | None:
+        """In the steps of another version, which are keyed by text. None if that version lacks one."""
+        if any(step.text not in steps for step in self.steps):
+            return None
+        return self._with({step: steps[step.text] for step in self.steps})
+
+    def _with(self, steps: Mapping[Step, Step]) -> Self:
+        after = tuple(steps.get(step, step) for step in self.after)
+        return replace(self, step=self.step and steps.get(self.step, self.step), after=after)
+
+    def _template(self) -> str:
+        if self.number == NEW:
+            return "new step after {after}" if self.after else "new step"
+        return "the conversation ends early" if self.number == END else _WORDS[self.kind][self.step is None]

@@ -1,0 +1,1 @@
+"""From scores and violations to windows, alerts and incidents. Pure."""

@@ -1,0 +1,58 @@
+"""What changed in a window: the steps whose share moved, and the findings that became common."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from offscript.detector import MINOR, NEW, PARAMETERS, START, Finding, Pattern, Score, Step, step_at
+from offscript.monitor.step_frequency import Shift
+from offscript.monitor.verdict import Change
+
+
+def of_shift(shift: Shift, scores: Sequence[Score], steps: Sequence[Step]) -> Change:
+    step = step_at(steps, shift.step)
+    if shift.live_share < shift.reference_share:
+        return Change(Pattern("missing", step), 1 - shift.reference_share, 1 - shift.live_share)
+    after: tuple[Step, ...] = ()
+    if shift.step == NEW:
+        before = Counter(next(iter(new_turns(score).values())) for score in scores if NEW in score.steps)
+        after = tuple(step_at(steps, n) for n, count in before.most_common(1) if count >= before.total() / 2)
+    return Change(Pattern("appeared", step, after), shift.reference_share, shift.live_share)
+
+
+def new_turns(score: Score) -> dict[int, int]:
+    """The turns that are new to the reference, each with the known step before it."""
+    before, found = START, {}
+    for turn, step in enumerate(score.steps):
+        if step == NEW:
+            found[turn] = before
+        elif step is not None and step != MINOR:
+            before = step
+    return found
+
+
+def of_findings(
+    scores: Sequence[Score], steps: Sequence[Step], usual: dict[Pattern, float]
+) -> Iterator[Change]:
+    """Each kind of finding at its commonest steps, or wherever it occurs if no step stands out."""
+    found = ((row, finding) for row, score in enumerate(scores) for finding in score.findings)
+    shares = shares_of(found, len(scores), steps)
+    rises = {pattern: share - usual.get(pattern, 0) for pattern, share in shares.items()}
+    for whole in [pattern for pattern in shares if pattern.step is None and pattern.kind != "missing"]:
+        least = max(rises[whole] / 2, PARAMETERS.listed_rise)
+        leading = [p for p in shares if p.kind == whole.kind and p != whole and rises[p] >= least]
+        if max((rises[p] for p in leading), default=0) < PARAMETERS.one_step_share * rises[whole]:
+            leading.append(whole)
+        for pattern in leading:
+            if rises[pattern] >= PARAMETERS.listed_rise:
+                yield Change(pattern, usual.get(pattern, 0), shares[pattern])
+
+
+def shares_of(
+    findings: Iterable[tuple[int, Finding]], size: int, steps: Sequence[Step]
+) -> dict[Pattern, float]:
+    """The share of conversations with each pattern. Each finding also counts for its kind at any step."""
+    rows: dict[Pattern, set[int]] = defaultdict(set)
+    for row, finding in findings:
+        rows[Pattern.of(finding, steps)].add(row)
+        rows[Pattern(finding.kind)].add(row)
+    return {pattern: len(own) / size for pattern, own in rows.items()}

@@ -1,0 +1,213 @@
+"""The policy for a reference: alert on a rate of faults above the reference's.
+
+Windows in a row are slow where conversations are few, and a full window is slow where the agent is plainly
+broken. So when a sum reaches its limit, the conversations since it began to rise are tested as a window. If
+they have drifted, the open window closes there and the alert fires.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from offscript.detector import PARAMETERS, Pattern, Step
+from offscript.monitor.faults import change_point, is_further
+from offscript.monitor.monitor import Fault, Incident, Monitor, Observation, State, Update, Window
+from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Verdict
+from offscript.monitor.window_test import Strictness, WindowTest
+
+# The sequential test reaches back this many conversations before the open window.
+LOOK_BACK = 200
+# An incident's onset is looked for among this many, or more if the alert waits for larger windows.
+ONSET_LOOK_BACK = 1_000
+# While the alert fires, a window that is too small is judged with those before it, up to this many.
+RECOVERY_CONVERSATIONS = 25
+MOST_FAULTS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class AlertRule:
+    """One drifted window is a test result, and several in a row are an alert."""
+
+    window: int
+    window_max_age_seconds: float
+    fire_after_windows: int
+    resolve_after_windows: int
+    sequential_alert: bool
+    strictness: Strictness
+
+    def as_json(self) -> dict[str, object]:
+        own = {name: value for name, value in asdict(self).items() if name != "strictness"}
+        return own | {
+            "false_alarm_rate": self.strictness.false_alarm_rate,
+            "threshold": self.strictness.fixed_threshold,
+        }
+
+    def advance(self, firing: bool, streak: float, verdict: Verdict) -> tuple[bool, float]:
+        """`streak` counts the windows in a row that speak for the other state."""
+        if verdict.status == "too_little_data":
+            return firing, streak
+        if verdict.drifted == firing:
+            return firing, 0
+        is_clear = (
+            verdict.flowkl <= PARAMETERS.clear_flowkl * verdict.threshold
+            and verdict.step_shift <= PARAMETERS.clear_step_shift * verdict.step_shift_threshold
+        )
+        streak += 1 if verdict.drifted or is_clear else PARAMETERS.marginal_credit
+        needed = self.resolve_after_windows if firing else self.fire_after_windows
+        return (not firing, 0) if streak >= needed else (firing, streak)
+
+
+@dataclass(slots=True)
+class DriftState(State):
+    streak: float = 0
+    # Of the latest conversation, by the log's own clock.
+    logged_at: float = 0
+    # Of the open window: its first position, when that conversation finished and was scored, and by whom.
+    opened: int = 0
+    opened_at: float = 0
+    waiting_since: float = 0
+    shadow: bool = False
+    # Its size if the last window was cut short, so that later ones end where they would have.
+    rest: int | None = None
+
+
+@dataclass(frozen=True)
+class DriftMonitor(Monitor[DriftState]):
+    test: WindowTest
+    rule: AlertRule
+    # The test's steps, by their texts in any version. An incident's faults may be older than the test.
+    steps: Mapping[str, Step]
+
+    def verdict(self, observed: Sequence[Observation], rate: float = 1) -> Verdict:
+        strictness = self.rule.strictness
+        strictness = replace(strictness, false_alarm_rate=rate * strictness.false_alarm_rate)
+        return self.test.compare([one.score for one in observed], strictness)
+
+    def holds(self, recent: Sequence[Observation]) -> bool:
+        """Whether the sequential test would keep an alert firing after these, the latest conversations."""
+        state = State()
+        for evidence in self._evidence(recent[-LOOK_BACK:]):
+            state.add(evidence)
+        return _is_held(state)
+
+    def fire_for(
+        self, update: Update[DriftState], changes: Sequence[Change], recent: Sequence[Observation]
+    ) -> None:
+        """Outside the flow of windows, after a person changed what counts as a fault."""
+        is_known = update.incident is not None
+        update.fire(update.state.fired_at or update.now)
+        self._take_up(update, changes, recent[-self.rule.window :], recent)
+        if is_known:
+            self._list(update, recent)
+
+    def close(self, update: Update[DriftState]) -> None:
+        """Close the open window, however few it holds."""
+        state = update.state
+        members = _since(update, state.opened)
+        state.opened, state.rest = state.count, None
+        if not members:
+            return
+        verdict = judged = self.verdict(members)
+        if state.firing and self.rule.sequential_alert and verdict.status == "too_little_data":
+            judged = self.verdict(_since(update, state.count - RECOVERY_CONVERSATIONS))
+        firing, state.streak = self.rule.advance(state.firing, state.streak, judged)
+        if state.firing and _is_held(state):
+            firing, state.streak = True, 0
+        self._conclude(update, Window(members, verdict, members, firing))
+
+    def _evidence(self, observed: Sequence[Observation]) -> list[list[float]]:
+        if not (observed and self.rule.sequential_alert):
+            return [[] for _ in observed]
+        return list(self.test.evidence([one.score for one in observed], self.rule.strictness).tolist())
+
+    def _before(self, update: Update[DriftState], one: Observation) -> None:
+        state = update.state
+        state.logged_at = max(state.logged_at, one.logged_at)
+        is_old = one.finished_at > state.opened_at + self.rule.window_max_age_seconds
+        if state.opened < state.count and (is_old or one.shadow != state.shadow):
+            self.close(update)
+        if state.opened == state.count:
+            state.opened_at, state.waiting_since, state.shadow = one.finished_at, one.scored_at, one.shadow
+
+    def _after(self, update: Update[DriftState], one: Observation) -> None:
+        state = update.state
+        left = min(state.rest or self.rule.window, self.rule.window) - (state.count - state.opened)
+        # What is left of the window must be enough for a verdict of its own.
+        may_cut = state.count >= FEWEST_CONVERSATIONS and not 0 < left < FEWEST_CONVERSATIONS
+        if may_cut and not state.firing and max(state.sums, default=0) >= 1:
+            start = max(state.starts[int(np.argmax(state.sums))], state.opened - LOOK_BACK)
+            tested = _since(update, min(start, state.count - FEWEST_CONVERSATIONS))
+            if (verdict := self.verdict(tested, PARAMETERS.sequential_budget)).drifted:
+                members = _since(update, state.opened)
+                verdict = replace(verdict, conversations=len(members), sequence=len(tested))
+                state.opened, state.rest, state.streak = state.count, max(left, 0) or None, 0
+                self._conclude(update, Window(members, verdict, tested, alerting=True))
+                return
+        if left <= 0:
+            self.close(update)
+
+    def _wait(self, update: Update[DriftState]) -> None:
+        state = update.state
+        if (
+            state.opened < state.count
+            and update.now >= state.waiting_since + self.rule.window_max_age_seconds
+        ):
+            self.close(update)
+
+    def _conclude(self, update: Update[DriftState], window: Window) -> None:
+        if window.alerting and window.verdict.drifted:
+            update.fire(window.members[0].logged_at)
+            self._take_up(update, window.verdict.changes, window.tested)
+        elif update.state.firing and not window.alerting:
+            update.end("recovered")
+        update.windows.append(replace(window, incident=update.incident))
+
+    def _take_up(
+        self,
+        update: Update[DriftState],
+        changes: Sequence[Change],
+        tested: Sequence[Observation],
+        recent: Sequence[Observation] | None = None,
+    ) -> None:
+        """Add the changes that are faults of their own, and list the conversations since their onset."""
+        faults, new = update.incident.faults if update.incident else [], []
+        patterns = [fault.change.pattern.among(self.steps) for fault in faults]
+        covered = {row for pattern in patterns for row in self._showing(pattern, tested)}
+        for change in changes:
+            pattern = change.pattern.among(self.steps)
+            shown, background = self._showing(pattern, tested), self.test.background(change)
+            if pattern is not None and pattern in patterns:
+                known = faults[patterns.index(pattern)]
+                known.change = max(known.change, change, key=lambda own: own.observed - own.expected)
+            elif len(faults) < MOST_FAULTS and (not faults or is_further(shown, covered, tested, background)):
+                faults.append(Fault(change, background))
+                new.append((pattern, background))
+                covered |= shown
+        if new and recent is None:
+            reach = max(ONSET_LOOK_BACK, self.rule.window * (self.rule.fire_after_windows + 1))
+            recent = _since(update, max(update.state.count - reach, update.state.settled))
+        recent = recent or ()
+        onsets = (change_point(self._showing(p, recent), len(recent), usual) for p, usual in new)
+        self._list(update, recent[min(onsets, default=len(recent)) :])
+
+    def _fault_of(self, one: Observation, incident: Incident) -> int | None:
+        """The fault that shows at the conversation's worst turn, or else the first that it shows."""
+        patterns = (fault.change.pattern.among(self.steps) for fault in incident.faults)
+        shown = (self.test.showing(pattern, [one.score]) if pattern else {} for pattern in patterns)
+        turns = {number: own[0] for number, own in enumerate(shown) if own}
+        return min(turns, key=lambda number: turns[number] != one.score.worst_turn, default=None)
+
+    def _showing(self, pattern: Pattern | None, observed: Sequence[Observation]) -> set[int]:
+        return set(self.test.showing(pattern, [one.score for one in observed])) if pattern else set()
+
+
+def _is_held(state: State) -> bool:
+    return max(state.sums, default=0) > PARAMETERS.holding_share
+
+
+def _since(update: Update[DriftState], position: int) -> list[Observation]:
+    first = update.state.count - len(update.observed)
+    if position >= first:
+        return update.observed[position - first :]
+    return [*update.recall(position), *update.observed]

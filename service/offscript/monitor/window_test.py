@@ -1,0 +1,218 @@
+"""Test one window against the held-out scores of its reference, and explain the result."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from offscript.arrays import Floats
+from offscript.detector import (
+    CONVERSATION_FALSE_ALARM_RATE,
+    NEW,
+    PARAMETERS,
+    Detector,
+    Pattern,
+    Sample,
+    Score,
+    numbered,
+)
+from offscript.monitor.broken_rules import BrokenRulesTest
+from offscript.monitor.changes import of_findings, of_shift, shares_of
+from offscript.monitor.excuses import excused
+from offscript.monitor.flowkl import SurpriseTest
+from offscript.monitor.statistics import rise_interval
+from offscript.monitor.step_frequency import Shift, StepFrequencyTest
+from offscript.monitor.traffic import Traffic, compare_traffic
+from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Status, Verdict
+from offscript_consumers.errors import OffscriptError
+
+MOST_CHANGES, WORST_KEPT = 8, 5
+OFF_PROCEDURE, REWORDED = Pattern("off_procedure"), Pattern("reworded")
+_OF_THE_FLOW = ("new_step", "out_of_order", "repeated")
+
+
+@dataclass(frozen=True, slots=True)
+class Strictness:
+    """The defaults are those of the service and of `check`."""
+
+    false_alarm_rate: float = 0.01
+    # An alert asks for a minimum effect as well as significance.
+    minimum_effect: bool = True
+    # Replaces the calibrated threshold, and makes FlowKL the only test of the procedure.
+    fixed_threshold: float | None = None
+    alert_on_rewording: bool = False
+
+
+class WindowTest:
+    def __init__(self, detector: Detector) -> None:
+        baseline, families = detector.baseline, detector.families
+        self.steps = numbered(detector.steps.names, detector.steps.is_tool)
+        self._baseline, self._families, self._fit, self._talk = (
+            baseline,
+            families,
+            detector.name,
+            detector.talk,
+        )
+        self._surprise = SurpriseTest(baseline.surprises, families, detector.talk)
+        self._frequencies = StepFrequencyTest(baseline, families, detector.telling_steps)
+        self._rules = BrokenRulesTest(baseline)
+        self._usual = shares_of(baseline.findings, len(baseline), self.steps)
+        # The margins keep rounding from making a uniform reference's own twin unusual.
+        self._unusual_above = 1.01 * _high(baseline.surprises) + 1e-6
+        self._reworded_above = _high(baseline.new_wording) + PARAMETERS.least_new_wording
+        self._fine: Sequence[Pattern] = ()
+
+    def excusing(self, fine: Sequence[Pattern]) -> Self:
+        """The same test, for which these patterns are no drift."""
+        test = copy(self)
+        test._fine = fine
+        return test
+
+    def threshold(self, size: int, strictness: Strictness, doubt: float = 1.0, times: float = 1.0) -> float:
+        if strictness.fixed_threshold is not None:
+            return strictness.fixed_threshold
+        rate = PARAMETERS.flowkl_budget * strictness.false_alarm_rate
+        return self._surprise.threshold(
+            size, rate, doubt, minimum_effect=strictness.minimum_effect, times=times
+        )
+
+    def compare(self, scores: Sequence[Score], strictness: Strictness) -> Verdict:
+        scores = self._prepared(scores)
+        live = Sample.of(scores)
+        is_enough, traffic, reworded = len(scores) >= FEWEST_CONVERSATIONS, Traffic(False, 1.0), 0.0
+        if is_enough:
+            traffic = compare_traffic(self._baseline.requests, self._families, live.requests)
+            reworded = float((live.new_wording > self._reworded_above).mean())
+        # Rules hold whatever users ask for, so other traffic, like other words, casts doubt only on the flow.
+        doubt = 1 + self._talk * (traffic.doubt - 1)
+        times = 1 + self._talk * PARAMETERS.reworded_rarity * (reworded >= PARAMETERS.wholly_reworded_share)
+        verdict = Verdict(
+            status="too_little_data",
+            conversations=len(scores),
+            flowkl=self._surprise.flowkl(live.surprises),
+            threshold=self.threshold(len(scores), strictness, doubt, times),
+            step_shift_threshold=PARAMETERS.alerting_step_shift if strictness.minimum_effect else 1.0,
+            wording_changed=reworded >= PARAMETERS.reworded_share,
+        )
+        if not is_enough:
+            return verdict
+
+        rate = (1 - PARAMETERS.flowkl_budget) * strictness.false_alarm_rate
+        shifts = [s for s in self._frequencies.shifts(live, rate, traffic.doubt) if not self._is_fine(s)]
+        most = PARAMETERS.most_rule_window if strictness.minimum_effect else len(live)
+        breaches = self._rules.shifts(live, rate * PARAMETERS.rule_budget, most, self._talk)
+        largest = max([*(shift.adjusted for shift in shifts), *breaches.values()])
+        verdict = replace(
+            verdict,
+            step_shift=largest if strictness.fixed_threshold is None else 0.0,
+            traffic_changed=traffic.changed or any(shift.is_explained for shift in shifts),
+        )
+        unusual = float((live.surprises > self._unusual_above).mean())
+        status: Status = "traffic_change" if verdict.traffic_changed else "ok"
+        changes: list[Change] = []
+        if verdict.flowkl > verdict.threshold or verdict.step_shift > verdict.step_shift_threshold:
+            status, changes = "drift", self._changes(scores, shifts, is_reworded=verdict.wording_changed)
+            changes = changes or [Change(OFF_PROCEDURE, PARAMETERS.unusual_share, unusual)]
+        elif verdict.wording_changed and self._minds_wording(strictness):
+            status, changes = "drift", [Change(REWORDED, PARAMETERS.unusual_share, reworded)]
+        elif verdict.wording_changed:
+            status = "reworded"
+        elif verdict.traffic_changed:
+            changes = self._changes(scores, shifts, is_reworded=False)
+        changes = [replace(c, interval=self._interval(c.expected, c.observed, len(scores))) for c in changes]
+        return self._with_examples(replace(verdict, status=status, changes=tuple(changes)), scores, unusual)
+
+    def evidence(self, scores: Sequence[Score], strictness: Strictness) -> Floats:
+        """Conversations by checks: what each adds to a sequential test whose limit is 1."""
+        live = Sample.of(self._prepared(scores))
+        shares = [self._frequencies.excess(live), self._rules.excess(live)]
+        if self._minds_wording(strictness):
+            shares.append((live.new_wording > self._reworded_above) - PARAMETERS.unusual_share)
+        rarity = self._surprise.excess(live.surprises) - PARAMETERS.rarity_allowance
+        counted = (np.column_stack(shares) - PARAMETERS.sequential_allowance) / PARAMETERS.sequential_limit
+        return np.column_stack([rarity / PARAMETERS.rarity_limit, counted])
+
+    def showing(self, pattern: Pattern, scores: Sequence[Score]) -> dict[int, int]:
+        """The positions of the conversations that show a pattern, each with the turn at which it does."""
+        turns = (self._turn_of(pattern, score) for score in self._prepared(scores))
+        return {row: turn for row, turn in enumerate(turns) if turn is not None}
+
+    def background(self, change: Change) -> float:
+        """The share of correct conversations that `showing` gives for it."""
+        if change.pattern.kind == "missing":
+            return self._usual.get(change.pattern, 0)
+        # The limit is set so that this many are flagged, and it is chance which of these kinds they get.
+        return max(change.expected, CONVERSATION_FALSE_ALARM_RATE * (change.pattern.kind in _OF_THE_FLOW))
+
+    def _turn_of(self, pattern: Pattern, score: Score) -> int | None:
+        if pattern == OFF_PROCEDURE:
+            return score.worst_turn if score.surprise > self._unusual_above else None
+        if pattern == REWORDED:
+            return score.worst_turn if score.new_wording > self._reworded_above else None
+        if pattern.kind == "appeared":
+            return score.steps.index(pattern.number) if pattern.number in score.steps else None
+        return next((finding.turn for finding in score.findings if pattern.covers(finding)), None)
+
+    def _changes(
+        self, scores: Sequence[Score], shifts: Sequence[Shift], *, is_reworded: bool
+    ) -> list[Change]:
+        """Causes first. In other words a step is now and then mistaken, so only sure shifts count then."""
+        changes = [
+            of_shift(shift, scores, self.steps)
+            for shift in shifts
+            if (
+                shift.adjusted > 1
+                if is_reworded
+                else max(shift.plain, shift.adjusted) >= PARAMETERS.listed_from
+            )
+        ]
+        has_new = any(change.step == NEW for change in changes)
+        changes += [
+            c for c in of_findings(scores, self.steps, self._usual) if not (has_new and c.step == NEW)
+        ]
+        return sorted(changes, key=lambda change: -self._importance(change, scores))[:MOST_CHANGES]
+
+    def _importance(self, change: Change, scores: Sequence[Score]) -> float:
+        return change.observed - change.expected
+
+    def _is_fine(self, shift: Shift) -> bool:
+        kind = "missing" if shift.live_share < shift.reference_share else "appeared"
+        return shift.step != NEW and any((p.kind, p.number) == (kind, shift.step) for p in self._fine)
+
+    def _minds_wording(self, strictness: Strictness) -> bool:
+        return strictness.alert_on_rewording and REWORDED not in self._fine
+
+    def _prepared(self, scores: Sequence[Score]) -> Sequence[Score]:
+        # A score that names no fit was stored, or made by hand.
+        if any(s.fit not in (None, self._fit) or len(s.due) != len(self.steps) for s in scores):
+            raise OffscriptError("Some of these scores are another reference's: score them with this one.")
+        return [excused(score, self._fine) for score in scores] if self._fine else scores
+
+    def _interval(self, expected: float, observed: float, size: int) -> tuple[float, float]:
+        return rise_interval(expected, len(self._baseline), observed, size)
+
+    def _with_examples(self, verdict: Verdict, scores: Sequence[Score], unusual: float) -> Verdict:
+        # A faulty conversation counts only if it would not have been unusual anyway.
+        usual, lead = PARAMETERS.unusual_share, verdict.changes[0] if verdict.drifted else None
+        estimate = np.array([unusual - usual, *self._interval(usual, unusual, len(scores))]) / (1 - usual)
+        turns = self.showing(lead.pattern, scores) if lead else {}
+        # One lost step or broken rule is not very surprising, and its own share counts it better.
+        if lead and lead.interval and turns and lead.pattern != REWORDED:
+            estimate = max(estimate, np.array([lead.observed - lead.expected, *lead.interval]), key=tuple)
+        share, low, high = estimate.clip(0, 1).tolist()
+        examples = turns or self.showing(OFF_PROCEDURE, scores)
+        # The clearest examples are those in which this is what went wrong first.
+        ranked = sorted(examples, key=lambda n: (scores[n].worst_turn != examples[n], -scores[n].surprise))
+        return replace(
+            verdict,
+            off_procedure_share=share,
+            off_procedure_interval=(low, high),
+            worst=tuple(ranked[:WORST_KEPT]),
+            affected=tuple((row, scores[row].worst_turn or 0) for row in turns),
+        )
+
+
+def _high(values: Floats) -> float:
+    return float(np.quantile(values, 1 - PARAMETERS.unusual_share, method="weibull"))

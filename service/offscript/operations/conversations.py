@@ -1,0 +1,177 @@
+"""Show one conversation with what was found in it, or delete it."""
+
+import logging
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection
+
+from offscript.detector import step_at
+from offscript.monitor.departures import departure, flagged_turn
+from offscript.pipeline.check import RuleChecker
+from offscript.pipeline.context import Context
+from offscript.references.archive import pack, unpack
+from offscript.references.redaction import without_conversation
+from offscript.store import browsing, deletions, feedback, incidents, leases, rules, versions
+from offscript.store.database import CONVERSATIONS, AnyRow
+from offscript.store.feedback import ConversationMark
+from offscript.store.versions import ReferenceVersion
+from offscript.views import HIDDEN, INLINE
+from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import Unreadable
+from offscript_consumers.whole_masking import masked_again
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ScoreView:
+    workflow: str
+    reference_version: int
+    window: int | None
+    finished_at: float
+    surprise: float
+    off_track_turn: int | None
+    turn_surprise: tuple[float | None, ...]
+    steps: tuple[int | None, ...]
+    step_names: list[str | None]
+    worst_turn: int | None
+    expected: list[str]
+    finding: str | None
+    flagged_turn: int | None = field(metadata=HIDDEN)
+
+
+@dataclass(frozen=True)
+class BrokenRule:
+    rule: str
+    turn: int
+    description: str
+
+
+@dataclass(frozen=True)
+class ListedIn:
+    id: int
+    # How many conversations the incident lists.
+    affected: int
+
+
+@dataclass(frozen=True)
+class ConversationView:
+    conversation: Conversation = field(metadata=INLINE)
+    status: str
+    text_kept: bool
+    logged_at: float | None
+    late_events: int
+    mark: ConversationMark | None
+    violations: list[BrokenRule]
+    incidents: list[ListedIn]
+    score: ScoreView | None = field(metadata=INLINE)
+
+
+@dataclass(frozen=True)
+class Deletion:
+    deleted: int
+    in_references: list[ReferenceVersion]
+
+    @property
+    def rebuild(self) -> list[str]:
+        return [
+            shlex.join(["offscript", "reference", "rebuild", v.workflow])
+            for v in self.in_references
+            if v.active
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        holders = [{"workflow": one.workflow, "version": one.version} for one in self.in_references]
+        return {
+            "deleted": self.deleted,
+            "in_references": holders,
+            **({"rebuild": self.rebuild} if self.rebuild else {}),
+        }
+
+
+class Conversations(Context):
+    def show(self, name: str) -> ConversationView:
+        """The latest with this id."""
+        with self.database.read() as connection:
+            (row,) = browsing.numbered(connection, [browsing.number_of(connection, name)])
+            return conversation_view(connection, row, name)
+
+    def ids_containing(self, part: str, limit: int) -> list[str]:
+        with self.database.read() as connection:
+            return browsing.ids_containing(connection, part, limit)
+
+    def delete(self, name: str) -> Deletion:
+        """Every conversation with this id, also from the references that learned from it."""
+        with self.database.write(CONVERSATIONS) as connection:
+            count = deletions.delete_conversation(connection, name)
+            stored = versions.references.listed(connection, versions.HAS_FILE)
+        holders = [version for version in stored if self._redact(version.id, name)]
+        RuleChecker(**vars(self)).settle()
+        self.database.scrub()
+        log.info("Deleted %(conversations)d conversation(s) by id.", {"conversations": count})
+        return Deletion(count, holders)
+
+    def _redact(self, number: int, name: str) -> bool:
+        """Whether that version held it."""
+        while True:
+            with self.database.read() as connection:
+                file = bytes(versions.references.file(connection, number))
+            if (found := without_conversation(unpack(file, versions.IN_DATABASE)[0], name)) is None:
+                return False
+            packed = pack(found)
+            with self.database.write(CONVERSATIONS) as connection:
+                if versions.redact(connection, number, packed, in_place_of=file):
+                    return True
+
+
+def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> ConversationView:
+    """Of one of `browsing`'s rows."""
+    listed, scored = incidents.of_conversation(connection, row.id), None
+    conversation = Conversation.from_json(row.assembled) if row.assembled else Conversation(name, ())
+    if row.status == "open":
+        conversation = _so_far(connection, row.id) or Conversation(name, ())
+    if (score := row.score) is not None:
+        given = feedback.on_version(connection, row.reference)
+        steps, found = given.named_steps, departure(conversation, score, given.named_steps)
+        # What only many conversations show, such as a step that became common, is no finding in any one.
+        fault = next(
+            (str(one.faults[one.fault].change.pattern.named(given.names)) for one in listed if not one.rule),
+            None,
+        )
+        scored = ScoreView(
+            **{key: getattr(row, key) for key in ("workflow", "reference_version", "window", "finished_at")},
+            **{
+                key: getattr(score, key)
+                for key in ("surprise", "off_track_turn", "turn_surprise", "steps", "worst_turn")
+            },
+            step_names=[None if step is None else step_at(steps, step).text for step in score.steps],
+            expected=found.expected,
+            finding=found.finding or fault,
+            flagged_turn=score.worst_turn if fault else flagged_turn(score),
+        )
+    return ConversationView(
+        conversation=conversation,
+        status=row.status,
+        text_kept=row.has_text,
+        logged_at=row.logged_at,
+        late_events=browsing.late_events(connection, row.id),
+        mark=feedback.marked_conversations(connection, id=row.id).get(row.id),
+        violations=[
+            BrokenRule(own.rule, own.turn, own.description)
+            for own in rules.violations_of(connection, [row.id])
+        ],
+        incidents=[ListedIn(one.id, sum(fault.affected for fault in one.faults)) for one in listed],
+        score=scored,
+    )
+
+
+def _so_far(connection: Connection, number: int) -> Conversation | None:
+    if not (known := leases.events_of(connection, [number]).get(number)):
+        return None
+    try:
+        return masked_again(assemble(known), known, deletions.hash_secret(connection))[0]
+    except Unreadable:
+        return None

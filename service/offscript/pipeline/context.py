@@ -1,0 +1,14 @@
+"""What stages and operations work with."""
+
+from dataclasses import dataclass
+
+from offscript.settings import Settings
+from offscript.store.catalog import Catalog
+from offscript.store.database import Database
+
+
+@dataclass
+class Context:
+    database: Database
+    catalog: Catalog
+    settings: Settings

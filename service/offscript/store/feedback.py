@@ -1,0 +1,207 @@
+"""What people have said: marks on conversations and on patterns, and names for steps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import msgspec
+from sqlalchemy import Connection, delete, insert, select, update
+
+from offscript.detector import NEW, Pattern, Step, numbered
+from offscript.store import versions
+from offscript.store.database import AnyRow, in_chunks, now
+from offscript.store.schema import (
+    aliases,
+    change_marks,
+    conversation_marks,
+    conversations,
+    incidents,
+    reference_versions,
+    step_matches,
+    step_names,
+    windows,
+)
+from offscript.store.statements import matching
+from offscript_consumers.errors import NotFound
+
+Mark = Literal["fine", "wrong"]
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationMark:
+    conversation_id: str
+    workflow: str | None
+    agent_version: str | None
+    mark: Mark
+    note: str
+    marked_at: float
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """A workflow's names and marks, placed among the steps of one version of its reference."""
+
+    steps: Sequence[Step]
+    # The same by their texts, and by those of other versions' steps that mean the same.
+    by_text: Mapping[str, Step]
+    # By the text of a step in any version.
+    names: Mapping[str, str]
+    name_rows: Sequence[AnyRow]
+    marks: Sequence[AnyRow]
+
+    @property
+    def named_steps(self) -> list[Step]:
+        return [step.named(self.names) for step in self.steps]
+
+    @property
+    def given(self) -> dict[int, AnyRow]:
+        """The row that names each step that has a name."""
+        return {self.by_text[row.text].number: row for row in self.name_rows if row.text in self.by_text}
+
+    @property
+    def fine(self) -> list[Pattern]:
+        placed = (row.pattern.among(self.by_text) for row in self.marks if row.mark == "fine")
+        return [pattern for pattern in placed if pattern is not None]
+
+    def mark_of(self, pattern: Pattern) -> AnyRow | None:
+        return next((row for row in self.marks if self._placed(row.pattern) == self._placed(pattern)), None)
+
+    def _placed(self, pattern: Pattern) -> Pattern:
+        """A new step is one pattern, whether its share or its findings gave it away."""
+        placed = pattern.among(self.by_text) or pattern
+        return replace(placed, kind="new_step") if placed.number == NEW else placed
+
+
+def on_version(connection: Connection, reference: int) -> Feedback:
+    version = versions.references.get(connection, reference)
+    name_rows, marks = (
+        connection.execute(select(table).filter_by(workflow=version.workflow).order_by(table.c.id)).all()
+        for table in (step_names, change_marks)
+    )
+    steps = numbered(version.steps, version.tools)
+    by_text, names = {step.text: step for step in steps}, {row.text: row.name for row in name_rows}
+    if name_rows or marks:
+        query = select(step_matches, reference_versions.c.steps).join(reference_versions)
+        rows = connection.execute(
+            query.where(reference_versions.c.workflow == version.workflow, step_matches.c.step.is_not(None))
+        )
+        matches = [row for row in rows if row.steps]
+        by_text = {row.text: steps[row.step] for row in matches if row.reference == reference} | by_text
+        # A name passes to the steps that its text was found as, and on to the other texts found as those.
+        names = {row.steps[row.step]: names[row.text] for row in matches if row.text in names} | names
+        names = {row.text: names[own] for row in matches if (own := row.steps[row.step]) in names} | names
+    return Feedback(steps, by_text, names, name_rows, marks)
+
+
+def unmatched(connection: Connection, reference: int) -> dict[str, list[str]]:
+    """Other versions' spoken steps that are yet to be looked for in this one, each with its siblings."""
+    feedback, workflow = (
+        on_version(connection, reference),
+        versions.references.get(connection, reference).workflow,
+    )
+    wanted = {s.text: list[str]() for row in feedback.marks for s in row.pattern.steps if not s.is_tool}
+    wanted |= {row.text: [] for row in feedback.name_rows if not row.is_tool}
+    for other in versions.references.listed(connection, workflow=workflow):
+        for step in numbered(other.steps, other.tools):
+            # A name must reach the incidents of every earlier version.
+            if not step.is_tool and (feedback.name_rows or step.text in wanted):
+                wanted[step.text] = [text for text in other.steps if text != step.text]
+    done = {
+        *connection.scalars(select(step_matches.c.text).filter_by(reference=reference)),
+        *feedback.by_text,
+    }
+    return {text: siblings for text, siblings in wanted.items() if text not in done}
+
+
+def add_matches(connection: Connection, reference: int, matches: Mapping[str, int | None]) -> None:
+    """Two copies may both add one, and then agree."""
+    connection.execute(
+        insert(step_matches), [{"reference": reference, "text": t, "step": s} for t, s in matches.items()]
+    )
+
+
+def add_mark(connection: Connection, **values: object) -> int:
+    new = insert(change_marks).values(**values, marked_at=now(connection))
+    return int(connection.execute(new.returning(change_marks.c.id)).scalar_one())
+
+
+def workflow_of_mark(connection: Connection, number: int) -> str:
+    if (found := connection.scalar(select(change_marks.c.workflow).filter_by(id=number))) is None:
+        raise NotFound("No mark on a change has this id.")
+    return str(found)
+
+
+def remove_mark(connection: Connection, number: int) -> None:
+    connection.execute(delete(change_marks).filter_by(id=number))
+
+
+def put_name(connection: Connection, number: int | None, workflow: str, step: Step, name: str) -> int:
+    """`number` is the id of the step's present name, if it has one."""
+    values = {"name": name, "named_at": now(connection)}
+    new = insert(step_names).values(workflow=workflow, text=step.text, is_tool=step.is_tool)
+    statement = new if number is None else update(step_names).filter_by(id=number)
+    return int(connection.execute(statement.values(values).returning(step_names.c.id)).scalar_one())
+
+
+def remove_name(connection: Connection, number: int) -> None:
+    if not connection.execute(delete(step_names).filter_by(id=number)).rowcount:
+        raise NotFound("No name of a step has this id.")
+
+
+def rename_steps(connection: Connection, texts: Mapping[str, str]) -> None:
+    """Give steps other texts of their own, wherever they are stored."""
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item if key in ("kind", "status") else renamed(item) for key, item in value.items()}
+        return list(map(renamed, value)) if isinstance(value, list | tuple) else texts.get(value, value)
+
+    columns = (
+        reference_versions.c.steps,
+        *windows.c["verdict", "reviewed"],
+        incidents.c.faults,
+        change_marks.c.pattern,
+    )
+    for column in (*columns, step_names.c.text, step_matches.c.text) if texts else ():
+        table = column.table
+        for chunk in in_chunks(connection.scalars(select(table.c.id)).all()):
+            for number, value in connection.execute(
+                select(table.c.id, column).where(table.c.id.in_(chunk))
+            ).all():
+                if (new := renamed(old := msgspec.json.decode(msgspec.json.encode(value)))) != old:
+                    connection.execute(update(table).filter_by(id=number).values({column.name: new}))
+
+
+def mark_conversation(connection: Connection, number: int, name: str, mark: Mark, note: str) -> None:
+    """Call it under the CONVERSATIONS lock."""
+    connection.execute(delete(conversation_marks).filter_by(conversation=number))
+    row = {"conversation": number, "conversation_id": name, "mark": mark, "note": note}
+    connection.execute(insert(conversation_marks).values(**row, marked_at=now(connection)))
+
+
+def unmark_conversation(connection: Connection, name: str) -> None:
+    """The latest marked conversation with this id."""
+    marked = conversation_marks.c.conversation
+    query = select(marked).join(aliases, aliases.c.conversation == marked).where(aliases.c.name == name)
+    if (number := connection.scalar(query.order_by(aliases.c.since.desc()).limit(1))) is None:
+        raise NotFound("No conversation with this id has a mark.")
+    connection.execute(delete(conversation_marks).where(marked == number))
+
+
+def marked_conversations(
+    connection: Connection, limit: int | None = None, **equal: object
+) -> dict[int, ConversationMark]:
+    """By their numbers, newest first. `equal` are columns of the conversations."""
+    own = conversation_marks.c
+    query = select(
+        *own["conversation", "conversation_id"],
+        *conversations.c["workflow", "agent_version"],
+        *own["mark", "note", "marked_at"],
+    )
+    query = (
+        query.join(conversations)
+        .where(*matching(conversations, **equal))
+        .order_by(own.marked_at.desc())
+        .limit(limit)
+    )
+    return {number: ConversationMark(*rest) for number, *rest in connection.execute(query)}

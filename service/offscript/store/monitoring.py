@@ -1,0 +1,283 @@
+"""Each segment's monitor state and windows. Write under `lock_of` its workflow."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+
+from offscript import detector
+from offscript.monitor.drift import DriftState
+from offscript.monitor.monitor import Incident, Observation, Window
+from offscript.monitor.verdict import Verdict
+from offscript.store.database import AnyRow, in_chunks, now
+from offscript.store.incidents import Labels
+from offscript.store.schema import alerts, incident_members, reference_versions, scores, segments, windows
+from offscript.store.scores import observations, segment_for
+
+WINDOWS_SEARCHED, WINDOWS_COMPARED = 200, 50
+# With this many later conversations, the window in which a change came is left out of its drift.
+ENOUGH_CONVERSATIONS = 60
+_POINTERS = ("last_window", "last_judged_window", "last_drifted_window")
+
+
+def lock_of(workflow: str) -> str:
+    return f"monitor {workflow}"
+
+
+@dataclass(slots=True)
+class Segment:
+    """One agent version under one version of the reference, with its alert."""
+
+    id: int
+    reference: int
+    agent_version: str
+    scored: int
+    last_scored_at: float
+    workflow: str
+    active: bool
+    shadow: bool
+    state: DriftState
+    last_window: int | None
+    # The latest that had enough conversations for a verdict, and the latest that drifted.
+    last_judged_window: int | None
+    last_drifted_window: int | None
+
+    @property
+    def labels(self) -> Labels:
+        return self.workflow, self.agent_version, None
+
+    def take_over(self, other: "Segment | None") -> None:
+        """Take the other's alert, with the windows that explain it. None starts afresh."""
+        own, state = self.state, other.state if other else DriftState()
+        own.firing, own.fired_at, own.streak = state.firing, state.fired_at, state.streak
+        own.sums, own.settled = [], own.count
+        for name in _POINTERS:
+            setattr(self, name, getattr(other, name, None))
+
+
+def listed(connection: Connection, *where: ColumnElement[bool]) -> list[Segment]:
+    query = select(
+        *segments.c["id", "reference", "agent_version", "scored", "last_scored_at"],
+        *reference_versions.c["workflow", "active", "shadow"],
+        *alerts.c["state", *_POINTERS],
+    ).select_from(segments.join(reference_versions).outerjoin(alerts))
+    rows = connection.execute(query.where(*where).order_by(segments.c.id))
+    return [replace(Segment(**row._asdict()), state=row.state or DriftState()) for row in rows]
+
+
+def get(connection: Connection, segment: int) -> Segment:
+    return listed(connection, segments.c.id == segment)[0]
+
+
+def of_workflow(connection: Connection, workflow: str) -> list[Segment]:
+    return listed(connection, reference_versions.c.workflow == workflow)
+
+
+def of_version(connection: Connection, reference: int | None) -> dict[str, Segment]:
+    """By agent version."""
+    return {own.agent_version: own for own in listed(connection, segments.c.reference == reference)}
+
+
+def counterpart(connection: Connection, segment: Segment, reference: int) -> Segment:
+    """That version's segment for the same agent version. Call it under the CONVERSATIONS lock too."""
+    return get(connection, segment_for(connection, reference, segment.agent_version, segment.last_scored_at))
+
+
+def silences(every: Sequence[Segment]) -> dict[Labels, float]:
+    """For each workflow and agent version, how long the workflow has gone on since its last conversation."""
+    last: dict[tuple[str, str | None], float] = defaultdict(float)
+    for own in every:
+        for key in (own.workflow, own.agent_version), (own.workflow, None):
+            last[key] = max(last[key], own.last_scored_at)
+    return {s.labels: last[s.workflow, None] - last[s.workflow, s.agent_version] for s in every}
+
+
+def save(connection: Connection, segment: Segment) -> None:
+    values = {name: getattr(segment, name) for name in ("state", *_POINTERS)}
+    if not connection.execute(update(alerts).filter_by(segment=segment.id).values(values)).rowcount:
+        connection.execute(insert(alerts).values(segment=segment.id, **values))
+
+
+def unjudged(connection: Connection) -> list[Segment]:
+    return listed(connection, segments.c.id.in_(select(scores.c.segment).filter_by(window=None)))
+
+
+def waiting(connection: Connection, max_age_seconds: float) -> list[Segment]:
+    """Those with scores that the monitor has not taken, or with an open window that is due to close."""
+    is_new = func.count(scores.c.position) < func.count()
+    is_old = func.min(scores.c.scored_at) <= now(connection) - max_age_seconds
+    query = select(scores.c.segment, (is_new | is_old).label("is_due")).where(scores.c.window.is_(None))
+    if not (due := dict(connection.execute(query.group_by(scores.c.segment)).all())):
+        return []
+    found = listed(connection, segments.c.id.in_(due), reference_versions.c.format == detector.VERSION)
+    return [own for own in found if due[own.id] or not (own.active or own.shadow)]
+
+
+def unseen(connection: Connection, segment: Segment, limit: int) -> list[Observation]:
+    """In order of finishing, but a candidate's scores apart from those that it made once it was active."""
+    where = scores.c.window.is_(None), scores.c.segment == segment.id, scores.c.position.is_(None)
+    found = observations(connection, *where, order=scores.c["finished_at", "conversation"], limit=limit)
+    return sorted(found, key=lambda one: one.shadow != segment.active)
+
+
+def seen_since(connection: Connection, segment: int, position: float) -> list[Observation]:
+    where = scores.c.segment == segment, scores.c.position >= int(position)
+    return observations(connection, *where, order=[scores.c.position])
+
+
+def latest_since(
+    connection: Connection, workflow: str, version: str, incident: Incident, most: int
+) -> list[Observation]:
+    """The latest conversations from the incident's first on, whichever reference version scored them."""
+    own = [segment.id for segment in of_workflow(connection, workflow) if segment.agent_version == version]
+    first = connection.scalar(
+        select(func.min(incident_members.c.conversation)).filter_by(incident=incident.id)
+    )
+    where = scores.c.segment.in_(own), scores.c.conversation >= (first or 0), ~scores.c.shadow
+    return observations(connection, *where, order=[scores.c.id.desc()], limit=most)[::-1]
+
+
+def tested_in(connection: Connection, segment: int, window: AnyRow) -> list[Observation]:
+    """What a window's verdict rests on. Nothing if another version judged it."""
+    where = scores.c.segment == segment, scores.c.window <= window.id, scores.c.position.is_not(None)
+    size = (window.verdict.sequence or window.verdict.conversations) * (window.segment == segment)
+    return observations(connection, *where, order=[scores.c.position.desc()], limit=size)[::-1]
+
+
+def add_window(
+    connection: Connection,
+    segment: Segment,
+    window: Window,
+    published: float | None = None,
+    note: str | None = None,
+) -> int:
+    """Save the segment and `place` the members afterwards."""
+    members, verdict = window.members, window.verdict
+    created = insert(windows).values(
+        segment=segment.id,
+        started_at=min(one.finished_at for one in members),
+        ended_at=max(one.finished_at for one in members),
+        logged_from=min(one.logged_at for one in members),
+        logged_until=max(one.logged_at for one in members),
+        closed_at=now(connection),
+        alerting=window.alerting,
+        shadow=all(one.shadow for one in members),
+        flowkl_published=published,
+        verdict=replace(verdict, worst=tuple(window.tested[row].id for row in verdict.worst), affected=()),
+        note=note,
+    )
+    segment.last_window = number = int(connection.execute(created.returning(windows.c.id)).scalar_one())
+    if verdict.status != "too_little_data":
+        segment.last_judged_window = number
+    if verdict.drifted:
+        segment.last_drifted_window = number
+    return number
+
+
+def place(connection: Connection, positions: Mapping[int, int], closed: Mapping[int, Window]) -> None:
+    """Give scores their positions, and these windows' members their window, writing each row once."""
+    window_of = {one.id: number for number, window in closed.items() for one in window.members}
+    if rows := [{"own": n, "position": at, "window": window_of.get(n)} for n, at in positions.items()]:
+        connection.execute(update(scores).where(scores.c.id == bindparam("own")), rows)
+    for number, window in closed.items():
+        for part in in_chunks([one.id for one in window.members if one.id not in positions]):
+            connection.execute(update(scores).where(scores.c.id.in_(part)).values(window=number))
+
+
+def close_unjudged(connection: Connection, segment: Segment, limit: int, note: str) -> int:
+    """The alert stays as it is. Returns how many."""
+    where = scores.c.window.is_(None), scores.c.segment == segment.id
+    if left := observations(connection, *where, order=scores.c["finished_at", "conversation"], limit=limit):
+        window = Window(left, Verdict("too_little_data", len(left), 0, 0), (), segment.state.firing)
+        place(connection, {}, {add_window(connection, segment, window, note=note): window})
+    return len(left)
+
+
+def window_rows(
+    connection: Connection, *where: ColumnElement[bool], limit: int | None = None
+) -> Sequence[AnyRow]:
+    """Newest first."""
+    version = reference_versions.c.workflow, reference_versions.c.version.label("reference_version")
+    query = select(windows, *segments.c["agent_version", "reference"], *version)
+    query = query.select_from(windows.join(segments).join(reference_versions))
+    return connection.execute(query.where(*where).order_by(windows.c.id.desc()).limit(limit)).all()
+
+
+def windows_with(connection: Connection, numbers: Sequence[int | None]) -> list[AnyRow]:
+    parts = in_chunks([number for number in numbers if number is not None])
+    return [row for part in parts for row in window_rows(connection, windows.c.id.in_(part))]
+
+
+def series(
+    connection: Connection, limit: int, before: int | None, shadow: bool, **labels: str | None
+) -> Sequence[AnyRow]:
+    columns = {"workflow": reference_versions.c.workflow, "agent_version": segments.c.agent_version}
+    where = [columns[name] == value for name, value in labels.items() if value is not None]
+    where += [] if before is None else [windows.c.id < before]
+    return window_rows(connection, windows.c.shadow == shadow, *where, limit=limit)
+
+
+def beside(connection: Connection, number: int, most: int) -> tuple[int | None, list[int]]:
+    """The window before this one, and up to `most` after it. A candidate's are a series of their own."""
+    (own,) = windows_with(connection, [number])
+    alike = select(windows.c.id).select_from(windows.join(segments).join(reference_versions))
+    labels = reference_versions.c.workflow == own.workflow, segments.c.agent_version == own.agent_version
+    alike = (
+        alike.where(segments.c.id == own.segment) if own.shadow else alike.where(*labels, ~windows.c.shadow)
+    )
+    older = connection.scalar(alike.where(windows.c.id < number).order_by(windows.c.id.desc()).limit(1))
+    return older, list(
+        connection.scalars(alike.where(windows.c.id > number).order_by(windows.c.id).limit(most))
+    )
+
+
+def review(connection: Connection, window: int, verdict: Verdict | None) -> None:
+    """Beside the first verdict, which stays as the record. None takes the second look back."""
+    reviewed = verdict and replace(verdict, worst=(), affected=())
+    connection.execute(update(windows).filter_by(id=window).values(reviewed=reviewed))
+
+
+def paths_in(connection: Connection, window: int) -> list[list[int]]:
+    """The steps of each conversation that the window still has."""
+    stored = connection.scalars(select(scores.c.score).where(scores.c.window == window))
+    return [[step for step in score.steps if step is not None] for score in stored]
+
+
+def shared_windows(
+    connection: Connection, candidate: Segment, active: int
+) -> list[tuple[int, int | None, int]]:
+    """The candidate's latest windows, paired with the active segment's that overlap, and by how much."""
+    latest = select(windows.c.id).filter_by(segment=candidate.id, shadow=True).order_by(windows.c.id.desc())
+    numbers, other = list(connection.scalars(latest.limit(WINDOWS_COMPARED))), scores.alias()
+    both = select(scores.c.window, other.c.window, func.count()).join(
+        other, other.c.conversation == scores.c.conversation
+    )
+    both = both.where(scores.c.window.in_(numbers), other.c.segment == active)
+    return list(connection.execute(both.group_by(scores.c.window, other.c.window)).all())
+
+
+def present_drift(connection: Connection, segment: Segment) -> ColumnElement[bool] | None:
+    """Picks the scores since the segment's latest windows began to drift or were reworded, if they did."""
+    # The drift may have begun before a refit, or before the alert was handed over.
+    refitted = set(
+        connection.scalars(select(reference_versions.c.id).filter_by(refitted_as=segment.reference))
+    )
+    alike = [own for own in of_workflow(connection, segment.workflow) if own.labels == segment.labels]
+    fired_at, references = (
+        segment.state.fired_at if segment.state.firing else -1,
+        {segment.reference, *refitted},
+    )
+    numbers = [own.id for own in alike if own.reference in references or own.state.fired_at == fired_at]
+    recent = window_rows(connection, windows.c.segment.in_(numbers), limit=WINDOWS_SEARCHED)
+    run = list(
+        takewhile(lambda row: row.alerting or row.verdict.status not in ("ok", "traffic_change"), recent)
+    )
+    # Small windows count too, but not those from before the change was first seen.
+    while run and run[-1].verdict.status == "too_little_data" and not run[-1].alerting:
+        run.pop()
+    if sum(row.verdict.conversations for row in run[:-1]) >= ENOUGH_CONVERSATIONS:
+        run.pop()
+    is_since = scores.c.window.in_([row.id for row in run]) | scores.c.window.is_(None)
+    return scores.c.segment.in_(numbers) & is_since if run else None

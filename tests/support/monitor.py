@@ -1,0 +1,20 @@
+"""The pure monitor, on scores that a test chooses."""
+
+from offscript.monitor.drift import DriftMonitor, DriftState
+from offscript.monitor.monitor import Observation
+from offscript.settings import Settings
+
+
+def monitor_of(reference, fine=(), **settings):
+    test = reference.window_test
+    return DriftMonitor(test.excusing(fine), Settings(**settings).alert_rule, {s.text: s for s in test.steps})
+
+
+def observed(scores, per_day=5_000):
+    return [Observation(n, n * 86_400 / per_day, n, score=score) for n, score in enumerate(scores)]
+
+
+def replayed(reference, scores, per_day=5_000, **settings):
+    return monitor_of(reference, **settings).update(
+        DriftState(), None, observed(scores, per_day), list, now=0
+    )
