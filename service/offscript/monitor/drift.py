@@ -160,6 +160,10 @@ class DriftMonitor(Monitor[DriftState]):
             update.fire(window.members[0].logged_at)
             self._take_up(update, window.verdict.changes, window.tested)
         elif update.state.firing and not window.alerting:
+            if update.incident is not None:
+                # The faults ended well before the alert. That point is found as their onset is, backwards.
+                backwards = self._recent(update)[::-1]
+                update.cleared[update.incident] = backwards[: self._onset(update.incident, backwards)]
             update.end("recovered")
         update.windows.append(replace(window, incident=update.incident))
 
@@ -173,7 +177,7 @@ class DriftMonitor(Monitor[DriftState]):
         """Add the changes that are faults of their own, and list the conversations since their onset."""
         faults, new = update.incident.faults if update.incident else [], []
         patterns = [fault.change.pattern.among(self.steps) for fault in faults]
-        covered = {row for pattern in patterns for row in self._showing(pattern, tested)}
+        covered = {row for pattern in patterns for row in self._touched(pattern, tested)}
         for change in changes:
             pattern = change.pattern.among(self.steps)
             shown, background = self._showing(pattern, tested), self.test.background(change)
@@ -183,13 +187,24 @@ class DriftMonitor(Monitor[DriftState]):
             elif len(faults) < MOST_FAULTS and (not faults or is_further(shown, covered, tested, background)):
                 faults.append(Fault(change, background))
                 new.append((pattern, background))
-                covered |= shown
-        if new and recent is None:
-            reach = max(ONSET_LOOK_BACK, self.rule.window * (self.rule.fire_after_windows + 1))
-            recent = _since(update, max(update.state.count - reach, update.state.settled))
-        recent = recent or ()
-        onsets = (change_point(self._showing(p, recent), len(recent), usual) for p, usual in new)
-        self._list(update, recent[min(onsets, default=len(recent)) :])
+                covered |= self._touched(pattern, tested)
+        if new and update.incident is not None:
+            recent = self._recent(update) if recent is None else recent
+            # A rare fault's onset is vague, and is no earlier than that of all the faults together.
+            onset = min(change_point(self._showing(pattern, recent), len(recent), usual) for pattern, usual in new)
+            first = self._onset(update.incident, recent)
+            self._list(update, recent[max(onset, first) :])
+            update.state.settled = max(update.state.settled, update.state.count - len(recent) + first)
+
+    def _recent(self, update: Update[DriftState]) -> list[Observation]:
+        rule = self.rule
+        reach = max(ONSET_LOOK_BACK, rule.window * (max(rule.fire_after_windows, rule.resolve_after_windows) + 1))
+        return _since(update, max(update.state.count - reach, update.state.settled))
+
+    def _onset(self, incident: Incident, observed: Sequence[Observation]) -> int:
+        patterns = (fault.change.pattern.among(self.steps) for fault in incident.faults)
+        shown = {row for pattern in patterns for row in self._showing(pattern, observed)}
+        return change_point(shown, len(observed), sum(fault.background for fault in incident.faults))
 
     def _fault_of(self, one: Observation, incident: Incident) -> int | None:
         """The fault that shows at the conversation's worst turn, or else the first that it shows."""
@@ -197,6 +212,11 @@ class DriftMonitor(Monitor[DriftState]):
         shown = (self.test.showing(pattern, [one.score]) if pattern else {} for pattern in patterns)
         turns = {number: own[0] for number, own in enumerate(shown) if own}
         return min(turns, key=lambda number: turns[number] != one.score.worst_turn, default=None)
+
+    def _touched(self, pattern: Pattern | None, observed: Sequence[Observation]) -> set[int]:
+        """Also those that lack the step without being listed for it, since that has consequences too."""
+        found = {row for row, one in enumerate(observed) if pattern and any(map(pattern.covers, one.score.findings))}
+        return found | self._showing(pattern, observed)
 
     def _showing(self, pattern: Pattern | None, observed: Sequence[Observation]) -> set[int]:
         return set(self.test.showing(pattern, [one.score for one in observed])) if pattern else set()

@@ -88,7 +88,7 @@ class State:
     # Each check's sum, from 0 to its limit of 1, and the position at which it began to rise.
     sums: list[float] = field(default_factory=list)
     starts: list[int] = field(default_factory=list)
-    # The conversations before this position belong to earlier incidents.
+    # The conversations before this position came before the ongoing incident, or belong to earlier ones.
     settled: int = 0
 
     def is_alerting(self, now: float, hold_seconds: float) -> bool:
@@ -136,6 +136,8 @@ class Update(Generic[S]):
     # Each incident that opened, went on or ended, with its new members and the fault of each, if any.
     members: dict[Incident, list[tuple[Observation, int | None]]] = field(default_factory=dict)
 
+    # Members of a resolved incident that came after its faults had ended.
+    cleared: dict[Incident, Sequence[Observation]] = field(default_factory=dict)
     # The conversation on which each new incident fired.
     fired_by: dict[Incident, Observation] = field(default_factory=dict)
 

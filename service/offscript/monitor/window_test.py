@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from offscript.detector import (
     NEW,
     PARAMETERS,
     Detector,
+    Finding,
     Pattern,
     Sample,
     Score,
@@ -30,6 +32,8 @@ from offscript_consumers.errors import OffscriptError
 
 MOST_CHANGES, WORST_KEPT = 8, 5
 OFF_PROCEDURE, REWORDED = Pattern("off_procedure"), Pattern("reworded")
+# At one turn, a lost step is the cause of the disorder and the broken rules that come with it.
+_LOSS_WEIGHT = 1.5
 _OF_THE_FLOW = ("new_step", "out_of_order", "repeated")
 
 
@@ -58,6 +62,7 @@ class WindowTest:
         self._surprise = SurpriseTest(baseline.surprises, families, detector.talk)
         self._frequencies = StepFrequencyTest(baseline, families, detector.telling_steps)
         self._rules = BrokenRulesTest(baseline)
+        self._prerequisites = {tool for habit in detector.procedure.habits for tool in habit.rule.after}
         self._usual = shares_of(baseline.findings, len(baseline), self.steps)
         # The margins keep rounding from making a uniform reference's own twin unusual.
         self._unusual_above = 1.01 * _high(baseline.surprises) + 1e-6
@@ -142,7 +147,9 @@ class WindowTest:
     def background(self, change: Change) -> float:
         """The share of correct conversations that `showing` gives for it."""
         if change.pattern.kind == "missing":
-            return self._usual.get(change.pattern, 0)
+            rows = groupby(self._baseline.findings, lambda found: found[0])
+            turns = (self._first_turn(change.pattern, [finding for _, finding in own]) for _, own in rows)
+            return sum(turn is not None for turn in turns) / len(self._baseline)
         # The limit is set so that this many are flagged, and it is chance which of these kinds they get.
         return max(change.expected, CONVERSATION_FALSE_ALARM_RATE * (change.pattern.kind in _OF_THE_FLOW))
 
@@ -153,7 +160,15 @@ class WindowTest:
             return score.worst_turn if score.new_wording > self._reworded_above else None
         if pattern.kind == "appeared":
             return score.steps.index(pattern.number) if pattern.number in score.steps else None
-        return next((finding.turn for finding in score.findings if pattern.covers(finding)), None)
+        return self._first_turn(pattern, score.findings)
+
+    def _first_turn(self, pattern: Pattern, findings: Sequence[Finding]) -> int | None:
+        own = next(filter(pattern.covers, findings), None)
+        if own and own.kind == "missing" and pattern.step and pattern.step.text in self._prerequisites:
+            # Some requests need no look-up, so it counts only if a call needed it or it was all but sure.
+            is_needed = any(other.kind == "too_early" and own.step in other.after for other in findings)
+            return own.turn if is_needed or own.weight > -np.log(CONVERSATION_FALSE_ALARM_RATE) else None
+        return own.turn if own else None
 
     def _changes(
         self, scores: Sequence[Score], shifts: Sequence[Shift], *, is_reworded: bool
@@ -175,7 +190,15 @@ class WindowTest:
         return sorted(changes, key=lambda change: -self._importance(change, scores))[:MOST_CHANGES]
 
     def _importance(self, change: Change, scores: Sequence[Score]) -> float:
-        return change.observed - change.expected
+        """Its rise, less the part that comes after something else has gone wrong, and may follow from that."""
+        pattern, follows = change.pattern, 0
+        for score in (score for score in scores if score.findings):
+            turn = self._turn_of(pattern, score)
+            if turn is None and pattern.kind == "missing" and pattern.number not in score.steps:
+                turn = len(score.steps)
+            follows += turn is not None and turn > score.findings[0].turn
+        leading = 1 - follows / max(change.observed * len(scores), 1)
+        return (change.observed - change.expected) * leading * (_LOSS_WEIGHT if pattern.kind == "missing" else 1)
 
     def _is_fine(self, shift: Shift) -> bool:
         kind = "missing" if shift.live_share < shift.reference_share else "appeared"

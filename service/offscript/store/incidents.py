@@ -11,7 +11,7 @@ from offscript.store.bulk import insert_rows
 from offscript.store.database import AnyRow, in_chunks
 from offscript.store.schema import conversations, incidents, reference_versions, scores, segments
 from offscript.store.schema import incident_members as members
-from offscript.store.statements import matching
+from offscript.store.statements import among, matching
 
 # A workflow, an agent version, and a declared rule or None.
 Labels = tuple[str, str, str | None]
@@ -54,6 +54,8 @@ def save(connection: Connection, labels: Labels, done: Update[Any]) -> None:
             new = insert(incidents).values(_values(incident) | dict(zip(_LABELS, labels, strict=True)))
             incident.id = connection.scalar(new.returning(incidents.c.id))
         _add_members(connection, incident, listed, of_rule=labels[2] is not None)
+        if incident in done.cleared:
+            _clear(connection, incident, done.cleared[incident])
         connection.execute(update(incidents).filter_by(id=incident.id).values(_values(incident)))
 
 
@@ -108,6 +110,17 @@ def _incident(row: AnyRow) -> Incident:
 
 def _values(incident: Incident) -> dict[str, object]:
     return {name: getattr(incident, name) for name in _FIELDS if name != "id"}
+
+
+def _clear(connection: Connection, incident: Incident, cleared: Sequence[Observation]) -> None:
+    """The incident ends where its faults did."""
+    own = delete(members).where(members.c.incident == incident.id).returning(members.c.fault)
+    for (fault,) in among(connection, own, members.c.score, [one.id for one in cleared]):
+        incident.conversations -= 1
+        if fault is not None:
+            incident.faults[fault].affected -= 1
+    last = select(func.max(members.c.logged_at)).where(members.c.incident == incident.id, members.c.fault.is_not(None))
+    incident.last_affected_at = connection.scalar(last) or incident.last_affected_at
 
 
 def _add_members(
