@@ -191,14 +191,18 @@ class DriftMonitor(Monitor[DriftState]):
         if new and update.incident is not None:
             recent = self._recent(update) if recent is None else recent
             # A rare fault's onset is vague, and is no earlier than that of all the faults together.
-            onset = min(change_point(self._showing(pattern, recent), len(recent), usual) for pattern, usual in new)
+            onset = min(
+                change_point(self._showing(pattern, recent), len(recent), usual) for pattern, usual in new
+            )
             first = self._onset(update.incident, recent)
             self._list(update, recent[max(onset, first) :])
             update.state.settled = max(update.state.settled, update.state.count - len(recent) + first)
 
     def _recent(self, update: Update[DriftState]) -> list[Observation]:
         rule = self.rule
-        reach = max(ONSET_LOOK_BACK, rule.window * (max(rule.fire_after_windows, rule.resolve_after_windows) + 1))
+        reach = max(
+            ONSET_LOOK_BACK, rule.window * (max(rule.fire_after_windows, rule.resolve_after_windows) + 1)
+        )
         return _since(update, max(update.state.count - reach, update.state.settled))
 
     def _onset(self, incident: Incident, observed: Sequence[Observation]) -> int:
@@ -215,7 +219,11 @@ class DriftMonitor(Monitor[DriftState]):
 
     def _touched(self, pattern: Pattern | None, observed: Sequence[Observation]) -> set[int]:
         """Also those that lack the step without being listed for it, since that has consequences too."""
-        found = {row for row, one in enumerate(observed) if pattern and any(map(pattern.covers, one.score.findings))}
+        found = {
+            row
+            for row, one in enumerate(observed)
+            if pattern and any(map(pattern.covers, one.score.findings))
+        }
         return found | self._showing(pattern, observed)
 
     def _showing(self, pattern: Pattern | None, observed: Sequence[Observation]) -> set[int]:

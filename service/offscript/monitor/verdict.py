@@ -54,11 +54,14 @@ class Change:
     @property
     def reference_share(self) -> float:
         """As `expected`, but for a missing step the share that has the step."""
-        return 1 - self.expected if self.pattern.kind == "missing" else self.expected
+        return self._having_step(self.expected)
 
     @property
     def live_share(self) -> float:
-        return 1 - self.observed if self.pattern.kind == "missing" else self.observed
+        return self._having_step(self.observed)
+
+    def _having_step(self, share: float) -> float:
+        return round(1 - share, 15) if self.pattern.kind == "missing" else share
 
     def named(self, names: Mapping[str, str]) -> Self:
         return replace(self, pattern=self.pattern.named(names))

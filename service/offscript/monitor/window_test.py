@@ -198,7 +198,9 @@ class WindowTest:
                 turn = len(score.steps)
             follows += turn is not None and turn > score.findings[0].turn
         leading = 1 - follows / max(change.observed * len(scores), 1)
-        return (change.observed - change.expected) * leading * (_LOSS_WEIGHT if pattern.kind == "missing" else 1)
+        return (
+            (change.observed - change.expected) * leading * (_LOSS_WEIGHT if pattern.kind == "missing" else 1)
+        )
 
     def _is_fine(self, shift: Shift) -> bool:
         kind = "missing" if shift.live_share < shift.reference_share else "appeared"

@@ -64,9 +64,10 @@ def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversa
     conversations = list(read_conversations(records, mapping, account))
     if account.first_rejects:
         raise OffscriptError(f"Cannot read the conversation: {account.first_rejects[0]}.")
-    if len(conversations) != 1:
+    if len({conversation.conversation_id for conversation in conversations}) != 1:
         raise OffscriptError(f"Give one conversation with turns, not {len(conversations)}.")
-    return conversations[0]
+    # Of several visits under one id, the latest is the one that goes on.
+    return conversations[-1]
 
 
 def embed(

@@ -119,7 +119,9 @@ def _clear(connection: Connection, incident: Incident, cleared: Sequence[Observa
         incident.conversations -= 1
         if fault is not None:
             incident.faults[fault].affected -= 1
-    last = select(func.max(members.c.logged_at)).where(members.c.incident == incident.id, members.c.fault.is_not(None))
+    last = select(func.max(members.c.logged_at)).where(
+        members.c.incident == incident.id, members.c.fault.is_not(None)
+    )
     incident.last_affected_at = connection.scalar(last) or incident.last_affected_at
 
 
