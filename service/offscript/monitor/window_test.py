@@ -190,7 +190,7 @@ class WindowTest:
         return sorted(changes, key=lambda change: -self._importance(change, scores))[:MOST_CHANGES]
 
     def _importance(self, change: Change, scores: Sequence[Score]) -> float:
-        """Its rise, less the part that comes after something else has gone wrong, and may follow from that."""
+        """Its rise, less the part that comes after another finding and may follow from that."""
         pattern, follows = change.pattern, 0
         for score in (score for score in scores if score.findings):
             turn = self._turn_of(pattern, score)
