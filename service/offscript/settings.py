@@ -9,17 +9,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote
 
+import pydantic
 import yaml
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    SecretStr,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, ValidationInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE
@@ -44,10 +36,11 @@ def _split_commas(value: object) -> Any:
 
 
 def _matching(pattern: str, problem: str) -> AfterValidator:
-    """A check of a text or a secret. Unlike pydantic's, its error says in words what is expected."""
+    """A check of a text, a secret or a list of texts. Unlike pydantic's, its error says what is expected."""
 
-    def checked(value: str | SecretStr) -> str | SecretStr:
-        if not re.fullmatch(pattern, _reveal(value)):
+    def checked(value: Any) -> Any:
+        texts = value if isinstance(value, list) else [_reveal(value)]
+        if not all(re.fullmatch(pattern, text) for text in texts):
             raise ValueError(problem)
         return value
 
@@ -60,12 +53,6 @@ def _brokers(servers: list[str]) -> list[str]:
         if match is None or int(match[1] or 0) > 65535:
             raise ValueError("each broker must be written HOST:PORT")
     return servers
-
-
-def _topics(names: list[str]) -> list[str]:
-    if not all(re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) for name in names):
-        raise ValueError("a topic's name has only letters, digits, dots, underscores and hyphens")
-    return names
 
 
 def _text_encoding(name: str) -> str:
@@ -92,6 +79,7 @@ Url = Annotated[
 RegistryUrl = Annotated[
     SecretStr, _matching(r"https?://\S+", "it must be written https://HOST or https://USER:PASSWORD@HOST")
 ]
+Topic = _matching(r"(?a)[\w.-]{1,249}", "a topic's name has only letters, digits and the marks . _ -")
 # A blank token would leave the server open without a word.
 Tokens = Annotated[SecretStr, _matching(r"(?s)[\s,]*[^\s,].*", "it is blank")]
 SecurityProtocol = Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Upper]
@@ -130,7 +118,7 @@ class Settings(BaseSettings):
     encoder: str | None = None
 
     kafka: Annotated[Names, AfterValidator(_brokers)] = []
-    topic: Annotated[Names, AfterValidator(_topics)] = []
+    topic: Annotated[Names, Topic] = []
     kafka_group: str = "offscript"
     kafka_session_timeout_seconds: Annotated[float, Field(ge=1, le=300)] = 15
     kafka_security_protocol: SecurityProtocol = "PLAINTEXT"
@@ -170,23 +158,21 @@ class Settings(BaseSettings):
     retire_after_seconds: Seconds = 3600
     max_agent_versions: Count = 50
 
-    @field_validator("mapping")
+    @pydantic.field_validator("mapping")
     @classmethod
     def _for_every_reader(cls, mapping: LogMapping, info: ValidationInfo) -> LogMapping:
         """Every reader of logs is handed the mapping, so these two settings reach all commands and routes."""
         mapping = replace(mapping, encoding=info.data.get("encoding") or mapping.encoding)
         return mapping if info.data.get("keep_tool_details", True) else replace(mapping, tool_details=False)
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _kafka_is_complete(self) -> Self:
         if bool(self.kafka) != bool(self.topic):
             raise ValueError("--kafka and --topic go together, so give both or neither")
         has_issuer = bool(self.kafka_token_url or self.kafka_aws_region)
         has_login = bool((self.kafka_username and self.kafka_password) or self.kafka_aws_region)
         if (self.kafka_sasl_mechanism == "OAUTHBEARER") != has_issuer:
-            raise ValueError(
-                "a kafka_sasl_mechanism of OAUTHBEARER goes with kafka_token_url or kafka_aws_region"
-            )
+            raise ValueError("kafka_sasl_mechanism OAUTHBEARER goes with kafka_token_url or kafka_aws_region")
         if self.kafka_security_protocol.startswith("SASL") != has_login:
             raise ValueError(
                 "kafka_username and kafka_password go together with a kafka_security_protocol "
@@ -234,13 +220,8 @@ class Settings(BaseSettings):
         # Whoever fixed the threshold, or asked for more patience, has said what is to page them.
         is_wanted = self.threshold is None and self.fire_after_windows <= 2
         sequential = is_wanted if self.sequential_alert is None else self.sequential_alert
-        windows = (
-            self.window,
-            self.window_max_age_seconds,
-            self.fire_after_windows,
-            self.resolve_after_windows,
-        )
-        return AlertRule(*windows, sequential, self.strictness)
+        patience = self.fire_after_windows, self.resolve_after_windows
+        return AlertRule(self.window, self.window_max_age_seconds, *patience, sequential, self.strictness)
 
     @property
     def cluster(self) -> Cluster:

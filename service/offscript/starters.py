@@ -20,19 +20,14 @@ class StarterSet:
 
 def starter_set(workflow: str) -> StarterSet:
     """Forks repeat the openings of the last correct dialogues, so the reference takes none of those."""
-    package = Path(__file__).parent
     # A wheel has the dialogues inside the package, and a checkout at its top.
-    folder = next(
-        p for p in (package / "reference_sets", package.parents[1] / "reference_sets") if p.is_dir()
-    )
+    folders = (Path(__file__).parents[up] / "reference_sets" for up in (0, 2))
+    folder = next(filter(Path.is_dir, folders))
     correct, forked = (
         list(read_conversations(read_file(folder / workflow / name, LogMapping()), LogMapping(), Account()))
         for name in ("conformant.jsonl", "forks.jsonl")
     )
     # Wording shortens from first to last, so both halves are drawn from the whole range.
     chosen = set(range(0, 96, 2)) | set(range(1, 96, 8))
-    return StarterSet(
-        reference=[c for index, c in enumerate(correct) if index in chosen],
-        healthy=[c for index, c in enumerate(correct) if index not in chosen],
-        forked=forked,
-    )
+    reference = [c for index, c in enumerate(correct) if index in chosen]
+    return StarterSet(reference, [c for index, c in enumerate(correct) if index not in chosen], forked)

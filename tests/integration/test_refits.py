@@ -1,7 +1,6 @@
 """An upgrade to a release whose detector scores differently, on both databases."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -23,7 +22,7 @@ def upgrade(monkeypatch):
 
     def change():
         monkeypatch.setattr(detector, "VERSION", detector.VERSION + 1)
-        monkeypatch.setattr(steps, "PARAMETERS", replace(steps.PARAMETERS, most_steps=5))
+        monkeypatch.setattr(steps, "PARAMETERS", steps.PARAMETERS._replace(most_steps=5))
         monkeypatch.setattr(refit, "BATCH_CONVERSATIONS", 4)
 
     return change

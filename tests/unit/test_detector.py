@@ -5,8 +5,8 @@ import pytest
 
 from offscript import Turn
 from offscript.detector import END, NEW, Detector, fit, wording_of
-from offscript.detector.evidence import _cusum
-from offscript.detector.near_duplicates import families
+from offscript.detector.dialogue import families
+from offscript.detector.model import _cusum
 from offscript.detector.wording import Lexicon
 from tests.support.tiny import CONSENT, dialogue, refund
 
@@ -42,12 +42,10 @@ def test_a_fault_is_flagged_at_its_turn_with_what_was_due(detector, lines, turn,
 
 
 def test_advancing_by_turns_gives_the_guard_the_monitor_s_answer(detector):
-    lines, reading, flags = [*USUAL[:4], PITCH, *USUAL[4:]], detector.begin(), []
-    for line in lines:
-        reading = reading.advance(dialogue(line, finished=False))
-        flags.append(reading.guidance(0.1, "refund").off_track_turn)
-    assert flags == [None] * 4 + [4] * 5
-    guidance, score = reading.guidance(0.1, "refund"), detector.score(dialogue(*lines, finished=False), 0.1)
+    lines = [*USUAL[:4], PITCH, *USUAL[4:]]
+    answers = [detector.guidance(dialogue(*lines[: n + 1]), 0.1, "refund") for n in range(len(lines))]
+    assert [answer.off_track_turn for answer in answers] == [None] * 4 + [4] * 5
+    guidance, score = answers[-1], detector.score(dialogue(*lines, finished=False), 0.1)
     assert (guidance.surprise, guidance.off_track_turn) == (score.surprise, score.off_track_turn)
     assert guidance.departure_turn == score.worst_turn
     expected = [detector.steps.name(step) for step in score.expected_steps]

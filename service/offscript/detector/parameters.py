@@ -4,23 +4,12 @@ They are the same for every reference. Raise `VERSION` with any change that move
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Also the format of a reference file. References of an earlier version are fitted again.
 VERSION = 4
 # The share of correct conversations that are flagged, unless the caller asks for another.
 CONVERSATION_FALSE_ALARM_RATE = 0.10
-
-
-class Signal(NamedTuple):
-    """One way in which a move departs from the flow."""
-
-    weight: float
-    # Added to the reference's own spread, so that a uniform reference does not make any difference infinite.
-    least_spread: float
-    # The spreads that a move may show before evidence builds up.
-    allowance: float
 
 
 class Standard(NamedTuple):
@@ -30,26 +19,7 @@ class Standard(NamedTuple):
     exceptions: float
 
 
-class Voice(NamedTuple):
-    """Log odds that the agent is putting things in other words."""
-
-    prior: float
-    # What a move adds for new word pairs, and takes off for length, a strange user, its place, and anyway.
-    new_pairs: float
-    words: float
-    strange_user: float
-    undue: float
-    allowance: float
-    # The move itself counts this many times, so that one step may be reworded alone.
-    latest: float
-    # A rewording is this much less like what was due, at no cost.
-    undue_allowance: float
-    # This much of a step's usual new pairs is expected of it.
-    usual_pairs: float
-
-
-@dataclass(frozen=True)
-class Parameters:
+class Parameters(NamedTuple):
     # Scoring time grows with the model's states, so a larger reference is sampled down to this many.
     most_states: int = 2_000
     # Dialogues that are modelled however long they are.
@@ -108,15 +78,30 @@ class Parameters:
     # A word marks the answer to a step from this F-score on.
     marker_score: float = 0.6
 
-    # In the order of the columns of `Trace.measures`.
-    signals: tuple[Signal, ...] = (
-        Signal(3.2, 0.16, 1.34),  # new wording
-        Signal(1.07, 0.02, 2.3),  # new meaning
-        Signal(1.04, 0.1, 1.37),  # unlike what was due
-        Signal(0.9, 0.47, 0.96),  # out of order
-        Signal(9.0, 0.33, 0.69),  # said before
+    # The ways in which a move departs from the flow, in the order of `Trace.measures`. Each has a weight;
+    # a least spread, so that a uniform reference does not make any difference infinite; and the spreads
+    # that a move may show before evidence builds up.
+    signals: tuple[tuple[float, float, float], ...] = (
+        (3.2, 0.16, 1.34),  # new wording
+        (1.07, 0.02, 2.3),  # new meaning
+        (1.04, 0.1, 1.37),  # unlike what was due
+        (0.9, 0.47, 0.96),  # out of order
+        (9.0, 0.33, 0.69),  # said before
     )
-    voice: Voice = Voice(-2.73, 3.15, 1.85, 2.0, 2.76, 0.38, 1.8, 0.21, 0.6)  # noqa: RUF009
+    # Log odds that the agent is putting things in other words: at the start, and per share of new word pairs.
+    voice_prior: float = -2.73
+    voice_new_pairs: float = 3.15
+    # What a move takes off those odds: for its length, a strange user turn, being out of place, and always.
+    voice_words: float = 1.85
+    voice_strange_user: float = 2.0
+    voice_undue: float = 2.76
+    voice_allowance: float = 0.38
+    # The move itself counts this many times, so that one step may be reworded alone.
+    voice_latest: float = 1.8
+    # A rewording is this much less like what was due, at no cost.
+    voice_undue_allowance: float = 0.21
+    # This much of a step's usual new pairs is expected of it.
+    usual_pairs: float = 0.6
     # A call's signals count this much, since agents order their look-ups freely and rules judge the rest.
     tool_weight: float = 0.21
     # The weights of the flow and of the rules: where users talk, and where they hand over a task.
@@ -146,18 +131,16 @@ class Parameters:
     precedence_share: float = 0.3
     # The standard for any other rule. A look-up that is now and then repeated is harmless, and without
     # arguments a repeat may be for another item, so the rules against repeats have their own.
-    any_rule: Standard = Standard(5, 0.15)  # noqa: RUF009
-    distinct_rule: Standard = Standard(3, 0.06)  # noqa: RUF009
-    once_rule: Standard = Standard(25, 0.05)  # noqa: RUF009
+    any_rule: Standard = Standard(5, 0.15)
+    distinct_rule: Standard = Standard(3, 0.06)
+    once_rule: Standard = Standard(25, 0.05)
     # A tool waits for the user's word if this share of its calls follow an agreement.
     agreed_share: float = 0.4
     # A tool keeps to one form of result if this many of its results have it, and this share of them.
     form_results: int = 10
     form_share: float = 0.97
     # The evidence of a broken rule, as a multiple of its squared weight, and of an unknown tool.
-    breach_weights: Mapping[str, float] = field(
-        default_factory=lambda: {"too_early": 1.0, "doubled": 0.5, "refused": 4.0, "failed": 2.0}
-    )
+    breach_weights: Mapping[str, float] = {"too_early": 1.0, "doubled": 0.5, "refused": 4.0, "failed": 2.0}
     unknown_tool: float = 2.0
     # Reading a user's turn: the penalty, the word that counts half, and the lead that a refusal needs.
     consent_ridge: float = 0.3
@@ -214,9 +197,7 @@ class Parameters:
     # A rarer feature is not tested.
     fewest_occurrences: int = 8
     # Parts of the false-alarm rate. FlowKL sees disorder well, and one lost or added step hardly.
-    shift_budgets: Mapping[str, float] = field(
-        default_factory=lambda: {"loss": 0.977, "new": 0.02, "step": 0.003}
-    )
+    shift_budgets: Mapping[str, float] = {"loss": 0.977, "new": 0.02, "step": 0.003}
     # For an alert, the test on broken rules counts no more conversations than this. The reference's own
     # error repeats in every window, so a larger one must not ask for less.
     most_rule_window: int = 40
@@ -224,15 +205,13 @@ class Parameters:
     rule_budget: float = 0.62
     # For each way of breaking rules: a smaller rise in the share of conversations never counts. Tools fail
     # far more on some requests than on others.
-    least_breaches: Mapping[str, float] = field(
-        default_factory=lambda: {
-            "too_early": 0.17,
-            "swapped": 0.15,
-            "doubled": 0.13,
-            "refused": 0.12,
-            "failed": 0.21,
-        }
-    )
+    least_breaches: Mapping[str, float] = {
+        "too_early": 0.17,
+        "swapped": 0.15,
+        "doubled": 0.13,
+        "refused": 0.12,
+        "failed": 0.21,
+    }
     # The least rise for every kind of breach, where users hand over a task.
     least_breaches_in_tasks: float = 0.15
     # Breaches must also rise by this part of any step's rise, since the reference knows little of that step.

@@ -1,15 +1,21 @@
-"""What went wrong, as an identity that outlives a version of the reference, and the words for it."""
+"""What went wrong: as a finding in one conversation, and as a pattern that outlives a reference's version."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from offscript.detector.score import END, MINOR, NEW, Finding, FindingKind, step_name
+from offscript.detector.rules import Breach
 
+# Steps count from 0. These stand for a move that the reference does not know, for one that it knows
+# and has no step for, and for the two ends of a conversation.
+NEW, MINOR, START, END = -1, -2, -3, -4
+_MARKER_NAMES = {NEW: "a new step", MINOR: "a rare step", START: "the start", END: "the end"}
+
+FindingKind = Breach | Literal["swapped", "new_step", "out_of_order", "repeated"]
 # Beside a finding's kinds are those that only many conversations show. Release 0.1 stored `repeats_less`.
 PatternKind = FindingKind | Literal["appeared", "off_procedure", "reworded", "broken_rule", "repeats_less"]
 
-# Of one step, and of any step.
+# The words for each kind: at one step, and at any step.
 _WORDS: dict[PatternKind, tuple[str, str]] = {
     "missing": ("{step} is missing", "a step is missing"),
     "appeared": ("{step} appears more often", ""),
@@ -24,6 +30,20 @@ _WORDS: dict[PatternKind, tuple[str, str]] = {
     "off_procedure": ("", "conversations stray from the procedure, at no step in particular"),
     "reworded": ("", "the agent takes the same steps in other words"),
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One thing that went wrong in a conversation."""
+
+    kind: FindingKind
+    # For a missing step, the first turn that came in its place. The number of turns stands for the end.
+    turn: int
+    step: int
+    # -ln of the chance that a correct conversation shows it.
+    weight: float
+    # For a step that came too early, those of which one should have come first.
+    after: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +69,7 @@ def numbered(texts: Iterable[str], is_tool: Iterable[bool]) -> list[Step]:
 
 
 def step_at(steps: Sequence[Step], number: int) -> Step:
-    return steps[number] if number >= 0 else Step(step_name(number, ()), False, number)
+    return steps[number] if number >= 0 else Step(_MARKER_NAMES[number], False, number)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,9 +94,8 @@ class Pattern:
     def __str__(self) -> str:
         if self.rule is not None:
             return self.words or self.rule
-        return (self.words or self._template()).format(
-            step=self.step, after=" or ".join(map(str, self.after))
-        )
+        template = self.words or self._template()
+        return template.format(step=self.step, after=" or ".join(map(str, self.after)))
 
     @property
     def number(self) -> int | None:
@@ -84,7 +103,7 @@ class Pattern:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """The reference's steps that it names."""
+        """The reference's steps that the pattern names."""
         return tuple(step for step in (self.step, *self.after) if step is not None and step.number >= 0)
 
     def covers(self, finding: Finding) -> bool:

@@ -14,10 +14,10 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from offscript.detector.outcomes import Outcome
+from offscript.detector.calls import Outcome
 from offscript.detector.parameters import PARAMETERS, Standard
+from offscript.detector.patterns import Finding
 from offscript.detector.rules import History, Rule
-from offscript.detector.score import Finding
 
 
 class Habit(NamedTuple):

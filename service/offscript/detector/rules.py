@@ -56,6 +56,10 @@ class Rule:
     # Only in learned rules: the tools whose "no" counts as success, since it can be the good answer.
     any_answer: AnyOf = ()
 
+    @property
+    def steps(self) -> AnyOf:
+        return (*self.step, *self.after, *self.then)
+
     def in_words(self, breach: Breach | None = None) -> str:
         """All that the rule demands, or the part that was broken in this way."""
         same = f" with the same {' and '.join(self.same)}" if self.same else ""

@@ -18,7 +18,7 @@ from offscript.arrays import Bools, Floats, Ints, cluster_similarities, sums_by,
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.model import MEANING, SPEECH, FlowModel, Trace
 from offscript.detector.parameters import PARAMETERS
-from offscript.detector.score import END, MINOR, NEW, Steps
+from offscript.detector.patterns import END, MINOR, NEW, Step, numbered, step_at
 from offscript.detector.wording import LETTER, LONGEST_TEXT, UNSPACED, sentences
 from offscript_consumers.conversation import Turn
 from offscript_consumers.masking import mask
@@ -40,21 +40,30 @@ _WORD, _DIGIT = re.compile(r"\w+"), re.compile(r"\d")
 
 
 @dataclass(frozen=True, eq=False)
-class StepMatcher(Steps):
-    """Tells which step a move is, from the states that it resembles."""
+class Steps:
+    """A fit's steps in their usual order. Tells which step a move is, from the states that it resembles."""
 
+    names: NDArray[np.str_]
+    is_tool: Bools
     of_state: Ints
     # Each step's tool or its shared words in full. Its name may be cut short.
     texts: NDArray[np.str_]
     # The word, or shape of number, that best marks an answer to each step. Empty if none does.
     markers: NDArray[np.str_]
 
+    @cached_property
+    def listed(self) -> list[Step]:
+        return numbered(self.names, self.is_tool)
+
+    def name(self, step: int) -> str:
+        return step_at(self.listed, step).text
+
     def path(self, dialogue: Dialogue, trace: Trace, model: FlowModel) -> Ints:
         """The step of each move, with hindsight, by its meaning, its place, and the reply that it got.
 
         Users answer a question alike however it is put.
         """
-        members, speaks = self._members[:, -END:], dialogue.speaks[:-1, None]
+        members, speaks = self.members[:, -END:], dialogue.speaks[:-1, None]
         visible, nearest = trace.resembles[:-1] > 0, 1 - trace.measures[:-1, MEANING]
         if not members.size or not visible.size:
             return np.full(len(visible), MINOR)
@@ -82,24 +91,21 @@ class StepMatcher(Steps):
         markers = enumerate(self.markers.tolist())
         return np.array([any(asked != s and m in words for asked, words in told) for s, m in markers], bool)
 
-    def predicted(self, trace: Trace) -> Floats:
-        """Moves by steps, from `END` on."""
-        return np.asarray(trace.predicted @ self._members)
-
     @cached_property
     def tools(self) -> dict[str, int]:
         return {name: step for step, name in enumerate(self.texts.tolist()) if self.is_tool[step]}
 
     @cached_property
-    def _members(self) -> Floats:
+    def members(self) -> Floats:
+        """States by steps, from `END` on."""
         return np.asarray(self.of_state[:, None] == np.arange(END, len(self.names)), np.float32)
 
 
-def learn_steps(exemplars: Sequence[Dialogue], model: FlowModel) -> StepMatcher:
+def learn_steps(exemplars: Sequence[Dialogue], model: FlowModel) -> Steps:
     speech = np.flatnonzero((model.symbols == SPEECH) & ~model.narrates)
     match = np.concatenate([model.match_moves(d)[0][d.speaks & ~d.narrates][:, speech] for d in exemplars])
     phrasings = cluster_similarities(match, PARAMETERS.phrasing_distance)
-    replies = np.concatenate([_replies(d) for d in exemplars])[speech]
+    replies = np.concatenate([_following(d) for d in exemplars])[speech]
     jobs = _merge_phrasings(phrasings, model.said[speech], replies, model.owners[speech], len(exemplars))
     groups = model.symbols + len(speech)
     groups[speech] = jobs
@@ -128,7 +134,7 @@ def learn_steps(exemplars: Sequence[Dialogue], model: FlowModel) -> StepMatcher:
             names.append(vocabulary.shared(texts[typical], set(model.owners[own].tolist())))
     markers = _markers(exemplars, [of_state[model.owners == n] for n in range(len(exemplars))], len(kept))
     shown = np.array(distinct(list(map(shorten, names))), str)
-    return StepMatcher(shown, is_tool, of_state, np.array(names, str), np.array(markers, str))
+    return Steps(shown, is_tool, of_state, np.array(names, str), np.array(markers, str))
 
 
 def _answers(dialogue: Dialogue, path: Ints) -> Iterator[tuple[int, set[str]]]:
@@ -151,7 +157,7 @@ def _markers(exemplars: Sequence[Dialogue], paths: Sequence[Ints], count: int) -
     return markers
 
 
-def _replies(dialogue: Dialogue) -> Floats:
+def _following(dialogue: Dialogue) -> Floats:
     """What follows each move. The last column marks that nothing does."""
     following = dialogue.places + 1
     exists = following < len(dialogue.turns)
@@ -200,9 +206,7 @@ class Vocabulary:
             # Any word has a capital at the start of a sentence.
             written.update(word for words in found for word in words[1:])
         capitals = {word.lower() for word in written if written[word] > written[word.lower()]}
-        self._capitals = {
-            word for word in capitals if len(word) > 1 and not word.startswith(("i'", "i\u2019"))
-        }
+        self._capitals = {w for w in capitals if len(w) > 1 and not w.startswith(("i'", "i\u2019"))}
         self._anywhere = Counter(word for words in self._words for word in words)
 
     def shared(self, text: str, dialogues: Collection[int]) -> str:

@@ -23,11 +23,7 @@ _PLOTS = (("y", "FlowKL", "flowkl", "threshold"), ("y2", "Step shift", "step_shi
 _DOTTED = {"color": GREY, "dash": "dot", "width": 1.5}
 _SHAPES: dict[str, Figure] = {
     "alert": {"name": "Alert", "fillcolor": "rgba(217,56,47,0.12)", "line": {"width": 0}},
-    "change": {
-        "name": "Other reference",
-        "type": "line",
-        "line": {"color": GREY, "dash": "dot", "width": 1.5},
-    },
+    "change": {"name": "Other reference", "type": "line", "line": _DOTTED},
     "selected": {"type": "line", "line": {"color": "rgba(47,111,222,0.25)", "width": 14}},
 }
 

@@ -22,9 +22,8 @@ def departure(conversation: Conversation, score: Score, steps: Sequence[Step]) -
     turn, turns = score.worst_turn, conversation.turns
     said = turns[turn].text if turn is not None and turn < len(turns) else None
     expected = [step_at(steps, step).text for step in score.expected_steps]
-    return Departure(
-        conversation.conversation_id, score.surprise, turn, said, expected, finding(score, steps)
-    )
+    words = finding(score, steps)
+    return Departure(conversation.conversation_id, score.surprise, turn, said, expected, words)
 
 
 def finding(score: Score, steps: Sequence[Step]) -> str | None:
@@ -32,5 +31,5 @@ def finding(score: Score, steps: Sequence[Step]) -> str | None:
 
 
 def flagged_turn(score: Score) -> int | None:
-    """The first turn that went wrong, if one did. The evidence may pass its limit only at a later one."""
+    """The first turn that went wrong, if one did. The evidence may pass its limit only at a later turn."""
     return score.worst_turn if score.findings or score.off_track_turn is not None else None

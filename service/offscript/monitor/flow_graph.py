@@ -1,23 +1,15 @@
 """A window's flow beside its reference's, thinned until a person can read it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 from offscript.detector import END, NEW, PARAMETERS, START
-from offscript.monitor.path_features import Feature, PathFeatures
+from offscript.monitor.path_features import PathFeatures
 from offscript.monitor.verdict import Change
-
-Mark = Literal["appeared", "vanished", "repeats", ""]
 
 RARE_STEP_SHARE, MAIN_ROAD_SHARE = 0.05, 0.3
 MOST_MARKED_TRANSITIONS = 6
-_MARKS: dict[str, Mark] = {
-    "appeared": "appeared",
-    "new_step": "appeared",
-    "vanished": "vanished",
-    "repeats": "repeats",
-}
+_MARKS = {"appeared": "appeared", "new_step": "appeared", "vanished": "vanished", "repeats": "repeats"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +20,7 @@ class Part:
     after: int | None
     reference_share: float
     live_share: float
-    mark: Mark = ""
+    mark: str = ""
 
     @property
     def size(self) -> float:
@@ -45,41 +37,30 @@ class FlowGraph:
 def flow_graph(reference: PathFeatures, live: PathFeatures, changes: Sequence[Change]) -> FlowGraph:
     """Steps are marked as the verdict's `changes` say. Only a window with changes has marked transitions."""
 
-    def part(feature: Feature, mark: Mark = "") -> Part:
-        return Part(feature.step, feature.after, reference.share(feature), live.share(feature), mark)
+    def part(step: int, after: int | None, mark: str = "") -> Part:
+        return Part(step, after, reference.share(step, after), live.share(step, after), mark)
 
-    features = sorted(reference.counts.keys() | live.counts.keys())
-    marks = {
-        change.step: _MARKS[change.kind]
-        for change in reversed(changes)
-        if change.kind in _MARKS and (change.after is None or change.kind == "new_step")
-    }
-    every = [part(feature, marks.get(feature.step, "")) for feature in features if feature.kind == "step"]
+    drawn = [change for change in reversed(changes) if change.kind in _MARKS]
+    marks = {c.step: _MARKS[c.kind] for c in drawn if c.after is None or c.kind == "new_step"}
+    every = [part(step, None, marks.get(step, "")) for step in sorted(reference.steps | live.steps)]
     common = [step for step in every if step.mark or (step.size >= RARE_STEP_SHARE and step.step != NEW)]
     steps = [Part(START, None, 1, 1), *common, Part(END, None, 1, 1)]
 
     shown = {step.step for step in steps}
-    links = [t for t in features if t.kind == "transition" and {t.step, t.after} <= shown]
-    told = {
-        Feature("transition", c.step, c.after) for c in changes if c.kind in _MARKS and c.step is not None
-    }
-    moved = [t for t in links if t in told or (changes and _has_moved(part(t)))]
-    moved.sort(key=lambda t: (t not in told, -abs(live.share(t) - reference.share(t))))
-    kept = {t: part(t) for t in links if part(t).size >= MAIN_ROAD_SHARE}
+    links = [part(*link) for link in sorted(reference.links | live.links) if set(link) <= shown]
+    kept = {link: link for link in links if link.size >= MAIN_ROAD_SHARE}
     # Each step keeps its main way in and out, so that none floats free.
     for step in shown:
-        for own in ([t for t in links if t.step == step], [t for t in links if t.after == step]):
-            if main := max(own, key=lambda t: (reference.share(t), live.share(t)), default=None):
-                kept[main] = part(main)
-    for feature in moved[:MOST_MARKED_TRANSITIONS]:
-        kept[feature] = part(
-            feature, "appeared" if live.share(feature) > reference.share(feature) else "vanished"
-        )
-    return FlowGraph(
-        steps,
-        [kept[feature] for feature in sorted(kept)],
-        sum(step.step >= 0 and step not in common for step in every),
-    )
+        for ways in ([t for t in links if t.step == step], [t for t in links if t.after == step]):
+            if main := max(ways, key=lambda way: (way.reference_share, way.live_share), default=None):
+                kept[main] = main
+    reported = {link for link in links for c in drawn if (c.step, c.after) == (link.step, link.after)}
+    moved = [link for link in links if link in reported or (changes and _has_moved(link))]
+    moved.sort(key=lambda link: (link not in reported, -abs(link.live_share - link.reference_share)))
+    for link in moved[:MOST_MARKED_TRANSITIONS]:
+        kept[link] = replace(link, mark="appeared" if link.live_share > link.reference_share else "vanished")
+    rare_steps = sum(step.step >= 0 and step not in common for step in every)
+    return FlowGraph(steps, [kept[link] for link in links if link in kept], rare_steps)
 
 
 def _has_moved(part: Part) -> bool:

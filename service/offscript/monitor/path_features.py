@@ -1,55 +1,24 @@
-"""What a conversation's path has or lacks: steps and transitions."""
+"""How often conversations take each step and each transition."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
 
-import numpy as np
-
-from offscript.arrays import Floats
 from offscript.detector import END, MINOR, START
-
-FeatureKind = Literal["step", "transition"]
-
-
-class Feature(NamedTuple):
-    kind: FeatureKind
-    step: int
-    # For a transition, the step before.
-    after: int | None = None
-
-
-def features_of(path: Sequence[int]) -> set[Feature]:
-    named = [step for step in path if step != MINOR]
-    return {
-        *(Feature("step", step) for step in named),
-        *(
-            Feature("transition", step, after)
-            for after, step in pairwise([START, *named, END])
-            if step != after
-        ),
-    }
 
 
 class PathFeatures:
-    """Which of some conversations have which features."""
+    """For some conversations' paths: how many have each step, and each step after another."""
 
     def __init__(self, paths: Sequence[Sequence[int]]) -> None:
-        self.size = len(paths)
-        self._rows: dict[Feature, list[int]] = defaultdict(list)
-        for row, path in enumerate(paths):
-            for feature in features_of(path):
-                self._rows[feature].append(row)
-        self.counts = Counter({feature: len(rows) for feature, rows in self._rows.items()})
+        self._size, self.steps, self.links = len(paths), Counter[int](), Counter[tuple[int, int]]()
+        for path in paths:
+            named = [step for step in path if step != MINOR]
+            self.steps.update(set(named))
+            self.links.update({(b, a) for a, b in pairwise([START, *named, END]) if a != b})
 
-    def share(self, feature: Feature) -> float:
-        return self.counts[feature] / self.size
+    def share(self, step: int, after: int | None = None) -> float:
+        return (self.steps[step] if after is None else self.links[step, after]) / self._size
 
     def step_shares(self, steps: int) -> list[float]:
-        return [self.share(Feature("step", step)) for step in range(steps)]
-
-    def has(self, feature: Feature) -> Floats:
-        column = np.zeros(self.size)
-        column[self._rows.get(feature, [])] = 1
-        return column
+        return list(map(self.share, range(steps)))

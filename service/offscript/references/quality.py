@@ -8,7 +8,6 @@ import numpy as np
 
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, Dialogue, Score
 from offscript.monitor.departures import Departure, departure
-from offscript.monitor.path_features import PathFeatures
 from offscript.monitor.window_test import Strictness
 from offscript.references.reference import Reference
 
@@ -58,10 +57,10 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
         index = bisect_left(SHARES, True, key=is_detected)
         return float(SHARES[index]) if index < len(SHARES) else None
 
-    steps, shares = [], PathFeatures(fit.baseline.paths).step_shares(len(reference.steps))
-    for step, (name, share) in enumerate(zip(reference.steps, shares, strict=True)):
-        lacking = [replace(s, steps=tuple(own for own in s.steps if own != step)) for s in healthy]
-        steps.append(StepReport(name, bool(fit.steps.is_tool[step]), share, detected_from(lacking)))
+    steps, shares = [], fit.baseline.has.mean(axis=0).tolist()
+    for step in fit.steps.listed:
+        lacking = [replace(s, steps=tuple(n for n in s.steps if n != step.number)) for s in healthy]
+        steps.append(StepReport(step.text, step.is_tool, shares[step.number], detected_from(lacking)))
     disorder = detected_from(held_out(_disordered(dialogue, rng) for dialogue in fit.exemplars))
     rules = [
         (habit.rule.in_words(), habit.support, habit.exceptions)
@@ -80,8 +79,8 @@ def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[D
     for position in [*fit.set_aside.tolist(), *far_out.tolist()][: 10 * MOST_ODD]:
         odd = reference.conversations[position]
         score = held_out.get(position) or reference.score([odd])[0]
-        found.append((position not in fit.set_aside, departure(odd, score, reference.window_test.steps)))
-    return [own for _, own in sorted(found, key=lambda one: (one[0], -one[1].surprise))[:MOST_ODD]]
+        found.append((position not in fit.set_aside, departure(odd, score, fit.steps.listed)))
+    return [odd for _, odd in sorted(found, key=lambda pair: (pair[0], -pair[1].surprise))[:MOST_ODD]]
 
 
 def _disordered(dialogue: Dialogue, rng: np.random.Generator) -> Dialogue:

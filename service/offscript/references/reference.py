@@ -64,7 +64,7 @@ class Reference:
         """
         _check_rate(false_alarm_rate)
         (dialogue,) = embed(masked([in_any_format(conversation)]), self.encoder)
-        return self.detector.begin().advance(dialogue).guidance(false_alarm_rate, self.name)
+        return self.detector.guidance(dialogue, false_alarm_rate, self.name)
 
     def compare(
         self,

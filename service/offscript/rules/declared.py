@@ -1,30 +1,32 @@
 """Declared rules, and holding conversations against them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import get_args
 
+from offscript import detector
 from offscript.detector import (
     CONVERSATION_FALSE_ALARM_RATE,
     Breach,
     Guidance,
     History,
-    Pattern,
     Rule,
+    Stance,
     Violation,
-    proposed_from,
-    step_in_words,
 )
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.monitor.tolerance import RuleMonitor
-from offscript.references.embedding import ConversationLike, checked, in_any_format
+from offscript.references.embedding import ConversationLike, checked, consent_of, in_any_format
 from offscript.references.reference import SCORED_TOGETHER, Reference
-from offscript.rules.histories import HistoryReader
-from offscript_consumers.conversation import Conversation
+from offscript_consumers.conversation import Conversation, Role
 from offscript_consumers.events import digest
+from offscript_consumers.masking import mask
 
 NO_WORKFLOW = "default"
+# The encoder is loaded only if a rule needs it.
+GetEncoder = Callable[[], Encoder]
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,23 @@ class Declared:
         return digest(self.rule.in_words())
 
     def monitor(self, period_seconds: float, fewest_conversations: int) -> RuleMonitor:
-        pattern = Pattern("broken_rule", rule=self.name, words=self.rule.in_words())
+        pattern = detector.Pattern("broken_rule", rule=self.name, words=self.rule.in_words())
         return RuleMonitor(pattern, self.tolerate, period_seconds, fewest_conversations)
 
     @property
     def mentions(self) -> list[str]:
-        """What it names that should occur now and then. A forbidden step should not."""
-        rule = self.rule
-        steps = (*(() if rule.at_most == 0 else rule.step), *rule.after, *rule.then)
-        return list(dict.fromkeys([*(step_in_words((step,)) for step in steps), *map(_argument, rule.same)]))
+        """What the rule names that should occur now and then. A forbidden step should not."""
+        rule = replace(self.rule, step=()) if self.rule.at_most == 0 else self.rule
+        steps = [detector.step_in_words((step,)) for step in rule.steps]
+        return list(dict.fromkeys([*steps, *map(_argument, rule.same)]))
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """Of one conversation."""
+    """What the rules found in one conversation."""
 
     violations: tuple[Violation, ...]
-    # Those of the rules' `mentions` that it has.
+    # Those of the rules' `mentions` that the conversation has.
     occurred: frozenset[str]
 
     @property
@@ -72,16 +74,14 @@ class Outcome:
 class Rules:
     """Immutable, and safe to share between threads. Get one from `load_rules`."""
 
-    def __init__(
-        self, declared: Sequence[Declared], workflow: str | None, encoder: Callable[[], Encoder]
-    ) -> None:
-        # The one workflow in which they hold, if the file names one.
+    def __init__(self, declared: Sequence[Declared], workflow: str | None, encoder: GetEncoder) -> None:
+        # The one workflow in which the rules hold, if the file names one.
         self.workflow = workflow
         # For Offscript's own packages. These may change in any release.
         self.declared, self._encoder = declared, encoder
 
     def __repr__(self) -> str:
-        return f"<Rules {[one.name for one in self.declared]}>"
+        return f"<Rules {[rule.name for rule in self.declared]}>"
 
     def check(self, conversations: Iterable[ConversationLike]) -> list[Violation]:
         """Every turn that breaks a rule. `required` and `then` apply to finished conversations only."""
@@ -103,62 +103,76 @@ class Rules:
         found = self.outcomes([so_far])[0].violations
         if found and (guidance.off_track_turn is None or found[0].turn < guidance.off_track_turn):
             turn = found[0].turn
-            guidance = replace(
-                guidance, off_track=True, off_track_turn=turn, departure_turn=turn, expected_steps=()
-            )
-        is_clear = all(one.turn < proposed_from(so_far.turns) for one in found[-1:])
-        return replace(guidance, violations=found, may_proceed=guidance.may_proceed and is_clear)
+            guidance = replace(guidance, off_track_turn=turn, departure_turn=turn, expected_steps=())
+        is_clear = not found or found[-1].turn < detector.proposed_from(so_far.turns)
+        off_track, may_proceed = guidance.off_track_turn is not None, guidance.may_proceed and is_clear
+        return replace(guidance, off_track=off_track, violations=found, may_proceed=may_proceed)
 
     def outcomes(
         self, conversations: Sequence[Conversation], progress: Progress | None = None
     ) -> list[Outcome]:
-        parts = (
-            conversations[at : at + SCORED_TOGETHER] for at in range(0, len(conversations), SCORED_TOGETHER)
-        )
-        return [
-            self._outcome(*own)
-            for part in parts
-            for own in zip(part, self._reader.read(part, progress), strict=True)
-        ]
-
-    @cached_property
-    def _reader(self) -> HistoryReader:
-        return HistoryReader([one.rule for one in self.declared], self._encoder)
+        outcomes, rules = list[Outcome](), [declared.rule for declared in self.declared]
+        for start in range(0, len(conversations), SCORED_TOGETHER):
+            part = conversations[start : start + SCORED_TOGETHER]
+            outcomes += map(self._outcome, part, histories_of(part, rules, self._encoder, progress))
+        return outcomes
 
     def _outcome(self, conversation: Conversation, history: History) -> Outcome:
         found: dict[tuple[int, str], Violation] = {}
-        occurred, last = set[str](), max(len(conversation.turns) - 1, 0)
-        is_certain = _despite_gap(conversation)
-        for one in self.declared:
-            rule = one.rule
+        occurred, last, gap = set[str](), max(len(conversation.turns) - 1, 0), conversation.gap
+        # If only some calls have a result, a lost record may be one that shows a repeat to have been a retry.
+        may_lack_result = len({t.result is None for t in conversation.turns if t.role == "tool_call"}) != 1
+        evident = ("failed",) if may_lack_result else ("failed", "doubled")
+        for declared in self.declared:
+            name, rule = declared.name, declared.rule
             for breach, turn in history.breaches(rule):
-                if not is_certain(rule, breach, turn):
-                    continue
-                words = one.descriptions[breach]
-                violation = Violation(one.name, conversation.conversation_id, min(turn, last), words)
-                found.setdefault((violation.turn, one.name), violation)
-            steps = (*rule.step, *rule.after, *rule.then)
-            occurred.update(step_in_words((step,)) for step in steps if history.of((step,)))
+                # A breach must stand whatever a rejected record of this conversation held.
+                is_evident = breach in evident or rule.at_most == 0
+                if gap is None or is_evident or (turn < gap and breach != "missing"):
+                    at, words = min(turn, last), declared.descriptions[breach]
+                    found.setdefault((at, name), Violation(name, conversation.conversation_id, at, words))
+            occurred.update(detector.step_in_words((step,)) for step in rule.steps if history.of((step,)))
             calls = history.of(rule.step) if rule.same else ()
-            occurred.update(_argument(name) for name in rule.same for c in calls if c.values_of(name))
-        return Outcome(tuple(sorted(found.values(), key=lambda one: one.turn)), frozenset(occurred))
-
-
-def _despite_gap(conversation: Conversation) -> Callable[[Rule, Breach, int], bool]:
-    """Whether a breach stands, whatever a rejected record of this conversation held."""
-    gap, answered = (
-        conversation.gap,
-        {t.result is not None for t in conversation.turns if t.role == "tool_call"},
-    )
-
-    def is_certain(rule: Rule, breach: Breach, turn: int) -> bool:
-        if gap is None or breach == "failed" or rule.at_most == 0:
-            return True
-        # The lost record may be a result that shows a repeat to have been a retry.
-        return breach != "missing" and (turn < gap or (breach == "doubled" and len(answered) == 1))
-
-    return is_certain
+            occurred.update(_argument(key) for key in rule.same for call in calls if call.values_of(key))
+        return Outcome(tuple(sorted(found.values(), key=lambda v: v.turn)), frozenset(occurred))
 
 
 def _argument(name: str) -> str:
     return f"the argument {name}"
+
+
+def histories_of(
+    log: Sequence[Conversation], rules: Sequence[Rule], encoder: GetEncoder, progress: Progress | None = None
+) -> list[History]:
+    """Only the texts that these rules need are embedded."""
+    stances, said = {}, {}
+    if any(rule.confirmed or rule.unless_refused for rule in rules):
+        texts, masked = _texts(log, "user")
+        vectors = encoder().encode(masked, progress=progress)
+        stances = dict(zip(texts, map(consent_of(encoder()).stance, masked, vectors), strict=True))
+    if spoken := {step for rule in rules for step in rule.steps if isinstance(step, detector.Says)}:
+        texts, masked = _texts(log, "agent")
+        encode = partial(encoder().encode, progress=progress)
+        said = dict(zip(texts, detector.steps_said(spoken, masked, encode), strict=True))
+    return [_history(conversation, stances, said) for conversation in log]
+
+
+def _history(conversation: Conversation, stances: dict[str, Stance], said: dict[str, list[str]]) -> History:
+    calls, spoken = [], defaultdict(list)
+    stance: Stance = "neither"
+    pending = set() if conversation.finished else detector.pending_calls(conversation.turns)
+    for index, turn in enumerate(conversation.turns):
+        if turn.role == "user":
+            stance = stances.get(turn.text, "neither")
+        elif turn.role == "tool_call":
+            calls.append(detector.call_of(turn, index, stance, pending=index in pending))
+        else:
+            for step in said.get(turn.text, ()):
+                spoken[step].append(detector.Call(index, step, None, "succeeded", stance))
+    return History(calls, len(conversation.turns) if conversation.finished else None, spoken)
+
+
+def _texts(conversations: Sequence[Conversation], role: Role) -> tuple[list[str], list[str]]:
+    """A role's distinct texts, and their masked forms, which are what the service would read."""
+    texts = list({turn.text for c in conversations for turn in c.turns if turn.role == role})
+    return texts, list(map(mask, texts))

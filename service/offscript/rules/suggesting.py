@@ -13,7 +13,7 @@ import yaml
 
 from offscript.detector import PARAMETERS, Habit, History, Rule, Says, learn_procedure, sentences
 from offscript.encoding.encoder import Encoder
-from offscript.rules.histories import HistoryReader
+from offscript.rules.declared import histories_of
 from offscript.rules.parsing import LONGEST_NAME, LONGEST_STEP, MOST_RULES
 from offscript_consumers.conversation import Conversation
 
@@ -30,7 +30,7 @@ _HEADER = """\
 def suggest(log: Sequence[Conversation], utterances: Sequence[str], encoder: Encoder) -> str:
     """`utterances` are typical of the spoken steps."""
     spoken = list(dict.fromkeys(map(_gist, utterances)))
-    histories = HistoryReader([Rule(tuple(spoken), confirmed=True)], lambda: encoder).read(log)
+    histories = histories_of(log, [Rule(tuple(spoken), confirmed=True)], lambda: encoder)
     callers = Counter(tool for history in histories for tool in history.calls if len(tool) <= LONGEST_STEP)
     common = callers.most_common(PARAMETERS.most_steps)
     tools = [tool for tool, count in common if count >= PARAMETERS.any_rule.support]
