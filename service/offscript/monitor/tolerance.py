@@ -120,8 +120,10 @@ class RuleMonitor(Monitor[RuleState]):
     def _open(self, update: Update[RuleState]) -> None:
         state = update.state
         since = state.count - min(state.starts)
-        own = update.observed[max(len(update.observed) - since, 0) :]
-        earlier = update.recall(state.rose_at) if since > len(own) else ()
+        # A conversation that comes again after a hold takes no position.
+        new = [n for n, one in enumerate(update.observed) if one.is_new]
+        own = update.observed[new[-since - 1] + 1 :] if since < len(new) else update.observed
+        earlier = update.recall(state.rose_at) if len(new) <= since and len(new) < state.count else ()
         incident, state.peak = update.fire(update.now), 0
         incident.faults = [Fault(Change(self.pattern, self.tolerate, 0))]
         # Of earlier updates only the violations are stored, and the others are merely counted.
