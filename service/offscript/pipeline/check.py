@@ -111,10 +111,6 @@ class RuleChecker(Context):
             is_retired = silences.get((workflow, version), 0) > self.settings.retire_after_seconds
             with self.database.write() as connection:
                 tallies = stored.locked(connection, workflow, version)
-                # Retention may have taken a tally while no copy was running.
-                for _, _, name in incidents.ongoing(connection, workflow=workflow, agent_version=version):
-                    if name is not None:
-                        tallies.setdefault(name, Tally(workflow, version, name))
                 before = [(tally.state, tally.definition) for tally in tallies.values()]
                 for tally in tallies.values():
                     rule = self.catalog.rule(workflow, tally.rule)

@@ -39,6 +39,8 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
     shown = exists().where(
         windows.c.id.in_(list(alerts.c["last_window", "last_judged_window", "last_drifted_window"]))
     )
+    labels = (incidents.c[name] == rule_tallies.c[name] for name in ("workflow", "agent_version", "rule"))
+    firing = exists().where(incidents.c.resolved_at.is_(None), *labels)
     has_scores = exists().where(scores.c.window == windows.c.id)
     # Nearly every window has scores, so the search for one that has none must end where the young ones begin.
     young = select(windows.c.id).where(windows.c.closed_at >= before).order_by(windows.c.id).limit(1)
@@ -54,7 +56,7 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         _oldest(rejects, "rejected_at", "rejected_at", before),
         delete(request_records).where(request_records.c.received_at < before),
         delete(rule_tallies).where(
-            rule_tallies.c.last_checked_at < min(before, now(connection) - EXPORTED_SECONDS)
+            rule_tallies.c.last_checked_at < min(before, now(connection) - EXPORTED_SECONDS), ~firing
         ),
         delete(unknown_parts).where(unknown_parts.c.last_at < before),
         _oldest(continuations, "seen_at", "seen_at", before),
