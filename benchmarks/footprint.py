@@ -26,15 +26,15 @@ INSERT INTO windows
     (id, segment, started_at, ended_at, closed_at, alerting, shadow, flowkl_published, verdict)
     SELECT n, 1 + (n - 1) % 200, started_at, ended_at, closed_at, alerting, shadow, flowkl_published, verdict
     FROM windows, generate_series(2, 10000) n;
-INSERT INTO alerts (segment, firing, streak, last_window, last_judged_window, last_drifted_window)
-    SELECT n, true, 0, 9800 + n, 9800 + n, 9800 + n FROM generate_series(2, 200) n;
+INSERT INTO alerts (segment, state, last_window, last_judged_window, last_drifted_window)
+    SELECT n, '{"firing": true}', 9800 + n, 9800 + n, 9800 + n FROM generate_series(2, 200) n;
 INSERT INTO conversations
     (id, status, revision, clock, last_event_at, ended, named, due_at, created_at, has_text)
     SELECT n, 'scored', 1, 'none', n, true, true, n, 2e9, true FROM generate_series(101, 1000000) n;
 ALTER TABLE scores DISABLE TRIGGER ALL;
 INSERT INTO scores
-    (conversation, segment, "window", finished_at, scored_at, published_likelihood, score, shadow)
-    SELECT n, 1 + ((n - 1) / 100) % 200, 1 + (n - 1) / 100, n, n, 0,
+    (conversation, segment, "window", "position", finished_at, scored_at, published_likelihood, score, shadow)
+    SELECT n, 1 + ((n - 1) / 100) % 200, 1 + (n - 1) / 100, -n, n, n, 0,
         '{"surprise": 0, "off_track_turn": null}', false
     FROM generate_series(101, 1000000) n;
 ANALYZE;

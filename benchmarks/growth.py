@@ -17,7 +17,7 @@ from tests.support.processes import eventually
 from tests.support.traffic import json_lines, renamed
 
 SEEDED, SIZES = 1_000, (1_000, 100_000, 1_000_000)
-# Copy n of a row has its ids raised by n times this.
+# Copy n of a row has its ids raised by n times this, and its place in the monitor's past lowered.
 STRIDE = 10_000
 
 
@@ -30,7 +30,7 @@ COPIED = {
     schema.aliases: _raised("conversation") | {"name": "name || '.' || n"},
     schema.events: _raised("id", "conversation") | {"key": "md5(key || n)"},
     schema.windows: _raised("id"),
-    schema.scores: _raised("id", "conversation", "window"),
+    schema.scores: _raised("id", "conversation", "window") | {"position": f'"position" - n * {STRIDE}'},
     schema.sketches: _raised("conversation"),
     schema.incident_members: _raised("conversation", "score"),
 }

@@ -11,7 +11,8 @@ import numpy as np
 import offscript
 from benchmarks.workbench import Workbench, distinct
 from offscript import Conversation
-from offscript.detector import Dialogue
+from offscript.detector import Dialogue, Score
+from offscript.monitor.verdict import Verdict
 from offscript.similarity.sketch import Sketches
 from offscript.store import schema
 from offscript.store.bulk import insert_rows
@@ -139,7 +140,7 @@ def _store(url: str, rows: list[tuple[int, dict, bytes]]) -> None:
         "published_likelihood": 0,
         "shadow": False,
     }
-    scored["score"] = {"surprise": 0, "off_track_turn": None}
+    scored["score"] = Score(0, None)
     window = dict.fromkeys(("started_at", "ended_at", "closed_at"), now) | {
         "alerting": False,
         "shadow": False,
@@ -148,9 +149,9 @@ def _store(url: str, rows: list[tuple[int, dict, bytes]]) -> None:
         schema.segments: [
             {"id": 1, "reference": 1, "agent_version": "1", "scored": 0, "last_scored_at": now}
         ],
-        schema.windows: [{"id": 1, "segment": 1, "verdict": {}, **window}],
+        schema.windows: [{"id": 1, "segment": 1, "verdict": Verdict("ok", len(rows), 0, 1), **window}],
         schema.conversations: [{"id": n, "assembled": assembled, **closed} for n, assembled, _ in rows],
-        schema.scores: [{"conversation": n, **scored} for n, _, _ in rows],
+        schema.scores: [{"conversation": n, "position": n, **scored} for n, _, _ in rows],
         schema.sketches: [{"conversation": n, "reference": 1, "signature": packed} for n, _, packed in rows],
     }
     with closing(Database(url)) as database, database.write(CONVERSATIONS) as connection:
