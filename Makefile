@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 KAFKA := .cache/kafka
 
-.PHONY: demo test slow recipes lowest chaos bench dashboards lint format extra kafka
+.PHONY: demo quick test slow recipes lowest chaos bench dashboards lint format extra kafka
 
 demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it afterwards.
 	$(BIN)/offscript demo $(ARGS)
+
+quick: lint  ## Lint and the unit tests, in under a minute. ARGS go to pytest.
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal tests/unit $(ARGS)
 
 test: lint kafka  ## Everything that CI checks. ARGS go to pytest.
 	@# The tests start hundreds of processes, and some environments forbid each to cache its bytecode.

@@ -1,4 +1,5 @@
-from contextlib import ExitStack
+import shutil
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import settings
@@ -6,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import offscript
 from offscript.starters import starter_set
+from offscript.store.database import Database
 from tests.support.broker import Broker
 from tests.support.postgres import Postgres
 from tests.support.rig import Rig
@@ -61,15 +63,43 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as started:
+    # No test cuts the machine's power.
+    with Postgres("-c", "fsync=off") as started:
         yield started
+
+
+def migrated(url):
+    with closing(Database(url)) as database:
+        database.migrate()
+    return url
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "offscript.db"
+    migrated(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def postgresql_template(postgres):
+    return migrated(postgres.new_database())
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def empty_database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/offscript.db"
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
+    """With the latest schema, which is quicker to copy than to migrate to."""
+    template = request.getfixturevalue(f"{request.param}_template")
     if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/offscript.db"
-    return request.getfixturevalue("postgres").new_database()
+        return f"sqlite:///{shutil.copy(template, tmp_path)}"
+    return request.getfixturevalue("postgres").new_database(like=template)
 
 
 @pytest.fixture

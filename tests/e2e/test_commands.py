@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.support.offscript import offscript
+from tests.support.offscript import invoke, offscript
 from tests.support.processes import free_port
 from tests.support.traffic import renamed, turn_events, write_lines
 
@@ -16,13 +16,13 @@ def test_the_demo_replays_nothing_from_its_reference(clinic):
 def test_build_then_check_gives_each_exit_status(clinic, tmp_path):
     reference = tmp_path / "clinic.reference"
     correct = write_lines(tmp_path / "correct.jsonl", clinic.reference)
-    built = offscript("reference", "build", correct, "--name", "clinic_appointment", "--out", reference)
+    built = invoke("reference", "build", correct, "--name", "clinic_appointment", "--out", reference)
     assert built.returncode == 0, built.stderr
     assert "Embedding turns" in built.stderr
 
     def check(conversations, *flags):
         live = write_lines(tmp_path / "live.jsonl", conversations)
-        result = offscript("check", live, "--reference", reference, "--json", *flags)
+        result = invoke("check", live, "--reference", reference, "--json", *flags)
         return result.returncode, json.loads(result.stdout)
 
     status, healthy = check(clinic.healthy)
@@ -33,6 +33,12 @@ def test_build_then_check_gives_each_exit_status(clinic, tmp_path):
     assert forked["flowkl"] > forked["threshold"]
     assert check(clinic.forked[:3])[0] == 3
     assert check(clinic.forked, "--threshold", 50)[1]["threshold"] == 50
+
+
+def test_a_mistake_ends_the_process_with_one_sentence_and_status_2(tmp_path):
+    result = offscript("convert", "absent.jsonl", cwd=tmp_path)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, "absent.jsonl: No such file" in line) == (2, True)
 
 
 def test_convert_assembles_turns_and_names_what_it_rejects(clinic, tmp_path):
@@ -72,7 +78,7 @@ def test_a_mistake_gets_one_sentence(arguments, expected, clinic, tmp_path):
     write_lines(tmp_path / "empty.jsonl", [])
     with socket.create_server(("127.0.0.1", 0)) as taken:
         filled = arguments.format(taken=taken.getsockname()[1], closed=free_port())
-        result = offscript(*filled.split(), cwd=tmp_path, log_level="error")
+        result = invoke(*filled.split(), cwd=tmp_path, log_level="error")
     assert result.returncode == 2
     (line,) = result.stderr.splitlines()
     assert expected in line

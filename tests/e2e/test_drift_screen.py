@@ -11,14 +11,13 @@ import offscript
 from offscript.periods import written
 from offscript.references.files import to_bytes
 from tests.support.browser import browser_page
-from tests.support.offscript import Server
-from tests.support.offscript import offscript as run
+from tests.support.offscript import Server, invoke
 from tests.support.processes import eventually
 from tests.support.traffic import json_lines, renamed, turn_events
 
 CLINIC = "/v1/references/clinic_appointment"
 DAY = 24 * 3600
-SETTINGS = {"window": 20, "sequential_alert": False, "alert_hold_seconds": 0}
+SETTINGS = {"window": 20, "alert_hold_seconds": 0}
 expect.set_options(timeout=30_000)
 
 
@@ -71,7 +70,7 @@ def test_a_first_run_says_what_has_arrived_and_its_command_works(tmp_path, page,
         expect(page.locator("#unmatched .example a").first).to_have_text("whole-24")
         assert_legible(page)
         for command in page.locator("#unmatched pre").inner_text().split("&&"):
-            done = run(*shlex.split(command)[1:], cwd=tmp_path)
+            done = invoke(*shlex.split(command)[1:], cwd=tmp_path)
             assert done.returncode == 0, done.stderr
         server.wait_for_windows(1)
         come_back(page)
@@ -81,12 +80,12 @@ def test_a_first_run_says_what_has_arrived_and_its_command_works(tmp_path, page,
 
 
 def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
-    tmp_path, page, reference_file, changed
+    tmp_path, page, reference_file, clinic, changed
 ):
     with Server(tmp_path, reference=reference_file, **SETTINGS) as server:
-        send(server, renamed(changed[:20], "other", agent_version="1"))
+        send(server, renamed(clinic.healthy[:20], "other", agent_version="1"))
         send(server, renamed(changed[:40], "bad", agent_version="2"))
-        server.wait_for_windows(3)
+        server.wait_until_windows_hold(60)
         page.goto(server.url)
         expect(page.locator("#now .pill")).to_have_text("Alerting")
 
@@ -94,9 +93,9 @@ def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
         older.focus()
         page.evaluate("scrollTo(0, 150)")
         send(server, renamed(changed[40:60], "worse", agent_version="2"))
-        server.wait_for_windows(4)
+        latest = server.wait_until_windows_hold(80)[-1]
         come_back(page)
-        expect(page.locator("#window h3")).to_have_text("Window 4")
+        expect(page.locator("#window h3")).to_have_text(f"Window {latest['id']}")
         expect(older).to_be_focused()
         assert page.evaluate("scrollY") == 150
         page.reload()
@@ -119,11 +118,13 @@ def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
         come_back(page)
         expect(page.locator("#active")).to_contain_text("Reference v1 is active")
         expect(page.locator("h1")).to_contain_text("version 2")
+        expect(page.locator("#incident")).to_contain_text("Incident 1")
 
         # Forms that came with a refresh work as the first did.
         send(server, renamed(changed[:20], "again", agent_version="2"))
-        server.wait_for_windows(5)
+        server.wait_until_windows_hold(100)
         come_back(page)
+        expect(page.locator("#worst")).to_contain_text("again-")
         page.locator("#worst").get_by_role("button", name="Wrong").first.click()
         expect(page.locator("#worst")).to_contain_text("Marked wrong")
         assert_legible(page)
@@ -147,7 +148,7 @@ def busy(tmp_path_factory, reference_file, clinic, changed, began):
         for number in {*range(1, 37)} - {7, 8}:
             send(server, renamed(clinic.healthy[:1], number, agent_version=f"{number}.0"))
         server.wait_for_scores(194)
-        server.wait_for_windows(8)
+        server.wait_until_windows_hold(160)
         yield server
 
 

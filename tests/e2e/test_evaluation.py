@@ -13,7 +13,7 @@ from offscript.cli.inputs import examples_in
 from offscript_consumers.formats.mapping import LogMapping
 from tests.support import dialfork
 from tests.support.browser import browser_page
-from tests.support.offscript import environment
+from tests.support.offscript import environment, invoke
 from tests.support.offscript import offscript as run
 from tests.support.traffic import write_lines
 
@@ -68,7 +68,7 @@ def test_an_empty_turn_keeps_its_place_and_a_wrong_label_is_named(tmp_path):
 
 def test_dialfork_s_split_is_respected_and_its_prediction_files_are_whole(tmp_path):
     data = dialfork.write_parquet(tmp_path / "test.parquet", ROWS)
-    result = run("evaluate", data, "--json", "--window", 20, "--predictions", tmp_path / "out")
+    result = invoke("evaluate", data, "--json", "--window", 20, "--predictions", tmp_path / "out")
     assert result.returncode == 0, result.stderr
     figures = json.loads(result.stdout)["workflows"]
     assert {name: own["reference_dialogues"] for name, own in figures.items()} == {
@@ -94,7 +94,7 @@ def test_dialfork_s_split_is_respected_and_its_prediction_files_are_whole(tmp_pa
 
     # `reference build` takes the same train dialogues, so its guard must give the same predictions.
     for task in figures:
-        built = run("reference", "build", data, "--name", task, "--out", tmp_path / task)
+        built = invoke("reference", "build", data, "--name", task, "--out", tmp_path / task)
         assert built.returncode == 0, built.stderr
         tested = [row for row in ROWS if (row["task"], row["task3_split"]) == (task, "test")]
         scores = offscript.load_reference(tmp_path / task).score({"turns": row["turns"]} for row in tested)
@@ -108,7 +108,7 @@ def test_dialfork_s_split_is_respected_and_its_prediction_files_are_whole(tmp_pa
 
 def test_correct_dialogues_alone_give_a_table_and_a_report(clinic, tmp_path):
     correct = write_lines(tmp_path / "correct.jsonl", clinic.reference + clinic.healthy[:20])
-    result = run("evaluate", correct, "--splits", 1, "--html", tmp_path / "report.html")
+    result = invoke("evaluate", correct, "--splits", 1, "--html", tmp_path / "report.html")
     assert result.returncode == 0, result.stderr
     assert "borrow from the starter workflow order_return" in result.stderr
     lines = result.stdout.splitlines()

@@ -7,9 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import browser_page
-from tests.support.offscript import Server
-from tests.support.offscript import offscript as run
-from tests.support.processes import eventually
+from tests.support.offscript import Server, invoke
 from tests.support.traffic import json_lines, renamed
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -30,7 +28,7 @@ def server(database, reference_file, changed):
         started.http.post(
             "/v1/events", content=json_lines(renamed(changed[:40], "a/?b", agent_version="2 b"))
         )
-        eventually(lambda: sum(w["conversations"] for w in started.windows()) == 40, "the windows", 90)
+        started.wait_until_windows_hold(40)
         yield started
 
 
@@ -75,11 +73,12 @@ def test_the_buttons_mark_name_and_undo(server):
             if token == "b":
                 expect(reader.get_by_role("alert")).to_contain_text("not the admin token")
         expect(reader.locator("main .pill.alerting")).to_be_visible()
+        reader.close()
 
 
 def test_the_commands_mark_name_and_export(server, database):
     def feedback(*arguments):
-        done = run("feedback", *arguments, database=f"sqlite:///{database}")
+        done = invoke("feedback", *arguments, database=f"sqlite:///{database}")
         assert done.returncode == 0, done.stderr
         return done.stdout
 

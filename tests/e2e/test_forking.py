@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from offscript import Conversation, Turn
-from tests.support.offscript import offscript as run
+from tests.support.offscript import invoke
 from tests.support.processes import ROOT, Process, free_port
 from tests.support.traffic import write_lines
 
@@ -69,7 +69,7 @@ def chat_server(mishaps):
 
 
 def test_splicing_gives_every_type_and_position_in_the_dialogues_own_language(tmp_path):
-    result = run("fork", SPANISH, "--sources", 3, "--out", out := tmp_path / "forks.jsonl")
+    result = invoke("fork", SPANISH, "--sources", 3, "--out", out := tmp_path / "forks.jsonl")
     assert (result.stdout, "--donors" in result.stderr) == (f"Wrote 48 forks to {out}.\n", True)
     correct, forks = {c["conversation_id"]: c for c in read(SPANISH)}, read(out)
     for source in {fork["source"] for fork in forks}:
@@ -78,11 +78,13 @@ def test_splicing_gives_every_type_and_position_in_the_dialogues_own_language(tm
     assert {word for fork in forks for turn in fork["turns"] for word in turn["text"].split()} <= words
 
     donors = write_lines(tmp_path / "donors.jsonl", [SOURCE])
-    assert run("fork", SPANISH, "--sources", 1, "--donors", donors, "--out", tmp_path / "mixed").stderr == ""
+    assert (
+        invoke("fork", SPANISH, "--sources", 1, "--donors", donors, "--out", tmp_path / "mixed").stderr == ""
+    )
     assert {"Goodbye." in str(fork) for fork in read(tmp_path / "mixed") if fork["type"] == "WIC"} == {True}
 
     before = out.read_bytes()
-    assert "choose another --out" in run("fork", SPANISH, "--seed", 1, "--out", out).stderr
+    assert "choose another --out" in invoke("fork", SPANISH, "--seed", 1, "--out", out).stderr
     assert out.read_bytes() == before
 
 
@@ -91,7 +93,7 @@ def test_an_endpoint_is_retried_and_an_interrupted_run_resumes_to_the_same_file(
 
     def fork(url, name):
         flags = ["--endpoint", url, "--model", "m", "--timeout", 2, "--out", tmp_path / name]
-        return run("fork", source, *flags, fork_api_key="hunter2")
+        return invoke("fork", source, *flags, fork_api_key="hunter2")
 
     with chat_server({}) as (url, requests):
         assert fork(url, "whole").returncode == 0
@@ -135,7 +137,7 @@ def test_forking_through_a_real_model_server(tmp_path):
     ]
     with ModelServer([*command, "--dtype", "float32"], tmp_path / "server.log", port) as server:
         flags = ["--endpoint", f"{server.url}/v1", "--model", model, "--max-tokens", 10]
-        result = run(
+        result = invoke(
             "fork", write_lines(tmp_path / "source.jsonl", [SOURCE]), *flags, "--out", tmp_path / "forks"
         )
     assert result.returncode == 0, result.stderr

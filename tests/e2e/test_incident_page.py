@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from tests.support.browser import browser_page
 from tests.support.offscript import Server
-from tests.support.processes import eventually
 from tests.support.traffic import json_lines, renamed
 
 MARKUP = "<img src=x onerror=alert(1)>&a=b"
@@ -21,7 +20,7 @@ def server(tmp_path_factory, reference_file, clinic, changed):
     with Server(tmp_path_factory.mktemp("incident"), **settings) as started:
         mixed = [conversation for pair in zip(lost, kept, strict=True) for conversation in pair]
         started.http.post("/v1/events", content=json_lines(mixed))
-        eventually(lambda: sum(w["conversations"] for w in started.windows()) == 120, "the windows", 90)
+        started.wait_until_windows_hold(120)
         yield started
 
 

@@ -8,7 +8,7 @@ from kafka import TopicPartition
 
 from offscript import OffscriptError
 from tests.support.broker import PASSWORD, USER
-from tests.support.offscript import Server, offscript
+from tests.support.offscript import Server, invoke
 from tests.support.processes import eventually, free_port
 from tests.support.rig import Rig
 from tests.support.stubs import answering
@@ -54,7 +54,7 @@ def test_sasl_over_tls_from_send_to_serve_on_a_topic_made_later(broker, referenc
     log = write_lines(tmp_path / "log.jsonl", turn_events(renamed(clinic.healthy[:5], "c"), end=False))
     with Server(tmp_path, reference=reference_file, idle_seconds=3, **settings) as server:
         eventually(lambda: "no topic named made-later" in server.output(), "the warning")
-        sent = offscript("send", log, **settings)
+        sent = invoke("send", log, **settings)
         assert sent.returncode == 0, sent.stderr
         server.wait_for_scores(5)
         assert server.conversation("c-4")["turns"] == [turn.as_json() for turn in clinic.healthy[4].turns]
@@ -105,7 +105,7 @@ def test_oauthbearer_with_a_token_from_an_identity_provider(broker, clinic, tmp_
         settings = secure(
             broker, topic=broker.new_topic(), kafka_sasl_extensions={"logicalCluster": "lkc"}, **oauth
         )
-        assert offscript("send", log, **settings).returncode == 0
-        assert json.loads(offscript("inspect", "--json", **settings).stdout)["conversations"] == 3
-        assert "it answered 401" in offscript("inspect", **settings | {"kafka_password": "wrong"}).stderr
-        assert "SASL" in offscript("inspect", **settings | {"kafka_token_scope": "other"}).stderr
+        assert invoke("send", log, **settings).returncode == 0
+        assert json.loads(invoke("inspect", "--json", **settings).stdout)["conversations"] == 3
+        assert "it answered 401" in invoke("inspect", **settings | {"kafka_password": "wrong"}).stderr
+        assert "SASL" in invoke("inspect", **settings | {"kafka_token_scope": "other"}).stderr

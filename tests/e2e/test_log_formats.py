@@ -7,7 +7,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from tests.support.offscript import Server, offscript
+from tests.support.offscript import Server, invoke
 from tests.support.processes import eventually
 from tests.support.samples import FOLDER, SAMPLES, expected, values_of
 from tests.support.traffic import encoded
@@ -73,7 +73,7 @@ def test_inspect_then_fix_the_mapping_and_read_the_rejects_again(broker, referen
     )
     settings = broker.flags(topic) | {"database": f"sqlite:///{tmp_path}/offscript.db"}
 
-    seen = offscript("inspect", "--config", tmp_path / "c.yaml", **settings)
+    seen = invoke("inspect", "--config", tmp_path / "c.yaml", **settings)
     assert "3 records gave 1 conversation" in seen.stdout
     assert f"topic {topic}, partition 2, offset 0: the record is not JSON" in seen.stdout
     with broker.admin() as admin:
@@ -81,8 +81,8 @@ def test_inspect_then_fix_the_mapping_and_read_the_rejects_again(broker, referen
 
     with Server(tmp_path, reference=reference_file, **settings) as server:
         eventually(lambda: server.metric("records_rejected_total") == 3, "the rejects")
-        assert "2 records: unknown_format" in offscript("rejects", "list", **settings).stdout
-        retried = offscript("rejects", "retry", "--config", tmp_path / "c.yaml", **settings)
+        assert "2 records: unknown_format" in invoke("rejects", "list", **settings).stdout
+        retried = invoke("rejects", "retry", "--config", tmp_path / "c.yaml", **settings)
         assert "2 records could be read now, and 1 still cannot" in retried.stdout
         assert [turn["text"] for turn in server.conversation("k")["turns"]] == ["A", "B"]
         assert [r["reason"] for r in server.http.get("/v1/rejects").json()["rejects"]] == ["malformed"]
@@ -93,7 +93,7 @@ def test_convert_reads_a_folder_and_standard_input(tmp_path):
     lines = (FOLDER / "rasa.jsonl").read_text(encoding="utf-8").splitlines(keepends=True)
     (tmp_path / "logs/day/first.jsonl").write_text("".join(lines[:20]), encoding="utf-8")
     (tmp_path / "logs/notes.md").write_text("Not a log")
-    result = offscript("convert", tmp_path / "logs", "-", stdin="".join(lines[20:]))
+    result = invoke("convert", tmp_path / "logs", "-", stdin="".join(lines[20:]))
     assert {
         c["conversation_id"]: c["turns"] for c in map(json.loads, result.stdout.splitlines())
     } == expected()

@@ -5,8 +5,7 @@ import subprocess
 import sys
 import time
 
-from tests.support.offscript import Server
-from tests.support.offscript import offscript as run
+from tests.support.offscript import Server, invoke
 from tests.support.processes import ROOT, eventually, free_port
 from tests.support.traffic import encoded, renamed, turn_events
 
@@ -21,7 +20,7 @@ def test_from_an_empty_database_to_an_accepted_reference(broker, clinic, changed
     }
 
     def command(line):
-        result = run(*line.split(), cwd=tmp_path, **settings)
+        result = invoke(*line.split(), cwd=tmp_path, **settings)
         assert result.returncode == 0, result.stderr
         return result.stdout
 

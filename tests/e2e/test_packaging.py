@@ -29,6 +29,7 @@ def test_the_wheel_holds_all_that_the_demo_needs(tmp_path):
         "2. The agent goes",
         "ALERT FIRING",
         "What changed",
+        "the agent says things that the reference does not",
         "3. The",
         "resolved",
     ]

@@ -12,8 +12,7 @@ import offscript
 from offscript import Conversation, Turn
 from tests.support.browser import browser_page
 from tests.support.layout import layout_faults
-from tests.support.offscript import Server
-from tests.support.offscript import offscript as run
+from tests.support.offscript import Server, invoke
 from tests.support.traffic import json_lines, renamed, write_lines
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
@@ -54,7 +53,6 @@ def server(tmp_path_factory, reference_file, clinic, hostile):
     settings = {
         "reference": f"{reference_file},{folder / 'permit'}",
         "window": 30,
-        "sequential_alert": False,
         "admin_token": "a",
         "read_token": "r",
     }
@@ -63,7 +61,7 @@ def server(tmp_path_factory, reference_file, clinic, hostile):
         traffic = renamed(clinic.healthy[:30] + hostile, MARKUP, agent_version=MARKUP)
         traffic += [long_procedure(number, skipping=21) for number in range(100, 130)]
         started.http.post("/v1/events", content=json_lines([*traffic, {"role": MARKUP, "text": MARKUP}]))
-        started.wait_for_windows(4)
+        started.wait_until_windows_hold(120)
         yield started
 
 
@@ -124,7 +122,6 @@ def test_thirty_steps_stay_legible(server, page):
 def test_a_backtest_gives_the_service_s_windows_as_a_table_and_a_report(
     server, page, reference_file, clinic, hostile, tmp_path
 ):
-    (tmp_path / "config.yaml").write_text("sequential_alert: false")
     past = renamed(
         clinic.healthy[:30] + hostile + clinic.healthy + clinic.healthy[:7], MARKUP, agent_version=MARKUP
     )
@@ -136,27 +133,25 @@ def test_a_backtest_gives_the_service_s_windows_as_a_table_and_a_report(
         reference_file,
         "--window",
         30,
-        "--config",
-        tmp_path / "config.yaml",
     ]
-    table = run(*backtest, "--html", tmp_path / "report.html").stdout.splitlines()
+    table = invoke(*backtest, "--html", tmp_path / "report.html").stdout.splitlines()
     (fires,) = (line for line in table if "FIRES" in line)
-    assert all(part in fires for part in ("2026-03-02 10:29", "date of birth"))
+    assert all(part in fires for part in ("2026-03-02 09:39", "date of birth"))
     assert (
         table[-1]
-        == "The alert would have fired 1 time in 5 windows of 157 conversations. The last 7 fill no window."
+        == "The alert would have fired 1 time in 6 windows of 157 conversations. The last 7 fill no window."
     )
 
-    replayed = json.loads(run(*backtest, "--json").stdout)
+    replayed = json.loads(invoke(*backtest, "--json").stdout)
     live = [window for window in server.windows() if window["workflow"] == "clinic_appointment"]
-    for past_window, window in zip(replayed["windows"][:3], live, strict=True):
+    for past_window, window in zip(replayed["windows"][:4], live, strict=True):
         for name in ("flowkl", "threshold", "step_shift"):
             assert past_window[name] == pytest.approx(window[name], abs=1e-5)
         assert past_window["alerting"] == window["alerting"]
         assert [change | {"mark": None} for change in past_window["changes"]] == window["changes"]
-    assert [(alert["fired_window"], alert["resolved_window"]) for alert in replayed["alerts"]] == [(3, 5)]
+    assert [(alert["fired_window"], alert["resolved_window"]) for alert in replayed["alerts"]] == [(2, 6)]
 
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator(".chart .point")).to_have_count(2 * 5)
+    expect(page.locator(".chart .point")).to_have_count(2 * 6)
     expect(page.locator("h2", has_text="Version")).to_contain_text(MARKUP)
     expect(page.locator(".changes")).to_contain_text("date of birth")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.support import airline
 from tests.support.browser import browser_page
 from tests.support.monitoring import Alertmanager, Prometheus, webhook
-from tests.support.offscript import Server, offscript
+from tests.support.offscript import Server, invoke
 from tests.support.processes import eventually
 from tests.support.traffic import json_lines, renamed, write_lines
 
@@ -16,7 +16,7 @@ NAME = "look <b>first</b>"
 
 def test_a_suggested_rule_is_edited_and_then_pages_by_its_name(tmp_path):
     log = write_lines(tmp_path / "log.jsonl", airline.conversations(0, 60))
-    drafted = offscript("rules", "suggest", log).stdout
+    drafted = invoke("rules", "suggest", log).stdout
     (kept,) = re.findall(r"  - name: cancel_booking-after-get_booking\n(?:    .*\n)+", drafted)
     edited = kept.replace("cancel_booking-after-get_booking", NAME).replace(
         "cancel_booking", "[cancel_*, change_*]"

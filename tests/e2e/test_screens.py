@@ -8,8 +8,7 @@ from playwright.sync_api import expect
 from offscript import Turn
 from tests.support.browser import browser_page
 from tests.support.layout import WIDTHS, layout_faults
-from tests.support.offscript import Server
-from tests.support.offscript import offscript as run
+from tests.support.offscript import Server, invoke
 from tests.support.traffic import json_lines, renamed, write_lines
 
 LONG = "3f2b8c1e9d7a4b6c8e0f1a2b3c4d5e6f7a8b9c0d1e2f3a4b"
@@ -59,9 +58,9 @@ def reports(folder, reference_file, log, clinic):
     past = write_lines(folder / "past.jsonl", log + STRANGERS)
     backtest = ["backtest", past, "--reference", reference_file, "--rules", folder / "rules.yaml", "--html"]
     for done in (
-        run(*backtest, folder / "fired.html", window=20),
-        run(*backtest, folder / "short.html", window=40, sequential_alert=False),
-        run(
+        invoke(*backtest, folder / "fired.html", window=20),
+        invoke(*backtest, folder / "short.html", window=40, sequential_alert=False),
+        invoke(
             "evaluate",
             write_lines(folder / "correct.jsonl", clinic.reference[:24]),
             *("--splits", 1, "--window", 20, "--html", folder / "evaluation.html"),

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from tests.support.processes import eventually
 
 
-def test_kill_9_at_random_moments_then_sigterm(script, broker, database_url, tmp_path):
+def test_kill_9_at_random_moments_then_sigterm(script, broker, empty_database_url, tmp_path):
     topic, rng = broker.new_topic(6), random.Random(1)
-    server = script.server(tmp_path, broker, topic, database_url)
+    server = script.server(tmp_path, broker, topic, empty_database_url)
     *before_kills, before_sigterm, last = script.parts(22 if script.is_long else 3)
     with server:
         for part in before_kills:
@@ -24,7 +24,7 @@ def test_kill_9_at_random_moments_then_sigterm(script, broker, database_url, tmp
         assert server.stop() == 0
         broker.produce(topic, last)
         server.start()
-        script.check(database_url)
+        script.check(empty_database_url)
     assert "Traceback" not in server.output()
 
 

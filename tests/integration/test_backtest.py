@@ -3,7 +3,7 @@
 import json
 
 from offscript.starters import starter_set
-from tests.support.offscript import offscript
+from tests.support.offscript import invoke
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, write_lines
 
@@ -31,7 +31,7 @@ def test_the_same_log_gives_the_same_windows_and_alerts(
     for offset, record in enumerate(log):
         rig.deliver(0, [record], first_offset=offset, at=record["timestamp"])
     rig.settle()
-    run = offscript(
+    run = invoke(
         "backtest",
         write_lines(tmp_path / "log.jsonl", log),
         "--reference",

@@ -55,8 +55,8 @@ STORED = [
 ] * 80
 
 
-def test_the_migration_rewrites_every_body_and_no_key(database_url):
-    with closing(Database(database_url)) as database:
+def test_the_migration_rewrites_every_body_and_no_key(empty_database_url):
+    with closing(Database(empty_database_url)) as database:
         with database.write() as connection:
             command.upgrade(alembic_config(connection), "0009")
             connection.exec_driver_sql(

@@ -50,7 +50,7 @@ def test_a_dropped_question_fires_the_alert_and_is_named_first(new_rig, clinic):
 
 
 def test_a_survey_is_a_new_step_and_its_text_reaches_no_metric(new_rig, clinic):
-    rig = new_rig(window=100, sequential_alert=False)
+    rig = new_rig(window=100)
     rig.run(renamed(traffic(clinic.healthy, 100, with_survey), "c"))
     (window,) = rig.windows()
     assert window["changes"][0]["kind"] == "new_step"

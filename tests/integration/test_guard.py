@@ -9,6 +9,7 @@ import pytest
 import offscript
 from offscript.store import schema
 from tests.support.rig import on_sqlite
+from tests.support.traffic import json_lines
 
 OPENING = [
     {"role": "assistant", "content": "Hello, welcome to Fernhollow Clinic. How can I help you?"},
@@ -50,6 +51,16 @@ def test_every_format_gives_the_same_answer(reference):
         events.encode("utf-16"),
     ]
     assert [reference.guard(shape) for shape in shapes] == [reference.guard(messages)] * len(shapes)
+
+
+@pytest.mark.parametrize(("first", "latest"), [([*OPENING, SALES], OPENING), (OPENING, [*OPENING, SALES])])
+def test_of_two_visits_under_one_id_the_latest_is_judged(reference, first, latest):
+    log = [
+        {"conversation_id": "c", "timestamp": 1_770_000_000 + day * 86_400 + second, **message}
+        for day, visit in enumerate([first, latest])
+        for second, message in enumerate(visit)
+    ]
+    assert reference.guard(json_lines(log)) == reference.guard(latest) != reference.guard(first)
 
 
 @pytest.mark.parametrize(

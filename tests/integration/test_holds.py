@@ -7,7 +7,7 @@ import pytest
 
 from offscript.store import schema
 from offscript_consumers.records import Position, Record
-from tests.support.offscript import offscript
+from tests.support.offscript import invoke
 from tests.support.rig import on_sqlite
 from tests.support.traffic import encoded, renamed, turn_events, write_lines
 
@@ -120,11 +120,13 @@ def test_rules_are_checked_as_far_as_they_can_be_and_nothing_counts_twice(new_ri
     assert broken(rig.conversation("c")) == [("login-first", 1), ("receipt", 1), ("no-wipe", 4)]
     states = rig.http.get("/v1/rules").json()["rules"]
     assert [(one["conversations"], one["broken"], one["violations"]) for one in states] == [(1, 1, 1)] * 3
+    incidents = rig.http.get("/v1/incidents").json()["incidents"]
+    assert [(one["ending"], one["affected"], one["conversations"]) for one in incidents] == [(None, 1, 1)] * 3
 
 
 @pytest.mark.parametrize("command", ["check", "backtest"])
 def test_commands_check_the_same(rules, tmp_path, command):
-    done = offscript(command, write_lines(tmp_path / "log.jsonl", INCOMPLETE), "--rules", rules, "--json")
+    done = invoke(command, write_lines(tmp_path / "log.jsonl", INCOMPLETE), "--rules", rules, "--json")
     assert broken(json.loads(done.stdout)) == CERTAIN
 
 
@@ -152,8 +154,7 @@ def test_dismissing_a_reject_frees_its_conversation(new_rig, database_url, way):
     (group,) = rig.http.get("/v1/rejects").json()["groups"]
     if way == "command":
         assert (
-            "Dismissed 1"
-            in offscript("rejects", "dismiss", group["latest"]["id"], database=database_url).stdout
+            "Dismissed 1" in invoke("rejects", "dismiss", group["latest"]["id"], database=database_url).stdout
         )
     else:
         path = (

@@ -11,9 +11,13 @@ import pytest
 from sqlalchemy import update
 
 from offscript import Turn, build_reference
+from offscript.cli import demo
 from offscript.references.files import to_bytes
+from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript.store.schema import segments
-from tests.support.offscript import offscript as run
+from tests.support import airline
+from tests.support.monitor import listed, replayed
+from tests.support.offscript import invoke
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, turn_events, write_lines
 
@@ -99,9 +103,9 @@ def test_the_list_pages_and_mistakes_are_named(rig, traffic, database_url):
         assert rig.http.get(f"/v1/incidents/{path}").status_code == status
 
     flags = "--database", database_url
-    assert f"Fault 0, in {len(seen)} conversations" in run("incidents", "list", *flags).stdout
-    assert "of affected are channel=voice" in run("incidents", "show", 1, *flags).stdout
-    assert list(map(json.loads, run("incidents", "export", 1, *flags).stdout.splitlines())) == seen
+    assert f"Fault 0, in {len(seen)} conversations" in invoke("incidents", "list", *flags).stdout
+    assert "of affected are channel=voice" in invoke("incidents", "show", 1, *flags).stdout
+    assert list(map(json.loads, invoke("incidents", "export", 1, *flags).stdout.splitlines())) == seen
 
 
 @on_sqlite
@@ -122,6 +126,65 @@ def test_it_recovers_and_the_next_one_has_its_own_conversations(rig, clinic, cha
     assert first["began_at"] <= first["fired_at"] < first["resolved_at"] < second["fired_at"]
     assert names(affected(rig, 1)) == {f"first-{n}" for n in range(40)}
     assert names(affected(rig, 2)) == {f"second-{n}" for n in range(40)}
+
+
+@pytest.mark.parametrize("workflow", STARTER_WORKFLOWS)
+def test_the_list_of_a_wholly_forked_agent_holds_its_forks_and_little_else(workflow):
+    starters = starter_set(workflow)
+    reference = build_reference(starters.reference)
+    healthy, forks = reference.score(starters.healthy) * 4, reference.score(starters.forked) * 2
+    incident, rows = listed(replayed(reference, healthy + forks + healthy * 2))
+    found = rows & set(range(len(healthy), len(healthy + forks)))
+    assert incident.ending == "recovered"
+    assert len(found) >= 0.95 * len(rows)
+    assert len(found) >= 0.9 * len(forks)
+
+
+def test_the_service_ends_the_list_where_the_forks_end(rig, clinic):
+    for prefix, own in {"before": clinic.healthy, "fork": clinic.forked, "after": clinic.healthy * 2}.items():
+        rig.run(renamed(own, prefix))
+    (incident,), rows = incidents(rig), names(affected(rig))
+    forks = [name for name in rows if name.startswith("fork")]
+    assert (incident["ending"], incident["affected"]) == ("recovered", len(rows))
+    assert len(forks) >= 0.95 * max(len(rows), len(clinic.forked))
+    assert incident["conversations"] <= 1.1 * len(clinic.forked)
+
+
+def test_the_demo_s_forks_lead_with_what_the_agent_adds(reference, clinic):
+    rng, pools = random.Random(0), (clinic.healthy, clinic.forked)
+    sent = [c for pool in pools for _ in range(demo.WINDOWS_PER_ACT) for c in rng.sample(pool, demo.WINDOW)]
+    done = replayed(reference, reference.score(sent), window=demo.WINDOW)
+    (incident,) = done.members
+    verdicts = [reference.compare(reference.score(clinic.forked))]
+    verdicts += [window.verdict for window in done.windows if window.alerting]
+    leading = [incident.faults[0].change, *(verdict.changes[0] for verdict in verdicts)]
+    assert len(leading) > 2
+    assert {(change.kind, change.description) for change in leading} == {
+        ("new_step", "the agent says things that the reference does not")
+    }
+
+
+def test_a_request_that_needs_no_look_up_is_not_listed_for_lacking_it():
+    reference = build_reference(airline.with_new_bookings(0, 80))
+    sent = airline.with_new_bookings(100, 180)
+    live = sent[:60] + [airline.unchecked(talk) for talk in sent[60:]]
+    incident, rows = listed(replayed(reference, reference.score(live)))
+    assert [fault.change.description for fault in incident.faults] == ["the tool get_booking is missing"]
+    assert rows == {row for row, talk in enumerate(live) if talk != sent[row]}
+    assert len(rows) == 90
+
+
+@on_sqlite
+def test_the_page_and_the_api_say_how_many_rows_are_the_usual_background(new_rig, clinic):
+    mixed = renamed(clinic.forked, "fork") + renamed(clinic.healthy * 3, "well")
+    (rig := new_rig(window=100)).run(random.Random(0).sample(mixed, len(mixed)))
+    changes = rig.http.get("/v1/incidents/1").json()["changes"]
+    said = re.findall(
+        r"About (\d+) of those listed are the usual background", rig.http.get("/?incident=1").text
+    )
+    assert said == [str(change["background"]) for change in changes if change["background"]]
+    correct = sum(name.startswith("well") for name in names(affected(rig)))
+    assert 0 < correct / 2 <= sum(change["background"] for change in changes) <= 2 * correct
 
 
 def test_the_story_outlasts_the_conversations(new_rig, clinic, changed):
@@ -204,14 +267,16 @@ def test_a_conversation_has_one_turn_and_one_fault_on_every_surface(rig, clinic,
     rig.run(sent := renamed(clinic.forked, "c"))
     shown = {talk.conversation_id: rig.conversation(talk.conversation_id) for talk in sent}
     answers = {name: (own["worst_turn"], own["finding"]) for name, own in shown.items()}
-    listed = {row["conversation_id"]: (row["turn"], row["description"]) for row in affected(rig)}
+    rows = {row["conversation_id"]: (row["turn"], row["description"]) for row in affected(rig)}
     worst = {
         one["conversation_id"]: (one["turn"], one["finding"]) for w in rig.windows() for one in w["worst"]
     }
-    assert len(listed) > 0.9 * len(sent)
-    assert listed.items() | worst.items() <= answers.items()
-    assert all(shown[name]["incidents"] == [{"id": 1, "affected": len(listed)}] for name in listed)
-    checked = run("check", write_lines(tmp_path / "log.jsonl", sent), "--reference", reference_file, "--json")
+    assert len(rows) > 0.9 * len(sent)
+    assert rows.items() | worst.items() <= answers.items()
+    assert all(shown[name]["incidents"] == [{"id": 1, "affected": len(rows)}] for name in rows)
+    checked = invoke(
+        "check", write_lines(tmp_path / "log.jsonl", sent), "--reference", reference_file, "--json"
+    )
     turns = {one["conversation_id"]: one["turn"] for one in json.loads(checked.stdout)["affected"]}
     assert len(turns) > 10
     assert turns == {name: answers[name][0] for name in turns}
@@ -227,7 +292,9 @@ def test_every_share_counts_the_conversations_that_show_the_fault(rig, changed, 
     usual = f"{change['expected']:.0%}"
     assert re.search(rf'"Reference">{usual}</td>\s*<td[^>]*"Now">100%', rig.http.get("/").text)
     assert f"in 100% of conversations, against {usual} in the reference" in rig.http.get("/?incident=1").text
-    checked = run("check", write_lines(tmp_path / "log.jsonl", changed[:20]), "--reference", reference_file)
+    checked = invoke(
+        "check", write_lines(tmp_path / "log.jsonl", changed[:20]), "--reference", reference_file
+    )
     assert f"{usual} -> 100%  {change['description']}" in checked.stdout
 
 

@@ -130,8 +130,8 @@ def test_the_command_shows_the_new_normal_and_asks_only_at_a_terminal(
     rig.run([airline.unchecked(c) for c in airline.conversations(100, 40)])
     line = f"accept airline --database {database_url}"
     shown = command(f"{line} --dry-run").stdout
-    assert "get_booking is no longer called" in shown
-    assert "change_flight no longer comes after get_booking" in shown
+    assert "the tool get_booking is no longer called" in shown
+    assert "the tool change_flight no longer comes after the tool get_booking" in shown
     with monkeypatch.context() as patch:
         patch.setattr(reference_versions, "_is_interactive", lambda: True)
         assert "Not accepted" in str(command(line, typed="n\n").exception)

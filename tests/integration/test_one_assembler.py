@@ -9,7 +9,7 @@ from offscript.settings import Settings
 from offscript.store import schema
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.sources.reading import HELD_BACK
-from tests.support.offscript import offscript
+from tests.support.offscript import invoke
 from tests.support.rig import on_sqlite
 from tests.support.samples import read, script
 from tests.support.traffic import write_lines
@@ -126,7 +126,7 @@ def test_check_judges_each_visit_of_a_returning_customer_alone(tmp_path):
     log = [turn("user", "Pay it", 0), turn("tool_call", "login", 1), turn("tool_call", "pay", 2)]
     log += [turn("user", "Pay again", DAY), turn("tool_call", "pay", DAY + 1)]
     done = json.loads(
-        offscript("check", write_lines(tmp_path / "log.jsonl", log), "--rules", rules, "--json").stdout
+        invoke("check", write_lines(tmp_path / "log.jsonl", log), "--rules", rules, "--json").stdout
     )
     assert (done["conversations"], [(v["rule"], v["turn"]) for v in done["violations"]]) == (
         2,

@@ -162,11 +162,13 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
     rig.run(renamed(clinic.healthy[:3], "unjudged"))
     age(rig, 365)
     rig.sweep()
-    assert (len(rig.rows(schema.scores)), rig.rows(schema.deletions), rig.rows(schema.incidents)) == (
-        3,
-        [],
-        [],
-    )
+    assert (len(rig.rows(schema.scores)), rig.rows(schema.deletions)) == (3, [])
+    # The rules' incidents ended a month after the drift's, when retention took their conversations.
+    endings = [(row.rule, row.ending) for row in sorted(rig.rows(schema.incidents))]
+    assert endings == [("bill", "deleted"), ("bill", "deleted"), ("bill", None)]
+    age(rig, 31)
+    rig.sweep()
+    assert [row.ending for row in rig.rows(schema.incidents)] == [None]
 
 
 def test_a_deleted_conversation_is_gone_and_no_replay_brings_it_back(rig, clinic, database_url):
@@ -235,9 +237,8 @@ def test_a_deletion_takes_its_text_out_of_references_on_every_copy(new_rig, clin
     assert nearest["conversation_id"] not in ("[deleted]", holders[0].conversation_id)
     assert "birth" in other.windows()[0]["changes"][0]["description"]
 
-    assert rig.parts.versions.rebuild("clinic_appointment")["dialogues"] == len(clinic.reference) - len(
-        holders
-    )
+    rebuilt = rig.parts.versions.rebuild("clinic_appointment")
+    assert rebuilt.dialogues == len(clinic.reference) - len(holders)
     assert rig.metric("drift_alerting") == 1
 
 

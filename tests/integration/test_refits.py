@@ -67,16 +67,20 @@ def test_refits_are_new_versions_and_history_and_the_alert_stay(new_rig, clinic,
 
 
 def test_scores_without_text_are_accounted_for_and_fire_nothing(new_rig, clinic, upgrade):
-    new_rig(keep_text=False, sequential_alert=False).run(renamed(clinic.forked[:39], "bad"))
+    (old := new_rig(keep_text=False)).run(renamed(clinic.healthy[:20], "good"))
+    # The monitor has not seen these yet, and would fire on them.
+    old.post(renamed(clinic.forked[:19], "bad"))
+    while old.parts.score():
+        pass
     upgrade()
     new = new_rig(keep_text=False)
     new.settle()
     judged, left = new.windows()
-    assert (judged["note"], judged["drifted"]) == (None, True)
+    assert (judged["note"], judged["status"]) == (None, "ok")
     assert (left["conversations"], left["status"], left["reference_version"]) == (19, "too_little_data", 1)
     assert "text was not kept" in left["note"]
     assert left["note"] in new.http.get(f"/?window={left['id']}").text
-    assert new.conversation("bad-38")["window"] == left["id"]
+    assert new.conversation("bad-18")["window"] == left["id"]
     assert new.metric("drift_alerting") == 0
 
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from offscript.operations import reject_groups
-from tests.support.offscript import offscript
+from tests.support.offscript import invoke
 
 
 def turn(**fields):
@@ -17,7 +17,7 @@ def test_records_with_one_cause_are_one_group_whatever_their_values(rig, databas
     rig.http.post("/v1/events", content=b'{"a": \n{"text": "cut\n{"b" 1}\n')
 
     def listed(*arguments):
-        return json.loads(offscript("rejects", "list", "--json", *arguments, database=database_url).stdout)
+        return json.loads(invoke("rejects", "list", "--json", *arguments, database=database_url).stdout)
 
     groups = listed()["groups"]
     assert [(group["reason"], group["count"]) for group in groups] == [

@@ -18,6 +18,7 @@ from tests.support.traffic import renamed
 
 CLINIC = "/v1/references/clinic_appointment"
 DAY = 24 * 3600
+ONGOING = r"Incident 1 began at .* has affected 4\d of 45"
 
 
 def words(rig, **query):
@@ -44,12 +45,17 @@ def other_file(clinic, encoder):
     )
 
 
+@pytest.fixture(scope="module")
+def lenient_file(changed):
+    return to_bytes(offscript.build_reference(changed[:60], name="clinic_appointment"))
+
+
 @pytest.fixture
 def alerting(new_rig, changed):
-    rig = new_rig(sequential_alert=False, alert_hold_seconds=0)
+    rig = new_rig(alert_hold_seconds=0)
     rig.run(renamed(changed[:45], "bad"))
     assert rig.metric("drift_alerting") == 1
-    assert re.search(r"Incident 1 began at .* has affected 4\d of 45", words(rig))
+    assert re.search(ONGOING, words(rig))
     return rig
 
 
@@ -76,7 +82,7 @@ def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long
 ):
     monkeypatch.setattr(overview, "TIMELINE_WINDOWS", 3)
     rig, newer = (
-        new_rig(window=10, sequential_alert=False, alert_hold_seconds=0),
+        new_rig(window=10, alert_hold_seconds=0),
         offscript.build_reference(clinic.reference[:40], name="clinic_appointment"),
     )
     rig.http.post("/v1/references?use=shadow", content=to_bytes(newer))
@@ -91,23 +97,31 @@ def test_every_window_opens_through_a_candidate_a_change_of_reference_and_a_long
     assert sum("too few conversations for a verdict" in page.text for page in pages) == 2
 
 
-def test_an_accepted_change_stays_the_reason_after_a_rollback(alerting):
+def test_an_accepted_change_is_the_reason_until_a_rollback_brings_the_incident_back(alerting):
     alerting.http.post(f"{CLINIC}/accept").raise_for_status()
-    for active in (2, 1):
-        shown = words(alerting)
-        assert f"Reference v{active} is active" in shown
-        assert "The new behaviour was accepted" in shown
-        assert "What changed" not in shown
-        alerting.http.post(f"{CLINIC}/rollback")
+    shown = words(alerting)
+    assert "Reference v2 is active" in shown
+    assert "The new behaviour was accepted" in shown
+    assert "What changed" not in shown
     assert 'href="?incident=1"' in alerting.http.get("/").text
+    alerting.http.post(f"{CLINIC}/rollback").raise_for_status()
+    shown = words(alerting)
+    assert "Reference v1 is active" in shown
+    assert re.search(ONGOING, shown)
+    assert "What changed" in shown
+    assert "The last alert ended" not in shown
 
 
 @on_sqlite
-def test_an_activation_and_a_rollback_are_named_as_the_reason(alerting, other_file, changed):
+def test_an_activation_and_a_rollback_are_the_reason_only_if_the_fault_is_none_under_the_new_version(
+    alerting, other_file, lenient_file, clinic
+):
     alerting.http.post("/v1/references?use=active", content=other_file).raise_for_status()
+    assert re.search(f"Reference v2 is active .*{ONGOING}", words(alerting))
+    alerting.http.post("/v1/references?use=active", content=lenient_file).raise_for_status()
     assert "Another version of the reference was activated" in words(alerting)
     assert "Reference v1 is no longer active" in words(alerting, window=2)
-    alerting.run(renamed(changed[:40], "worse"))
+    alerting.run(renamed(clinic.healthy[:40], "asking"))
     assert alerting.metric("drift_alerting") == 1
     alerting.http.post(f"{CLINIC}/rollback").raise_for_status()
     assert "The reference was rolled back" in words(alerting)
@@ -147,14 +161,13 @@ def test_an_alert_that_was_handed_over_is_shown_with_its_window(alerting, change
 
 
 def test_only_the_present_candidate_is_compared_and_on_the_traffic_that_both_saw(
-    new_rig, clinic, changed, other_file
+    new_rig, clinic, other_file, lenient_file
 ):
-    rig = new_rig(sequential_alert=False)
+    rig = new_rig()
     rig.http.post("/v1/references?use=shadow", content=other_file)
     rig.run(renamed(clinic.healthy[:20], "before"))
     assert "Candidate reference v2 Would not alert" in words(rig)
-    unlike = offscript.build_reference(changed[:60], name="clinic_appointment")
-    rig.http.post("/v1/references?use=shadow", content=to_bytes(unlike))
+    rig.http.post("/v1/references?use=shadow", content=lenient_file)
     assert "Candidate reference v3 No verdict yet" in words(rig)
     rig.run(renamed(clinic.healthy[:40], "since"))
     shown = words(rig)

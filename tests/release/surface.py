@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import json
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -26,7 +25,7 @@ from tests.release.installation import (
     upgraded,
     wait_until_judged,
 )
-from tests.support.offscript import offscript as run
+from tests.support.offscript import invoke
 from tests.support.traffic import json_lines, renamed, write_lines
 
 REQUIRES = ": requires "
@@ -187,12 +186,9 @@ def outputs(release, record, url, folder):
     ]
     if release in WITH_RULES:
         cases += cases_since_0_2(release, record, folder)
-    with ThreadPoolExecutor(2) as pool:
-        runs = [
-            pool.submit(run, *c.split(), *given, "--json", database=url, window=10) for c, _, given in cases
-        ]
-    for (command, case, _), future in zip(cases, runs, strict=True):
-        done, subject = future.result(), f"command offscript {command}"
+    for command, case, given in cases:
+        done = invoke(*command.split(), *given, "--json", database=url, window=10)
+        subject = f"command offscript {command}"
         yield f"{subject}: exits {done.returncode} on {case}"
         yield from (f"{subject}: prints {key}" for key in keys(json.loads(done.stdout or "null")))
 

@@ -20,31 +20,58 @@ from tests.release.installation import (
     page,
     wait_until_judged,
 )
-from tests.support.offscript import offscript
+from tests.support.offscript import invoke
 from tests.support.processes import eventually
 from tests.support.traffic import json_lines
 
-
-def corrected(then):
-    """For a window's worst conversations, 0.1 showed the window's turn in place of their own."""
-    return {
-        key: value for key, value in then.items() if key not in ("worst_turn", "turn", "said", "expected")
-    }
+MARKERS = {-1: "a new step", -2: "a rare step", -4: "the end"}
 
 
-def test_judged_conversations_keep_their_turns_and_scores(server, then):
-    worst = {one["conversation_id"] for window in then["windows"] for one in window["worst"]}
-    for name in [*then["judged"], "unmatched-0"]:
+@pytest.fixture(scope="module")
+def departures(restore, then):
+    """By conversation and reference version: the turn and the expected steps that the release stored."""
+    query = """
+        SELECT assembled, version, steps, score FROM scores
+        JOIN conversations ON conversations.id = conversation
+        JOIN segments ON segments.id = segment
+        JOIN reference_versions ON reference_versions.id = reference
+    """
+    typed = dict.fromkeys(("assembled", "steps", "score"), sqlalchemy.JSON)
+    with engine(restore()).connect() as connection:
+        rows = connection.execute(sqlalchemy.text(query).columns(**typed)).all()
+    found, named = {}, {name["text"]: name["name"] for name in then.get("names", ())}
+    for assembled, version, steps, score in rows:
+        turn, turns = score["worst_turn"], assembled["turns"]
+        names = MARKERS | {number: named.get(text, text) for number, text in enumerate(steps)}
+        found[assembled["conversation_id"], version] = {
+            "turn": turn,
+            "said": turns[turn]["text"] if turn is not None and turn < len(turns) else None,
+            "expected": [names[step] for step in score["expected_steps"]],
+        }
+    return found
+
+
+def corrected(window, departures):
+    """For a window's worst conversations, releases showed the window's turn in place of their own."""
+    version = window["reference_version"]
+    return window | {"worst": [one | departures[one["conversation_id"], version] for one in window["worst"]]}
+
+
+def test_judged_conversations_keep_their_turns_and_scores(server, then, departures):
+    assert_kept(server.conversation("unmatched-0"), then["conversations"]["unmatched-0"])
+    for name in then["judged"]:
         own = then["conversations"][name]
-        assert_kept(server.conversation(name), corrected(own) if name in worst else own)
+        stored = departures[name, own["reference_version"]]
+        own = own | {"worst_turn": stored["turn"], "expected": stored["expected"]}
+        assert_kept(server.conversation(name), own)
     shown = page(server, conversation="judged-0")
     assert all(turn["text"] in shown for turn in then["conversations"]["judged-0"]["turns"])
 
 
 @pytest.mark.parametrize("listed", ["windows", "shadow_windows"])
-def test_windows_keep_their_figures(server, then, listed):
+def test_windows_keep_their_figures(server, then, listed, departures):
     now = without_leaks(get(server, "/v1/windows", shadow=listed == "shadow_windows")["windows"])
-    windows = [window | {"worst": list(map(corrected, window["worst"]))} for window in then[listed]]
+    windows = [corrected(window, departures) for window in then[listed]]
     assert_kept(now[-len(windows) :], windows)
     for window in windows:
         assert_kept(own := get(server, f"/v1/windows/{window['id']}"), window)
@@ -131,10 +158,25 @@ def contents(url):
         return found
 
 
-def test_commands_that_only_read_leave_the_database_unchanged(release, restore, then, tmp_path):
-    url, out = restore(), tmp_path / "built.reference"
-    before = contents(url)
-    assert "offscript_schema_version" in before
+def schema_version(url):
+    return contents(url)["offscript_schema_version"]
+
+
+def test_a_command_changes_nothing_while_another_client_has_the_earlier_schema_open(restore):
+    before = contents(url := restore())
+    with engine(url).connect() as old_copy:
+        old_copy.exec_driver_sql("SELECT * FROM installation").all()
+        for command in ["reference", "list"], ["delete", "judged-0"]:
+            done = invoke(*command, database=url)
+            assert done.returncode == 2
+            assert "stop the old copies" in " ".join(done.stderr.split())
+    assert contents(url) == before
+
+
+def test_every_command_migrates_an_earlier_schema(release, kind, restore, then, server, url, tmp_path):
+    latest, out = schema_version(url), tmp_path / "built.reference"
+    own = restore()
+    assert schema_version(own) != latest
     build = ["reference", "build", "--stored", "--name", WORKFLOW, "--agent-version", HEALTHY, "--out", out]
     cases = [
         (["reference", "list"], "clinic.reference"),
@@ -146,14 +188,14 @@ def test_commands_that_only_read_leave_the_database_unchanged(release, restore, 
     if release in WITH_RULES:
         cases += [
             (["incidents", "show", then["incidents"][-1]["id"]], "hotel-unchecked-0"),
-            (["rules", "list"], "hotel_booking, from an upload"),
+            (["rules", "list"], "hotel_booking an upload"),
             (["feedback", "list"], "Offer more help"),
         ]
     for command, expected in cases:
-        done = offscript(*command, database=url)
+        done = invoke(*command, database=own)
         assert done.returncode == 0, done.stderr
         assert expected in " ".join(done.stdout.split())
-        after = contents(url)
-        changed = [table for table in before | after if before.get(table) != after.get(table)]
-        assert changed == [], command
+        assert schema_version(own) == latest, command
+        # PostgreSQL is slow to restore, so there only the first command meets the earlier schema.
+        own = restore() if kind == "sqlite" else own
     assert load_reference(out).name == WORKFLOW

@@ -30,6 +30,15 @@ def incident(server, number):
     return get(server, f"/v1/incidents/{number}") | {"listed": listed}
 
 
+def corrected(rows, then):
+    """An incident's row shows the conversation's own turn and finding, where 0.2 showed the fault's."""
+    own = [then["conversations"][row["conversation_id"]] for row in rows]
+    return [
+        row | {"turn": talk["worst_turn"], "description": talk["finding"] or row["description"]}
+        for row, talk in zip(rows, own, strict=True)
+    ]
+
+
 def sent_again(server, then, prefix, agent_version):
     """Judge the hotel's conversations with this prefix once more, as a new version of its agent."""
     own = [replace(Conversation.from_json(c), workflow=HOTEL) for c in hotel_log(then, prefix)]
@@ -49,7 +58,7 @@ def test_resolved_incidents_are_kept_with_their_conversations(server, then):
     resolved = [one for one in then["incidents"] if one["ending"]]
     assert {one["ending"] for one in resolved} == {"recovered", "marked_fine"}
     for one in resolved:
-        assert_kept(incident(server, one["id"]), one)
+        assert_kept(incident(server, one["id"]), one | {"listed": corrected(one["listed"], then)})
         shown = page(server, incident=one["id"])
         assert all(f">{row['conversation_id']}<" in shown for row in one["listed"])
 
@@ -67,7 +76,7 @@ def test_a_firing_incident_goes_on_and_no_second_one_opens(server, then):
     assert_kept({"changes": now["changes"][: len(faults)]}, {"changes": faults})
     names = {row["conversation_id"] for row in firing["listed"]}
     assert names <= {row["conversation_id"] for row in now["listed"]}
-    judged = [row for row in firing["listed"] if row["conversation_id"] in then["judged"]]
+    judged = corrected([row for row in firing["listed"] if row["conversation_id"] in then["judged"]], then)
     assert_kept([row for row in now["listed"] if row["conversation_id"] in then["judged"]], judged)
 
 

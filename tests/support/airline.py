@@ -49,6 +49,32 @@ def conversations(start, count):
     return [conversation(number) for number in range(start, start + count)]
 
 
+def new_booking(number):
+    """A request that needs no look-up of a booking."""
+    rng = random.Random(number)
+    pick, city, user = rng.choice, rng.choice(CITIES), f"traveller_{rng.randrange(9999)}"
+    turns = (
+        Turn(
+            "user", pick(["I would like to book a new flight to {}.", "I need a ticket to {}."]).format(city)
+        ),
+        Turn("agent", pick(["Of course. What is your user id?", "I can help. May I have your user id?"])),
+        Turn("user", f"It is {user}"),
+        _call("get_user", f'{{"name": "{user}", "bookings": []}}', user_id=user),
+        _call("search_flights", '{"seats": 4}', to=city),
+        Turn("agent", f"There is a seat to {city} tomorrow for ${rng.randrange(200, 900)}. Shall I book it?"),
+        Turn("user", pick(["Yes, go on.", "Sure, please do that."])),
+        _call("book_flight", '{"state": "done"}', to=city),
+        Turn("agent", "That is done, and a confirmation is on its way. Anything else?"),
+        Turn("user", "That's all, thanks."),
+        Turn("agent", "Goodbye, and safe travels."),
+    )
+    return Conversation(f"new-{number}", turns, "airline")
+
+
+def with_new_bookings(start, count):
+    return [conversation(n) if n % 4 else new_booking(n) for n in range(start, start + count)]
+
+
 def writes(talk):
     return any(turn.text in WRITES for turn in talk.turns)
 

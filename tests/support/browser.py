@@ -1,6 +1,7 @@
 """Chromium, for which nothing but loopback exists."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 from playwright.sync_api import sync_playwright
 
@@ -12,6 +13,16 @@ QUIET = [
     "--disable-quic",
     "--no-proxy-server",
 ]
+# Chromium takes seconds to start, so the tests of a file share it. e2e/conftest.py closes this.
+running = ExitStack()
+
+
+@cache
+def _browser():
+    chromium = program("chromium", package="chromium")
+    running.callback(_browser.cache_clear)
+    playwright = running.enter_context(sync_playwright())
+    return running.enter_context(playwright.chromium.launch(executable_path=chromium, args=QUIET))
 
 
 @contextmanager
@@ -26,11 +37,8 @@ def browser_page(**options):
             problems.append(route.request.url)
             route.abort()
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium", package="chromium"), args=QUIET
-        )
-        page = browser.new_page(viewport={"width": 1440, "height": 900}, **options)
+    with _browser().new_context(viewport={"width": 1440, "height": 900}, **options) as context:
+        page = context.new_page()
         page.route("**/*", only_ours)
         page.on("pageerror", problems.append)
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
@@ -39,5 +47,4 @@ def browser_page(**options):
             lambda m: m.type == "error" and "status of 404" not in m.text and problems.append(m.text),
         )
         yield page
-        browser.close()
     assert problems == []

@@ -18,3 +18,10 @@ def replayed(reference, scores, per_day=5_000, **settings):
     return monitor_of(reference, **settings).update(
         DriftState(), None, observed(scores, per_day), list, now=0
     )
+
+
+def listed(update):
+    """The one incident, and the positions of the conversations that the store would list for it."""
+    ((incident, members),) = update.members.items()
+    cleared = {one.id for one in update.cleared.get(incident, ())}
+    return incident, {one.id for one, fault in members if fault is not None} - cleared

@@ -1,13 +1,18 @@
 """Offscript as its users run it: a command, and a server in its own process."""
 
+import io
 import json
+import logging
 import os
 import subprocess
 import sys
+from contextlib import chdir, contextmanager
+from unittest.mock import patch
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from offscript.cli import main
 from tests.support.processes import Process, eventually, free_port
 
 COMMAND = [sys.executable, "-m", "offscript"]
@@ -23,6 +28,7 @@ def environment(**settings):
 
 
 def offscript(*arguments, cwd=None, stdin=None, env=None, **settings):
+    """In its own process, which takes seconds to start. Prefer `invoke` unless the process matters."""
     return subprocess.run(
         [*COMMAND, *map(str, arguments)],
         env=environment(**settings) | (env or {}),
@@ -32,6 +38,35 @@ def offscript(*arguments, cwd=None, stdin=None, env=None, **settings):
         encoding="utf-8",
         timeout=300,
     )
+
+
+def invoke(*arguments, cwd=".", stdin="", **settings):
+    """As `offscript`, but in this process, which has the modules imported and the texts embedded."""
+    argv, status = ["offscript", *map(str, arguments)], 0
+    given, out, err = (io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8") for text in (stdin, "", ""))
+    with (
+        patch.multiple(sys, argv=argv, stdin=given, stdout=out, stderr=err),
+        patch.dict(os.environ, environment(**settings), clear=True),
+        chdir(cwd),
+        _logging_restored(),
+    ):
+        try:
+            main()
+        except SystemExit as ending:
+            status = ending.code or 0
+    out.seek(0)
+    err.seek(0)
+    return subprocess.CompletedProcess(argv, status, out.read(), err.read())
+
+
+@contextmanager
+def _logging_restored():
+    levels = {name: logging.getLogger(name).level for name in ("", "offscript", "offscript_consumers")}
+    with patch.object(logging.root, "handlers", []):
+        yield
+    logging.captureWarnings(False)
+    for name, level in levels.items():
+        logging.getLogger(name).setLevel(level)
 
 
 def metric(exposition, name, **labels):
@@ -68,6 +103,13 @@ class Server(Process):
 
     def wait_for_windows(self, count, seconds=90):
         eventually(lambda: len(self.windows()) >= count, f"window {count}", seconds)
+        return self.windows()
+
+    def wait_until_windows_hold(self, count, seconds=90):
+        """An alert may cut a window in two, so the number of conversations is the surer thing to wait for."""
+        eventually(
+            lambda: sum(w["conversations"] for w in self.windows()) >= count, f"{count} in windows", seconds
+        )
         return self.windows()
 
     def wait_for_scores(self, count, seconds=90):
