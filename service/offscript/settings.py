@@ -174,10 +174,8 @@ class Settings(BaseSettings):
         if (self.kafka_sasl_mechanism == "OAUTHBEARER") != has_issuer:
             raise ValueError("kafka_sasl_mechanism OAUTHBEARER goes with kafka_token_url or kafka_aws_region")
         if self.kafka_security_protocol.startswith("SASL") != has_login:
-            raise ValueError(
-                "kafka_username and kafka_password go together with a kafka_security_protocol "
-                "of SASL_SSL or SASL_PLAINTEXT"
-            )
+            protocol = "a kafka_security_protocol of SASL_SSL or SASL_PLAINTEXT"
+            raise ValueError(f"kafka_username and kafka_password go together with {protocol}")
         if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_security_protocol.endswith("SSL"):
             raise ValueError("TLS files need a kafka_security_protocol of SSL or SASL_SSL")
         return self

@@ -191,10 +191,10 @@ def values_named(arguments: Any, name: str) -> list[str]:
 
 
 def _shallowest(level: list[Any], name: str) -> list[Any]:
-    while level := [own for own in map(maybe_json, level) if isinstance(own, dict | list)]:
-        if found := [own[name] for own in level if isinstance(own, dict) and own.get(name) is not None]:
+    while level := [part for part in map(maybe_json, level) if isinstance(part, dict | list)]:
+        if found := [part[name] for part in level if isinstance(part, dict) and part.get(name) is not None]:
             return found
-        level = [item for own in level for item in (own.values() if isinstance(own, dict) else own)]
+        level = [item for part in level for item in (part.values() if isinstance(part, dict) else part)]
     return []
 
 

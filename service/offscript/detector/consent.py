@@ -141,7 +141,7 @@ class Consent:
 def learn_consent(vectors: Floats) -> Consent:
     """`vectors` are those of `EXAMPLES`."""
     rows = np.array(list(map(_features, EXAMPLES, vectors)))
-    wanted = np.array([[own == stance for stance in _WRITTEN] for own in _LABELLED.values()], np.float32)
+    wanted = np.array([[label == stance for stance in _WRITTEN] for label in _LABELLED.values()], np.float32)
     kernel = rows @ rows.T + PARAMETERS.consent_ridge * np.eye(len(rows), dtype=np.float32)
     return Consent(rows.T @ np.linalg.solve(kernel, wanted))
 

@@ -16,21 +16,9 @@ from offscript.detector.calls import calls_in, proposed_from, usual_forms
 from offscript.detector.consent import Consent
 from offscript.detector.dialogue import Dialogue, families
 from offscript.detector.expectations import Openings, Order, Presence, learn_presence, predictors
-from offscript.detector.model import (
-    MEANING,
-    REPETITION,
-    WEIGHTS,
-    WORDING,
-    Evidence,
-    FlowModel,
-    Limits,
-    Scales,
-    Trace,
-    learn_scales,
-    remaining_shares,
-)
+from offscript.detector.model import Evidence, FlowModel, Limits, Scales, Trace, learn_scales
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS
-from offscript.detector.patterns import END, MINOR, NEW, Finding, FindingKind, step_at
+from offscript.detector.patterns import END, MINOR, NEW, Finding, step_at
 from offscript.detector.procedure import Procedure, learn_procedure
 from offscript.detector.rules import History
 from offscript.detector.score import Guidance, NextStep, Sample, Score
@@ -41,7 +29,6 @@ from offscript_consumers.events import digest
 Arrays = Mapping[str, NDArray[Any]]
 # Every score is stored, and more decimals would be noise.
 DIGITS = 2
-_SIGNS_OF: dict[int, FindingKind] = {WORDING: "new_step", MEANING: "new_step", REPETITION: "repeated"}
 
 
 class Detector:
@@ -55,7 +42,7 @@ class Detector:
     presence: Presence
     order: Order
     limits: Limits
-    # Positions among the given dialogues: those learned from, exemplars first, and those that looked wrong.
+    # Positions among the given dialogues: the kept ones, exemplars first, and the outliers.
     kept: Ints
     set_aside: Ints
     # For each kept dialogue: its held-out score, and a label that near-duplicates share.
@@ -160,7 +147,7 @@ class Reading:
         # For each move and the end: the weighted evidence from the flow, and from the rules.
         self.strayed = self.flow.total * flow_weight
         self.breached = self.rule_weight * np.cumsum(by_turn)[dialogue.places]
-        self.flow_costs = self.flow.costs.clip(0) @ (WEIGHTS * flow_weight)
+        self.flow_costs = self.flow.by_move(flow_weight)
         self.surprise = float(flow_weight * self.flow.overall + self.rule_weight * by_turn.sum())
 
     @cached_property
@@ -248,11 +235,10 @@ class Reading:
             yield Finding("swapped", turn, int(self.path[move]), weight, (awaited,))
 
     def _departure(self, blamed: int, false_alarm_rate: float) -> Finding:
-        move, signal = self.flow.departure(blamed)
+        move, kind = self.flow.departure(blamed)
         step = int(np.append(self.path, END)[move])
-        kind = "new_step" if step == NEW else _SIGNS_OF.get(signal, "out_of_order")
         weight = max(-math.log(false_alarm_rate), PARAMETERS.clear_finding)
-        return Finding(kind, int(self.dialogue.places[move]), step, weight)
+        return Finding("new_step" if step == NEW else kind, int(self.dialogue.places[move]), step, weight)
 
     def _expected(self, turn: int, findings: Sequence[Finding] = ()) -> dict[int, float]:
         """Up to three steps that should come at this turn, likeliest first, with their chances."""
@@ -293,9 +279,9 @@ def _rounded(values: Floats) -> tuple[float, ...]:
 
 
 def fit(dialogues: Sequence[Dialogue], consent: Consent) -> Detector:
-    """The first dialogues become the model. All of them, each held out, calibrate it.
+    """The first dialogues become the model. All dialogues, each held out, calibrate the model.
 
-    Wrong dialogues vouch for each other and blunt every scale. So outliers stay out of the model, and those
+    Wrong dialogues vouch for each other and blunt every scale. So outliers stay out of the model, and any
     that are still far out without each other's help are set aside.
     """
     draft, order = _Draft(dialogues), np.arange(len(dialogues))
@@ -348,6 +334,9 @@ def _calibrate(detector: Detector, dialogues: Sequence[Dialogue], traces: Iterat
     for reading, held_out in zip(readings, chances, strict=True):
         reading.chances = held_out
     detector.order = Order.of([r.path for r in readings], detector.steps.is_tool | (detector.talk == 0))
-    detector.limits = Limits(remaining_shares(dialogues), np.zeros(0))
-    detector.limits = replace(detector.limits, peaks=np.sort([r.pressure().max() for r in readings]))
+    lengths = np.array([len(dialogue.moves) for dialogue in dialogues])
+    left = np.array([(lengths[lengths > m] - 1 - m).mean() / lengths.mean() for m in range(lengths.max())])
+    # The peaks are measured with the limits' own urgency.
+    detector.limits = Limits(left, np.zeros(0))
+    detector.limits = Limits(left, np.sort([r.pressure().max() for r in readings]))
     detector.baseline = Sample.of([r.score(CONVERSATION_FALSE_ALARM_RATE) for r in readings])

@@ -69,8 +69,8 @@ class Dialogue:
     @cached_property
     def previous(self) -> Ints:
         """For each move, the last earlier move that was not narration; -1 at the start."""
-        own = np.where(self.narrates, -1, np.arange(len(self.places)))
-        return np.append(-1, np.maximum.accumulate(own)[:-1])
+        numbers = np.where(self.narrates, -1, np.arange(len(self.places)))
+        return np.append(-1, np.maximum.accumulate(numbers)[:-1])
 
     @property
     def said(self) -> Floats:
@@ -91,8 +91,8 @@ class Dialogue:
     @cached_property
     def prompts(self) -> Ints:
         """For each move, the user's latest turn before it; -1 if there is none."""
-        own = np.where(self.is_user, np.arange(len(self.turns)), -1)
-        return np.asarray(np.maximum.accumulate(np.append(-1, own))[self.places])
+        numbers = np.where(self.is_user, np.arange(len(self.turns)), -1)
+        return np.asarray(np.maximum.accumulate(np.append(-1, numbers))[self.places])
 
     @cached_property
     def opening(self) -> Floats:

@@ -57,9 +57,9 @@ def learn_presence(rows: Floats, has: Bools, families: Ints) -> tuple[Presence, 
     centre, shares, count = rows.mean(axis=0), has.mean(axis=0), has.shape[1]
 
     def regress(taken: Bools) -> Presence:
-        own, weights = rows[taken] - centre, np.zeros((rows.shape[1], count))
-        gram = own.T @ own + PARAMETERS.ridge * np.eye(rows.shape[1])
-        moments = own.T @ (has[taken] - shares)
+        centred, weights = rows[taken] - centre, np.zeros((rows.shape[1], count))
+        gram = centred.T @ centred + PARAMETERS.ridge * np.eye(rows.shape[1])
+        moments = centred.T @ (has[taken] - shares)
         for step in range(count):
             # A step uses its own due and volunteered columns, and the presence of the other steps only.
             used = np.append(step, np.arange(2 * count, rows.shape[1]))

@@ -13,13 +13,15 @@ from scipy.special import expit
 from offscript.arrays import Bools, Floats, Ints
 from offscript.detector.dialogue import Dialogue, NearDuplicates
 from offscript.detector.parameters import PARAMETERS
-from offscript.detector.patterns import END
+from offscript.detector.patterns import END, FindingKind
 from offscript.detector.wording import Lexicon
 
 # A state's symbol is its tool's number, `END`, or one of these.
 SPEECH, UNKNOWN_TOOL = -1, -2
 # The columns of `Trace.measures`: five signals, and three that tell whether the agent has a new voice.
 WORDING, MEANING, UNDUE, ORDER, REPETITION, NEW_PAIRS, WORDS, STRANGE_USER = range(8)
+# The kind of finding that each of the five signals suggests.
+_KINDS: tuple[FindingKind, ...] = ("new_step", "new_step", "out_of_order", "out_of_order", "repeated")
 WEIGHTS, _LEAST_SPREADS, _ALLOWANCES = np.array(PARAMETERS.signals).T
 
 
@@ -95,17 +97,17 @@ class FlowModel:
         """Moves by states, from 0 to 1: in all, and by meaning alone. Calls and the end match exactly."""
         words = self._lexicon.match(dialogue.wordings)
         meaning = self.cosines(dialogue.said, self.said)
+        blend = (1 - PARAMETERS.wording_weight) * meaning + PARAMETERS.wording_weight * words
         # The same text is a full match, even where it has no common term.
-        match = np.where(
-            meaning > 0.999, 1, (1 - PARAMETERS.wording_weight) * meaning + PARAMETERS.wording_weight * words
-        )
+        match = np.where(meaning > 0.999, 1, blend)
         silent = ~dialogue.speaks
         match[silent] = meaning[silent] = self._symbols_of(dialogue)[silent, None] == self.symbols
         return np.asarray(match, np.float32), meaning
 
     def _symbols_of(self, dialogue: Dialogue) -> Ints:
-        own = (SPEECH if m.role == "agent" else self._tools.get(m.text, UNKNOWN_TOOL) for m in dialogue.moves)
-        return np.array([*own, END])
+        moves = dialogue.moves
+        symbols = (SPEECH if m.role == "agent" else self._tools.get(m.text, UNKNOWN_TOOL) for m in moves)
+        return np.array([*symbols, END])
 
     def _context(self, dialogue: Dialogue, match: Floats, prompts: Floats) -> Floats:
         """Moves by states: how alike their pasts are."""
@@ -182,15 +184,18 @@ class Evidence:
         spoken = manner[speaks & ~dialogue.narrates, NEW_PAIRS]
         self.new_wording = float(spoken.mean()) if len(spoken) else 0.0
 
-    def departure(self, last: int) -> tuple[int, int]:
-        """The move at which the evidence that stands at `last` began in earnest, and its main signal."""
+    def by_move(self, weight: float) -> Floats:
+        return np.asarray(self.costs.clip(0) @ (WEIGHTS * weight))
+
+    def departure(self, last: int) -> tuple[int, FindingKind]:
+        """The move at which the evidence that stands at `last` began in earnest, and its kind."""
         if not self._sums[last].any():
-            return int(self.costs[: last + 1].max(axis=1).argmax()), int(self.costs[last].argmax())
+            return int(self.costs[: last + 1].max(axis=1).argmax()), _KINDS[self.costs[last].argmax()]
         unbroken = np.logical_and.accumulate(self._sums[last::-1] > 0)[::-1]
         added = WEIGHTS * self.costs[: last + 1].clip(0) * unbroken
         by_move = added.sum(axis=1)
         first = int((by_move >= PARAMETERS.departure_share * by_move.max()).argmax())
-        return first, int(added[first].argmax())
+        return first, _KINDS[added[first].argmax()]
 
 
 def learn_scales(dialogues: Sequence[Dialogue], traces: Sequence[Trace]) -> Scales:
@@ -263,8 +268,3 @@ class Limits:
             tail = self.peaks[-len(self.peaks) // 5 :]
             limit += (tail.mean() - tail[0]) * np.log(1 / (false_alarm_rate * (len(self.peaks) + 1)))
         return max(float(limit), PARAMETERS.least_limit)
-
-
-def remaining_shares(dialogues: Sequence[Dialogue]) -> Floats:
-    lengths = np.array([len(dialogue.moves) for dialogue in dialogues])
-    return np.array([(lengths[lengths > m] - 1 - m).mean() / lengths.mean() for m in range(lengths.max())])

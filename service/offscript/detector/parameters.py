@@ -170,7 +170,7 @@ class Parameters(NamedTuple):
     # In talk, a call is too early only by a rule of this weight, whose other step has this chance.
     least_precedence: float = 2.2
     called_for: float = 0.6
-    # The least weight of two spoken steps in the wrong order. Among so many pairs, lesser ones are common.
+    # The least weight of two spoken steps in the wrong order. Among so many pairs, lower weights are common.
     least_inversion: float = 2.8
 
     # FlowKL's part of a window's false-alarm rate; the test on step frequencies gets the rest.
@@ -199,7 +199,7 @@ class Parameters(NamedTuple):
     # Parts of the false-alarm rate. FlowKL sees disorder well, and one lost or added step hardly.
     shift_budgets: Mapping[str, float] = {"loss": 0.977, "new": 0.02, "step": 0.003}
     # For an alert, the test on broken rules counts no more conversations than this. The reference's own
-    # error repeats in every window, so a larger one must not ask for less.
+    # error repeats in every window, so a larger window must not ask for less.
     most_rule_window: int = 40
     # That test's false-alarm rate for each way of breaking them, as a part of the step test's.
     rule_budget: float = 0.62
@@ -223,7 +223,7 @@ class Parameters(NamedTuple):
     # Other words cost a little surprise. If this share of a window has them, FlowKL asks for this much more.
     wholly_reworded_share: float = 0.7
     reworded_rarity: float = 0.45
-    # An alert asks for this multiple of a significant shift. An explanation lists those above the next.
+    # An alert asks for this multiple of a significant shift. An explanation lists shifts above the next.
     alerting_step_shift: float = 1.1
     listed_from: float = 0.7
     # A finding is listed if its share rose by this much, and under one step if that has this part of it.

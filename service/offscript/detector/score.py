@@ -27,18 +27,18 @@ class Score:
     # One for each turn; None for the user's, -1 for a move new to the reference, -2 for a rare one
     # or for narration before a tool call.
     steps: tuple[int | None, ...] = ()
-    # Where it most likely left the procedure, judged with hindsight. The number of turns stands for the end.
+    # With hindsight, the likeliest turn of departure. The number of turns stands for the end.
     worst_turn: int | None = None
     # The steps that the reference takes at the worst turn, likeliest first; -4 is the end.
     expected_steps: tuple[int, ...] = ()
     # For `Reference.compare` alone: what the user came for, and the chance that it calls for each step.
     request: tuple[float, ...] = ()
     due: tuple[float, ...] = ()
-    # Names the fit that made it, so that no other reference compares it.
+    # Names the fit that made the score, so that no other reference compares it.
     fit: str | None = None
     # What went wrong, if anything did. The first is the conversation's answer, and its turn is `worst_turn`.
     findings: tuple[Finding, ...] = ()
-    # The share of word pairs in its speech that are new, beyond what is usual.
+    # The share of word pairs in the agent's speech that are new, beyond what is usual.
     new_wording: float = 0.0
 
 
@@ -56,7 +56,7 @@ class Violation:
 
     rule: str
     conversation_id: str
-    # For a step that was not followed as it should be, its own turn. For one that never came, the last.
+    # If a step lacks its follow-up, that step's turn. If a required step never came, the last turn.
     turn: int
     # What the rule demands, in words.
     description: str
@@ -64,22 +64,22 @@ class Violation:
 
 @dataclass(frozen=True, slots=True)
 class Guidance:
-    """On one conversation so far. Turns count from 0."""
+    """The guard's answer on one conversation so far. Turns count from 0."""
 
     workflow: str
     turns: int
     off_track: bool
     # The turn at which the evidence passed the limit. No later turn changes it.
     off_track_turn: int | None
-    # Where it went wrong, which may be before `off_track_turn`, and what was due there.
+    # Where the agent went wrong, which may be before `off_track_turn`, and what was due there.
     departure_turn: int | None
     expected_steps: tuple[NextStep, ...]
     # What the reference does after the last turn, likeliest first.
     next_steps: tuple[NextStep, ...]
     surprise: float
-    # Of declared rules, by any turn so far.
+    # The declared rules that any turn so far has broken.
     violations: tuple[Violation, ...] = ()
-    # Of the agent's latest message alone, with all of its calls, whatever was flagged before it.
+    # Judges the agent's latest message alone, with all of its calls, whatever was flagged earlier.
     may_proceed: bool = True
 
 

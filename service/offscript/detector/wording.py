@@ -111,10 +111,8 @@ class Lexicon:
             seen, sentences = int.from_bytes(bits.tobytes(), "little"), wordings[move].sentences
             new = [sum(not self._users.get(pair, 0) & seen for pair in pairs) for _, pairs in sentences]
             lengths = (length + PARAMETERS.short_sentence_words for length, _ in sentences)
-            novelty[move] = (
-                max(map(truediv, new, lengths), default=0),
-                sum(new) / (sum(len(pairs) for _, pairs in sentences) + PARAMETERS.short_sentence_words - 1),
-            )
+            total = sum(len(pairs) for _, pairs in sentences) + PARAMETERS.short_sentence_words - 1
+            novelty[move] = max(map(truediv, new, lengths), default=0), sum(new) / total
         return novelty
 
 
@@ -134,7 +132,7 @@ def steps_said(
     rows = [np.array([vectors[piece] for piece in pieces]) for pieces in parts]
     said: list[list[str]] = [[] for _ in texts]
     for step in steps:
-        # A key word is one that by itself means much of what the sentence does, in any language.
+        # A key word by itself means much of what the sentence does, in any language.
         weights = np.array([vectors[word] @ vectors[step] for word in words[step]]).clip(0.01) ** 2
         keys = list(zip(map(_stem, words[step]), (weights / max(weights.sum(), 1e-9)).tolist(), strict=True))
         for text, pieces, stacked, found in zip(texts, parts, rows, said, strict=True):

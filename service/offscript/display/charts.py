@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from offscript.display.rendering import STATUS_WORDS
@@ -33,12 +33,8 @@ class _TimeAxis:
 
     def __init__(self, times: Sequence[float]) -> None:
         self._times, gaps = times, [later - earlier for earlier, later in pairwise(times)]
-        self._is_to_scale = (
-            bool(gaps)
-            and all(times)
-            and min(gaps) >= 0
-            and median(gaps) >= max(LEAST_GAP_SECONDS, LEAST_GAP_SHARE * sum(gaps) / len(gaps))
-        )
+        in_order = bool(gaps) and all(times) and min(gaps) >= 0
+        self._is_to_scale = in_order and median(gaps) >= max(LEAST_GAP_SECONDS, LEAST_GAP_SHARE * fmean(gaps))
         self.places: Sequence[float] = times if self._is_to_scale else range(len(times))
         margin = median(gaps) / 2 if self._is_to_scale else 0.5
         between = ((left + right) / 2 for left, right in pairwise(self.places))
@@ -75,12 +71,10 @@ def timeline(
         if candidates:
             places = [axis.x(axis.place_of(_time(window))) for window in candidates]
             data += _as_candidate(*_series(candidates, places, *plot))
-    layout = _layout(
-        290,
-        xaxis={**axis.layout(), "anchor": "y2", "showgrid": False, "tickangle": 0},
-        yaxis={"domain": [0.56, 1], "title": {"text": "FlowKL"}, "nticks": 4},
-        yaxis2={"domain": [0, 0.42], "title": {"text": "Step shift"}, "nticks": 4},
-    )
+    xaxis = {**axis.layout(), "anchor": "y2", "showgrid": False, "tickangle": 0}
+    upper = {"domain": [0.56, 1], "title": {"text": "FlowKL"}, "nticks": 4}
+    lower = {"domain": [0, 0.42], "title": {"text": "Step shift"}, "nticks": 4}
+    layout = _layout(290, xaxis=xaxis, yaxis=upper, yaxis2=lower)
     return {"data": data, "layout": layout | _marks(windows, axis, selected)}
 
 
@@ -118,13 +112,8 @@ def _series(
         for w in windows
     ]
     shared = {"x": x, "yaxis": axis, "customdata": [w["id"] for w in windows], "showlegend": axis == "y"}
-    threshold = {
-        "name": "Threshold",
-        "y": [w and w[limit] for w in judged],
-        "mode": "lines",
-        "line": {"color": GREY, "dash": "dash", "width": 1.5, "shape": "hvh"},
-        "hoverinfo": "skip",
-    }
+    limits, dashes = [w and w[limit] for w in judged], _DOTTED | {"dash": "dash", "shape": "hvh"}
+    threshold = {"name": "Threshold", "y": limits, "mode": "lines", "line": dashes, "hoverinfo": "skip"}
     points = {
         "name": "Window",
         "y": [w[value] if w else 0 for w in judged],

@@ -53,11 +53,8 @@ class Drawing:
 
 def draw(graph: FlowGraph, steps: Sequence[Step]) -> Drawing:
     parts = sorted(graph.steps, key=lambda part: _place(part.step, graph))
-    rows = {part.step: row for row, part in enumerate(parts)}
-    spans = {
-        link: (rows[START if link.after is None else link.after], rows[link.step])
-        for link in graph.transitions
-    }
+    rows: dict[int | None, int] = {part.step: row for row, part in enumerate(parts)}
+    spans = {link: (rows[link.after], rows[link.step]) for link in graph.transitions}
     around, right = _lanes({link: span for link, span in spans.items() if span[1] > span[0] + 1})
     back, left = _lanes({link: span for link, span in spans.items() if span[1] <= span[0]})
     middle, y, boxes = MARGIN + left + BOX_WIDTH / 2, float(MARGIN), []

@@ -19,7 +19,7 @@ CHUNK_TEXTS = 1_024
 LONGEST_TEXT = 10_000
 # Stored in references, so it must never change.
 PROBE = "Thank you. Could you confirm order 4821, please? Je réserve pour mardi à 9 h."
-# The endings of the names of an 8-bit encoder and of a static one.
+# Suffixes that name the 8-bit and the static variant of a model.
 INT8, STATIC = ":int8", ":static"
 # In 8 bits, another processor's last digit can tip a rounding, and the difference then grows.
 SAME_MODEL_COSINE, SAME_INT8_MODEL_COSINE = 0.999, 0.98

@@ -50,7 +50,7 @@ def exact(encoder: Encoder) -> Encoder:
 
 
 def in_precision_of(name: str, encoder: Encoder) -> Encoder:
-    """The encoder's model, in 8 bits or static if the named one is and this one can be."""
+    """The encoder's model, in the precision of the named model where it can run in that precision."""
     if not (variant := _split(_ALIASES.get(name, name))[1]):
         return exact(encoder)
     source = _split(encoder.name)[0]

@@ -74,10 +74,7 @@ def _labelled_row(record: Record) -> dict[str, Any] | None:
 def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example:
     try:
         # Labels count turns, so an empty turn must keep its place.
-        turns = [
-            {**turn, "text": "..."} if not str(turn.get("text", "x") or "").strip() else turn
-            for turn in row["turns"]
-        ]
+        turns = [t if str(t.get("text", "x") or "").strip() else {**t, "text": "..."} for t in row["turns"]]
         event = read_conversation({**row, "turns": turns}, mapping)
         read = settled((event if mapping.tool_details else event.without_details()).turns)
         name, workflow = event.conversation_id or where, event.workflow or event.agent
@@ -92,10 +89,7 @@ def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example
     except Unreadable as error:
         problem = str(error)
     except _MISSHAPEN:
-        problem = (
-            "a fork needs turns, a source, a type, a position from 1 to 4, and a "
-            "fork_turn_index among its turns"
-        )
+        problem = "a fork needs a source, a type, a position (1 to 4) and a fork_turn_index among its turns"
     raise OffscriptError(f"Cannot read {where}: {problem}.")
 
 

@@ -10,6 +10,7 @@ from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.fields import at, storable
 
 TEMPERATURE = 0.7
+_KEY = "OFFSCRIPT_FORK_API_KEY"
 BACKOFF_SECONDS = 0.5
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
@@ -20,9 +21,7 @@ class Endpoint:
         self, url: str, model: str, key: str | None, timeout_seconds: float, retries: int, max_tokens: int
     ) -> None:
         if not re.fullmatch(r"https?://[^\s@?#]+", url):
-            raise OffscriptError(
-                "Write the endpoint as http://HOST:PORT/v1, and put its key in OFFSCRIPT_FORK_API_KEY."
-            )
+            raise OffscriptError(f"Write the endpoint as http://HOST:PORT/v1, and put its key in {_KEY}.")
         self._url, self._key, self._timeout_seconds, self._retries = url, key, timeout_seconds, retries
         self._parameters = {"model": model, "temperature": TEMPERATURE, "max_tokens": max_tokens}
         # Parameters that the server has refused, as it does for models that reason.
@@ -56,7 +55,7 @@ class Endpoint:
             return self._ask(request)
         words = " ".join(answer.text.split()).replace(self._key or "\0", "***")[:300]
         # A server that refuses a key tends to quote part of it.
-        cause = "check OFFSCRIPT_FORK_API_KEY" if answer.status_code in (401, 403) else words
+        cause = f"check {_KEY}" if answer.status_code in (401, 403) else words
         raise OffscriptError(f"{self._url} answered {answer.status_code}: {cause}.")
 
     def _post(self, body: dict[str, object]) -> requests.Response:

@@ -56,9 +56,8 @@ def splits_of(task: Task, count: int, seed: int) -> list[Split]:
         orders = [sorted(order, key=lambda c: c.conversation_id in sources) for order in shuffles]
         splits = [(order[:half], order[half:]) for order in orders]
     if len(splits[0][0]) < FEWEST_POSSIBLE or not splits[0][1]:
-        raise OffscriptError(
-            f"{task.name} has {len(task.correct)} correct dialogues: too few to learn from half of them."
-        )
+        size = len(task.correct)
+        raise OffscriptError(f"{task.name} has {size} correct dialogues: too few to learn from half of them.")
     return splits
 
 
@@ -76,7 +75,7 @@ def run_trials(
     embedded = dict(zip(everything, embed(masked(everything), encoder, progress), strict=True))
     trials, rng = Trials(task, reference_size=len(splits[0][0])), Random(0)
     for train, held_out in splits:
-        reference = build(train, encoder, "evaluation", fewest=FEWEST_POSSIBLE)
+        reference = build(train, encoder, "evaluation", None, FEWEST_POSSIBLE)
         known, pools = {c.conversation_id for c in train}, defaultdict(list)
         unseen = [fork for fork in task.forks if fork.label.source not in known]
         cases = [(c, CORRECT, len(c.turns)) for c in held_out]
@@ -91,7 +90,7 @@ def run_trials(
                 trials.drifted[kind, share].append(reference.window_test.compare(scores, strictness).drifted)
 
     # Task 1 compares each set of forks with all correct dialogues, and Task 2 each fork with its source.
-    reference, sets = build(task.correct, encoder, "evaluation", fewest=FEWEST_POSSIBLE), defaultdict(list)
+    reference, sets = build(task.correct, encoder, "evaluation", None, FEWEST_POSSIBLE), defaultdict(list)
     sources = {c.conversation_id: Sketches.of(embedded[c]) for c in task.correct}
     for fork in task.forks:
         dialogue, label = embedded[fork.conversation], fork.label

@@ -1,14 +1,14 @@
 """Build a reference from correct dialogues."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from offscript.detector import fit
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.encoding.loading import load_encoder
-from offscript.references.embedding import ConversationLike, checked, consent_of, embed
+from offscript.references.embedding import Log, checked, consent_of, embed
 from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript_consumers.conversation import Conversation
@@ -16,7 +16,7 @@ from offscript_consumers.errors import OffscriptError
 from offscript_consumers.whole_masking import masked
 
 FEWEST_DIALOGUES = 20
-# The size of the train split of DialFork's smallest task. It makes a reference, though a nearly blind one.
+# The size of the train split of DialFork's smallest task. Such a reference is nearly blind.
 FEWEST_POSSIBLE = 4
 # More dialogues than this no longer sharpen the thresholds.
 CALIBRATION_DIALOGUES = 2_000
@@ -24,7 +24,7 @@ _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,100}")
 
 
 def build_reference(
-    conversations: Iterable[ConversationLike],
+    conversations: Log,
     *,
     encoder: Encoder | None = None,
     name: str = "default",
@@ -35,19 +35,12 @@ def build_reference(
     `name` is the workflow that the reference judges. `progress` is called with the number of texts
     embedded and their total.
     """
-    return build(conversations, encoder, name, progress)
+    return build(conversations, encoder, name, progress, FEWEST_DIALOGUES)
 
 
-def build(
-    conversations: Iterable[ConversationLike],
-    encoder: Encoder | None,
-    name: str,
-    progress: Progress | None = None,
-    *,
-    fewest: int = FEWEST_DIALOGUES,
-) -> Reference:
+def build(log: Log, encoder: Encoder | None, name: str, progress: Progress | None, fewest: int) -> Reference:
     check_name(name)
-    given = [c for c in checked(conversations) if c.conversation_id != DELETED]
+    given = [c for c in checked(log) if c.conversation_id != DELETED]
     usable = masked(c for c in given if c.finished and any(turn.role != "user" for turn in c.turns))
     if len(usable) < fewest:
         unusable = f" ({len(given) - len(usable)} more are unfinished or have no agent turn)"

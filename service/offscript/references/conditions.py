@@ -18,12 +18,12 @@ from offscript_consumers.formats.payloads import parse_bytes
 from offscript_consumers.records import Record
 
 MOST_CONDITIONS = 10
-# These bound only what an error can list.
+# Limits on the field names and values that an error lists.
 RECORDS_SEARCHED, MOST_NAMES, NAMES_SHOWN, VALUES_SHOWN = 200, 1_000, 40, 5
 # `rating=>4` is a slip, and `tenant=<none>` is not.
 _WRITTEN = re.compile(r"([^=!<>]+)(!=|>=|<=|==?|>|<)\s*(?!=|[<>][\s\d.-])(\S.*)", re.DOTALL)
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-# A record's own field travels to its conversation as metadata, under this and the condition's number.
+# A record's field reaches its conversation as metadata, keyed by this prefix and the condition's number.
 _CARRIED = "\x1f"
 
 
@@ -64,11 +64,11 @@ def parse(written: str) -> Condition:
 def parse_all(written: Sequence[str]) -> list[Condition]:
     if len(written) > MOST_CONDITIONS:
         raise OffscriptError(f"Give at most {MOST_CONDITIONS} conditions.")
-    return [parse(one) for one in written]
+    return list(map(parse, written))
 
 
 def are_met(conditions: Sequence[Condition], metadata: Metadata) -> bool:
-    return all(one.holds(_look_up(metadata, one.field, _CARRIED)) for one in conditions)
+    return all(c.holds(_look_up(metadata, c.field, _CARRIED)) for c in conditions)
 
 
 class Sieve:
@@ -84,7 +84,7 @@ class Sieve:
         return " and ".join(map(str, self.conditions))
 
     def widened(self, mapping: LogMapping) -> LogMapping:
-        """Read records with this, so that the conditions can see fields that are not metadata."""
+        """A mapping with which the conditions also see fields that are not metadata."""
         paths = {f"{_CARRIED}{n}": condition.field for n, condition in enumerate(self.conditions)}
         both = [*paths.items(), *mapping.metadata.items()]
         return replace(mapping, metadata=dict(both[: limits.METADATA_KEYS]))
@@ -110,7 +110,7 @@ class Sieve:
         return holds
 
     def check(self) -> None:
-        """Call it after the last conversation. Raises if a field never occurred, or nothing passed."""
+        """Call after the last conversation. Raises if a field never occurred, or nothing passed."""
         if not self.passed + self.left_out:
             return
         seen = list(zip(self.conditions, self._values, strict=True))
@@ -128,8 +128,8 @@ class Sieve:
 
     def _note(self, names: Iterable[str]) -> None:
         if len(self._names) < MOST_NAMES:
-            own = (name.removeprefix("metadata.") for name in names if not name.startswith(_CARRIED))
-            self._names.update(dict.fromkeys(own))
+            fields = (name.removeprefix("metadata.") for name in names if not name.startswith(_CARRIED))
+            self._names.update(dict.fromkeys(fields))
 
 
 def _look_up(metadata: Metadata, field: str, carried: str) -> Scalar | None:

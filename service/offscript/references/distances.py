@@ -1,11 +1,10 @@
 """Distances between dialogues, and between sets of them."""
 
-from collections.abc import Iterable
 from typing import Literal, get_args
 
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import EXACT_ENCODER, exact, load_encoder
-from offscript.references.embedding import ConversationLike, checked, embed
+from offscript.references.embedding import ConversationLike, Log, checked, embed
 from offscript.similarity import dialfork
 from offscript.similarity.sketch import Sketches
 from offscript_consumers.errors import OffscriptError
@@ -34,10 +33,7 @@ def flow_score(
 
 
 def published_flowkl(
-    reference_conversations: Iterable[ConversationLike],
-    other_conversations: Iterable[ConversationLike],
-    *,
-    encoder: Encoder | None = None,
+    reference_conversations: Log, other_conversations: Log, *, encoder: Encoder | None = None
 ) -> float:
     """FlowKL with DialFork's settings, on unmasked text and at full precision. It has no threshold."""
     given = (reference_conversations, other_conversations)

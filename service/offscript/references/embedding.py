@@ -19,9 +19,10 @@ from offscript_consumers.sources.files.opening import read_stream
 from offscript_consumers.sources.reading import Account, read_conversations
 
 ConversationLike = Conversation | Mapping[str, Any]
+Log = Iterable[ConversationLike]
 
 
-def checked(conversations: Iterable[ConversationLike]) -> list[Conversation]:
+def checked(conversations: Log) -> list[Conversation]:
     """Typed objects are read like dicts, so that both give the same result. Metadata is left behind."""
     if isinstance(conversations, Conversation | Mapping | str):
         raise OffscriptError("Pass a list of conversations, not a single one.")
@@ -66,16 +67,14 @@ def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversa
         raise OffscriptError(f"Cannot read the conversation: {account.first_rejects[0]}.")
     if len({conversation.conversation_id for conversation in conversations}) != 1:
         raise OffscriptError(f"Give one conversation with turns, not {len(conversations)}.")
-    # Of several visits under one id, the latest is the one that goes on.
+    # Of several visits under one id, only the latest is under way.
     return conversations[-1]
 
 
-def embed(
-    conversations: Sequence[Conversation], encoder: Encoder, progress: Progress | None = None
-) -> list[Dialogue]:
-    vectors = encoder.encode([turn.text for c in conversations for turn in c.turns], progress=progress)
-    pieces = split_by((len(c.turns) for c in conversations), vectors)
-    return [Dialogue(c.turns, own, c.finished) for c, own in zip(conversations, pieces, strict=True)]
+def embed(log: Sequence[Conversation], encoder: Encoder, progress: Progress | None = None) -> list[Dialogue]:
+    vectors = encoder.encode([turn.text for c in log for turn in c.turns], progress=progress)
+    pieces = split_by((len(c.turns) for c in log), vectors)
+    return [Dialogue(c.turns, rows, c.finished) for c, rows in zip(log, pieces, strict=True)]
 
 
 @lru_cache(4)

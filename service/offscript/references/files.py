@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from offscript import detector
-from offscript.detector import Detector
+from offscript.detector import VERSION, Detector
 from offscript.encoding.encoder import Encoder, fingerprint, has_fingerprint
 from offscript.encoding.loading import in_precision_of, load_encoder
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS
@@ -18,7 +17,7 @@ from offscript_consumers.whole_masking import masked
 
 
 def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
-    """A reader sees the old file or the new one, never half of one."""
+    """A reader sees the whole old file or the whole new file."""
     write_bytes(Path(path), to_bytes(reference))
 
 
@@ -51,8 +50,7 @@ def to_bytes(reference: Reference) -> bytes:
     arrays = {"fingerprint": fingerprint(reference.encoder), **reference.detector.as_arrays()}
     dialogues = [conversation.as_json() for conversation in reference.conversations]
     exemplars = len(reference.detector.exemplars)
-    archive = Archive(reference.name, reference.encoder.name, exemplars, dialogues, arrays, detector.VERSION)
-    return pack(archive)
+    return pack(Archive(reference.name, reference.encoder.name, exemplars, dialogues, arrays, VERSION))
 
 
 def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
@@ -74,8 +72,8 @@ def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
 
 def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:
     expected = archive.arrays["fingerprint"]
-    if offered is not None and has_fingerprint(own := in_precision_of(archive.encoder, offered), expected):
-        return own
+    if offered is not None and has_fingerprint(same := in_precision_of(archive.encoder, offered), expected):
+        return same
     built = f"The reference {archive.name!r} was built with {archive.encoder}"
     try:
         encoder = load_encoder(archive.encoder)

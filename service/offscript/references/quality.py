@@ -23,14 +23,14 @@ class StepReport:
     name: str
     is_tool: bool
     share: float
-    # The share of conversations that must skip it for a window to drift. None if all would not do.
+    # The share of conversations that must skip the step for a window to drift. None if all would not do.
     loss_detected_from: float | None
 
 
 @dataclass(frozen=True)
 class QualityReport:
     steps: list[StepReport]
-    # In words, the best kept first, each with the dialogues that it applies to and those that break it.
+    # Best kept first: a rule's words, the dialogues that it applies to, and the dialogues that break it.
     rules: list[tuple[str, int, int]]
     set_aside: int
     odd_dialogues: list[Departure]
@@ -62,11 +62,8 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
         lacking = [replace(s, steps=tuple(n for n in s.steps if n != step.number)) for s in healthy]
         steps.append(StepReport(step.text, step.is_tool, shares[step.number], detected_from(lacking)))
     disorder = detected_from(held_out(_disordered(dialogue, rng) for dialogue in fit.exemplars))
-    rules = [
-        (habit.rule.in_words(), habit.support, habit.exceptions)
-        for habit in fit.procedure.habits
-        if habit.weight() > PARAMETERS.clear_finding
-    ]
+    clear = (habit for habit in fit.procedure.habits if habit.weight() > PARAMETERS.clear_finding)
+    rules = [(rule.in_words(), support, exceptions) for rule, support, exceptions in clear]
     return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), disorder)
 
 

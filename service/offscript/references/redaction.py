@@ -19,7 +19,7 @@ def without_conversation(archive: Archive, name: str) -> Archive | None:
     """None if the archive lacks the conversation."""
     if name == DELETED or all(dialogue.get("conversation_id") != name for dialogue in archive.dialogues):
         return None
-    dialogues = [_blank(own) if own.get("conversation_id") == name else own for own in archive.dialogues]
+    dialogues = [_blank(d) if d.get("conversation_id") == name else d for d in archive.dialogues]
     return replace(_with_shared_names(archive), dialogues=dialogues)
 
 
@@ -33,7 +33,7 @@ def step_names(archive: Archive) -> list[str]:
 
 def masked_archive(archive: Archive) -> Archive | None:
     """None if masking finds nothing more in the archive."""
-    dialogues = [own.as_json() for own in masked(map(Conversation.from_json, archive.dialogues))]
+    dialogues = [d.as_json() for d in masked(map(Conversation.from_json, archive.dialogues))]
     before, after = ([dialogue["turns"] for dialogue in listed] for listed in (archive.dialogues, dialogues))
     is_same = without_tokens(str(before)) == without_tokens(str(after))
     return None if is_same else replace(_with_shared_names(archive), dialogues=dialogues)
@@ -44,8 +44,6 @@ def _with_shared_names(archive: Archive) -> Archive:
 
 
 def _blank(dialogue: dict[str, Any]) -> dict[str, Any]:
-    turns = [
-        {"role": t["role"], "text": t["text"] if t["role"] == "tool_call" else DELETED}
-        for t in dialogue["turns"]
-    ]
+    said = ((turn["role"], turn["text"]) for turn in dialogue["turns"])
+    turns = [{"role": role, "text": text if role == "tool_call" else DELETED} for role, text in said]
     return {"conversation_id": DELETED, "turns": turns}

@@ -7,7 +7,7 @@ from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Detector, Guidance
 from offscript.encoding.encoder import Encoder
 from offscript.monitor.verdict import Verdict
 from offscript.monitor.window_test import Strictness, WindowTest
-from offscript.references.embedding import ConversationLike, checked, embed, in_any_format
+from offscript.references.embedding import Log, checked, embed, in_any_format
 from offscript.similarity.corpus import Corpus
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -20,13 +20,11 @@ SCORED_TOGETHER = 512
 class Reference:
     """Immutable, and safe to share between threads. Get one from `build_reference` or `load_reference`."""
 
-    def __init__(
-        self, name: str, encoder: Encoder, conversations: Sequence[Conversation], fit: Detector
-    ) -> None:
+    def __init__(self, name: str, encoder: Encoder, log: Sequence[Conversation], fit: Detector) -> None:
         self.name = name
         self.encoder = encoder
         # For Offscript's own packages. These may change in any release.
-        self.conversations = conversations
+        self.conversations = log
         self.detector = fit
         self.window_test = WindowTest(fit)
         self.corpus = Corpus(fit.exemplars)
@@ -40,10 +38,7 @@ class Reference:
         return tuple(self.detector.steps.names.tolist())
 
     def score(
-        self,
-        conversations: Iterable[ConversationLike],
-        *,
-        false_alarm_rate: float = CONVERSATION_FALSE_ALARM_RATE,
+        self, conversations: Log, *, false_alarm_rate: float = CONVERSATION_FALSE_ALARM_RATE
     ) -> list[Score]:
         """One score each. About `false_alarm_rate` of correct conversations get an `off_track_turn`."""
         _check_rate(false_alarm_rate)
@@ -73,7 +68,7 @@ class Reference:
         false_alarm_rate: float | None = None,
         threshold: float | None = None,
     ) -> Verdict:
-        """Test one window of this reference's scores. Another's raise OffscriptError.
+        """Test one window of this reference's scores. Scores of another reference raise OffscriptError.
 
         By default the verdict is that of the service and of `offscript check`, which ask for a minimum
         effect. With a `false_alarm_rate` it is a plain significance test. A `threshold` on FlowKL

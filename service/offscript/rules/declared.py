@@ -1,7 +1,7 @@
 """Declared rules, and holding conversations against them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import get_args
@@ -18,7 +18,7 @@ from offscript.detector import (
 )
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.monitor.tolerance import RuleMonitor
-from offscript.references.embedding import ConversationLike, checked, consent_of, in_any_format
+from offscript.references.embedding import Log, checked, consent_of, in_any_format
 from offscript.references.reference import SCORED_TOGETHER, Reference
 from offscript_consumers.conversation import Conversation, Role
 from offscript_consumers.events import digest
@@ -83,7 +83,7 @@ class Rules:
     def __repr__(self) -> str:
         return f"<Rules {[rule.name for rule in self.declared]}>"
 
-    def check(self, conversations: Iterable[ConversationLike]) -> list[Violation]:
+    def check(self, conversations: Log) -> list[Violation]:
         """Every turn that breaks a rule. `required` and `then` apply to finished conversations only."""
         return [found for outcome in self.outcomes(checked(conversations)) for found in outcome.violations]
 
