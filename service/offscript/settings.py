@@ -15,7 +15,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE
-from offscript.links import checked_template
 from offscript.monitor.drift import AlertRule
 from offscript.monitor.tolerance import LONGEST_SECONDS
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS
@@ -79,6 +78,9 @@ Url = Annotated[
 RegistryUrl = Annotated[
     SecretStr, _matching(r"https?://\S+", "it must be written https://HOST or https://USER:PASSWORD@HOST")
 ]
+# A field in the host would let a log choose the site.
+_LINK = r"https?://[^\s/?#{}]+(?=[/?#])\S*\{[^\s{}]+\}\S*"
+Link = _matching(_LINK, "it must be written like https://HOST/traces/{trace_id}")
 Topic = _matching(r"(?a)[\w.-]{1,249}", "a topic's name has only letters, digits and the marks . _ -")
 # A blank token would leave the server open without a word.
 Tokens = Annotated[SecretStr, _matching(r"(?s)[\s,]*[^\s,].*", "it is blank")]
@@ -99,7 +101,7 @@ class Settings(BaseSettings):
     log_format: Literal["auto", "json", "text"] = "auto"
     public_url: Url | None = None
     grafana_url: Url | None = None
-    trace_url: Annotated[str, AfterValidator(checked_template)] | None = None
+    trace_url: Annotated[str, Link] | None = None
 
     ingest_token: Tokens | None = None
     read_token: Tokens | None = None
