@@ -54,15 +54,10 @@ class Conversation:
     gap: int | None = None
 
     def as_json(self) -> dict[str, Any]:
-        labels = {"workflow": self.workflow, "agent": self.agent, "agent_version": self.agent_version}
-        return {
-            "conversation_id": self.conversation_id,
-            **{name: value for name, value in labels.items() if value is not None},
-            **({"handed_to": list(self.handed_to)} if self.handed_to else {}),
-            **({} if self.finished else {"finished": False}),
-            **({"metadata": dict(self.metadata)} if self.metadata else {}),
-            "turns": [turn.as_json() for turn in self.turns],
-        }
+        own = without_defaults(self) | {"handed_to": [*self.handed_to]}
+        names = ("conversation_id", "workflow", "agent", "agent_version", "handed_to", "finished", "metadata")
+        labels = {name: own[name] for name in names if own.get(name, []) != []}
+        return labels | {"turns": [turn.as_json() for turn in self.turns]}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

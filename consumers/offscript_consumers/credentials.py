@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from offscript_consumers.placeholders import PLACEHOLDER
+from offscript_consumers.placeholders import PLACEHOLDER, placeholder
 
-Hide = Callable[[str], str]
 # No language has longer words in everyday use.
 LONGEST_WORD = 40
 
@@ -83,7 +82,6 @@ _NAMED = re.compile(rf"{_SPOKEN}(?! (?:reset|change|was|has)\b)", re.IGNORECASE)
 _ASKING = re.compile(
     r"\?|\b(?:please|enter|provide|confirm|tell|give|share|type|need|repeat)\b", re.IGNORECASE
 )
-_PIN = re.compile(r"\bpin\b", re.IGNORECASE)
 _OR_ELSE = re.compile(r"(?<=\[secret\] or )[\w@#$%-]+")
 _IN_ADDRESS = re.compile(r"(?<=://)([^\s:/@\"']{0,100}:)([^\s/\"']{1,200})(?=@)")
 _ELEMENT = re.compile(r"(<([\w:-]{1,64})>)([^<]{1,4000})(?=</)")
@@ -116,13 +114,13 @@ def holds_only_secrets(name: str) -> bool:
     return is_secret_name(name) and "credential" not in name.lower()
 
 
-def without_credentials(text: str, hide: Hide) -> str:
+def without_credentials(text: str, key: bytes | None) -> str:
     """Hides secrets in speech, JSON and Python reprs, whole or cut off."""
     if not _CUE.search(text.lower()):
         return text
 
     def once(value: str) -> str:
-        return value if not value or PLACEHOLDER.fullmatch(value) else hide(value)
+        return value if not value or PLACEHOLDER.fullmatch(value) else placeholder("secret", value, key)
 
     def if_unlike_a_word(found: re.Match[str]) -> str:
         return once(found[0]) if looks_secret(found[0]) else found[0]
@@ -147,11 +145,7 @@ def asks_for_secret(text: str) -> bool:
     return bool(_CUE.search(text.lower()) and _NAMED.search(text) and _ASKING.search(text))
 
 
-def speaks_of_pin(text: str) -> bool:
-    return _PIN.search(text) is not None
-
-
-def without_words(text: str, is_secret: Callable[[str], bool], hide: Hide) -> str:
+def without_words(text: str, is_secret: Callable[[str], bool], key: bytes | None = None) -> str:
     """For secrets that are known from another turn. A word is tried with and without its punctuation."""
 
     def replaced(found: re.Match[str]) -> str:
@@ -159,7 +153,7 @@ def without_words(text: str, is_secret: Callable[[str], bool], hide: Hide) -> st
         forms = (word,) if word.isalnum() else (word.rstrip(_AROUND), word.rstrip(f"{_AROUND}!"), word)
         secret = next((form for form in forms if form and is_secret(form)), "")
         is_kept = not secret or PLACEHOLDER.search(word)
-        return found[0] if is_kept else found[0].replace(secret, hide(secret))
+        return found[0] if is_kept else found[0].replace(secret, placeholder("secret", secret, key))
 
     return _LOOSE_WORD.sub(replaced, text)
 

@@ -1,6 +1,7 @@
 """Errors, named for what the caller should do about them."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class OffscriptError(Exception):
@@ -29,9 +30,22 @@ class Reason(StrEnum):
     SCORING_FAILED = "scoring_failed"
 
 
-class Unreadable(OffscriptError):
-    """One record cannot be read: keep it as a reject and go on."""
+class Subject(NamedTuple):
+    """What is known about a record or an item that could not be read."""
 
-    def __init__(self, reason: Reason, detail: str) -> None:
+    conversation_id: str | None = None
+    # False if the id was only spotted in damaged bytes, which no mapping or resend could repair.
+    holds_back: bool = False
+    # The text and the timestamp identify the turn when it is sent again in a corrected record.
+    text: str | None = None
+    timestamp: float | None = None
+    # The part of the record to show, where the rest may be of other conversations.
+    quote: str | None = None
+
+
+class Unreadable(OffscriptError):
+    """One record, or one item of a batch, cannot be read: keep it as a reject and go on."""
+
+    def __init__(self, reason: Reason, detail: str, subject: Subject | None = None) -> None:
         super().__init__(detail)
-        self.reason = reason
+        self.reason, self.subject = reason, subject

@@ -88,16 +88,12 @@ class Event:
         said = [[(turn.role, turn.text) for turn in turns] for turns in (self.history, self.turns)]
         # Release 0.1 stored an agent's span only for its names.
         said = [[], []] if self.is_outline and self.started else said
-        return digest([self.names[:1], when, said, self.begins, self.ends, *self._distinctions()], secret)
-
-    def _distinctions(self) -> list[str]:
-        """Parallel calls of one tool share a time and a name, and so do their results."""
-        found: list[Any] = []
-        if self.is_only_results:
-            found = [asdict(result) for result in self.results]
-        elif self.extent == "new" and self.event_id is None:
-            found = [own for t in self.turns if (own := (t.arguments, sure_id_of(t))) != (None, None)]
-        return [json.dumps(found, sort_keys=True)] if found else []
+        # Parallel calls of one tool share a time and a name, and so do their results.
+        details: list[Any] = [asdict(result) for result in self.results] if self.is_only_results else []
+        if not details and self.extent == "new" and self.event_id is None:
+            details = [own for t in self.turns if (own := (t.arguments, sure_id_of(t))) != (None, None)]
+        distinctions = [json.dumps(details, sort_keys=True)] if details else []
+        return digest([self.names[:1], when, said, self.begins, self.ends, *distinctions], secret)
 
     def earlier_key(self, secret: bytes) -> str | None:
         """The key that release 0.1, which read no details, may have stored this event under."""

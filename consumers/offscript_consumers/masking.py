@@ -11,18 +11,69 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from offscript_consumers import limits, phones
+import phonenumbers
+
+from offscript_consumers import limits
 from offscript_consumers.conversation import Metadata, Scalar, Turn
-from offscript_consumers.credentials import Hide, holds_only_secrets, is_secret_name, without_credentials
+from offscript_consumers.credentials import holds_only_secrets, is_secret_name, without_credentials
 from offscript_consumers.placeholders import PLACEHOLDER, placeholder
 
+Hide = Callable[[str], str]
+# With the no-break spaces and the dashes of word processors.
+_SPACES, _DASHES = " \u00a0\u2007\u2009\u202f", "\u2010-\u2015\u2212-"
+_SEPARATOR = f"[{_SPACES}.(){_DASHES}]"
+_PHONE = re.compile(rf"(?<![A-Za-z0-9_])\+?\(?\d(?:{_SEPARATOR}{{0,3}}\d){{7,40}}(?![A-Za-z0-9_])")
+
+# Digits alone name no country, so these are tried. Between them they have most shapes of number.
+_REGIONS = ("US", "GB", "DE", "FR", "ES", "IT", "PL", "IN", "CN", "JP", "BR", "MX", "AU")
+_CUE_CHARACTERS = 80
+_PHONE_CUES = re.compile(
+    r"(?P<phone>phone|(?<![a-z])(?:tel|t[eé]l[eé]|mobil|m[oó]vil|cell|call|fax|sms"
+    r"|whatsapp|text me|reach|msisdn))"
+    r"|(?<![a-z])(?:id|item|product|order|sku|ticket|invoice|tracking|booking|reservation|variant)s?(?![a-z])"
+    r"|(?-i:[a-z]I[dD]s?)(?![a-z])",
+    re.IGNORECASE,
+)
+_DATE = re.compile(
+    r"(?<!\d)(?:(?:19|20)\d\d-[01]\d-[0-3]\d|(?:[0-2]?\d|3[01])[.-](?:[0-2]?\d|3[01])[.-](?:19|20)\d\d)(?!\d)"
+)
+# From 2017 to 2033, in seconds down to nanoseconds.
+_EPOCH = re.compile(r"1[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?")
+_BARE = re.compile(r"\d{9,}(?:\.\d+)?")
+
 _GROUP = re.compile(r"\d+")
-_SPACE, _DASH = f"[{phones.SPACES}]", f"[{phones.DASHES}]"
+_SPACE, _DASH = f"[{_SPACES}]", f"[{_DASHES}]"
 
 
-def _passes_luhn(digits: str) -> bool:
-    doubled = (int(d) * (1 + i % 2) for i, d in enumerate(reversed(digits)))
-    return sum(n // 10 + n % 10 for n in doubled) % 10 == 0
+def _phones(hide: Hide, match: re.Match[str]) -> str:
+    """Mask the phone numbers in a run of digits. Ids, dates and times have as many digits."""
+    run, text = match[0], match.string
+    digits = sum(character.isdigit() for character in run)
+    if run.startswith("+"):
+        return hide(run) if digits >= 8 else run
+    if not all(map(_BARE.fullmatch, run.split())):
+        # People group the digits of few other things.
+        return hide(run) if digits >= 9 and not _DATE.search(run) else run
+    cues = list(_PHONE_CUES.finditer(text, max(0, match.start() - _CUE_CHARACTERS), match.start()))
+    is_cued = bool(cues) and cues[-1]["phone"] is not None
+    # The words before it, or its place as a key in JSON, show an id.
+    if (cues and not is_cued) or text.startswith('":', match.end()):
+        return run
+
+    def masked_number(bare: re.Match[str]) -> str:
+        is_possible = len(bare[0]) <= 15 and not _EPOCH.fullmatch(bare[0])
+        return hide(bare[0]) if is_possible and (is_cued or _is_in_use(bare[0])) else bare[0]
+
+    return _BARE.sub(masked_number, run)
+
+
+@lru_cache(4096)
+def _is_in_use(digits: str) -> bool:
+    for written, region in ((f"+{digits}", None), *((digits, region) for region in _REGIONS)):
+        with suppress(phonenumbers.NumberParseException):
+            if phonenumbers.is_valid_number(phonenumbers.parse(written, region)):
+                return True
+    return False
 
 
 def _cards(hide: Hide, match: re.Match[str]) -> str:
@@ -36,17 +87,15 @@ def _cards(hide: Hide, match: re.Match[str]) -> str:
             digits += groups[last][0]
             # Only airlines' cards, of 15 digits, start with a 1 as epochs do.
             is_shaped = len(digits) == 15 if digits[0] == "1" else 13 <= len(digits) <= 19
-            if is_shaped and len(groups[first][0]) >= 4 and _passes_luhn(digits):
+            # Luhn's checksum.
+            terms = (sum(divmod(int(d) * (1 + n % 2), 10)) for n, d in enumerate(reversed(digits)))
+            if is_shaped and len(groups[first][0]) >= 4 and sum(terms) % 10 == 0:
                 start, end = groups[first].start(), groups[last].end()
                 pieces += [run[kept_from:start], hide(run[start:end])]
                 first, kept_from = last, end
                 break
         first += 1
     return "".join(pieces) + run[kept_from:]
-
-
-def _whole(hide: Hide, match: re.Match[str]) -> str:
-    return hide(match[0])
 
 
 # The hash of a value that was cut to size. It has no key yet, so masked parts could be guessed from it.
@@ -65,13 +114,13 @@ _SHAPES: dict[str, re.Pattern[str]] = {
     "iban": re.compile(_IBAN),
     "ssn": re.compile(rf"(?<![\w-])\d{{3}}{_DASH}\d\d{_DASH}\d{{4}}(?![\w-])"),
     "ip": re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d)"),
-    "card": re.compile(rf"(?<!\d)\d(?:[{phones.SPACES}{phones.DASHES}]?\d){{12,80}}"),
-    "phone": phones.RUN,
+    "card": re.compile(rf"(?<!\d)\d(?:[{_SPACES}{_DASHES}]?\d){{12,80}}"),
+    "phone": _PHONE,
 }
-_READERS: dict[str, Callable[[Hide, re.Match[str]], str]] = {"card": _cards, "phone": phones.masked_run}
+_NOT_PHONES = _SHAPES.keys() - {"phone"}
 # Every shape needs one of these, and most turns have none.
 _WORTH_A_LOOK = re.compile(
-    rf"@|\d(?:{phones.SEPARATOR}{{0,3}}\d){{7}}|\d\.\d+\.\d|[A-Z]{{2}}\d\d|(?:[spr]k|gh.|_pat|xox.)[-_]"
+    rf"@|\d(?:{_SEPARATOR}{{0,3}}\d){{7}}|\d\.\d+\.\d|[A-Z]{{2}}\d\d|(?:[spr]k|gh.|_pat|xox.)[-_]"
     r"|AKIA|eyJ|Bearer |-BEGIN|\[sha:"
 )
 # A string of JSON or of a repr, or else a number that has become a placeholder.
@@ -101,13 +150,9 @@ _TRACE = re.compile(r"[0-9a-fA-F-]{16,64}")
 def mask(text: str, key: bytes | None = None) -> str:
     """Speech, or JSON with any escapes."""
     # A placeholder can expose the edge of a neighbour, so go on until nothing changes.
-    while (masked := _without_shapes(without_credentials(text, _hider("secret", key)), key)) != text:
+    while (masked := _without_shapes(without_credentials(text, key), key)) != text:
         text = masked
     return text
-
-
-def _hider(kind: str, key: bytes | None) -> Hide:
-    return partial(placeholder, kind, key=key)
 
 
 def _without_shapes(text: str, key: bytes | None) -> str:
@@ -120,22 +165,21 @@ def _without_shapes(text: str, key: bytes | None) -> str:
 
 def _mask_once(text: str, key: bytes | None, kinds: Iterable[str] = _SHAPES) -> str:
     for kind in kinds:
-        text = _SHAPES[kind].sub(partial(_READERS.get(kind, _whole), _hider(kind, key)), text)
+        read = {"card": _cards, "phone": _phones}.get(kind, lambda hide, match: hide(match[0]))
+        text = _SHAPES[kind].sub(partial(read, partial(placeholder, kind, key=key)), text)
     return text
 
 
 def mask_turns(turns: Iterable[Turn], key: bytes) -> tuple[Turn, ...]:
-    """Masks each turn by itself. `whole_masking` also finds secrets that only another turn reveals."""
-    return tuple(
-        _mask_call(turn, key) if turn.role == "tool_call" else Turn(turn.role, mask(turn.text))
-        for turn in turns
-    )
+    """Masks each turn by itself. `mask_conversation` also finds secrets that only another turn reveals."""
+    return tuple(_mask_turn(turn, key) for turn in turns)
 
 
-def _mask_call(call: Turn, key: bytes) -> Turn:
-    arguments, result = mask_arguments(call.arguments, key), call.result and mask_result(call.result, key)
-    is_same = (arguments, result) == (call.arguments, call.result)
-    return call if is_same else replace(call, arguments=arguments, result=result)
+def _mask_turn(turn: Turn, key: bytes) -> Turn:
+    if turn.role != "tool_call":
+        return Turn(turn.role, mask(turn.text))
+    result = turn.result and mask_result(turn.result, key)
+    return replace(turn, arguments=mask_arguments(turn.arguments, key), result=result)
 
 
 # Call logs repeat each result in every later request.
@@ -175,30 +219,24 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
         return text if PLACEHOLDER.fullmatch(text) else placeholder("secret", text, key)
     if _PERSONAL_NAME.search(name) and not isinstance(value, float):
         # Under such a name, any long run of digits is personal.
-        masked = re.sub(r"\d{9,}", partial(_whole, _hider("phone", key)), mask(text, key))
+        masked = re.sub(r"\d{9,}", lambda digits: placeholder("phone", digits[0], key), mask(text, key))
         return value if masked == text else masked
     if not isinstance(value, str):
         return value
     is_id = _CODE.fullmatch(value) or (_ID_NAME.search(name) and _NUMERIC_ID.fullmatch(value))
-    if is_id and not _WORTH_A_LOOK.search(value):
+    if is_id and (not _WORTH_A_LOOK.search(value) or _mask_once(value, key, _NOT_PHONES) == value):
         return value
-    return (
-        value if is_id and _mask_once(value, key, _SHAPES.keys() - {"phone"}) == value else mask(value, key)
-    )
+    return mask(value, key)
 
 
 def mask_metadata(metadata: Metadata) -> dict[str, Scalar]:
-    return {
-        mask(key)[: limits.METADATA_KEY_CHARACTERS]: _mask_value(key, value)
-        for key, value in metadata.items()
-    }
-
-
-def _mask_value(key: str, value: Scalar) -> Scalar:
-    if _TRACE_NAME.search(key) and _TRACE.fullmatch(str(value)):
-        return value
-    masked: Scalar = mask_arguments(value, None, key)
-    return masked[: limits.METADATA_VALUE_CHARACTERS] if isinstance(masked, str) else masked
+    found = {}
+    for key, value in metadata.items():
+        if not (_TRACE_NAME.search(key) and _TRACE.fullmatch(str(value))):
+            value = mask_arguments(value, None, key)
+            value = value[: limits.METADATA_VALUE_CHARACTERS] if isinstance(value, str) else value
+        found[mask(key)[: limits.METADATA_KEY_CHARACTERS]] = value
+    return found
 
 
 def cut(text: str, length: int) -> str:

@@ -59,7 +59,7 @@ def settled(turns: Iterable[Turn]) -> tuple[Turn, ...]:
     )
 
 
-def completed(call: Turn, result: str | None, error: bool, arguments: Any) -> Turn:
+def with_details(call: Turn, result: str | None, error: bool, arguments: Any) -> Turn:
     """Fills in the details that the call lacks."""
     if is_by_user(call):
         return call
@@ -71,9 +71,7 @@ def completed(call: Turn, result: str | None, error: bool, arguments: Any) -> Tu
     )
 
 
-def paired(
-    turns: Sequence[Turn], results: Sequence[Placed], *, in_order: bool
-) -> tuple[list[Turn], list[Placed]]:
+def paired(turns: Sequence[Turn], results: list[Placed], in_order: bool) -> tuple[list[Turn], list[Placed]]:
     """The turns with their results, and the results that found no call.
 
     Unless they are known to be `in_order`, a result that names its call may also come before it.
@@ -118,7 +116,10 @@ class _Pairing:
             before, after = [p for p in before if self._runs[p] == self._runs[before[-1]]], []
         # The latest run first, and within a run the order of the calls.
         before.sort(key=lambda place: -self._runs[place])
-        fitting = [place for place in before + after if self._fits(place, result)]
+        named = (place for place in before + after if result.name in (None, self.turns[place].text))
+        fitting = [place for place in named if self._is_open(place, result)]
+        if result.call_id is not None and not result.loose_id:
+            fitting = [place for place in fitting if sure_id_of(self.turns[place]) is None]
         if result.arguments is not None:
             # Defaults may be added to a tool's arguments, so the latest calls match even if theirs differ.
             alike = [place for place in fitting if self.turns[place].arguments == result.arguments]
@@ -129,12 +130,6 @@ class _Pairing:
         split = bisect_left(places, at)
         return places[max(0, split - REACH) : split], [] if self._in_order else places[split : split + REACH]
 
-    def _fits(self, place: int, result: Result) -> bool:
-        call = self.turns[place]
-        if result.name not in (None, call.text) or not self._is_open(place, result):
-            return False
-        return sure_id_of(call) is None or result.call_id is None or result.loose_id
-
     def _is_open(self, place: int, result: Result) -> bool:
         is_free = result.kind == "trace" or not self.turns[place].result
         return is_free and (place, result.kind) not in self._taken
@@ -142,16 +137,11 @@ class _Pairing:
     def _give(self, places: list[int], result: Result) -> bool:
         """Gives the result to the first of these calls, and says whether there was a call."""
         for place in places[:1]:
-            call = self.turns[place]
-            if result.kind == "slot" and (place, "slot") in self._taken:
-                self.turns[place] = replace(call, result=_joined(call.result or "", result.text or ""))
-            else:
-                self.turns[place] = completed(call, result.text, result.error, result.arguments)
+            call, text = self.turns[place], result.text or ""
+            if result.kind != "slot" or (place, "slot") not in self._taken:
+                self.turns[place] = with_details(call, result.text, result.error, result.arguments)
+            elif (slots := call.result or "").endswith("}") and len(slots + text) <= limits.RESULT_CHARACTERS:
+                # The slots that one action sets form one JSON object.
+                self.turns[place] = replace(call, result=f"{slots[:-1]},{text[1:]}")
             self._taken.add((place, result.kind))
         return bool(places)
-
-
-def _joined(one: str, other: str) -> str:
-    """Two JSON objects as one, if that fits."""
-    is_whole = one.endswith("}") and len(one) + len(other) <= limits.RESULT_CHARACTERS
-    return f"{one[:-1]},{other[1:]}" if is_whole else one

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from offscript_consumers import limits
-from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.errors import Reason, Subject, Unreadable
 
 # Control characters other than white space, and bytes that are not UTF-8.
 _BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]")
@@ -55,22 +55,7 @@ def _escaped(label: bytes | None) -> bytes | None:
     return text.encode(errors="surrogateescape")
 
 
-@dataclass(frozen=True, slots=True)
-class Subject:
-    """What is known about a record or an item that could not be read."""
-
-    conversation_id: str | None = None
-    # False if the id was only spotted in damaged bytes, which no mapping or resend could repair.
-    holds_back: bool = False
-    # The text and the timestamp identify the turn when it is sent again in a corrected record.
-    text: str | None = None
-    timestamp: float | None = None
-    # The part of the record to show, where the rest may be of other conversations.
-    quote: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Reject:
+class Reject(NamedTuple):
     reason: Reason
     detail: str
     record: Record

@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from offscript_consumers.conversation import Conversation, Turn
-from offscript_consumers.credentials import asks_for_secret, looks_secret, speaks_of_pin, without_words
+from offscript_consumers.credentials import asks_for_secret, looks_secret, without_words
 from offscript_consumers.events import Event
 from offscript_consumers.masking import mask_metadata, mask_turns
 from offscript_consumers.placeholders import PLACEHOLDER, placeholder, token
@@ -32,14 +31,13 @@ def mask_conversation(conversation: Conversation, key: bytes) -> Conversation:
 
 
 def masked_again(
-    conversation: Conversation, events: Sequence[Event], key: bytes
+    conversation: Conversation, events: Iterable[Event], key: bytes
 ) -> tuple[Conversation, bool]:
     """Mask a conversation made from masked events, and say whether that hid more."""
     # The fragments of a streamed reply can split an address.
     is_streamed = any(event.part_of is not None for event in events)
-    turns = without_told_secrets(
-        mask_turns(conversation.turns, key) if is_streamed else conversation.turns, key
-    )
+    turns = mask_turns(conversation.turns, key) if is_streamed else conversation.turns
+    turns = without_told_secrets(turns, key)
     return replace(conversation, turns=turns), turns != conversation.turns
 
 
@@ -59,37 +57,22 @@ def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
         """In a result, a number that equals a PIN is likelier an amount or a status."""
         return not word.isdigit() and is_repeated(word)
 
-    def is_answer(word: str) -> bool:
-        return looks_secret(word) or is_known(word)
-
-    def is_pin(word: str) -> bool:
-        return (word.isdigit() and len(word) in PIN_DIGITS) or is_known(word)
-
-    hide_in_result = partial(placeholder, "secret", key=key)
-    found, question = [], ""
-    for turn in turns:
-        if turn.role == "tool_call":
-            if tokens and turn.result:
-                turn = replace(turn, result=without_words(turn.result, is_in_result, hide_in_result))
-        elif _answers(turn, question):
-            turn = _without(turn, is_answer)
-        elif turn.role == "user" and speaks_of_pin(turn.text):
+    def hidden(turn: Turn, before: Turn | None) -> Turn:
+        role, text = turn.role, turn.text
+        if role == "tool_call":
+            result = turn.result and tokens and without_words(turn.result, is_in_result, key)
+            return replace(turn, result=result) if result else turn
+        is_bare = role == "user" and len(text) <= LONGEST_ANSWER and "[secret]" not in text
+        if is_bare and before and before.role == "agent" and asks_for_secret(before.text):
+            text = without_words(text, lambda word: looks_secret(word) or is_known(word))
+        elif role == "user" and re.search(r"(?i)\bpin\b", text):
             # People think aloud: "I remember my PIN now. Try 4821, or else 4812."
-            turn = _without(turn, is_pin)
+            text = without_words(text, lambda w: (w.isdigit() and len(w) in PIN_DIGITS) or is_known(w))
         elif tokens:
-            turn = _without(turn, is_known if turn.role == "user" else is_repeated)
-        question = turn.text if turn.role == "agent" else ""
-        found.append(turn)
-    return tuple(found)
+            text = without_words(text, is_known if role == "user" else is_repeated)
+        return turn if text == turn.text else Turn(role, text)
 
-
-def _without(speech: Turn, is_secret: Callable[[str], bool]) -> Turn:
-    return Turn(speech.role, without_words(speech.text, is_secret, lambda _: "[secret]"))
-
-
-def _answers(turn: Turn, question: str) -> bool:
-    is_bare = turn.role == "user" and len(turn.text) <= LONGEST_ANSWER and "[secret]" not in turn.text
-    return is_bare and asks_for_secret(question)
+    return tuple(map(hidden, turns, [None, *turns]))
 
 
 def _details(call: Turn) -> str:

@@ -1,17 +1,20 @@
-"""Model calls repeat the history. This finds the part of each that is new.
+"""Model calls repeat the history. This repairs a log of them, and finds the part of each call that is new.
 
 The head of a history may be trimmed or replaced by a summary, so histories are aligned by their ends.
 Only speech is compared, because many applications leave earlier tool calls out.
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from offscript_consumers.conversation import Turn
+from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.pairing import REACH, completed, id_of
+from offscript_consumers.pairing import REACH, id_of, with_details
 
 # How far back a history may take up the conversation, and how many matching turns settle it.
 DEEPEST_REWIND, LONGEST_MATCH = 8, 16
@@ -22,6 +25,15 @@ ECHO_SECONDS = 1.0
 _SUMMARY = re.compile(
     r"\W*(here is a |this is a )?((previous|prior|earlier) )?(conversation |chat )?"
     r"(summary\s*(:|\]|>|of (the )?(conversation|chat|earlier|previous|prior))|conversation so far)",
+    re.IGNORECASE,
+)
+
+QUOTE_CHARACTERS = 12
+# A side call is about turns near it, or about the opening.
+NEARBY_CALLS = 3
+_INSTRUCTION = re.compile(
+    r"\btitle\b.{0,40}\b(conversation|chat)\b|\b(conversation|chat) title\b"
+    r"|\bsummar(ise|ize|y of) (this|the)( above| following)? (conversation|chat)\b",
     re.IGNORECASE,
 )
 
@@ -40,6 +52,12 @@ def squashed(text: str) -> str:
 def bare(turns: Sequence[Turn]) -> tuple[Turn, ...]:
     """Turns as they are compared: one copy of a call has its result, and another not yet."""
     return tuple(turn.bare() for turn in turns)
+
+
+def shared_length(one: Sequence[Turn], other: Sequence[Turn]) -> int:
+    """How many turns the two open with alike."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a.bare() != b.bare()), min(len(one), len(other)))
 
 
 class Transcript:
@@ -67,11 +85,11 @@ class Transcript:
         else:
             known, matched = anchor
             tail = history[matched.turn + 1 :]
-            if known is not self._speech[-1] and self._is_told(known.turn, [*tail, *reply]):
+            start, rewinds, told = known.turn + 1, known is not self._speech[-1], bare([*tail, *reply])
+            # An old call or snapshot that arrives late adds nothing.
+            if rewinds and told == bare(self.turns[start : start + len(told)]):
                 return
-            self._take_up(
-                known.turn + 1, tail, is_retry=known is not self._speech[-1] or self._is_retry(call)
-            )
+            self._take_up(start, tail, is_retry=rewinds or self._is_retry(call))
         self._extend(reply)
         self._last_call = call
 
@@ -99,12 +117,13 @@ class Transcript:
         """A history has the results of known calls, which lie between the same two turns of speech."""
         if all(turn.result is None and turn.arguments is None and not turn.error for turn in incoming):
             return
-        own = _calls_by_gap(self.turns, known.turn, max(0, known.turn - len(incoming) - REACH))
+        turns = self.turns
+        own = _calls_by_gap(turns, known.turn, max(0, known.turn - len(incoming) - REACH))
         for gap, places in _calls_by_gap(incoming, matched.turn, 0).items():
             left = own.get(gap, [])
             for copy in (incoming[place] for place in places):
                 if (place := self._find(copy, left[:REACH])) is not None:
-                    self.turns[place] = completed(self.turns[place], copy.result, copy.error, copy.arguments)
+                    turns[place] = with_details(turns[place], copy.result, copy.error, copy.arguments)
                     left.remove(place)
 
     def _find(self, copy: Turn, places: Sequence[int]) -> int | None:
@@ -116,31 +135,19 @@ class Transcript:
 
     def _take_up(self, start: int, tail: Sequence[Turn], *, is_retry: bool) -> None:
         """Go on from a known turn. What followed it stays if the history agrees, or once it was confirmed."""
-        agreed = 0
-        while (
-            agreed < len(tail) and start < len(self.turns) and tail[agreed].bare() == self.turns[start].bare()
-        ):
-            agreed, start = agreed + 1, start + 1
+        agreed = shared_length(tail, self.turns[start : start + len(tail)])
         if is_retry:
-            kept = max(start, self._tentative)
+            kept = max(start + agreed, self._tentative)
             del self.turns[kept:]
             while self._speech and self._speech[-1].turn >= kept:
                 self._speech.pop()
         self._tentative = len(self.turns)
         self._extend(tail[agreed:])
 
-    def _is_told(self, after: int, turns: Sequence[Turn]) -> bool:
-        """An old call or snapshot that arrives late, and adds nothing."""
-        return bare(turns) == bare(self.turns[after + 1 : after + 1 + len(turns)])
-
     def _is_retry(self, call: Event) -> bool:
-        last = self._last_call
-        is_same_input = last is not None and bool(call.history) and bare(call.history) == bare(last.history)
-        return (
-            last is not None
-            and is_same_input
-            and (self._repeats_history or bare(call.turns) == bare(last.turns))
-        )
+        if (last := self._last_call) is None or not call.history or bare(call.history) != bare(last.history):
+            return False
+        return self._repeats_history or bare(call.turns) == bare(last.turns)
 
     def _is_echo(self, call: Event) -> bool:
         last = self._last_call
@@ -183,6 +190,96 @@ def _same(known: _Speech, incoming: _Speech) -> bool:
     if known.role != incoming.role or known.text == incoming.text:
         return known.role == incoming.role
     shorter, longer = sorted((known.text, incoming.text), key=len)
-    return len(shorter) >= PARTIAL_MATCH_CHARACTERS and (
-        longer.startswith(shorter) or longer.endswith(shorter)
+    is_part = longer.startswith(shorter) or longer.endswith(shorter)
+    return is_part and len(shorter) >= PARTIAL_MATCH_CHARACTERS
+
+
+def with_whole_calls(events: Sequence[Event]) -> list[Event]:
+    """Join calls that were logged as one event for each message. `events` are in order of arrival."""
+    calls: dict[str | int, list[Event]] = {}
+    for number, event in enumerate(events):
+        calls.setdefault(event.piece_of or number, []).append(event)
+    is_split = any(sum(bool(piece.history) for piece in pieces) > 1 for pieces in calls.values())
+    if is_split and all(event.conversation_id is None for event in events):
+        # No record has the history that would show which earlier calls this one carries on.
+        problem = "a call's messages are in several records and have no conversation id"
+        raise Unreadable(Reason.MISSING_FIELD, f"{problem}: set session.id on a span")
+    return [pieces[0] if len(pieces) == 1 else _whole_call(pieces) for pieces in calls.values()]
+
+
+def _whole_call(pieces: list[Event]) -> Event:
+    pieces.sort(key=lambda piece: piece.timestamp or 0.0)
+    prompted = next((piece for piece in pieces if piece.prompt), pieces[0])
+    return replace(
+        pieces[-1],
+        history=tuple(chain.from_iterable(piece.history for piece in pieces)),
+        turns=tuple(chain.from_iterable(piece.turns for piece in pieces)),
+        results=tuple(chain.from_iterable(piece.results for piece in pieces)),
+        started=pieces[0].started,
+        prompt=prompted.prompt,
+        auxiliary=prompted.auxiliary,
     )
+
+
+def with_preambles(events: Sequence[Event]) -> Sequence[Event]:
+    """Put back the text that came with a tool call, where a later history has only the call.
+
+    OpenTelemetry's log events leave it out, and the reply would then pass for one that was retried.
+    """
+    uses = Counter(id_of(turn) for event in events for turn in event.turns)
+    preambles = {
+        call_id: said
+        for event in events
+        for said, call in pairwise(event.turns)
+        if said.role == "agent" and (call_id := id_of(call)) is not None and uses[call_id] == 1
+    }
+    return [_restored(event, preambles) for event in events] if preambles else events
+
+
+def _restored(event: Event, preambles: dict[str, Turn]) -> Event:
+    said = {turn.text for turn in event.history if turn.role == "agent"}
+    history = list(event.history[:1])
+    for before, turn in pairwise(event.history):
+        preamble = preambles.get(id_of(turn) or "")
+        if preamble is not None and before.role != "agent" and preamble.text not in said:
+            history.append(preamble)
+        history.append(turn)
+    return event if len(history) == len(event.history) else replace(event, history=tuple(history))
+
+
+def main_thread(calls: Sequence[Event]) -> tuple[list[bool], bool]:
+    """Which of these ordered calls the user took part in, and whether their histories repeat replies.
+
+    Titles, routers and guardrails share the id. A reply that returns in a later history was seen by the user.
+    """
+    confirmed, later = [False] * len(calls), set[tuple[str, str]]()
+    for number, call in reversed(list(enumerate(calls))):
+        confirmed[number] = any((turn.role, squashed(turn.text)) in later for turn in call.turns)
+        later.update((turn.role, squashed(turn.text)) for turn in call.history)
+    repeats_history = any(turn.role == "agent" for call in calls for turn in call.history)
+
+    prompts = {call.prompt for call, is_confirmed in zip(calls, confirmed, strict=True) if is_confirmed}
+    if not prompts:
+        # Routers and guardrails answer in a word or two.
+        said: Counter[str | None] = Counter()
+        for call in calls:
+            said[call.prompt] += 1 + (not call.auxiliary) * sum(len(turn.text) for turn in call.turns)
+        prompts = {prompt for prompt, _ in said.most_common(1)}
+
+    def is_side_call(number: int, call: Event) -> bool:
+        asked = next((turn.text for turn in reversed(call.history) if turn.role == "user"), "")
+        near = [*calls[:1], *calls[max(0, number - NEARBY_CALLS) : number + NEARBY_CALLS + 1]]
+        main = [other for other in near if other is not call and other.prompt in prompts]
+        texts = {turn.text for other in main for turn in (*other.history[-2:], *other.turns)}
+        quotes = any(len(text) >= QUOTE_CHARACTERS and text in asked and text != asked for text in texts)
+        stands_alone = repeats_history and number > 0 and all(turn.role == "user" for turn in call.history)
+        if _INSTRUCTION.search(asked[:300]) or _INSTRUCTION.search(asked[-300:]):
+            return True
+        if call.prompt in prompts:
+            return quotes and stands_alone
+        # A handoff changes the prompt too, and goes on after a tool call or with a new user turn.
+        follows_tool = number > 0 and any(turn.role == "tool_call" for turn in calls[number - 1].turns)
+        return call.auxiliary or (not follows_tool and (quotes or stands_alone or asked in texts))
+
+    kept = [len(calls) == 1 or confirmed[n] or not is_side_call(n, call) for n, call in enumerate(calls)]
+    return kept if any(kept) else [True] * len(calls), repeats_history

@@ -1,18 +1,31 @@
-"""Order one conversation's events and merge them into its turns."""
+"""Order one conversation's events and merge them into its turns.
 
-from collections.abc import Iterable, Sequence
+Spans lie inside each other, so one thing that happened may be told several times.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 
 from offscript_consumers import limits
-from offscript_consumers.assembly.alignment import Transcript, bare
-from offscript_consumers.assembly.calls import main_thread, with_preambles, with_whole_calls
-from offscript_consumers.assembly.nesting import without_outlines, without_twins
+from offscript_consumers.assembly.alignment import (
+    Transcript,
+    bare,
+    main_thread,
+    squashed,
+    with_preambles,
+    with_whole_calls,
+)
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
-from offscript_consumers.formats.fields import bounded, spoken
+from offscript_consumers.formats.details import bounded, spoken
 from offscript_consumers.formats.metadata import merged
-from offscript_consumers.pairing import Placed, paired, settled
+from offscript_consumers.pairing import Call, Placed, paired, settled
+
+# A guardrail or a title may end between two spans of one call.
+NEARBY_EVENTS = 8
 
 
 def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conversation:
@@ -27,15 +40,14 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     labels = sorted(ordered, key=lambda event: not event.has_turns)
     last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
     workflow, agent = _earliest(e.workflow for e in labels), _earliest(e.agent for e in labels)
-    takers = dict.fromkeys(
-        name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to)
-    )
+    takers = (name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to))
+    others = [name for name in dict.fromkeys(takers) if name and name not in (workflow, agent)]
     return Conversation(
         conversation_id=_earliest(event.conversation_id for event in labels) or labels[0].names[0],
-        turns=settled(_turns(_with_whole_replies([e for e in ordered if e.has_turns or e.results]))),
+        turns=settled(_turns([*_with_whole_replies(e for e in ordered if e.has_turns or e.results)])),
         workflow=workflow,
         agent=agent,
-        handed_to=tuple(name for name in takers if name and name not in (workflow, agent))[: limits.HANDOFFS],
+        handed_to=tuple(others[: limits.HANDOFFS]),
         agent_version=_earliest(event.agent_version for event in labels),
         finished=last.extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
         # A router or a guardrail often runs on another model, so what it says counts least.
@@ -51,7 +63,7 @@ def are_backwards(conversations: Iterable[Sequence[Event]], *, time_falls: bool 
     evidence = 0
     for events in conversations:
         timed = [e for e in events if e.extent == "new" and e.turns and e.timestamp is not None]
-        steps = [(b.timestamp or 0) - (a.timestamp or 0) for a, b in pairwise(timed)]
+        steps = [_end(b) - _end(a) for a, b in pairwise(timed)]
         if any(step > 0 for step in steps):
             return False
         time_falls |= any(steps)
@@ -61,7 +73,7 @@ def are_backwards(conversations: Iterable[Sequence[Event]], *, time_falls: bool 
 
 def _oddity(events: Sequence[Event]) -> int:
     """An agent answers within the second and a user does not, and a user seldom speaks twice running."""
-    ordered = sorted(events, key=lambda event: event.timestamp or 0)
+    ordered = sorted(events, key=_end)
     ties = [[e.turns[0].role == "user" for e in tie] for _, tie in groupby(ordered, lambda e: e.timestamp)]
     by_user = [one for tie in ties for one in tie]
     return sum(tie[-1] and not tie[0] for tie in ties) + sum(a and b for a, b in pairwise(by_user))
@@ -76,16 +88,13 @@ def _in_order(events: Sequence[Event]) -> list[Event]:
     # Where every history starts at the beginning, the longer one is the later.
     is_cumulative = len({bare(event.history[:1]) for event in telling}) == 1
     depths = _chain_depths(telling)
-    return sorted(
-        events,
-        key=lambda event: (
-            (event.timestamp or 0.0) if is_timed else 0.0,
-            depths.get(event.event_id, 0),
-            len(event.history) if is_timed or is_cumulative else 0,
-            event.received_at,
-            event.rank,
-        ),
-    )
+
+    def place(event: Event) -> tuple[float, ...]:
+        length = len(event.history) if is_timed or is_cumulative else 0
+        time = _end(event) if is_timed else 0
+        return time, depths.get(event.event_id, 0), length, event.received_at, event.rank
+
+    return sorted(events, key=place)
 
 
 def _chain_depths(events: Sequence[Event]) -> dict[str | None, int]:
@@ -100,22 +109,22 @@ def _chain_depths(events: Sequence[Event]) -> dict[str | None, int]:
     return depths
 
 
-def _with_whole_replies(events: Sequence[Event]) -> list[Event]:
+def _with_whole_replies(events: Iterable[Event]) -> Iterator[Event]:
     """Join the fragments of each streamed reply."""
     streams: dict[str | int, list[Event]] = {}
     for number, event in enumerate(events):
         # Gemini's last chunk looks like a whole reply, under the id of its stream.
         own = event.event_id if event.event_id and event.event_id in streams else number
         streams.setdefault(event.part_of or own, []).append(event)
-    return [parts[0] if parts[0].part_of is None else _joined(parts) for parts in streams.values()]
-
-
-def _joined(parts: Sequence[Event]) -> Event:
-    turns: list[Turn] = []
-    for role, run in groupby((turn for part in parts for turn in part.turns), key=lambda turn: turn.role):
-        pieces = list(run)
-        turns += pieces if role == "tool_call" else spoken(role, "".join(turn.text for turn in pieces))
-    return replace(max(parts, key=lambda part: (len(part.history), len(part.results))), turns=tuple(turns))
+    for parts in streams.values():
+        if parts[0].part_of is None:
+            yield parts[0]
+            continue
+        turns: list[Turn] = []
+        for role, run in groupby((turn for part in parts for turn in part.turns), key=lambda turn: turn.role):
+            pieces = list(run)
+            turns += pieces if role == "tool_call" else spoken(role, "".join(turn.text for turn in pieces))
+        yield replace(max(parts, key=lambda part: (len(part.history), len(part.results))), turns=tuple(turns))
 
 
 def _turns(events: Sequence[Event]) -> Sequence[Turn]:
@@ -144,3 +153,103 @@ def _turns(events: Sequence[Event]) -> Sequence[Turn]:
 
 def _earliest(values: Iterable[str | None]) -> str | None:
     return next((value for value in values if value is not None), None)
+
+
+def without_outlines(events: Sequence[Event]) -> list[Event]:
+    """An outline whose calls are logged keeps only its labels. A remote agent logs only its outline."""
+    if not any(event.is_outline for event in events):
+        return list(events)
+    # An inner span comes before the one around it.
+    telling = sorted((event for event in events if event.has_turns), key=lambda e: (_end(e), -_start(e)))
+    calls = sorted((event for event in telling if not event.is_outline), key=_start_or_end)
+    traces = {name for call in calls for name in call.aliases}
+    ran = sorted((event for event in events if event.results and not event.has_turns), key=_end)
+    read: dict[int, Event] = {}
+    inner = None
+    for outline in (event for event in telling if event.is_outline):
+        if outline.started is None:
+            is_told = not traces.isdisjoint(outline.aliases)
+            traces.update(outline.aliases)
+        else:
+            is_told = inner is not None and _start(inner) >= outline.started
+            if place := bisect_right(calls, _end(outline), key=_start_or_end):
+                call = calls[place - 1]
+                # The outline may itself be the work of a tool, as is an agent that another agent asks.
+                is_waiting = bool(call.turns) and call.turns[-1].role == "tool_call"
+                is_told |= _end(call) > _start(outline) or (is_waiting and call.aliases == outline.aliases)
+        if is_told:
+            read[id(outline)] = replace(outline, extent="new", history=(), turns=(), results=(), prompt=None)
+        else:
+            read[id(outline)], inner = _with_tools(outline, ran), outline
+    return [read.get(id(event), event) for event in events]
+
+
+def _with_tools(outline: Event, ran: Sequence[Event]) -> Event:
+    """If its output is only the answer, the tools' own spans tell the calls."""
+    if outline.started is None or any(turn.role == "tool_call" for turn in outline.turns):
+        return outline
+    within = ran[bisect_right(ran, outline.started, key=_end) : bisect_right(ran, _end(outline), key=_end)]
+    results = (result for event in sorted(within, key=_start) for result in event.results)
+    calls = [Call("tool_call", r.name, r.arguments, call_id=r.call_id) for r in results if r.name]
+    return replace(outline, turns=(*calls, *outline.turns))
+
+
+def without_twins(events: Sequence[Event]) -> list[Event]:
+    """Two instrumentations of one call may each leave something out, so the fuller halves are kept."""
+    kept: list[Event] = []
+    for event in events:
+        nearby = range(max(0, len(kept) - NEARBY_EVENTS), len(kept)) if event.started else ()
+        if (place := next((n for n in nearby if _are_twins(kept[n], event)), None)) is None:
+            kept.append(event)
+            continue
+        twin = kept[place]
+        kept[place] = replace(
+            twin,
+            history=max(twin.history, event.history, key=_fullness),
+            turns=max(twin.turns, event.turns, key=_fullness),
+            results=twin.results + event.results,
+            prompt=twin.prompt or event.prompt,
+        )
+    return kept
+
+
+def _are_twins(one: Event, other: Event) -> bool:
+    """They run at once, on the same question, and neither reply says what the other contradicts."""
+    if one.started is None or not (one.has_turns and other.has_turns):
+        return False
+    if _start(one) >= _end(other) or _start(other) >= _end(one):
+        return False
+    if one.history and other.history and _question(one.history) != _question(other.history):
+        return False
+    if not (one.turns and other.turns):
+        return one.prompt == other.prompt
+    agreed = [a == b for a, b in zip(_reply(one.turns), _reply(other.turns), strict=True) if a and b]
+    return bool(agreed) and all(agreed)
+
+
+def _question(history: Sequence[Turn]) -> tuple[str, int]:
+    """The user's last words, and how many tools were called since."""
+    since = list(takewhile(lambda turn: turn.role != "user", reversed(history)))
+    asked = squashed(history[-len(since) - 1].text) if len(since) < len(history) else ""
+    return asked, sum(turn.role == "tool_call" for turn in since)
+
+
+def _reply(turns: Sequence[Turn]) -> tuple[str, list[str]]:
+    speech = "".join(squashed(turn.text) for turn in turns if turn.role != "tool_call")
+    return speech, sorted(turn.text for turn in turns if turn.role == "tool_call")
+
+
+def _fullness(turns: Sequence[Turn]) -> tuple[int, int]:
+    return len(turns), sum((t.arguments is not None) + (t.result is not None) + t.error for t in turns)
+
+
+def _start(event: Event) -> float:
+    return event.started or -math.inf
+
+
+def _end(event: Event) -> float:
+    return event.timestamp or 0.0
+
+
+def _start_or_end(event: Event) -> float:
+    return event.started or _end(event)

@@ -5,10 +5,11 @@ A customer can come back under the same id, as on WhatsApp.
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby, takewhile
 from typing import NamedTuple
 
+from offscript_consumers.assembly.alignment import shared_length
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.assembly.unnamed import call_mark, speech_marks
 from offscript_consumers.conversation import Conversation, Turn
@@ -106,17 +107,13 @@ def split_visits(
         return event.timestamp if is_timed and event.timestamp is not None else event.received_at
 
     # The start of a session goes before the turns that share its timestamp.
-    order = sorted(
-        range(len(events)),
-        key=lambda n: (time(events[n]), not (is_timed and events[n].begins), events[n].rank),
-    )
+    places = [(time(event), not (is_timed and event.begins), event.rank) for event in events]
     before: Event | Judged | None = after
     ended, marks = (after.ended, set(after.marks)) if after else (False, set[str]())
     # The flag marks a run just after an end. Unless that run ends too, it is only a goodbye.
     runs: list[tuple[list[int], bool]] = [([], False)]
     has_turns = after is not None
-    for number in order:
-        event = events[number]
+    for number, event in sorted(enumerate(events), key=lambda pair: places[pair[0]]):
         silence = math.inf if before is None else patience.silence(before.received_at, event.received_at)
         gap = time(event) - time(before) if is_timed and before is not None else silence
         if gap <= 0 and is_timed and before is after:
@@ -173,20 +170,26 @@ def as_visit(
     """`whole` is assembled from `events`. This drops what repeats earlier visits, and finds its gap."""
     turns, near = whole.turns, _lost_during(events, lost, patience)
     repeated = 0 if earlier_mark is None else _repeated_turns(turns, events, earlier_mark, secret)
-    gap = max(_turns_before_gap(turns, events, near, backwards) - repeated, 0) if near else None
+    gap = max(_known_turns(turns, events, near, backwards) - repeated, 0) if near else None
     conversation, is_held = replace(whole, turns=turns[repeated:], gap=gap), any(r.holds_back for r in near)
-    return Visit(conversation, is_held, _last_mark(turns, secret), call_mark(events, turns))
+    mark = speech_marks(turns, secret)[-1] if turns else None
+    return Visit(conversation, is_held, mark, call_mark(events, turns))
 
 
 def visit_mark(events: Sequence[Event], secret: bytes) -> str | None:
-    try:
-        return _last_mark(assemble(events).turns, secret)
-    except Unreadable:
-        return None
+    with suppress(Unreadable):
+        return next(reversed(speech_marks(assemble(events).turns, secret)), None)
+    return None
 
 
-def _last_mark(turns: Sequence[Turn], secret: bytes) -> str | None:
-    return speech_marks(turns, secret)[-1] if turns else None
+def _known_turns(turns: Sequence[Turn], events: Sequence[Event], lost: list[Lost], back: bool | None) -> int:
+    """How many turns are known to precede the lost records: few, if a record has no timestamp."""
+    name = events[0].names[0]
+    stand_ins = [Event(name, _STAND_IN, timestamp=at, received_at=got, rank=n) for at, got, n, _ in lost]
+    arrived = sorted([*events, *stand_ins], key=lambda event: (event.received_at, event.rank))
+    with suppress(Unreadable):
+        return shared_length(turns, assemble(arrived, backwards=back).turns)
+    return 0
 
 
 def _lost_during(events: Sequence[Event], lost: Iterable[Lost], patience: Patience) -> list[Lost]:
@@ -206,20 +209,6 @@ def _lost_during(events: Sequence[Event], lost: Iterable[Lost], patience: Patien
     ]
 
 
-def _turns_before_gap(
-    turns: Sequence[Turn], events: Sequence[Event], lost: Sequence[Lost], backwards: bool | None
-) -> int:
-    name = events[0].names[0]
-    stand_ins = [Event(name, _STAND_IN, timestamp=at, received_at=got, rank=n) for at, got, n, _ in lost]
-    arrived = sorted([*events, *stand_ins], key=lambda event: (event.received_at, event.rank))
-    try:
-        pairs = zip(turns, assemble(arrived, backwards=backwards).turns, strict=False)
-    except Unreadable:
-        return 0
-    # A stand-in without a timestamp can reorder the other turns, and then few are known.
-    return len(list(takewhile(lambda pair: pair[0].bare() == pair[1].bare(), pairs)))
-
-
 def _repeated_turns(turns: Sequence[Turn], events: Sequence[Event], earlier: str, secret: bytes) -> int:
     """How many of a visit's turns only repeat the visits before, whose mark is `earlier`."""
     telling = [event for event in events if event.has_turns]
@@ -227,9 +216,8 @@ def _repeated_turns(turns: Sequence[Turn], events: Sequence[Event], earlier: str
         return 0
     first = min(telling, key=lambda event: (event.timestamp or 0, len(event.history), event.received_at))
     told = first.history or first.turns
-    asked = [
-        next(run) for is_user, run in groupby(range(len(told)), lambda n: told[n].role == "user") if is_user
-    ]
+    # Where each run of the user's turns starts.
+    asked = [n for n, t in enumerate(told) if t.role == "user" and (not n or told[n - 1].role != "user")]
     if len(asked) < 2:
         return 0
     marks = speech_marks(turns[: asked[-1]], secret)

@@ -11,17 +11,17 @@ from typing import Any
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.formats import apis, envelopes, frameworks, mapped, plain, subjects, tracers
+from offscript_consumers.formats import apis, envelopes, frameworks, mapped, plain
 from offscript_consumers.formats.calls import generated_name
 from offscript_consumers.formats.fields import Json, has_any, maybe_json, quoted, read_name, respelled
-from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, UnreadableItem, guarded
+from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, guarded
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.otel import otlp
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
-from offscript_consumers.formats.platforms import PLATFORMS
+from offscript_consumers.formats.subjects import NOBODY, of_bytes, of_object
 from offscript_consumers.formats.unknown import counted_in
-from offscript_consumers.records import Record, Reject, Subject
+from offscript_consumers.records import Record, Reject
 
 Reader = Callable[[Json, LogMapping], Iterable[Found]]
 
@@ -32,11 +32,11 @@ FORMATS: tuple[tuple[str, Callable[[Json], bool], Reader], ...] = (
     ("LiteLLM", apis.is_litellm, apis.read_litellm),
     ("ShareGPT", frameworks.is_sharegpt, frameworks.read_sharegpt),
     ("sdialog", frameworks.is_sdialog, frameworks.read_sdialog),
-    ("LangChain", tracers.is_langchain, tracers.read_langchain),
-    ("Langfuse", tracers.is_langfuse, tracers.read_langfuse),
+    ("LangChain", apis.is_langchain, apis.read_langchain),
+    ("Langfuse", apis.is_langfuse, apis.read_langfuse),
     ("Bedrock", apis.is_bedrock, apis.read_bedrock),
     ("Google ADK", frameworks.is_adk, frameworks.read_adk),
-    *((platform.name, platform.recognises, platform.read) for platform in PLATFORMS),
+    *((platform.name, platform.recognises, platform.read) for platform in mapped.PLATFORMS),
     ("model API", apis.is_api_call, apis.read_api_call),
     ("wrapped messages", plain.is_wrapped, plain.read_wrapped),
     ("plain", plain.is_plain, plain.read_plain),
@@ -80,17 +80,19 @@ def decode(record: Record, mapping: LogMapping, *, rank: int = 0) -> Decoded:
     decoded = Decoded(record, keeps_details=mapping.tool_details)
     reading = _Reading(record, mapping, rank, decoded.formats)
     with counted_in(decoded.unknown_parts):
-        for found in guarded(reading.read()):
+        for found in guarded(reading.read):
             if isinstance(found, Event):
                 decoded.events.append(found)
             elif isinstance(found, Skipped):
-                decoded.skipped[found.what] += 1
+                decoded.skipped[str(found)] += 1
             elif isinstance(found, Unreadable):
-                decoded.rejects.append(Reject(found.reason, str(found), record, reading.subject_of(found)))
+                # A batch's bytes may name other conversations than the rejected item's.
+                subject = found.subject or (NOBODY if reading.is_batch else of_bytes(record, mapping))
+                decoded.rejects.append(Reject(found.reason, str(found), record, subject))
             if len(decoded.rejects) > limits.RECORD_REJECTS or len(decoded.events) > limits.RECORD_EVENTS:
                 most = f"{limits.RECORD_EVENTS:,} items, or {limits.RECORD_REJECTS:,} that cannot be read"
                 detail = f"the record has more than {most}"
-                return Decoded(record, rejects=[Reject(Reason.TOO_LARGE, detail, record, Subject(quote=""))])
+                return Decoded(record, rejects=[Reject(Reason.TOO_LARGE, detail, record, NOBODY)])
     if not (decoded.events or decoded.rejects or decoded.skipped):
         decoded.skipped["empty records"] += 1
     return decoded
@@ -121,12 +123,6 @@ class _Reading:
             raise self.record.problem
         yield from self._payload(Inner(parse_bytes(self.record.value, self.record.most_bytes)), {}, 0)
 
-    def subject_of(self, error: Unreadable) -> Subject:
-        if isinstance(error, UnreadableItem):
-            return error.subject
-        # A batch's bytes may name other conversations than the rejected item's.
-        return Subject(quote="") if self.is_batch else subjects.of_bytes(self.record, self.mapping)
-
     def _payload(self, inner: Inner, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         if depth > MOST_ENVELOPES:
             raise Unreadable(Reason.TOO_LARGE, f"the record has more than {MOST_ENVELOPES} envelopes")
@@ -134,7 +130,7 @@ class _Reading:
             found = _parsed_line(payload, inner)
             yield from self._payload(found, labels, depth + 1) if isinstance(found, Inner) else [found]
         elif isinstance(payload, dict):
-            findings = guarded(self._object(inner, payload, labels, depth))
+            findings = guarded(self._object, inner, payload, labels, depth)
             yield from self._with_subject(findings, payload, depth)
         elif not isinstance(payload, list):
             if not inner.from_log:
@@ -145,26 +141,33 @@ class _Reading:
         else:
             self.is_batch = True
             for item in payload:
-                yield from guarded(self._payload(inner._replace(payload=item), labels, depth + 1))
+                yield from guarded(self._payload, inner._replace(payload=item), labels, depth + 1)
 
     def _with_subject(self, findings: Iterable[Found], data: Json, depth: int) -> Iterator[Found]:
         """Adds to each error its conversation, and the mapping's paths that are its likely cause."""
         subject = None
         for found in findings:
-            if isinstance(found, Unreadable) and not isinstance(found, UnreadableItem):
-                subject = subject or subjects.of_object(data, self.record, self.mapping, is_alone=depth == 0)
+            if isinstance(found, Unreadable) and found.subject is None:
+                subject = subject or of_object(data, self.record, self.mapping, is_alone=depth == 0)
                 details = [str(found)]
                 if found.reason in (Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD):
                     with suppress(Unreadable):
                         details += mapped.empty_paths(data, self.mapping)
-                found = UnreadableItem(found.reason, "; ".join(details), subject)
+                found = Unreadable(found.reason, "; ".join(details), subject)
             yield found
 
     def _object(self, inner: Inner, data: Json, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         labels = labels | self.mapping.labels(data, self.record)
         if self.mapping.metadata:
             labels["metadata"] = labels.get("metadata", {}) | self.mapping.metadata_in(data, self.record)
-        if (known := _format_of(data, self.mapping)) is None:
+        if mapped.is_mapped(data, self.mapping):
+            known: tuple[str, Reader] | None = "mapped", mapped.read_mapped
+        # Most traffic is simple turns, which need no other format's test.
+        elif "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS:
+            known = "plain", plain.read_plain
+        else:
+            known = next(((name, read) for name, recognises, read in FORMATS if recognises(data)), None)
+        if known is None:
             # Skipping a log line that has a turn's fields would hide that it needs a mapping.
             is_a_turn = has_any(respelled(data), *plain.ID_FIELDS, *plain.ROLE_FIELDS)
             if inner.from_log and not (is_a_turn or envelopes.holds_a_conversation(data)):
@@ -177,7 +180,7 @@ class _Reading:
         for found in read(data, self.mapping):
             if isinstance(found, Inner):
                 timed = found._replace(timestamp=found.timestamp or inner.timestamp)
-                yield from guarded(self._payload(timed, labels, depth + 1))
+                yield from guarded(self._payload, timed, labels, depth + 1)
             else:
                 yield self._completed(found, inner.timestamp, labels) if isinstance(found, Event) else found
 
@@ -198,15 +201,6 @@ class _Reading:
             changes["aliases"] = (generated_name(event.part_of or key),)
         self.numbered += not event.is_only_results
         return replace(event, received_at=self.record.received_at, rank=self.rank, **changes)
-
-
-def _format_of(data: Json, mapping: LogMapping) -> tuple[str, Reader] | None:
-    if mapped.is_mapped(data, mapping):
-        return "mapped", mapped.read_mapped
-    # Most traffic is simple turns, which need no other format's test.
-    if "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS:
-        return "plain", plain.read_plain
-    return next(((name, read) for name, recognises, read in FORMATS if recognises(data)), None)
 
 
 def _parsed_line(text: str, inner: Inner) -> Inner | Skipped:

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.conversation import Turn
-from offscript_consumers.formats.fields import Json, at, bounded, first, maybe_json, objects, spoken, storable
-from offscript_consumers.formats.fitting import fitted, fitted_result
+from offscript_consumers.conversation import Role, Turn
+from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.formats.fields import Json, at, first, maybe_json, objects, storable
+from offscript_consumers.formats.fitting import LONGEST_CACHED, compact, fitted, shortened_result
 from offscript_consumers.pairing import Call, Placed, Result, paired
 
 Item = Turn | Result
@@ -109,7 +110,12 @@ def read_result(value: object) -> str | None:
     blocks = value.get("content") if isinstance(value, dict) else value
     if isinstance(blocks, list) and are_blocks(blocks):
         value = "\n".join(filter(None, map(_text_of, blocks)))
-    return storable(fitted_result(value))
+    try:
+        text = value if isinstance(value, str) else compact(value)
+    except (RecursionError, TypeError, ValueError):
+        text = compact(fitted(value, limits.RESULT_CHARACTERS))
+    shorten = shortened_result if len(text) <= LONGEST_CACHED else shortened_result.__wrapped__
+    return storable(text if len(text) <= limits.RESULT_CHARACTERS else shorten(text))
 
 
 def are_blocks(items: list[Any]) -> bool:
@@ -130,3 +136,20 @@ def without_keyed_blocks(result: object) -> object:
     if values and all(isinstance(value, str) for value in values):
         return "\n".join(values)
     return values[0] if len(values) == 1 else values or result
+
+
+def spoken(role: Role | None, text: object) -> list[Turn]:
+    """The turn, or no turn if the text is blank or the role takes no turns."""
+    if role is None or text is None:
+        return []
+    if isinstance(text, bool) or not isinstance(text, str | int | float):
+        raise Unreadable(Reason.INVALID_FIELD, f"a turn's text must be text, not {type(text).__name__}")
+    if len(said := storable(str(text))) > limits.TURN_CHARACTERS:
+        raise Unreadable(Reason.TOO_LARGE, f"a turn is longer than {limits.TURN_CHARACTERS:,} characters")
+    return [Turn(role, said)] if said.strip() else []
+
+
+def bounded(turns: Iterable[Turn]) -> tuple[Turn, ...]:
+    if len(collected := tuple(turns)) > (most := limits.CONVERSATION_TURNS):
+        raise Unreadable(Reason.TOO_LARGE, f"a conversation has more than {most:,} turns")
+    return collected

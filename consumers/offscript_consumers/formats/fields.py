@@ -3,19 +3,17 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.masking import cut
 
 Json = Mapping[str, Any]
 
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Most objects have only these keys, which are in snake case already.
 _COMMON_KEYS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version"}
 _COMMON_KEYS |= {"end", "arguments", "result", "error", "metadata"}
@@ -94,28 +92,3 @@ def read_name(value: object, field: str) -> str | None:
     if len(name) > limits.NAME_CHARACTERS:
         raise Unreadable(Reason.TOO_LARGE, f"{field} is longer than {limits.NAME_CHARACTERS} characters")
     return name or None
-
-
-def read_flag(data: Json, field: str, *, default: bool = False) -> bool:
-    if (value := first(data, field)) is None:
-        return default
-    if (flag := _FLAGS.get(str(value).strip().lower())) is None:
-        raise Unreadable(Reason.INVALID_FIELD, f"{field} must be true or false, not {quoted(value)}")
-    return flag
-
-
-def spoken(role: Role | None, text: object) -> list[Turn]:
-    """The turn, or no turn if the text is blank or the role takes no turns."""
-    if role is None or text is None:
-        return []
-    if isinstance(text, bool) or not isinstance(text, str | int | float):
-        raise Unreadable(Reason.INVALID_FIELD, f"a turn's text must be text, not {type(text).__name__}")
-    if len(said := storable(str(text))) > limits.TURN_CHARACTERS:
-        raise Unreadable(Reason.TOO_LARGE, f"a turn is longer than {limits.TURN_CHARACTERS:,} characters")
-    return [Turn(role, said)] if said.strip() else []
-
-
-def bounded(turns: Iterable[Turn]) -> tuple[Turn, ...]:
-    if len(collected := tuple(turns)) > (most := limits.CONVERSATION_TURNS):
-        raise Unreadable(Reason.TOO_LARGE, f"a conversation has more than {most:,} turns")
-    return collected

@@ -8,8 +8,9 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from offscript_consumers import limits
@@ -31,24 +32,12 @@ def fitted(value: object, characters: int) -> Any:
     return copy if whole.left >= 0 else _Budget(characters, shortens=True).fitted(value)
 
 
-def fitted_result(value: object) -> str:
-    try:
-        text = value if isinstance(value, str) else compact(value)
-    except (RecursionError, TypeError, ValueError):
-        text = compact(fitted(value, limits.RESULT_CHARACTERS))
-    if len(text) <= limits.RESULT_CHARACTERS:
-        return text
-    return (_cached if len(text) <= LONGEST_CACHED else _shortened)(text)
-
-
-def _shortened(result: str) -> str:
+# Call logs repeat each result in every later request.
+@lru_cache(256)
+def shortened_result(result: str) -> str:
     if isinstance(value := parsed_result(result), dict | list):
         return compact(fitted(value, limits.RESULT_CHARACTERS))
     return cut(result, limits.RESULT_CHARACTERS)
-
-
-# Call logs repeat each result in every later request.
-_cached = lru_cache(256)(_shortened)
 
 
 class _Budget:
@@ -64,7 +53,7 @@ class _Budget:
             return self._scalar(_mark(value))
         reserved = _MARK_CHARACTERS * self._shortens
         self.left -= 3 + reserved
-        copy = self._object(value, depth + 1) if isinstance(value, Mapping) else self._list(value, depth + 1)
+        copy = self._entries(value, depth + 1)
         if self.left >= 0:
             self.left += reserved
         elif self._shortens and copy:
@@ -73,29 +62,19 @@ class _Budget:
             return _mark(value)
         return copy
 
-    def _list(self, value: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
-        copy = []
-        for item in value:
-            if self.left < 0:
-                break
-            if self._fits(kept := self.fitted(item, depth)):
-                copy.append(kept)
-        return copy
-
-    def _object(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
-        # Equal values must lose the same parts, whatever the order of their keys.
-        keys = sorted(value, key=lambda k: (len(_written(value[k])), str(k))) if self._shortens else value
-        copy = {}
-        for key in keys:
-            if self.left < 0:
-                break
-            name, item = self._scalar(str(key)), self.fitted(value[key], depth)
-            if self._fits(item):
-                copy[key] = name, item
-        return dict(copy[key] for key in value if key in copy) if self._shortens else dict(copy.values())
-
-    def _fits(self, item: object) -> bool:
-        return self.left >= 0 or (bool(item) and isinstance(item, dict | list))
+    def _entries(self, value: Mapping[Any, Any] | Sequence[Any], depth: int) -> Any:
+        is_object, kept = isinstance(value, Mapping), {}
+        keys: Iterable[Any] = value if is_object else range(len(value))
+        if is_object and self._shortens:
+            # Equal values must lose the same parts, whatever the order of their keys.
+            keys = sorted(keys, key=lambda key: (len(_written(value[key])), str(key)))
+        for key in takewhile(lambda _: self.left >= 0, keys):
+            name, item = self._scalar(str(key)) if is_object else key, self.fitted(value[key], depth)
+            if self.left >= 0 or (item and isinstance(item, dict | list)):
+                kept[key] = name, item
+        if not is_object:
+            return [item for _, item in kept.values()]
+        return dict(kept[key] for key in value if key in kept) if self._shortens else dict(kept.values())
 
     def _scalar(self, value: object) -> Any:
         # PostgreSQL refuses NaN, which is not JSON.

@@ -1,17 +1,14 @@
 """What a format's reader finds in a record."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.records import Subject
 
 
-class Skipped(NamedTuple):
-    """Data that is understood, and says nothing about a conversation."""
-
-    what: str
+class Skipped(str):
+    """Names a kind of data that is understood, and says nothing about a conversation."""
 
 
 class Inner(NamedTuple):
@@ -24,24 +21,17 @@ class Inner(NamedTuple):
     from_log: bool = False
 
 
-class UnreadableItem(Unreadable):
-    """An error with what is known about the item, such as its conversation."""
-
-    def __init__(self, reason: Reason, detail: str, subject: Subject) -> None:
-        super().__init__(reason, detail)
-        self.subject = subject
-
-
 # Yielding an Unreadable rejects one item of a batch. Raising it rejects the rest of the batch.
 Found = Event | Skipped | Inner | Unreadable
 
 LOG_LINE = Skipped("ordinary log lines")
 
 
-def guarded(found: Iterable[Found]) -> Iterator[Found]:
-    """What a reader yields, and then any error that stopped it."""
+def guarded(read: Callable[..., Found | Iterable[Found]], *arguments: object) -> Iterator[Found]:
+    """What a reader returns or yields, and then any error that stopped it."""
     try:
-        yield from found
+        found = read(*arguments)
+        yield from [found] if isinstance(found, Found) else found
     except Unreadable as error:
         yield error
     # Readers assume their format's shape, so these errors mean that the record departs from it.

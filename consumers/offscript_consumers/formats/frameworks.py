@@ -8,7 +8,7 @@ from offscript_consumers.conversation import MODEL, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled
-from offscript_consumers.formats.details import Item, call_in, gathered, read_result, result_in
+from offscript_consumers.formats.details import Item, call_in, gathered, read_result, result_in, spoken
 from offscript_consumers.formats.fields import (
     Json,
     at,
@@ -20,7 +20,6 @@ from offscript_consumers.formats.fields import (
     read_name,
     respelled,
     spelling,
-    spoken,
 )
 from offscript_consumers.formats.found import Found, Skipped
 from offscript_consumers.formats.mapping import ROLES, LogMapping
@@ -124,8 +123,7 @@ def read_adk(data: Json, mapping: LogMapping) -> list[Found]:
         time = item.get("timestamp") or outer.get("timestamp")
     if not (event.has_turns or event.results):
         return [Skipped("partial events and changes of state")]
-    event = labelled(event, outer, {"agent": outer.get("app_name")})
-    return [replace(event, timestamp=mapping.read_time(time))]
+    return [labelled(event, outer, {"agent": outer.get("app_name")}, timestamp=mapping.read_time(time))]
 
 
 def _adk_messages(event: Json) -> Iterator[Json]:

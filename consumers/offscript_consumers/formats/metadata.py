@@ -36,8 +36,10 @@ def flattened(data: object, prefix: str = "") -> Iterator[tuple[str, Scalar]]:
             continue
         if isinstance(value, Mapping):
             yield from flattened(value, f"{key}.")
-        elif (scalar := _scalar(value)) is not None:
-            yield key, scalar
+        elif isinstance(value, str) and (text := cut(value.strip(), limits.METADATA_VALUE_CHARACTERS)):
+            yield key, storable(text)
+        elif isinstance(value, int | float) and abs(value) < (2**64 if isinstance(value, int) else math.inf):
+            yield key, value
 
 
 def merged(parts: Sequence[Metadata]) -> dict[str, Scalar]:
@@ -52,11 +54,3 @@ def merged(parts: Sequence[Metadata]) -> dict[str, Scalar]:
     # Each record lists what matters most first, so a record with many keys cannot crowd out the others.
     kept = set(sorted(places, key=places.__getitem__)[: limits.METADATA_KEYS])
     return {key: value for key, value in values.items() if key in kept}
-
-
-def _scalar(value: object) -> Scalar | None:
-    if isinstance(value, str):
-        return storable(cut(value.strip(), limits.METADATA_VALUE_CHARACTERS)) or None
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, int) and value.bit_length() <= 64 else None

@@ -1,20 +1,37 @@
 """From a record's bytes to parsed JSON, or to a line of text."""
 
+import base64
 import json
 import re
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.otel.items import parse_otlp
+from offscript_consumers.formats.fields import Json, at, has_any, objects
 
 GZIP_MAGIC = b"\x1f\x8b"
 # Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
 _FRAME_BYTES = {0: 5, 1: 17}
 JSON_OPENING = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
 _BINARY = re.compile(b"[\x00-\x08\x0e-\x1a]")
+# The keys under which a signal nests its resources, their scopes, and their items.
+Signal = tuple[str, str, str]
+SPANS, LOGS = ("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords")
+# Each signal's protobuf message, and the fields of which every real item has one.
+_MESSAGES: tuple[tuple[Signal, Any, tuple[str, ...]], ...] = (
+    (SPANS, TracesData, ("startTimeUnixNano",)),
+    (("resourceMetrics", "scopeMetrics", "metrics"), MetricsData, ("name",)),
+    (LOGS, LogsData, ("timeUnixNano", "observedTimeUnixNano", "body")),
+)
 
 
 def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
@@ -54,7 +71,11 @@ def parse_text(text: str) -> object:
         raise too_deep from None
     except ValueError as error:
         raise Unreadable(Reason.MALFORMED, f"the record is not JSON ({error})") from None
-    if containers > limits.NESTING and _is_too_deep(parsed):
+    level: list[Any] = [parsed] if containers > limits.NESTING else []
+    for _ in range(limits.NESTING if level else 0):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+    if level:
         raise too_deep
     return parsed
 
@@ -77,9 +98,22 @@ def inflated(value: bytes, most_bytes: int) -> bytes:
     return value if inflater is None else b"".join(parts)
 
 
-def _is_too_deep(parsed: object) -> bool:
-    level: list[Any] = [parsed]
-    for _ in range(limits.NESTING):
-        children = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [child for group in children for child in group if isinstance(child, dict | list)]
-    return bool(level)
+def parse_otlp(value: bytes) -> Json | None:
+    """Protobuf in the shape of OTLP's JSON. One signal can parse as another, so the items are checked."""
+    for signal, message, required in _MESSAGES:
+        with suppress(DecodeError, json_format.Error, RecursionError, ValueError):
+            data = json_format.MessageToDict(message.FromString(value))
+            found: list[Any] = [item for _, _, items in scopes_in(data, signal) for item in items]
+            if found and all(has_any(item, *required) for item in found):
+                for item in found:
+                    item |= {k: base64.b64decode(item[k]).hex() for k in ("traceId", "spanId") if k in item}
+                return data
+    return None
+
+
+def scopes_in(data: object, signal: Signal) -> Iterator[tuple[Json, Json, list[Json]]]:
+    """Each scope of a batch, with its resource and its items."""
+    resources, scopes, items = signal
+    for resource in objects(at(data, resources)):
+        for scope in objects(resource.get(scopes)):
+            yield resource, scope, objects(scope.get(items))

@@ -8,7 +8,7 @@ from offscript_consumers import limits
 from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.formats.details import Item, call_in, gathered, result_in
+from offscript_consumers.formats.details import Item, call_in, gathered, result_in, spoken
 from offscript_consumers.formats.fields import (
     Json,
     at,
@@ -16,17 +16,15 @@ from offscript_consumers.formats.fields import (
     has_any,
     maybe_json,
     objects,
-    read_flag,
+    quoted,
     read_name,
     respelled,
     spelling,
-    spoken,
 )
 from offscript_consumers.formats.found import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping, look_up
-from offscript_consumers.formats.messages import message_items, message_of
+from offscript_consumers.formats.messages import message_items, message_of, with_blocks
 from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.formats.parts import with_blocks
 from offscript_consumers.formats.times import is_coarse
 
 ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "conversation")
@@ -36,6 +34,7 @@ TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
 TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
 # In 2001. A smaller number counts from the start of a phone call.
 EARLIEST_TIME = 1e9
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 NO_TURN = Skipped("prompts and empty turns")
 _WRAPPER_FIELDS = ("workflow", "agent", "agent_version", "end", "metadata", "trace_id", "event_id")
 # The types of line that a log of wrapped messages has between its messages.
@@ -141,6 +140,7 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
     # sdialog describes its model with an object.
     model = at(data, MODEL, "name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
     places = (data.get("metadata"), {TRACE_ID: data.get(TRACE_ID), MODEL: model})
+    takers = data["handed_to"][: limits.HANDOFFS] if isinstance(data.get("handed_to"), list) else []
     return Event(
         conversation_id=name,
         timestamp=mapping.read_time(time),
@@ -148,15 +148,10 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
         workflow=read_name(data.get("workflow"), "workflow"),
         agent=read_name(agent or task, "agent"),
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
-        handed_to=_handed_to(data["handed_to"]) if isinstance(data.get("handed_to"), list) else (),
+        handed_to=tuple(filter(None, (read_name(t, "handed_to") for t in takers if isinstance(t, str)))),
         metadata=read_metadata(*places) if has_any(data, "metadata", TRACE_ID, MODEL) else {},
         **content,
     )
-
-
-def _handed_to(listed: list[object]) -> tuple[str, ...]:
-    names = (read_name(name, "handed_to") for name in listed[: limits.HANDOFFS] if isinstance(name, str))
-    return tuple(filter(None, names))
 
 
 def is_wrapped(data: Json) -> bool:
@@ -185,3 +180,11 @@ def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
     known = message_of(message)
     turn |= known if known.get("role") else {**message, "role": first(data, *ROLE_FIELDS, "type")}
     return read_plain(turn | {"conversation_id": id_in(outer), "timestamp": time}, mapping)
+
+
+def read_flag(data: Json, field: str, *, default: bool = False) -> bool:
+    if (value := first(data, field)) is None:
+        return default
+    if (flag := _FLAGS.get(str(value).strip().lower())) is None:
+        raise Unreadable(Reason.INVALID_FIELD, f"{field} must be true or false, not {quoted(value)}")
+    return flag

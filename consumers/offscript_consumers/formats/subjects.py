@@ -4,14 +4,15 @@ import json
 import re
 from contextlib import suppress
 
-from offscript_consumers.errors import Unreadable
+from offscript_consumers.errors import Subject, Unreadable
 from offscript_consumers.formats import plain
 from offscript_consumers.formats.fields import Json, at, first, objects, read_name, respelled
 from offscript_consumers.formats.mapping import LogMapping, look_up
 from offscript_consumers.formats.otel import otlp
-from offscript_consumers.records import Record, Subject
+from offscript_consumers.records import Record
 
 QUOTED_CHARACTERS = 10_000
+NOBODY = Subject(quote="")
 # Finds an id in JSON that is damaged, or that an envelope has escaped.
 _ID = re.compile(
     r"""(?:conversation|session|thread|chat|dialogue|sender)_?id\\*["']\s*:\s*"""
@@ -23,7 +24,7 @@ _ID = re.compile(
 def of_object(data: Json, record: Record, mapping: LogMapping, *, is_alone: bool) -> Subject:
     if otlp.is_otlp(data):
         # A batch of spans has many conversations, and their ids may be in other batches.
-        return Subject(quote="")
+        return NOBODY
     fields, written = respelled(data), json.dumps(data, ensure_ascii=False, default=str)
     name = text = time = None
     with suppress(Unreadable):

@@ -17,7 +17,8 @@ _counts: ContextVar[Counter[str]] = ContextVar("unknown parts")
 def not_understood(kind: object) -> None:
     """Any reader calls this with the type of a part that it leaves out without knowing what it is."""
     name = kind if isinstance(kind, str) and _TYPE.fullmatch(kind) else OTHER
-    add_types(_counts.get(Counter()), Counter([name]))
+    counts = _counts.get(Counter())
+    counts[bounded_type(name, counts)] += 1
 
 
 @contextmanager
@@ -27,11 +28,6 @@ def counted_in(counts: Counter[str]) -> Iterator[None]:
         yield
     finally:
         _counts.reset(token)
-
-
-def add_types(total: Counter[str], more: Counter[str]) -> None:
-    for name, count in more.items():
-        total[bounded_type(name, total)] += count
 
 
 def bounded_type(name: str, known: Collection[str]) -> str:

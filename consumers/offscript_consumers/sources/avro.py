@@ -14,7 +14,7 @@ import fastavro
 
 from offscript_consumers.errors import Reason, Unavailable, Unreadable
 from offscript_consumers.records import Record
-from offscript_consumers.sources.files.typed_rows import AVRO_ERRORS, row_as_json
+from offscript_consumers.sources.files.opening import AVRO_ERRORS, row_as_json
 
 REQUEST_SECONDS = 5
 MOST_SCHEMAS = 10_000

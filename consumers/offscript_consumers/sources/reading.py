@@ -1,13 +1,13 @@
 """Conversations from a finite run of records, with an account of what was left out."""
 
 import json
-import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from sqlite3 import Connection, connect
+from typing import Any, NamedTuple
 
 from offscript_consumers.assembly.directory import Directory
 from offscript_consumers.assembly.merging import are_backwards, assemble
@@ -18,7 +18,7 @@ from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.decoding import Decoded, decode
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.unknown import add_types
+from offscript_consumers.formats.unknown import bounded_type
 from offscript_consumers.records import Record
 
 EXAMPLES_KEPT = 10
@@ -30,6 +30,7 @@ CREATE TABLE events (key TEXT UNIQUE, body TEXT, conversation INTEGER, whole_of 
 CREATE INDEX wholes ON events (whole_of) WHERE whole_of IS NOT NULL;
 CREATE TABLE continued (mark TEXT PRIMARY KEY);
 """
+_IS_CONTINUED = "SELECT 1 FROM continued WHERE mark = ?"
 
 
 class Timed(NamedTuple):
@@ -52,16 +53,15 @@ class Account:
     # Without their rejected turns, these would look like drift. Rules can allow for that.
     held: dict[tuple[str, tuple[Turn, ...]], Timed] = field(default_factory=dict)
 
-    def is_held(self, conversation: Conversation) -> bool:
-        return (
-            conversation.gap is not None and (conversation.conversation_id, conversation.turns) in self.held
-        )
+    def is_held(self, read: Conversation) -> bool:
+        return read.gap is not None and (read.conversation_id, read.turns) in self.held
 
     def count(self, decoded: Decoded) -> None:
         self.records += 1
         self.skipped.update(decoded.skipped)
         self.formats.update(decoded.formats)
-        add_types(self.unknown_parts, decoded.unknown_parts)
+        for name, count in decoded.unknown_parts.items():
+            self.unknown_parts[bounded_type(name, self.unknown_parts)] += count
         for reject in decoded.rejects:
             self.reject(str(reject))
 
@@ -72,27 +72,33 @@ class Account:
 
 
 def read_conversations(
-    records: Iterable[Record], mapping: LogMapping, account: Account, *, holds_back: bool = True
+    records: Iterable[Record], mapping: LogMapping, account: Account, **options: Any
 ) -> Iterator[Conversation]:
-    return (timed.conversation for timed in read_timed(records, mapping, account, holds_back=holds_back))
+    """Takes the options of `read_timed`."""
+    return (timed.conversation for timed in read_timed(records, mapping, account, **options))
 
 
 def read_timed(
-    records: Iterable[Record], mapping: LogMapping, account: Account, *, holds_back: bool = True
+    records: Iterable[Record],
+    mapping: LogMapping,
+    account: Account,
+    *,
+    holds_back: bool = True,
+    patience: Patience = PATIENCE,
 ) -> Iterator[Timed]:
     """Whole conversations come out as they are read, and the others once the input has ended."""
     # With no name, SQLite works in memory and spills to a temporary file, so a log may exceed the memory.
-    with closing(sqlite3.connect("")) as database:
-        spool = _Spool(database, account, holds_back=holds_back)
+    with closing(connect("")) as database:
+        spool = _Spool(database, account, patience, holds_back)
         for rank, record in enumerate(records):
             yield from spool.add(decode(record, mapping, rank=rank), rank)
         yield from spool.drain()
 
 
 class _Spool:
-    def __init__(self, database: sqlite3.Connection, account: Account, *, holds_back: bool) -> None:
-        self._database, self._account, self._holds_back = database, account, holds_back
-        self._directory = Directory()
+    def __init__(self, database: Connection, account: Account, patience: Patience, holds_back: bool) -> None:
+        self._database, self._account, self._directory = database, account, Directory()
+        self._patience, self._holds_back = patience, holds_back
         self._lost: dict[str, list[Lost]] = defaultdict(list)
         self._latest, self._rises, self._falls = 0.0, 0, 0
         self._backwards: bool | None = None
@@ -112,7 +118,7 @@ class _Spool:
                 self._latest = event.timestamp
             if event.extent == "whole":
                 yield from self._add_whole(key, event)
-            elif self._insert(key, event, conversation=self._directory.join(event)):
+            elif self._insert(key, event, self._directory.join(event)):
                 marks = [(mark,) for mark in continued_by(event)]
                 self._database.executemany("INSERT OR IGNORE INTO continued VALUES (?)", marks)
 
@@ -120,12 +126,10 @@ class _Spool:
         if self._falls > self._rises:
             self._backwards = are_backwards(self._groups(), time_falls=True)
         for events in self._groups():
-            name, sessions = (
-                next((event.conversation_id for event in events if event.conversation_id), None),
-                0,
-            )
+            name = next((event.conversation_id for event in events if event.conversation_id), None)
+            sessions = 0
             events += self._wholes(name)
-            visits = [[events[n] for n in visit] for visit in split_visits(events, PATIENCE, b"")]
+            visits = [[events[n] for n in visit] for visit in split_visits(events, self._patience, b"")]
             for earlier, visit in pairwise([[], *visits]):
                 # Rasa begins a new session under the same id, and the output numbers those.
                 sessions += any(e.has_turns for e in visit) and (not sessions or any(e.begins for e in visit))
@@ -140,25 +144,23 @@ class _Spool:
             key = digest(replace(event, received_at=0, rank=0, metadata={}).as_json())
         latest = self._wholes(name, limit=1)
         if self._insert(key, event, whole_of=name):
-            is_next_visit = latest and split_visits([*latest, event], PATIENCE, b"") == [[0], [1]]
+            is_next_visit = latest and split_visits([*latest, event], self._patience, b"") == [[0], [1]]
             yield from self._assembled([event], latest if is_next_visit else [], name)
 
-    def _insert(
-        self, key: str, event: Event, conversation: int | None = None, whole_of: str | None = None
-    ) -> bool:
-        row = key, json.dumps(event.as_json()) if conversation or whole_of else None, conversation, whole_of
+    def _insert(self, key: str, event: Event, number: int | None = None, whole_of: str | None = None) -> bool:
+        row = key, json.dumps(event.as_json()) if number or whole_of else None, number, whole_of
         is_new = self._database.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", row).rowcount > 0
         self._account.duplicates += not is_new
         return is_new
 
     def _wholes(self, name: str | None, limit: int = -1) -> list[Event]:
         query = "SELECT body FROM events WHERE whole_of = ? ORDER BY rowid DESC LIMIT ?"
-        return [_event(body) for (body,) in self._database.execute(query, (name, limit))]
+        return [Event.from_json(json.loads(body)) for (body,) in self._database.execute(query, (name, limit))]
 
     def _groups(self) -> Iterator[list[Event]]:
         query = "SELECT merged(conversation), body FROM events WHERE conversation ORDER BY 1, rowid"
         for _, rows in groupby(self._database.execute(query), key=lambda row: row[0]):
-            yield [_event(body) for _, body in rows]
+            yield [Event.from_json(json.loads(body)) for _, body in rows]
 
     def _assembled(self, events: list[Event], earlier: list[Event], label: str | None) -> Iterator[Timed]:
         """One visit, unless it is left out. `earlier` has the events of the visit before it."""
@@ -170,7 +172,7 @@ class _Spool:
         names = {name for event in events for name in event.names}
         lost = (record for name in sorted(names) for record in self._lost.get(name, ()))
         mark = visit_mark(earlier, b"") if earlier else None
-        visit = as_visit(whole, events, lost, mark, PATIENCE, b"", backwards=self._backwards)
+        visit = as_visit(whole, events, lost, mark, self._patience, b"", backwards=self._backwards)
         conversation = replace(visit.conversation, conversation_id=label or whole.conversation_id)
         times = [time for event in events if (time := event.received_at or event.timestamp)]
         timed = Timed(conversation, min(times, default=0), max(times, default=0))
@@ -179,11 +181,5 @@ class _Spool:
         elif visit.is_held and self._holds_back:
             self._account.skipped[HELD_BACK] += 1
             self._account.held[conversation.conversation_id, conversation.turns] = timed
-        elif not self._database.execute(
-            "SELECT 1 FROM continued WHERE mark = ?", (visit.call_mark,)
-        ).fetchone():
+        elif not self._database.execute(_IS_CONTINUED, [visit.call_mark]).fetchone():
             yield timed
-
-
-def _event(body: str) -> Event:
-    return Event.from_json(json.loads(body))

@@ -1,7 +1,7 @@
 """Split a large OTLP batch into small batches, each within the limits and the memory of one record."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -13,8 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.formats.fields import spelling
-from offscript_consumers.formats.otel.items import LOGS, SPANS, scopes_in
-from offscript_consumers.formats.payloads import parse_text
+from offscript_consumers.formats.payloads import LOGS, SPANS, parse_text, scopes_in
 from offscript_consumers.records import Record
 
 WHOLE_BYTES = 4 * 1024 * 1024
@@ -22,7 +21,7 @@ PART_ITEMS = 100
 
 
 def in_parts(batch: Record) -> Iterator[Record]:
-    """A batch that is small or unreadable stays whole."""
+    """Splits a large OTLP batch into parts, each within the limits of one record, unless it is unreadable."""
     number = 0
     if len(batch.value) > WHOLE_BYTES:
         for number, value in enumerate(chain(_protobuf_parts(batch.value), _json_parts(batch.value)), 1):
@@ -38,8 +37,10 @@ def _json_parts(value: bytes) -> Iterator[bytes]:
         return
     for resources, scopes, items in SPANS, LOGS:
         for source, scope, found in scopes_in(data, (resources, scopes, items)):
-            for some in _slices(found):
-                part = {resources: [{**source, scopes: [{**scope, items: some}]}]}
+            for start in range(0, len(found), PART_ITEMS):
+                part = {
+                    resources: [{**source, scopes: [{**scope, items: found[start : start + PART_ITEMS]}]}]
+                }
                 text = json.dumps(part, ensure_ascii=False, separators=(",", ":"))
                 yield text.encode(errors="backslashreplace")
 
@@ -52,11 +53,8 @@ def _protobuf_parts(value: bytes) -> Iterator[bytes]:
         with suppress(DecodeError):
             for source in getattr(message.FromString(value), resources):
                 for scope in getattr(source, scopes):
-                    for some in _slices(getattr(scope, items)):
+                    for start in range(0, len(found := getattr(scope, items)), PART_ITEMS):
+                        some = found[start : start + PART_ITEMS]
                         part = {"resource": source.resource, scopes: [{"scope": scope.scope, items: some}]}
                         yield message(**{resources: [part]}).SerializeToString()
             return
-
-
-def _slices(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (items[start : start + PART_ITEMS] for start in range(0, len(items), PART_ITEMS))

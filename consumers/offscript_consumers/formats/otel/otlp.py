@@ -1,20 +1,33 @@
-"""Read batches of spans and log records, which mix conversations with everything else."""
+"""Read OpenTelemetry's batches of spans and logs, which mix conversations with everything else."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from offscript_consumers.conversation import MODEL, TRACE_ID
-from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.events import Event, digest
-from offscript_consumers.formats.fields import Json, at, first, has_any, read_name
-from offscript_consumers.formats.found import Found, Inner, Skipped, UnreadableItem, guarded
+from offscript_consumers.formats.calls import call_event, traced_call
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, read_name
+from offscript_consumers.formats.found import Found, Inner, Skipped, guarded
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.formats.otel.items import LOGS, SPANS, Item, attributes_in, scopes_in
-from offscript_consumers.formats.otel.model_calls import read_call, read_outline, read_piece
-from offscript_consumers.formats.otel.tools import read_tool_span
+from offscript_consumers.formats.otel.conventions import (
+    INPUT,
+    NUMBERED_INPUT,
+    NUMBERED_OUTPUT,
+    OUTPUT,
+    Item,
+    attributes_in,
+    check_not_cut_off,
+    messages_in_events,
+    messages_of,
+    read_tool_span,
+)
+from offscript_consumers.formats.payloads import LOGS, SPANS, scopes_in
+from offscript_consumers.formats.unknown import counted_in
 from offscript_consumers.pairing import id_of
-from offscript_consumers.records import Subject
 
 _WITHOUT_CONTENT = {
     "call": Skipped("model calls without content (its capture is off, or it goes to log events)"),
@@ -34,18 +47,35 @@ _IDS = (
 _WORKFLOWS = ("offscript.workflow", "workflow", _VERCEL + "workflow")
 _AGENTS = ("gen_ai.agent.name", "agent.name", "service.name")
 _VERSIONS = ("gen_ai.agent.version", _VERCEL + "agent_version", "service.version")
+_LANGFUSE_MODEL = "langfuse.observation.model.name"
 _METADATA = {
-    MODEL: (
-        "gen_ai.response.model",
-        "gen_ai.request.model",
-        "llm.model_name",
-        "langfuse.observation.model.name",
-    ),
+    MODEL: ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", _LANGFUSE_MODEL),
     "provider": ("gen_ai.provider.name", "gen_ai.system", "llm.provider"),
     "environment": ("deployment.environment.name", "deployment.environment", "langfuse.environment"),
     "prompt_version": ("gen_ai.prompt.version", "llm.prompt_template.version", "traceloop.prompt.version"),
 }
 _CUSTOM_PREFIXES = ("offscript.metadata.", _TRACELOOP, _VERCEL, "langfuse.trace.metadata.")
+
+# Attributes that have the request and the response in the API's shape.
+_BODIES = (
+    ("input.value", "output.value"),
+    ("langfuse.observation.input", "langfuse.observation.output"),
+    ("gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response"),
+    ("gen_ai.prompt", "gen_ai.completion"),
+    ("request_data", "response_data"),
+)
+_WHOLE_INPUTS = (INPUT, "ai.prompt.messages")
+_WHOLE_OUTPUTS = (OUTPUT, "ai.response.text", "ai.response.toolCalls")
+# OpenInference writes these attributes last, whatever else is dropped.
+_PROTECTED = (
+    *("openinference.", "llm.system", "llm.provider", "llm.model_name", "llm.prompt_template."),
+    *("session.id", "user.id", "metadata", "tag.tags"),
+)
+_REDACTED = "__REDACTED__"
+_HIDDEN = (
+    "a model call's messages are redacted or hidden: "
+    "turn off the instrumentation's hiding of inputs and outputs"
+)
 
 
 def is_otlp(data: Json) -> bool:
@@ -69,25 +99,31 @@ def read_otlp(data: Json, mapping: LogMapping) -> Iterator[Found]:
             # The reject holds no conversation back, since the next call's history often has its turns.
             name = read_name(first({**resource, **item.attributes}, *_IDS), "the conversation id")
             subject = Subject(name, timestamp=mapping.read_time(item.time()), quote="")
-            yield UnreadableItem(error.reason, str(error), subject) if name else error
+            yield Unreadable(error.reason, str(error), subject) if name else error
 
     for source, scope, items in (*scopes_in(data, SPANS), *scopes_in(data, LOGS)):
         resource = attributes_in(source.get("resource"))
         for fields in items:
-            yield from guarded(read_or_gather(fields, resource, scope))
+            yield from guarded(read_or_gather, fields, resource, scope)
     for messages in calls.values():
-        yield from guarded(_read_message_events(messages, mapping))
+        yield from guarded(_read_message_events, messages, mapping)
 
 
 def _read_item(item: Item, mapping: LogMapping) -> Iterator[Found]:
     time, kind, event = mapping.read_time(item.time()), item.kind, None
     if kind == "call":
-        event = read_call(item, mapping)
+        event = _read_call(item, mapping)
     elif item.body is not None:
         yield Inner(item.body, time, from_log=True)
         return
     elif kind == "agent":
-        event = read_outline(item, mapping)
+        try:
+            event = _read_call(item, mapping)
+        except Unreadable:
+            # Only a remote agent's model calls lack spans that would be read or rejected.
+            if item.fields.get("kind") in (3, "SPAN_KIND_CLIENT"):
+                raise
+        event = replace(event, is_outline=True) if event and event.has_turns else None
     elif kind == "tool" and mapping.tool_details and (results := read_tool_span(item)):
         # With the extent of a call, the result lets calls without an id still be linked by their histories.
         event = Event(None, extent="call", results=results)
@@ -101,20 +137,22 @@ def _read_item(item: Item, mapping: LogMapping) -> Iterator[Found]:
         yield replace(event, event_id=item.span)
 
 
-def _read_message_events(items: Sequence[Item], mapping: LogMapping) -> Iterator[Found]:
+def _read_message_events(items: Sequence[Item], mapping: LogMapping) -> Found:
     """The log events of one call, or those of them that this record has."""
     if (opening := items[0]).trace is None or opening.span is None:
         problem = "a message's log event names no span: turn on tracing, or put content on spans"
         raise Unreadable(Reason.MISSING_FIELD, problem)
     timed = sorted(((mapping.read_time(item.time()), item) for item in items), key=lambda pair: pair[0] or 0)
-    if (event := read_piece([item for _, item in timed], mapping)) is None:
-        yield Skipped("message events without content (its capture is off, or they are other choices)")
-        return
+    messages = ((str(item.event_name), item.body or item.attributes) for _, item in timed)
+    event = call_event(*messages_in_events(messages, has_blocks=False), mapping)
+    is_only_prompt = event.prompt and not event.has_turns
+    if not (_has_content(event) or is_only_prompt) or _is_elided(event):
+        return Skipped("message events without content (its capture is off, or they are other choices)")
     # All messages of a call share its span, and may share their time and their text.
     ids = [*map(id_of, event.history), *(result.call_id for result in event.results)]
     event_id = digest([opening.span, opening.time(), opening.time("observedTimeUnixNano"), ids])
     event = replace(event, piece_of=opening.span, started=timed[0][0], timestamp=timed[-1][0])
-    yield _labelled(replace(event, event_id=event_id), opening, mapping)
+    return _labelled(replace(event, event_id=event_id), opening, mapping)
 
 
 def _labelled(event: Event, item: Item, mapping: LogMapping) -> Event:
@@ -135,3 +173,88 @@ def _labelled(event: Event, item: Item, mapping: LogMapping) -> Event:
     places = (mapping.metadata_in(attributes), {TRACE_ID: item.trace}, custom, known)
     # OpenInference keeps the user's metadata in one attribute, as JSON.
     return replace(event, metadata=read_metadata(*places, attributes.get("metadata")))
+
+
+def _read_call(item: Item, mapping: LogMapping) -> Event | None:
+    """None if no content was captured. A hidden or dropped turn raises, lest it pass for a skipped step."""
+    history, reply = messages_of(item)
+    instructions = maybe_json(item.attributes.get("gen_ai.system_instructions"))
+    event = call_event(history, reply, mapping, instructions)
+    bodies = ([v if maybe_json(v) else None for v in map(item.attributes.get, names)] for names in _BODIES)
+    given, output = next(filter(any, bodies), (None, None))
+    texts = [line for turn in (*event.history, *event.turns) for line in turn.text.split("\n")]
+    if _REDACTED in (None if history else given, None if reply else output, *texts) or _is_elided(event):
+        raise Unreadable(Reason.NO_CONTENT, _HIDDEN)
+    lost_history, lost_reply = _possible_losses(item)
+    if lost_history or lost_reply:
+        raw = _read_bodies(given, output, mapping)
+        event = replace(raw if lost_history else event, turns=raw.turns if lost_reply else event.turns)
+        if not (event.history and event.turns):
+            advice = "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
+            raise Unreadable(Reason.NO_CONTENT, f"a model call lost {item.dropped} attributes: {advice}")
+    elif item.instrumentation.startswith("openinference.") and not (history and reply):
+        # OpenInference writes the bodies even when told to hide messages. Reading them would undo that.
+        with counted_in(Counter()):
+            raw = _read_bodies(given, output, mapping)
+        if (raw.history and not history) or (raw.turns and not reply):
+            raise Unreadable(Reason.NO_CONTENT, _HIDDEN)
+    elif not (history or reply):
+        event = _read_bodies(given, output, mapping)
+    elif given and not history:
+        event = replace(_read_bodies(given, None, mapping), turns=event.turns)
+    if not _has_content(event):
+        return None
+    # An agent that speaks first has an empty input, and a hidden input is absent.
+    if not (history or given or instructions or has_any(item.attributes, *_WHOLE_INPUTS)):
+        raise Unreadable(Reason.NO_CONTENT, _HIDDEN)
+    return event
+
+
+def _read_bodies(given: object, output: object, mapping: LogMapping) -> Event:
+    check_not_cut_off(given)
+    check_not_cut_off(output)
+    return replace(traced_call(given or {}, output, mapping), part_of=None)
+
+
+def _has_content(event: Event) -> bool:
+    """With capture off, some instrumentations still write the roles and the names of the tools."""
+    turns = (*event.history, *event.turns)
+    has_turn = any(t.role != "tool_call" or t.arguments is not None or t.result for t in turns)
+    return has_turn or any(result.text is not None or result.error for result in event.results)
+
+
+def _is_elided(event: Event) -> bool:
+    """Strands' and Google's marks. A user's masking may write them too, so all speech must be such marks."""
+    speech = {turn.text for turn in (*event.history, *event.turns) if turn.role != "tool_call"}
+    return bool(speech) and speech <= {"[REDACTED]", "<elided>"}
+
+
+def _possible_losses(item: Item) -> tuple[bool, bool]:
+    """Whether the SDK's cap on attributes may have dropped some of the history, and some of the reply."""
+    if not item.dropped or "gen_ai.choice" in dict(item.message_events):
+        return False, False
+    if has_any(item.attributes, *_WHOLE_INPUTS):
+        return False, not has_any(item.attributes, *_WHOLE_OUTPUTS)
+    # Python's SDK drops the oldest attributes before version 1.46. Other SDKs drop the newest.
+    language, version = (item.resource.get(f"telemetry.sdk.{name}") for name in ("language", "version"))
+    minor = re.match(r"1\.(\d{1,3})", str(version))
+    drops_oldest = language == "python" and minor is not None and int(minor[1]) < 46
+    # More messages may have lain beyond the attribute at which the SDK stopped, unless it opens the first.
+    names = [name for name in item.attributes if not name.startswith(_PROTECTED)] or [""]
+    edge = names[0] if drops_oldest else names[-1]
+    is_closed = drops_oldest and edge.split(".")[2:3] == ["0"] and edge.endswith(".role")
+    history, reply = (
+        (edge.startswith(prefixes) and not is_closed) or not _is_complete(item, prefixes)
+        for prefixes in (NUMBERED_INPUT, NUMBERED_OUTPUT)
+    )
+    return history, reply
+
+
+def _is_complete(item: Item, prefixes: tuple[str, ...]) -> bool:
+    """Whether the messages are numbered from 0 without a gap, and each has a role and some content."""
+    messages: dict[str, set[str]] = {}
+    for name in item.attributes:
+        if name.startswith(prefixes) and (path := name.split("."))[2].isdecimal():
+            messages.setdefault(path[2], set()).add(path[-1])
+    fields = [messages.get(str(number), set()) for number in range(max(1, len(messages)))]
+    return all("role" in names and names - {"role", "tool_call_id", "finish_reason"} for names in fields)

@@ -1,17 +1,23 @@
-"""Tell what a file is from its content, and hand it to the right reader."""
+"""Tell what a file is from its content, and read it. A row of Avro or Parquet becomes a JSON object."""
 
 import base64
 import gzip
 import io
+import json
 import logging
 import re
+import shutil
 import sys
+import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
+
+import fastavro
 
 from offscript_consumers import limits
 from offscript_consumers.errors import OffscriptError, Reason, Unreadable
@@ -19,14 +25,19 @@ from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import GZIP_MAGIC, JSON_OPENING
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Position, Record
-from offscript_consumers.sources.files.json_values import json_values
-from offscript_consumers.sources.files.tables import find_header, table_rows
-from offscript_consumers.sources.files.text import Piece, as_piece, lines_of, whole_lines
-from offscript_consumers.sources.files.typed_rows import avro_rows, parquet_rows
+from offscript_consumers.sources.files.text import (
+    Piece,
+    Warn,
+    as_piece,
+    find_header,
+    json_values,
+    lines_of,
+    table_rows,
+    whole_lines,
+)
 
 log = logging.getLogger(__name__)
 
-Warn = Callable[[str], None]
 STANDARD_INPUT = "-"
 HEAD_BYTES, HEAD_LINES = 4096, 30
 _LOG_SUFFIX = re.compile(r".\.(jsonl?|ndjson|log|txt|[ct]sv|parquet|avro|b64|pb|gz)(\.|$)", re.IGNORECASE)
@@ -38,6 +49,10 @@ _OTHER_KINDS = {
     b"\xfd7zXZ": "compressed with xz: unpack it, or use gzip",
     b"BZh91": "compressed with bzip2: unpack it, or use gzip",
 }
+
+BATCH_ROWS = 256
+# What fastavro raises on bytes that do not follow their schema.
+AVRO_ERRORS = (ArithmeticError, EOFError, LookupError, MemoryError, RecursionError, TypeError, ValueError)
 
 
 def files_under(path: Path) -> tuple[list[Path], int]:
@@ -119,3 +134,38 @@ def _from_base64(number: int, line: str) -> Piece:
         return Piece(number, base64.b64decode(line.strip(), validate=True))
     except ValueError:
         return as_piece(number, line[:200], Unreadable(Reason.MALFORMED, "it is not base64"))
+
+
+def avro_rows(stream: IO[bytes], label: str) -> Iterator[Piece]:
+    try:
+        yield from (Piece(number, row_as_json(row)) for number, row in enumerate(fastavro.reader(stream), 1))
+    except AVRO_ERRORS as error:
+        raise OffscriptError(f"Cannot read {label} as Avro: {str(error).rstrip('.')}.") from None
+
+
+def parquet_rows(stream: IO[bytes], label: str, *, can_seek: bool) -> Iterator[Piece]:
+    if find_spec("pyarrow") is None:
+        advice = "run pip install '.[parquet]' in Offscript's folder"
+        raise OffscriptError(f"Reading {label} needs the parquet extra: {advice}.")
+    from pyarrow import ArrowException, parquet
+
+    with tempfile.TemporaryFile() as copy:
+        # Parquet's index is at the end, so a pipe must be saved first.
+        if not can_seek:
+            shutil.copyfileobj(stream, copy)
+        try:
+            batches = parquet.ParquetFile(stream if can_seek else copy).iter_batches(BATCH_ROWS)
+            rows = (row for batch in batches for row in batch.to_pylist())
+            yield from (Piece(number, row_as_json(row)) for number, row in enumerate(rows, 1))
+        except (ArrowException, OSError, ValueError) as error:
+            raise OffscriptError(f"Cannot read {label} as Parquet: {str(error).rstrip('.')}.") from None
+
+
+def row_as_json(row: object) -> bytes:
+    """Leaves out nulls, which a typed row has in every column that it does not use."""
+    present = {k: v for k, v in row.items() if v is not None} if isinstance(row, dict) else row
+    return json.dumps(present, default=_as_text).encode()
+
+
+def _as_text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -80,15 +80,13 @@ class Cluster:
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turn the client's errors into one sentence each."""
-        where = ",".join(self.servers)
+        where, protocol = ",".join(self.servers), self.security_protocol
         try:
             yield
         except errors.SaslAuthenticationFailedError:
             raise Unavailable(f"Kafka at {where} refused the SASL credentials.") from None
         except (errors.KafkaTimeoutError, errors.KafkaConnectionError):
-            raise Unavailable(
-                f"Cannot reach Kafka at {where} over {self.security_protocol}: check the address, "
-                "that the broker is up, and the TLS and SASL settings."
-            ) from None
+            advice = "check the address, that the broker is up, and the TLS and SASL settings"
+            raise Unavailable(f"Cannot reach Kafka at {where} over {protocol}: {advice}.") from None
         except errors.KafkaError as error:
             raise Unavailable(f"Kafka at {where} answered: {str(error).rstrip('.')}.") from None

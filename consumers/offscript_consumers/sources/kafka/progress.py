@@ -73,9 +73,8 @@ class Cursor:
     def advance(self, unread: Sequence[Message], position: int, now: float) -> None:
         self.next_offset = max(self.next_offset, position)
         if unread:
-            newest = max(
-                int(now * 1000), self.last.newest if self.last else 0, *(m.timestamp for m in unread)
-            )
+            stamps = (message.timestamp for message in unread)
+            newest = max(int(now * 1000), self.last.newest if self.last else 0, *stamps)
             self.last = LastRead(unread[-1].offset, unread[-1].leader_epoch, unread[-1].timestamp, newest)
 
     def _was_read(self, message: Message) -> bool:

@@ -10,16 +10,13 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.records import Record
 from offscript_consumers.sources.kafka.connection import Cluster
-from offscript_consumers.sources.kafka.progress import Partition
-from offscript_consumers.sources.kafka.source import REQUEST_MS, as_record, describe
+from offscript_consumers.sources.kafka.source import REQUEST_MS, Partitions, as_record, describe
 
 PATIENCE_SECONDS = 15
 
 
 class TopicReader:
-    def __init__(
-        self, consumer: KafkaConsumer, partitions: dict[TopicPartition, Partition], cluster: Cluster
-    ) -> None:
+    def __init__(self, consumer: KafkaConsumer, partitions: Partitions, cluster: Cluster) -> None:
         self._consumer, self._partitions, self._unframed = consumer, partitions, cluster.unframing()
         self._starts = consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
         self._ends = consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)

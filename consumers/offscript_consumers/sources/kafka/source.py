@@ -30,6 +30,7 @@ FIRST_BATCH_RECORDS, BATCH_RECORDS, BATCH_BYTES = 100, 2_000, 4 * 1024 * 1024
 GROUP_SECONDS = 5
 _CLIENT_PREFIX = "offscript-"
 
+Partitions = dict[TopicPartition, Partition]
 StoredCursors = Callable[[], Mapping[Partition, Cursor]]
 
 
@@ -54,7 +55,7 @@ class _Bounds(NamedTuple):
 class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
     """Runs on the client's I/O thread, so it only leaves word for the next poll."""
 
-    def __init__(self, placed: dict[TopicPartition, Partition]) -> None:
+    def __init__(self, placed: Partitions) -> None:
         self._placed = placed
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
@@ -82,7 +83,7 @@ class KafkaSource:
         self._admin: KafkaAdminClient = None
         self._consumer: Any = None
         # Owned partitions whose position is known to follow on from the store, and those positions.
-        self._placed: dict[TopicPartition, Partition] = {}
+        self._placed: Partitions = {}
         self._cursors: dict[TopicPartition, Cursor] = {}
         self._recent: dict[Partition, RecentTimes] = defaultdict(RecentTimes)
         self._ends: dict[Partition, SeenEnds] = defaultdict(SeenEnds)
@@ -255,7 +256,7 @@ class KafkaSource:
         step.first_kept = min(start, first if unread else position)
 
 
-def describe(admin: KafkaAdminClient, topics: list[str]) -> dict[TopicPartition, Partition]:
+def describe(admin: KafkaAdminClient, topics: list[str]) -> Partitions:
     """The partitions of those topics that exist."""
     partitions = {}
     for topic in admin.describe_topics(topics):

@@ -27,11 +27,10 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
         import requests
 
         if time.monotonic() >= self._renew_at:
+            client = self.client_id, self.secret
             form = {"grant_type": "client_credentials", "scope": self.scope}
             try:
-                answer = requests.post(
-                    self.url, form, auth=(self.client_id, self.secret), timeout=REQUEST_SECONDS
-                )
+                answer = requests.post(self.url, form, auth=client, timeout=REQUEST_SECONDS)
                 answer.raise_for_status()
                 grant = answer.json()
                 self._token, seconds = grant["access_token"], float(grant.get("expires_in", 60))
@@ -56,13 +55,11 @@ class AmazonIam(AbstractTokenProvider):  # type: ignore[misc]
         try:
             from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
         except ImportError:
-            raise OffscriptError(
-                "kafka_aws_region needs the msk extra: run pip install '.[msk]' in Offscript's folder."
-            ) from None
+            advice = "run pip install '.[msk]' in Offscript's folder"
+            raise OffscriptError(f"kafka_aws_region needs the msk extra: {advice}.") from None
         try:
             return str(MSKAuthTokenProvider.generate_auth_token(self.region)[0])
         # The signer raises the SDK's many error types, and others when it finds no credentials.
         except Exception as error:
-            raise Unavailable(
-                f"Cannot sign in to MSK ({type(error).__name__}): check the AWS credentials."
-            ) from None
+            cause = type(error).__name__
+            raise Unavailable(f"Cannot sign in to MSK ({cause}): check the AWS credentials.") from None
