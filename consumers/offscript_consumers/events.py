@@ -110,11 +110,10 @@ class Event:
         return event if metadata == self.metadata else replace(event, metadata=metadata)
 
     def without_details(self) -> Self:
-        turns, history = (
-            tuple(Call(t.role, t.text, by_user=True) if is_by_user(t) else t.bare() for t in own)
-            for own in (self.turns, self.history)
-        )
-        return self._with(turns, history, ())
+        def bare(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
+            return tuple(Call(t.role, t.text, by_user=True) if is_by_user(t) else t.bare() for t in turns)
+
+        return self._with(bare(self.turns), bare(self.history), ())
 
     def _with(self, turns: tuple[Turn, ...], history: tuple[Turn, ...], results: tuple[Result, ...]) -> Self:
         is_same = (turns, history, results) == (self.turns, self.history, self.results)

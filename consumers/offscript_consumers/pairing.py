@@ -14,7 +14,7 @@ REACH = 128
 
 @dataclass(frozen=True, slots=True)
 class Call(Turn):
-    """A tool call with the fields that only pairing needs. `settled` makes it a plain turn."""
+    """A tool call with the fields that only pairing needs."""
 
     call_id: str | None = None
     # The id may name a row or an item, so it can prove a match and cannot rule a match out.
@@ -52,23 +52,18 @@ def is_by_user(turn: Turn) -> bool:
 
 
 def settled(turns: Iterable[Turn]) -> tuple[Turn, ...]:
-    return tuple(
-        Turn(t.role, t.text, t.arguments, t.result, t.error) if isinstance(t, Call) else t
-        for t in turns
-        if not is_by_user(t)
-    )
+    """Without the user's calls, and without the fields that only pairing needs."""
+    own = (turn for turn in turns if not is_by_user(turn))
+    return tuple(Turn(t.role, t.text, t.arguments, t.result, t.error) if type(t) is Call else t for t in own)
 
 
 def with_details(call: Turn, result: str | None, error: bool, arguments: Any) -> Turn:
     """Fills in the details that the call lacks."""
     if is_by_user(call):
         return call
-    return replace(
-        call,
-        arguments=arguments if call.arguments is None else call.arguments,
-        result=call.result or (call.result if result is None else result),
-        error=call.error or error,
-    )
+    arguments = arguments if call.arguments is None else call.arguments
+    result = call.result if call.result or result is None else result
+    return replace(call, arguments=arguments, result=result, error=call.error or error)
 
 
 def paired(turns: Sequence[Turn], results: list[Placed], in_order: bool) -> tuple[list[Turn], list[Placed]]:

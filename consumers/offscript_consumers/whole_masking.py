@@ -30,15 +30,12 @@ def mask_conversation(conversation: Conversation, key: bytes) -> Conversation:
     return replace(conversation, turns=turns, metadata=mask_metadata(conversation.metadata))
 
 
-def masked_again(
-    conversation: Conversation, events: Iterable[Event], key: bytes
-) -> tuple[Conversation, bool]:
+def masked_again(whole: Conversation, events: Sequence[Event], key: bytes) -> tuple[Conversation, bool]:
     """Mask a conversation made from masked events, and say whether that hid more."""
     # The fragments of a streamed reply can split an address.
     is_streamed = any(event.part_of is not None for event in events)
-    turns = mask_turns(conversation.turns, key) if is_streamed else conversation.turns
-    turns = without_told_secrets(turns, key)
-    return replace(conversation, turns=turns), turns != conversation.turns
+    turns = without_told_secrets(mask_turns(whole.turns, key) if is_streamed else whole.turns, key)
+    return replace(whole, turns=turns), turns != whole.turns
 
 
 def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:

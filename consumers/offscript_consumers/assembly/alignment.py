@@ -227,12 +227,8 @@ def with_preambles(events: Sequence[Event]) -> Sequence[Event]:
     OpenTelemetry's log events leave it out, and the reply would then pass for one that was retried.
     """
     uses = Counter(id_of(turn) for event in events for turn in event.turns)
-    preambles = {
-        call_id: said
-        for event in events
-        for said, call in pairwise(event.turns)
-        if said.role == "agent" and (call_id := id_of(call)) is not None and uses[call_id] == 1
-    }
+    pairs = ((said, id_of(call)) for event in events for said, call in pairwise(event.turns))
+    preambles = {name: said for said, name in pairs if said.role == "agent" and name and uses[name] == 1}
     return [_restored(event, preambles) for event in events] if preambles else events
 
 

@@ -7,17 +7,12 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, pairwise, takewhile
 
 from offscript_consumers import limits
-from offscript_consumers.assembly.alignment import (
-    Transcript,
-    bare,
-    main_thread,
-    squashed,
-    with_preambles,
-    with_whole_calls,
-)
+from offscript_consumers.assembly import alignment
+from offscript_consumers.assembly.alignment import Transcript, bare, squashed
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
 from offscript_consumers.formats.details import bounded, spoken
@@ -35,7 +30,7 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     """
     if are_backwards([events]) if backwards is None else backwards:
         events = [replace(event, received_at=0, rank=0) for event in reversed(events)]
-    ordered = _in_order(without_outlines(with_whole_calls(events)))
+    ordered = _in_order(without_outlines(alignment.with_whole_calls(events)))
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
     last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
@@ -130,11 +125,10 @@ def _with_whole_replies(events: Iterable[Event]) -> Iterator[Event]:
 def _turns(events: Sequence[Event]) -> Sequence[Turn]:
     if whole := [event.turns for event in events if event.extent == "whole"]:
         return max(whole, key=lambda turns: (len(turns), sum(turn.result is not None for turn in turns)))
-    events = [
-        replace(e, extent="call", history=e.turns, turns=()) if e.extent == "so_far" else e for e in events
-    ]
-    events = with_preambles(without_twins(events))
-    kept, repeats_history = main_thread([e for e in events if e.extent == "call" and e.has_turns])
+    snapshot = partial(replace, extent="call", turns=())
+    events = [snapshot(event, history=event.turns) if event.extent == "so_far" else event for event in events]
+    events = alignment.with_preambles(without_twins(events))
+    kept, repeats_history = alignment.main_thread([e for e in events if e.extent == "call" and e.has_turns])
     transcript, is_main = Transcript(repeats_history=repeats_history), iter(kept)
     results: list[Placed] = []
     for event in events:

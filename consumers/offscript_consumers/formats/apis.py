@@ -7,19 +7,7 @@ from dataclasses import replace
 from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.formats.calls import (
-    LAST_EVENTS,
-    call_event,
-    first_choice,
-    generated_name,
-    is_responses_event,
-    labelled,
-    read_call,
-    responses_in,
-    traced_call,
-    traced_outline,
-    traced_results,
-)
+from offscript_consumers.formats import calls
 from offscript_consumers.formats.fields import (
     Json,
     at,
@@ -58,7 +46,7 @@ def is_api_call(data: Json) -> bool:
     request, responses = _halves(data)
     return (
         any(r.get("object") in _REPLIES or "stop_reason" in r for r in responses)
-        or any(at(first_choice(r), "content", "parts") for r in responses)
+        or any(at(calls.first_choice(r), "content", "parts") for r in responses)
         or isinstance(structured(request.get("messages")), list)
         or (MODEL in request and has_any(request, "input", "contents"))
         or any(at(request, name, 0, "parts") for name in ("contents", "history"))
@@ -69,9 +57,13 @@ def read_api_call(data: Json, mapping: LogMapping) -> list[Found]:
     request, responses = _halves(data)
     if "embedding" in str(request.get(MODEL)) or any(r.get("object") == "list" for r in responses):
         return [Skipped("embedding calls")]
-    if len(responses) == 1 and is_responses_event(responses[0]) and responses[0]["type"] not in LAST_EVENTS:
+    if (
+        len(responses) == 1
+        and calls.is_responses_event(responses[0])
+        and responses[0]["type"] not in calls.LAST_EVENTS
+    ):
         return [Skipped("events that the end of their stream repeats")]
-    event, response = read_call(request, responses, mapping), responses[0] if responses else {}
+    event, response = calls.read_call(request, responses, mapping), responses[0] if responses else {}
     # Bedrock and Vertex AI have other names for a request's metadata.
     given = first(request, "metadata", "requestMetadata", "labels") if request is not data else None
     places = (data.get("metadata"), given or request.get("requestMetadata"), response.get("metadata"))
@@ -79,7 +71,9 @@ def read_api_call(data: Json, mapping: LogMapping) -> list[Found]:
     if (time := first({**response, **data}, *_TIMES)) is None:
         time = last_time(structured(request.get("messages")), mapping)
     metadata = read_metadata(*places, {TRACE_ID: data.get(TRACE_ID), MODEL: model})
-    event = labelled(event, data, *places, request, timestamp=mapping.read_time(time), metadata=metadata)
+    event = calls.labelled(
+        event, data, *places, request, timestamp=mapping.read_time(time), metadata=metadata
+    )
     is_chained = any(half.get("previous_response_id") for half in (request, response))
     if not (event.history or event.conversation_id or is_chained):
         raise Unreadable(Reason.MISSING_FIELD, "a call has neither messages nor a conversation id")
@@ -93,7 +87,7 @@ def read_api_call(data: Json, mapping: LogMapping) -> list[Found]:
 def _halves(data: Json) -> tuple[Json, list[Json]]:
     request, response = structured(data.get("request")), data.get("response")
     is_reply = data.get("object") in _REPLIES or has_any(data, "stop_reason", "choices", "candidates")
-    responses = responses_in(data if response is None and is_reply else response)
+    responses = calls.responses_in(data if response is None and is_reply else response)
     return request if isinstance(request, dict) else data, responses
 
 
@@ -108,9 +102,9 @@ def read_litellm(data: Json, mapping: LogMapping) -> list[Found]:
     messages, response = structured(data.get("messages")), structured(data.get("response"))
     if any(isinstance(half, str) and half.lstrip().startswith(("[", "{")) for half in (messages, response)):
         raise Unreadable(Reason.NO_CONTENT, "LiteLLM cut the messages off: turn its truncation of logs off")
-    replies = [] if data.get("status") == "failure" else responses_in(data.get("response"))
+    replies = [] if data.get("status") == "failure" else calls.responses_in(data.get("response"))
     parameters = next(iter(objects([data.get("model_parameters")])), {})
-    event = read_call({**parameters, "messages": messages}, replies, mapping)
+    event = calls.read_call({**parameters, "messages": messages}, replies, mapping)
     # A UUID may be generated for each call. As a mere alias, it leaves the call to be linked by its history.
     if (trace := read_name(data.get(TRACE_ID), TRACE_ID)) and _UUID.fullmatch(trace):
         event = replace(event, aliases=(trace, *event.aliases))
@@ -121,7 +115,7 @@ def read_litellm(data: Json, mapping: LogMapping) -> list[Found]:
     given, agent = at(data, "metadata", "requester_metadata"), at(data, "metadata", "user_api_key_alias")
     metadata = read_metadata(given, tags, {TRACE_ID: trace, MODEL: data.get(MODEL)})
     time = mapping.read_time(first(data, "endTime", "startTime"))
-    return [labelled(event, data, given, tags, {"agent": agent}, timestamp=time, metadata=metadata)]
+    return [calls.labelled(event, data, given, tags, {"agent": agent}, timestamp=time, metadata=metadata)]
 
 
 def is_bedrock(data: Json) -> bool:
@@ -140,14 +134,14 @@ def read_bedrock(data: Json, mapping: LogMapping) -> list[Found]:
         if data.get("errorCode"):
             return [Skipped("failed calls")]
         raise Unreadable(Reason.NO_CONTENT, "the invocation has no body: turn on Bedrock's logging of text")
-    event = read_call(request, responses_in(at(output, "outputBodyJson")), mapping)
+    event = calls.read_call(request, calls.responses_in(at(output, "outputBodyJson")), mapping)
     if not (event.history or event.results):
         raise Unreadable(Reason.UNKNOWN_FORMAT, "the invocation's body has neither messages nor a prompt")
     places = [maybe_json(data.get("requestMetadata")), *map(request.get, ("requestMetadata", "metadata"))]
     time = mapping.read_time(data.get("timestamp"))
     event_id = read_name(data.get("requestId"), "requestId") or event.event_id
     metadata = read_metadata(*places, {MODEL: data.get("modelId")})
-    return [labelled(event, *places, data, timestamp=time, event_id=event_id, metadata=metadata)]
+    return [calls.labelled(event, *places, data, timestamp=time, event_id=event_id, metadata=metadata)]
 
 
 def is_langchain(data: Json) -> bool:
@@ -165,7 +159,7 @@ def is_langchain(data: Json) -> bool:
 def read_langchain(data: Json, mapping: LogMapping) -> Iterable[Found]:
     if "run_type" in data:
         return _runs(data, mapping)
-    event = call_event(messages_in(at(data, "values", "messages") or data.get("messages")), [], mapping)
+    event = calls.call_event(messages_in(at(data, "values", "messages") or data.get("messages")), [], mapping)
     if not (event.has_turns or event.results):
         return [Skipped("graph states without messages")]
     return [_with_langchain_labels(event, data, mapping)]
@@ -185,13 +179,13 @@ def _run(run: Json, mapping: LogMapping) -> Found:
         # Nested lists are a batch, of which only the first is read.
         if isinstance(batch := at(inputs, "messages", 0), list) and not isinstance(at(batch, 0), str):
             inputs = {"messages": batch}
-        event = traced_call(inputs, outputs, mapping)
+        event = calls.traced_call(inputs, outputs, mapping)
     elif run.get("run_type") == "tool":
         output = outputs.get("output", outputs or None) if isinstance(outputs, dict) else outputs
         fields = {"name": run.get("name"), "error": run.get("error"), "result": output}
-        event = Event(None, results=traced_results(fields, inputs))
+        event = Event(None, results=calls.traced_results(fields, inputs))
     elif trace and not run.get("parent_run_id"):
-        event = traced_outline(inputs, outputs, mapping)
+        event = calls.traced_outline(inputs, outputs, mapping)
     else:
         # A chain repeats what the model runs inside it say.
         return Skipped("chain runs")
@@ -202,7 +196,7 @@ def _run(run: Json, mapping: LogMapping) -> Found:
         return event
     if event.conversation_id is None and is_call and event.event_id:
         # The thread may be only on the root run. Stored keys include the generated name, so it stays first.
-        return replace(event, aliases=(generated_name(event.key("")), f"trace-{trace}"))
+        return replace(event, aliases=(calls.generated_name(event.key("")), f"trace-{trace}"))
     extent = event.extent if event.conversation_id else "call"
     return replace(event, extent=extent, aliases=(f"trace-{trace}",))
 
@@ -222,7 +216,7 @@ def _with_langchain_labels(event: Event, data: Json, mapping: LogMapping) -> Eve
     known = {TRACE_ID: data.get(TRACE_ID), MODEL: model}
     metadata = read_metadata(in_run, given, known, without=_LANGCHAIN_KEYS)
     time = mapping.read_time(first(data, "end_time", "start_time", "created_at", "timestamp"))
-    return labelled(event, *places, timestamp=time, event_id=event_id, metadata=metadata)
+    return calls.labelled(event, *places, timestamp=time, event_id=event_id, metadata=metadata)
 
 
 def is_langfuse(data: Json) -> bool:
@@ -254,7 +248,7 @@ def read_langfuse(data: Json, mapping: LogMapping) -> Iterator[Found]:
         nested = objects(maybe_json(trace.get("observations"))) or objects(data.get("observations"))
         for observation in nested:
             yield from guarded(_observation, respelled(observation), trace, mapping)
-        event = traced_outline(trace.get("input"), trace.get("output"), mapping)
+        event = calls.traced_outline(trace.get("input"), trace.get("output"), mapping)
         if not (event.has_turns or nested) and trace.get("input"):
             not_understood("trace.input")
         yield _with_langfuse_labels(event, trace, trace, mapping) or Skipped("traces without messages")
@@ -269,16 +263,16 @@ def _observation(item: Json, trace: Json, mapping: LogMapping) -> Found:
             idless = (m for m in messages if at(m, "role") == "tool" and not at(m, "tool_call_id"))
             definitions = {id(message) for message in idless if isinstance(at(message, "content"), dict)}
             given = [message for message in messages if id(message) not in definitions]
-        event = traced_call(given, None if failed else output, mapping)
+        event = calls.traced_call(given, None if failed else output, mapping)
         if not (event.has_turns or event.results):
             return _NO_CONTENT
     elif kind == "TOOL":
         result = item.get("status_message") if failed and output is None else output
         run = {"name": item.get("name"), "result": result, "is_error": failed}
-        results = traced_results(run, at(maybe_json(given), "kwargs") or given)
+        results = calls.traced_results(run, at(maybe_json(given), "kwargs") or given)
         event = Event(None, extent="call", results=results)
     elif not item.get("parent_observation_id"):
-        event = traced_outline(given, output, mapping)
+        event = calls.traced_outline(given, output, mapping)
     else:
         return _NO_CALL
     return _with_langfuse_labels(event, item, trace, mapping) or _NO_CALL
@@ -290,15 +284,12 @@ def _with_langfuse_labels(event: Event, item: Json, trace: Json, mapping: LogMap
     places = [maybe_json(place.get("metadata")) for place in (item, trace)]
     session = {"session_id": item.get("session_id") or trace.get("session_id")}
     version = {"agent_version": first(trace or item, "version", "release")}
-    event = labelled(event, session, *places, version)
+    event = calls.labelled(event, session, *places, version)
     if not (event.has_turns or event.results or event.conversation_id):
         return None
     model = first(item, MODEL, "provided_model_name")
     known = {TRACE_ID: trace_id, MODEL: model, "environment": item.get("environment")}
-    return replace(
-        event,
-        aliases=(f"trace-{trace_id}",) if trace_id else (),
-        event_id=read_name(item.get("id"), "id"),
-        timestamp=mapping.read_time(first(item, "end_time", "start_time", "timestamp")),
-        metadata=read_metadata(known, *places, without=_LANGFUSE_KEYS),
-    )
+    aliases, event_id = (f"trace-{trace_id}",) if trace_id else (), read_name(item.get("id"), "id")
+    time = mapping.read_time(first(item, "end_time", "start_time", "timestamp"))
+    metadata = read_metadata(known, *places, without=_LANGFUSE_KEYS)
+    return replace(event, aliases=aliases, event_id=event_id, timestamp=time, metadata=metadata)

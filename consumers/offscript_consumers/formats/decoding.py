@@ -79,8 +79,9 @@ def decode(record: Record, mapping: LogMapping, *, rank: int = 0) -> Decoded:
     """Never raises: whatever cannot be read becomes a reject."""
     decoded = Decoded(record, keeps_details=mapping.tool_details)
     reading = _Reading(record, mapping, rank, decoded.formats)
+    findings = guarded(lambda: reading.walk(Inner(parse_bytes(record.value, record.most_bytes)), {}, 0))
     with counted_in(decoded.unknown_parts):
-        for found in guarded(reading.read):
+        for found in [record.problem] if record.problem else findings:
             if isinstance(found, Event):
                 decoded.events.append(found)
             elif isinstance(found, Skipped):
@@ -118,17 +119,12 @@ class _Reading:
     numbered: int = 0
     is_batch: bool = False
 
-    def read(self) -> Iterator[Found]:
-        if self.record.problem is not None:
-            raise self.record.problem
-        yield from self._payload(Inner(parse_bytes(self.record.value, self.record.most_bytes)), {}, 0)
-
-    def _payload(self, inner: Inner, labels: dict[str, Any], depth: int) -> Iterator[Found]:
+    def walk(self, inner: Inner, labels: dict[str, Any], depth: int) -> Iterator[Found]:
         if depth > MOST_ENVELOPES:
             raise Unreadable(Reason.TOO_LARGE, f"the record has more than {MOST_ENVELOPES} envelopes")
         if isinstance(payload := inner.payload, str):
             found = _parsed_line(payload, inner)
-            yield from self._payload(found, labels, depth + 1) if isinstance(found, Inner) else [found]
+            yield from self.walk(found, labels, depth + 1) if isinstance(found, Inner) else [found]
         elif isinstance(payload, dict):
             findings = guarded(self._object, inner, payload, labels, depth)
             yield from self._with_subject(findings, payload, depth)
@@ -141,7 +137,7 @@ class _Reading:
         else:
             self.is_batch = True
             for item in payload:
-                yield from guarded(self._payload, inner._replace(payload=item), labels, depth + 1)
+                yield from guarded(self.walk, inner._replace(payload=item), labels, depth + 1)
 
     def _with_subject(self, findings: Iterable[Found], data: Json, depth: int) -> Iterator[Found]:
         """Adds to each error its conversation, and the mapping's paths that are its likely cause."""
@@ -180,7 +176,7 @@ class _Reading:
         for found in read(data, self.mapping):
             if isinstance(found, Inner):
                 timed = found._replace(timestamp=found.timestamp or inner.timestamp)
-                yield from guarded(self._payload, timed, labels, depth + 1)
+                yield from guarded(self.walk, timed, labels, depth + 1)
             else:
                 yield self._completed(found, inner.timestamp, labels) if isinstance(found, Event) else found
 

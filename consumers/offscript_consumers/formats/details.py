@@ -8,7 +8,7 @@ from typing import Any
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import Json, at, first, maybe_json, objects, storable
+from offscript_consumers.formats.fields import Json, at, first, storable
 from offscript_consumers.formats.fitting import LONGEST_CACHED, compact, fitted, shortened_result
 from offscript_consumers.pairing import Call, Placed, Result, paired
 
@@ -128,14 +128,6 @@ def are_blocks(items: list[Any]) -> bool:
 def _text_of(block: Json) -> str | None:
     text = block.get("text", block.get("content")) if block["type"] in _TEXT_BLOCKS else None
     return text if isinstance(text, str) else None
-
-
-def without_keyed_blocks(result: object) -> object:
-    """Bedrock and Strands wrap each result in a list of `text` and `json` blocks."""
-    values = [block[key] for block in objects(maybe_json(result)) for key in ("text", "json") if key in block]
-    if values and all(isinstance(value, str) for value in values):
-        return "\n".join(values)
-    return values[0] if len(values) == 1 else values or result
 
 
 def spoken(role: Role | None, text: object) -> list[Turn]:

@@ -18,12 +18,9 @@ def empty_paths(data: Json, mapping: LogMapping) -> list[str]:
     turns = _listed(data, mapping)
     places: dict[str, Any] = dict.fromkeys(("conversation_id", "turns", "user_text", "agent_text"), (data,))
     places |= dict.fromkeys(("role", "text"), (data,) if turns is None else turns)
-    return [
-        f"mapping.{name} ({quoted(path)}) finds nothing"
-        for name in places
-        if (path := getattr(mapping, name)) and not path.startswith("$")
-        if any(look_up(place, path) in (None, []) for place in places[name])
-    ]
+    paths = {name: path for name in places if (path := getattr(mapping, name)) and not path.startswith("$")}
+    empty = (name for name in paths if any(look_up(one, paths[name]) in (None, []) for one in places[name]))
+    return [f"mapping.{name} ({quoted(paths[name])}) finds nothing" for name in empty]
 
 
 def read_mapped(data: Json, mapping: LogMapping) -> list[Found]:

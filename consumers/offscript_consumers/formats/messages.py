@@ -6,16 +6,8 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.details import (
-    Gathered,
-    Item,
-    call_in,
-    gathered,
-    result_in,
-    spoken,
-    without_keyed_blocks,
-)
-from offscript_consumers.formats.fields import Json, at, first, has_any, objects, spelling
+from offscript_consumers.formats.details import Gathered, Item, call_in, gathered, result_in, spoken
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, spelling
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.reprs import revived, structured
 from offscript_consumers.formats.unknown import not_understood
@@ -318,3 +310,11 @@ def _langchain_message(message: Json) -> Json:
         "tool_calls": message.get("tool_calls") or at(extra, "tool_calls") or message.get("tool_call_chunks"),
         "function_call": at(extra, "function_call"),
     }
+
+
+def without_keyed_blocks(result: object) -> object:
+    """Bedrock and Strands wrap each result in a list of `text` and `json` blocks."""
+    values = [block[key] for block in objects(maybe_json(result)) for key in ("text", "json") if key in block]
+    if values and all(isinstance(value, str) for value in values):
+        return "\n".join(values)
+    return values[0] if len(values) == 1 else values or result

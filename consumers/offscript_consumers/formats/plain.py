@@ -11,7 +11,6 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in, spoken
 from offscript_consumers.formats.fields import (
     Json,
-    at,
     first,
     has_any,
     maybe_json,
@@ -83,7 +82,8 @@ def read_conversation(data: Json, mapping: LogMapping) -> Event:
 
 def id_in(fields: Json) -> str | None:
     name = first(fields, *ID_FIELDS)
-    name = at(fields, "session", "id") if name is None else name
+    if name is None and isinstance(fields.get("session"), Mapping):
+        name = fields["session"].get("id")
     return read_name(name["id"] if isinstance(name, dict) and "id" in name else name, "conversation_id")
 
 
@@ -138,7 +138,7 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
     # Filebeat's `agent` is an object that describes Filebeat.
     agent, task = (name if isinstance(name, str) else None for name in (data.get("agent"), data.get("task")))
     # sdialog describes its model with an object.
-    model = at(data, MODEL, "name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
+    model = data[MODEL].get("name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
     places = (data.get("metadata"), {TRACE_ID: data.get(TRACE_ID), MODEL: model})
     takers = data["handed_to"][: limits.HANDOFFS] if isinstance(data.get("handed_to"), list) else []
     return Event(

@@ -38,9 +38,8 @@ def _json_parts(value: bytes) -> Iterator[bytes]:
     for resources, scopes, items in SPANS, LOGS:
         for source, scope, found in scopes_in(data, (resources, scopes, items)):
             for start in range(0, len(found), PART_ITEMS):
-                part = {
-                    resources: [{**source, scopes: [{**scope, items: found[start : start + PART_ITEMS]}]}]
-                }
+                some = found[start : start + PART_ITEMS]
+                part = {resources: [{**source, scopes: [{**scope, items: some}]}]}
                 text = json.dumps(part, ensure_ascii=False, separators=(",", ":"))
                 yield text.encode(errors="backslashreplace")
 

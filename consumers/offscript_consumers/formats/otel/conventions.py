@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.calls import traced_results
-from offscript_consumers.formats.details import are_blocks, without_keyed_blocks
+from offscript_consumers.formats.details import are_blocks
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, read_name
-from offscript_consumers.formats.messages import text_of, with_blocks
+from offscript_consumers.formats.messages import text_of, with_blocks, without_keyed_blocks
 from offscript_consumers.pairing import Result
 
 # A "chain" repeats what the calls inside it say, in an arbitrary shape.
@@ -19,13 +19,8 @@ Kind = Literal["call", "agent", "tool", "chain"]
 
 _TIMES = ("endTimeUnixNano", "startTimeUnixNano", "timeUnixNano", "observedTimeUnixNano")
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(\w+\.message|choice)")
-_OPERATIONS: dict[str, Kind | None] = {
-    "invoke_agent": "agent",
-    "execute_tool": "tool",
-    "invoke_workflow": "chain",
-    "create_agent": None,
-    "embeddings": None,
-}
+_OPERATIONS: dict[str, Kind] = {"invoke_agent": "agent", "execute_tool": "tool", "invoke_workflow": "chain"}
+_UNRELATED = ("create_agent", "embeddings")
 _KIND_KEYS = ("langfuse.observation.type", "langsmith.span.kind", "traceloop.span.kind", "ai.operationId")
 # What those attributes and OpenInference call each kind.
 _KINDS: dict[str, Kind] = {
@@ -96,7 +91,7 @@ class Item:
         operation = str(attributes.get("gen_ai.operation.name"))
         if (name := attributes.get("openinference.span.kind")) is not None:
             return _KINDS.get(str(name).lower())
-        if operation in _OPERATIONS or attributes.get("llm.request.type") == "embedding":
+        if operation in (*_OPERATIONS, *_UNRELATED) or attributes.get("llm.request.type") == "embedding":
             return _OPERATIONS.get(operation)
         if any(name.startswith(_MESSAGE_PREFIXES) for name in attributes):
             return "call"

@@ -13,18 +13,8 @@ from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_j
 from offscript_consumers.formats.found import Found, Inner, Skipped, guarded
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.formats.otel.conventions import (
-    INPUT,
-    NUMBERED_INPUT,
-    NUMBERED_OUTPUT,
-    OUTPUT,
-    Item,
-    attributes_in,
-    check_not_cut_off,
-    messages_in_events,
-    messages_of,
-    read_tool_span,
-)
+from offscript_consumers.formats.otel import conventions
+from offscript_consumers.formats.otel.conventions import Item
 from offscript_consumers.formats.payloads import LOGS, SPANS, scopes_in
 from offscript_consumers.formats.unknown import counted_in
 from offscript_consumers.pairing import id_of
@@ -64,8 +54,8 @@ _BODIES = (
     ("gen_ai.prompt", "gen_ai.completion"),
     ("request_data", "response_data"),
 )
-_WHOLE_INPUTS = (INPUT, "ai.prompt.messages")
-_WHOLE_OUTPUTS = (OUTPUT, "ai.response.text", "ai.response.toolCalls")
+_WHOLE_INPUTS = (conventions.INPUT, "ai.prompt.messages")
+_WHOLE_OUTPUTS = (conventions.OUTPUT, "ai.response.text", "ai.response.toolCalls")
 # OpenInference writes these attributes last, whatever else is dropped.
 _PROTECTED = (
     *("openinference.", "llm.system", "llm.provider", "llm.model_name", "llm.prompt_template."),
@@ -102,7 +92,7 @@ def read_otlp(data: Json, mapping: LogMapping) -> Iterator[Found]:
             yield Unreadable(error.reason, str(error), subject) if name else error
 
     for source, scope, items in (*scopes_in(data, SPANS), *scopes_in(data, LOGS)):
-        resource = attributes_in(source.get("resource"))
+        resource = conventions.attributes_in(source.get("resource"))
         for fields in items:
             yield from guarded(read_or_gather, fields, resource, scope)
     for messages in calls.values():
@@ -124,7 +114,7 @@ def _read_item(item: Item, mapping: LogMapping) -> Iterator[Found]:
             if item.fields.get("kind") in (3, "SPAN_KIND_CLIENT"):
                 raise
         event = replace(event, is_outline=True) if event and event.has_turns else None
-    elif kind == "tool" and mapping.tool_details and (results := read_tool_span(item)):
+    elif kind == "tool" and mapping.tool_details and (results := conventions.read_tool_span(item)):
         # With the extent of a call, the result lets calls without an id still be linked by their histories.
         event = Event(None, extent="call", results=results)
     if event is None:
@@ -144,7 +134,7 @@ def _read_message_events(items: Sequence[Item], mapping: LogMapping) -> Found:
         raise Unreadable(Reason.MISSING_FIELD, problem)
     timed = sorted(((mapping.read_time(item.time()), item) for item in items), key=lambda pair: pair[0] or 0)
     messages = ((str(item.event_name), item.body or item.attributes) for _, item in timed)
-    event = call_event(*messages_in_events(messages, has_blocks=False), mapping)
+    event = call_event(*conventions.messages_in_events(messages, has_blocks=False), mapping)
     is_only_prompt = event.prompt and not event.has_turns
     if not (_has_content(event) or is_only_prompt) or _is_elided(event):
         return Skipped("message events without content (its capture is off, or they are other choices)")
@@ -177,7 +167,7 @@ def _labelled(event: Event, item: Item, mapping: LogMapping) -> Event:
 
 def _read_call(item: Item, mapping: LogMapping) -> Event | None:
     """None if no content was captured. A hidden or dropped turn raises, lest it pass for a skipped step."""
-    history, reply = messages_of(item)
+    history, reply = conventions.messages_of(item)
     instructions = maybe_json(item.attributes.get("gen_ai.system_instructions"))
     event = call_event(history, reply, mapping, instructions)
     bodies = ([v if maybe_json(v) else None for v in map(item.attributes.get, names)] for names in _BODIES)
@@ -211,8 +201,8 @@ def _read_call(item: Item, mapping: LogMapping) -> Event | None:
 
 
 def _read_bodies(given: object, output: object, mapping: LogMapping) -> Event:
-    check_not_cut_off(given)
-    check_not_cut_off(output)
+    conventions.check_not_cut_off(given)
+    conventions.check_not_cut_off(output)
     return replace(traced_call(given or {}, output, mapping), part_of=None)
 
 
@@ -245,7 +235,7 @@ def _possible_losses(item: Item) -> tuple[bool, bool]:
     is_closed = drops_oldest and edge.split(".")[2:3] == ["0"] and edge.endswith(".role")
     history, reply = (
         (edge.startswith(prefixes) and not is_closed) or not _is_complete(item, prefixes)
-        for prefixes in (NUMBERED_INPUT, NUMBERED_OUTPUT)
+        for prefixes in (conventions.NUMBERED_INPUT, conventions.NUMBERED_OUTPUT)
     )
     return history, reply
 

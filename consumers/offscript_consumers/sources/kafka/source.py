@@ -183,10 +183,8 @@ class KafkaSource:
 
     def commit(self, batch: Batch) -> None:
         self._was_away &= not batch.progress
-        offsets = {
-            TopicPartition(p.partition.topic, p.partition.number): OffsetAndMetadata(p.next_offset)
-            for p in batch.progress
-        }
+        reached = ((step.partition, OffsetAndMetadata(step.next_offset)) for step in batch.progress)
+        offsets = {TopicPartition(partition.topic, partition.number): offset for partition, offset in reached}
         if offsets and offsets != self._committed:
             try:
                 self._consumer.commit(offsets, timeout_ms=REQUEST_MS)
