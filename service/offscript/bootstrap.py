@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
-from offscript.operations.acceptance import Acceptance
 from offscript.operations.conversations import Conversations
 from offscript.operations.feedback import Feedback
 from offscript.operations.incidents import Incidents
+from offscript.operations.learning import Learning
 from offscript.operations.monitoring import Monitoring
 from offscript.operations.overview import Overviews
+from offscript.operations.rejects import Rejects
 from offscript.operations.rules import DeclaredRules
 from offscript.operations.search import Search
 from offscript.operations.stored_comparison import Comparisons
@@ -43,22 +44,23 @@ DRAIN_SECONDS = 20
 
 
 class Parts:
-    """For the edges, which pick out what each route or command needs."""
+    """The stages and the operations. Each route or command picks out what it needs."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self.database, self.catalog, self.settings = context = database, Catalog(database, settings), settings
-        self.monitoring, self.overviews = Monitoring(*context), Overviews(*context)
-        self.incidents, self.conversations = Incidents(*context), Conversations(*context)
-        self.versions, self.rules = ReferenceVersions(*context), DeclaredRules(*context)
-        self.acceptance, self.feedback = Acceptance(*context), Feedback(*context)
-        self.search, self.comparisons = Search(*context), Comparisons(*context)
         self.registry = CollectorRegistry()
-        counters, checker = Counters(self.registry), RuleChecker(*context)
+        counters, checker, alerts = Counters(self.registry), RuleChecker(*context), DriftAlerts(*context)
         self.ingest = Ingest(database, settings, counters)
         self.scorer = Scorer(database, self.catalog, checker, settings, counters)
-        self.judge = Judge(DriftAlerts(*context), checker)
-        self.uptime = Uptime(database, settings)
-        self.sweeper = Sweeper(database, settings)
+        self.judge = Judge(alerts, checker)
+        self.uptime, self.sweeper = Uptime(database, settings), Sweeper(database, settings)
+        self.monitoring, self.incidents = Monitoring(*context), Incidents(*context)
+        self.conversations, self.rules = Conversations(*context, checker), DeclaredRules(*context, checker)
+        self.feedback, self.rejects = Feedback(*context, alerts), Rejects(*context, self.ingest)
+        self.versions, self.search = ReferenceVersions(*context), Search(*context)
+        self.learning = Learning(*context, self.monitoring, self.versions)
+        self.overviews = Overviews(*context, self.monitoring, self.feedback)
+        self.comparisons = Comparisons(*context)
 
     def score(self) -> bool:
         # An outage that has just ended is recorded before any conversation counts as finished.
@@ -96,7 +98,7 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
         steps = {"score": parts.score, "judge": parts.judge.step, "sweep": parts.sweeper.step}
         steps["uptime"] = parts.uptime.step
         if settings.kafka:
-            # No wait would mend these files.
+            # Unreadable TLS files fail the start, since waiting for the broker would not help.
             settings.cluster.tls()
             source = KafkaSource(
                 settings.cluster,
@@ -112,7 +114,7 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
     try:
         yield Pipeline(parts, stages, stopping)
     finally:
-        # Each stage finishes the batch that it holds. One that cannot may still be using the connections.
+        # Each stage finishes its batch. A stage that is stuck may still be using the connections.
         stopping.set()
         if sum(stage.join(DRAIN_SECONDS) for stage in stages) == len(stages):
             resources.close()

@@ -208,7 +208,7 @@ def test_a_broken_rule_has_an_incident_like_any_other(new_rig, rules_file):
     shown = rig.conversation("bad-0")
     assert shown["incidents"] == [{"id": 1, "affected": 12}]
     assert shown["violations"] == [
-        {"rule": "ask-first", **{key: rows[-1][key] for key in ("turn", "description")}}
+        {"rule": "ask-first", **{key: rows[-1][key] for key in ("conversation_id", "turn", "description")}}
     ]
     first_screen = rig.http.get("/").text
     assert ("breaks the rule ask-first" in first_screen, "Nothing has been scored" in first_screen) == (

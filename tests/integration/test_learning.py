@@ -7,8 +7,8 @@ from sqlalchemy import insert
 from typer.testing import CliRunner
 
 import offscript
-from offscript.cli import app, reference_versions
-from offscript.operations import training_data
+from offscript.cli import app, reference
+from offscript.operations import learning
 from offscript.store import browsing
 from offscript.store.database import CONVERSATIONS
 from offscript.store.schema import conversation_marks
@@ -78,7 +78,7 @@ def test_a_topic_build_follows_conditions_and_marks(rig, clinic, monkeypatch):
     mark(rig, "c-0", "wrong")
     mark(rig, "other-0", "fine")
     log = json_lines(c.as_json() | {"survey": {"stars": n}} for n, c in enumerate(logged))
-    monkeypatch.setattr(training_data, "topic_records", lambda *_: records_of(log))
+    monkeypatch.setattr(learning, "topic_records", lambda *_: records_of(log))
     rig.http.post(f"{CLINIC}/build", params={"source": "topic", "where": "survey.stars<22"})
     assert learned(rig, 2) == {"other-0", *(f"c-{n}" for n in range(1, 22))}
 
@@ -133,7 +133,7 @@ def test_the_command_shows_the_new_normal_and_asks_only_at_a_terminal(
     assert "the tool get_booking is no longer called" in shown
     assert "the tool change_flight no longer comes after the tool get_booking" in shown
     with monkeypatch.context() as patch:
-        patch.setattr(reference_versions, "_is_interactive", lambda: True)
+        patch.setattr(reference, "_is_interactive", lambda: True)
         assert "Not accepted" in str(command(line, typed="n\n").exception)
         assert rig.versions() == {1: "active"}
         assert "Version 2 of airline is active" in command(f"{line} --yes").stdout

@@ -3,7 +3,7 @@
 import json
 import re
 
-from offscript.operations import reject_groups
+from offscript.operations import rejects
 from tests.support.offscript import invoke
 
 
@@ -32,13 +32,12 @@ def test_records_with_one_cause_are_one_group_whatever_their_values(rig, databas
 
 
 def test_a_reason_s_rarest_causes_share_a_group_and_none_is_lost(rig, monkeypatch):
-    monkeypatch.setattr(reject_groups, "MOST_GROUPS_OF_A_REASON", 1)
+    monkeypatch.setattr(rejects, "MOST_GROUPS_OF_A_REASON", 1)
     rig.post([turn(role=role) for role in ("boss", "boss", "boss", "clerk", "temp")])
-    with rig.parts.database.read() as connection:
-        largest, rest = reject_groups.groups(connection)
-        _, rows = reject_groups.group_with_rows(connection, rest["group"], limit=10)
-    assert (largest["count"], rest["count"], rest["is_mixed"]) == (3, 2, True)
-    assert [json.loads(row["excerpt"])["role"] for row in rows] == ["temp", "clerk"]
+    largest, rest = rig.parts.rejects.listed(0).groups
+    rows = rig.parts.rejects.listed(10, group=rest.group).rejects
+    assert (largest.count, rest.count, rest.is_mixed) == (3, 2, True)
+    assert [json.loads(row.excerpt)["role"] for row in rows] == ["temp", "clerk"]
 
 
 def test_parts_that_are_not_understood_reach_the_metrics_and_the_page(rig):

@@ -5,8 +5,7 @@ import sys
 import pytest
 from typer.main import get_command
 
-from offscript.cli import app
-from offscript.cli.commands import COMMANDS
+from offscript.cli import COMMANDS, app
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -1,83 +1,93 @@
-"""`backtest`."""
+"""`check` and `backtest`: what the service would make of a log."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
+from dataclasses import replace
+from functools import partial
+from itertools import compress, groupby
+from pathlib import Path
+from typing import Any
 
 from typer import Exit
 
 from offscript import views
-from offscript.cli import options
-from offscript.cli.backtest_log import read_past
-from offscript.cli.check import reference_and_rules
-from offscript.cli.console import TOO_LITTLE_DATA, plural, say, say_json, table
-from offscript.cli.explanation import note_typos, say_rules
-from offscript.cli.inputs import check_output
-from offscript.operations.backtest import PastWindow, Replay, RuleAlert, replay, replay_rules, report_on
+from offscript.cli import console, options
+from offscript.cli.console import TOO_LITTLE_DATA, note, plural, say, say_json, table
+from offscript.cli.explanation import note_typos, say_rules, say_verdict
+from offscript.cli.inputs import check_output, of_one_workflow, offered_encoder, records_in, report
+from offscript.cli.options import AsJson, Files, Workflow, with_settings
+from offscript.display import charts
+from offscript.display.rendering import render
+from offscript.encoding.loading import load_encoder
+from offscript.operations import backtest as operations
+from offscript.operations.backtest import PastWindow, Replay, RuleAlert, lies_in, report_on, topic_records
 from offscript.periods import period, written
-from offscript.references.files import write_bytes
-from offscript.settings import load_settings
+from offscript.references.files import load_reference, write_bytes
+from offscript.references.reference import Reference
+from offscript.references.routing import taken_by
+from offscript.rules.declared import Rules
+from offscript.rules.files import read_text, rules_in
+from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.masking import mask
+from offscript_consumers.sources.reading import Account, Timed, read_timed
 
+Period = tuple[float | None, float | None]
 _CHANGES_OF_STATE = {(False, True): "FIRES", (True, True): "firing", (True, False): "resolves"}
+_EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": TOO_LITTLE_DATA}
 
 
+@with_settings("reference rules threshold encoder encoding")
+def check(settings: Settings, files: Files, as_json: AsJson = False, workflow: Workflow = None) -> None:
+    (reference, rules), read = _reference_and_rules(settings, workflow), _Log(files, settings)
+    log, broken = of_one_workflow((one.conversation for one in read.conversations), workflow), None
+    whole = [conversation for conversation in log if not read.account.is_held(conversation)]
+    judged = reference and operations.check(reference, whole, settings)
+    if rules is not None:
+        if not (log := list(compress(log, taken_by(rules.workflow, log))) if rules.workflow else log):
+            raise OffscriptError(f"The rules are for the workflow {rules.workflow!r}, which the log lacks.")
+        note_typos(broken := report_on(rules, log, rules.outcomes(log)))
+    if as_json:
+        say_json(views.merged(broken, reference and {"workflow": reference.name}, judged))
+    if judged and not as_json:
+        say_verdict(judged.verdict, judged.worst)
+    if broken and not as_json:
+        say_rules(broken)
+    if broken and any(rule.exceeded for rule in broken.rules):
+        raise Exit(console.DRIFT)
+    raise Exit(_EXIT_STATUS.get(judged.verdict.status if judged else "", console.NO_DRIFT))
+
+
+@with_settings("reference rules kafka topic window threshold encoder encoding")
 def backtest(
+    settings: Settings,
     files: options.OptionalFiles = None,
-    reference: options.ReferenceFile = None,
-    rules: options.RulesFile = None,
     html: options.Html = None,
-    as_json: options.AsJson = False,
-    kafka: options.Kafka = None,
-    topic: options.Topic = None,
+    as_json: AsJson = False,
     since: options.Since = None,
     until: options.Until = None,
-    workflow: options.Workflow = None,
-    window: options.Window = None,
-    threshold: options.Threshold = None,
-    encoder: options.EncoderName = None,
-    config: options.Config = None,
-    encoding: options.Encoding = None,
+    workflow: Workflow = None,
 ) -> None:
-    """Run past logs through the alert rule, and show when it would have fired."""
-    flags = {"kafka": kafka, "topic": topic, "window": window, "threshold": threshold, "encoder": encoder}
-    settings = load_settings(
-        config, encoding=encoding, reference=reference and [reference], rules=rules and [rules], **flags
-    )
     if not (files or settings.kafka):
         raise OffscriptError("Say which logs to replay: files, or --kafka HOST:PORT --topic NAME.")
-    if html is not None:
-        check_output(html, [*(files or []), *settings.reference, *settings.rules])
-    times, (loaded, declared) = period(since, until), reference_and_rules(settings, workflow)
-    name = loaded.name if loaded else declared.workflow if declared else None
-    if declared is not None and declared.workflow not in (None, name):
-        raise OffscriptError(
-            f"The rules are for the workflow {declared.workflow!r}, and the reference for {name!r}."
-        )
-    log = read_past(files, settings, workflow, name, *times)
-    past, broken, fired = log.conversations, None, list[RuleAlert]()
+    check_output(html, [*(files or []), *settings.reference, *settings.rules])
+    times, (reference, rules) = period(since, until), _reference_and_rules(settings, workflow)
+    name = reference.name if reference else rules.workflow if rules else None
+    if rules is not None and rules.workflow not in (None, name):
+        raise OffscriptError(f"The rules are for {rules.workflow!r}, and the reference is for {name!r}.")
+    log, broken, fired = _Log(files, settings, times), None, list[RuleAlert]()
+    # A workflow that is asked for by name also takes the conversations that name none.
+    past = log.routed_to(workflow or name, default=workflow or settings.default_workflow)
     whole = [one for one in past if not log.account.is_held(one.conversation)]
-    replayed = replay(loaded, whole, settings) if loaded else None
-    if declared is not None:
-        outcomes = declared.outcomes(conversations := [one.conversation for one in past])
-        note_typos(broken := report_on(declared, conversations, outcomes))
-        fired = replay_rules(declared, past, outcomes, settings)
-    used = {
-        "reference": str(settings.reference[0]) if loaded else None,
-        "rules": list(map(str, settings.rules)),
-    }
-    about = {"workflow": name if loaded else workflow or name, "inputs": log.as_json() | used}
+    replayed = operations.replay(reference, whole, settings) if reference else None
+    if rules is not None:
+        outcomes = rules.outcomes(conversations := [one.conversation for one in past])
+        note_typos(broken := report_on(rules, conversations, outcomes))
+        fired = operations.rule_alerts(rules, past, outcomes, settings)
+    about = {"workflow": name if reference else workflow or name, "inputs": log.as_json()}
     if html is not None:
-        from offscript.display import charts
-        from offscript.display.rendering import render
-
-        timelines = {v: (own, charts.timeline(views.as_json(own))) for v, own in _by_version(replayed)}
-        found = {"replay": replayed, "broken": broken, "rule_alerts": fired, "timelines": timelines}
-        outcome = {
-            "summary": replayed and summary(replayed),
-            "doubts": list(doubts(replayed)) if replayed else [],
-        }
-        colour = replayed and tone(replayed, has_other_cause=bool(log.account.rejected or fired))
-        write_bytes(html, render("backtest.html", **about, **found, **outcome, tone=colour).encode())
+        values = about | {"replay": replayed, "broken": broken, "rule_alerts": fired}
+        write_bytes(html, _as_html(replayed, bool(log.account.rejected or fired), values).encode())
     if as_json:
         say_json(views.merged(about, replayed, broken, broken and {"rule_alerts": fired}))
     if replayed and not as_json:
@@ -90,7 +100,79 @@ def backtest(
             cause = f"version {alert.agent_version}, on {alert.conversation_id}"
             say(f"The alert for {alert.rule} would have fired{when} ({cause}){until}.", style="red")
     is_judged = replayed and any(version.judged_windows for version in replayed.versions)
-    raise Exit(0 if is_judged or (declared and past) else TOO_LITTLE_DATA)
+    raise Exit(0 if is_judged or (rules and past) else TOO_LITTLE_DATA)
+
+
+def _reference_and_rules(settings: Settings, workflow: str | None) -> tuple[Reference | None, Rules | None]:
+    """At least one of the two. Of several rules files, the file that the service would take."""
+    if not (settings.reference or settings.rules) or len(settings.reference) > 1:
+        raise OffscriptError("Say what to check against with one --reference FILE, --rules FILE or both.")
+    encoder = partial(load_encoder, settings.encoder)
+    given = [rules_in(read_text(path), str(path), encoder) for path in settings.rules]
+    reference = next((load_reference(p, encoder=offered_encoder(settings)) for p in settings.reference), None)
+    if len(given) < 2:
+        return reference, next(iter(given), None)
+    named, name = {rules.workflow: rules for rules in given}, reference.name if reference else None
+    if (rules := named.get(workflow or name) or named.get(None)) is None:
+        raise OffscriptError(f"Choose among the rules with --workflow, one of {sorted(map(str, named))}.")
+    return reference, rules
+
+
+class _Log:
+    """The conversations in files, or else in a period of the topic, with an account of what was left out."""
+
+    def __init__(self, files: list[Path] | None, settings: Settings, times: Period = (None, None)) -> None:
+        self._settings, self._times = settings, times
+        self._sources = list(map(str, files)) if files else [f"topic {topic}" for topic in settings.topic]
+        self.account, self._warnings, mapping = Account(), list[str](), settings.mapping
+        records = records_in(files, mapping, self._warn) if files else topic_records(settings, *times)
+        self.conversations = list(read_timed(records, mapping, self.account))
+        # Rules can allow for the rejected turns of a held conversation.
+        self.conversations += self.account.held.values() if settings.rules else ()
+        self._warnings += report(self.account, files, anything_read=bool(self.conversations))
+
+    def routed_to(self, workflow: str | None, default: str | None) -> list[Timed]:
+        """Those of the period that the service would give to this workflow. None takes every workflow's."""
+        log, found, others = [one.conversation for one in self.conversations], [], Counter[str]()
+        taken = taken_by(workflow, log, default) if workflow else [True] * len(log)
+        for (conversation, first, last), is_taken in zip(self.conversations, taken, strict=True):
+            if not is_taken:
+                others[conversation.workflow or conversation.agent or default or "none"] += 1
+            elif not last and any(self._times):
+                raise OffscriptError("These logs have no timestamps, so leave out --since and --until.")
+            elif lies_in(first, last, *self._times):
+                found.append(Timed(replace(conversation, finished=True), first, last))
+        names = sorted(others)[:10]
+        if not any(taken):
+            raise OffscriptError(f"No conversation is of {workflow!r}: pass --workflow, one of {names}.")
+        if others:
+            self._warn(f"Left out {plural(others.total(), 'conversation')} of other workflows: {names}.")
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        """A report is passed around, so what a reject quotes is masked as turns are."""
+        return {
+            "sources": self._sources,
+            "since": self._times[0],
+            "until": self._times[1],
+            **{name: getattr(self.account, name) for name in ("records", "rejected", "duplicates")},
+            "skipped": self.account.skipped.total(),
+            "first_rejects": [mask(reject) for reject in self.account.first_rejects],
+            "warnings": self._warnings,
+            "reference": next(map(str, self._settings.reference), None),
+            "rules": list(map(str, self._settings.rules)),
+        }
+
+    def _warn(self, warning: str) -> None:
+        note(warning)
+        self._warnings.append(warning)
+
+
+def _as_html(past: Replay | None, has_other_cause: bool, values: dict[str, Any]) -> str:
+    timelines = {version: (own, charts.timeline(views.as_json(own))) for version, own in _by_version(past)}
+    outcome = {"summary": past and summary(past), "doubts": list(doubts(past)) if past else []}
+    colour = past and tone(past, has_other_cause=has_other_cause)
+    return render("backtest.html", **values, **outcome, timelines=timelines, tone=colour)
 
 
 def summary(past: Replay) -> str:
@@ -136,23 +218,19 @@ def _is_too_short(past: Replay) -> bool:
 
 
 def _by_version(past: Replay | None) -> Iterator[tuple[str, Sequence[PastWindow]]]:
-    return (
-        (version, list(own))
-        for version, own in groupby(past.windows if past else (), lambda w: w.agent_version)
-    )
+    grouped = groupby(past.windows if past else (), lambda window: window.agent_version)
+    return ((version, list(windows)) for version, windows in grouped)
 
 
 def _say_windows(past: Replay) -> None:
     for version, windows in _by_version(past):
         say(f"Version {version}", style="bold")
-        rows = []
-        for states, window in zip(
-            pairwise([False, *(own.alerting for own in windows)]), windows, strict=True
-        ):
-            verdict, alert = window.verdict, _CHANGES_OF_STATE.get(states, "")
-            alert += f": {verdict.changes[0].description}" if alert == "FIRES" else ""
+        rows, was_alerting = [], False
+        for window in windows:
+            verdict, alert = window.verdict, _CHANGES_OF_STATE.get((was_alerting, window.alerting), "")
+            alert += f": {verdict.changes[0].description}" if alert == "FIRES" and verdict.changes else ""
             figures = (f"{value:.2f}" for value in (verdict.flowkl, verdict.threshold, verdict.step_shift))
-            ended = written(window.ended_at) if window.ended_at else "-"
+            ended, was_alerting = written(window.ended_at) if window.ended_at else "-", window.alerting
             rows.append((window.id, ended, verdict.conversations, *figures, verdict.status, alert))
         table(["window", "ended (UTC)", "size", "FlowKL", "threshold", "step shift", "status", "alert"], rows)
         say()

@@ -1,9 +1,8 @@
 """A window's verdict, and how a log fared under rules, in words."""
 
 import textwrap
-from collections.abc import Sequence
 
-from offscript.cli.console import note, plural, say
+from offscript.cli.console import plural, say, warn
 from offscript.monitor.departures import Departure
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Verdict
 from offscript.operations.backtest import RulesReport
@@ -30,7 +29,7 @@ STYLES = {
 }
 
 
-def say_verdict(verdict: Verdict, worst: Sequence[Departure]) -> None:
+def say_verdict(verdict: Verdict, worst: list[Departure]) -> None:
     status, count = verdict.status, verdict.conversations
     if status == "too_little_data":
         say(f"Too little data: {count} conversations, and {FEWEST_CONVERSATIONS} are needed.", style="yellow")
@@ -44,9 +43,7 @@ def say_verdict(verdict: Verdict, worst: Sequence[Departure]) -> None:
     say_explanation(verdict, worst, indent="  ")
 
 
-def say_explanation(
-    verdict: Verdict, worst: Sequence[Departure], *, indent: str, most: int | None = None
-) -> None:
+def say_explanation(verdict: Verdict, worst: list[Departure], indent: str, most: int | None = None) -> None:
     low, high = verdict.off_procedure_interval
     say(f"{indent}Off procedure: {verdict.off_procedure_share:.0%} (95% interval {low:.0%} to {high:.0%}).")
     if (cause := CAUSES.get((verdict.drifted, verdict.traffic_changed))) is not None:
@@ -76,7 +73,7 @@ def note_typos(report: RulesReport) -> None:
     for rule in report.rules:
         for unseen in rule.never_occurs:
             hint = f"Did you mean {unseen.did_you_mean}?" if unseen.did_you_mean else "Is it a typo?"
-            note(f"The rule {rule.rule} names {unseen.step}, which never occurs. {hint}", style="yellow")
+            warn(f"The rule {rule.rule} names {unseen.step}, which never occurs. {hint}")
 
 
 def say_rules(report: RulesReport) -> None:

@@ -1,35 +1,27 @@
 """`incidents list`, `show` and `export`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
+from offscript.bootstrap import Parts
 from offscript.cli import options
 from offscript.cli.console import plural, say, say_json, table
-from offscript.cli.stored import on_database
-from offscript.exports import Format
+from offscript.cli.options import LARGEST_ID, ExportFormat, on_database
+from offscript.operations.incidents import IncidentView, Listing
 from offscript.periods import written
 
-if TYPE_CHECKING:
-    from offscript.bootstrap import Parts
-    from offscript.operations.incidents import IncidentView
-
-incident_commands = Typer(no_args_is_help=True, help="Alerts, and the conversations that each touched.")
-
-Number = Annotated[
-    int, Argument(metavar="INCIDENT", min=0, max=2**63 - 1, help="Its id.", show_default=False)
-]
+Number = Annotated[int, Argument(metavar="INCIDENT", min=0, max=LARGEST_ID, help="Its id.")]
 Fault = Annotated[int | None, Option(min=0, help="Only this fault, as `show` numbers them.")]
 Where = Annotated[list[str] | None, Option(metavar="CONDITION", help="On metadata, as in channel=voice.")]
 Limit = Annotated[int, Option(min=1, max=10_000)]
-Before = Annotated[int | None, Option(min=0, max=2**63 - 1, help="Only ids below this one: the next page.")]
+Before = Annotated[int | None, Option(min=0, max=LARGEST_ID, help="Only ids below this one: the next page.")]
 
 
-@incident_commands.command("list")
 @on_database()
-def list_incidents(
-    parts: "Parts",
+def list_(
+    parts: Parts,
     workflow: options.Workflow = None,
     agent_version: options.AgentVersion = None,
     limit: Limit = 20,
@@ -47,10 +39,9 @@ def list_incidents(
         say("There are no incidents.")
 
 
-@incident_commands.command()
 @on_database()
 def show(
-    parts: "Parts",
+    parts: Parts,
     number: Number,
     fault: Fault = None,
     where: Where = None,
@@ -59,10 +50,8 @@ def show(
     as_json: options.AsJson = False,
 ) -> None:
     """Show what changed, since when, and for whom."""
-    story, page = (
-        parts.incidents.story(number),
-        parts.incidents.page(number, fault, where or (), limit, before),
-    )
+    story = parts.incidents.story(number)
+    page = parts.incidents.page(Listing(number, fault, where or ()), limit, before)
     if as_json:
         say_json({"incident": story, **vars(page)})
         return
@@ -70,28 +59,23 @@ def show(
     for concentration in story.concentrations:
         say(f"  {concentration.description}")
     say()
-    rows = (
-        (written(r.logged_at), r.conversation_id, r.fault, r.turn, r.description) for r in page.conversations
-    )
+    listed = page.conversations
+    rows = ((written(r.logged_at), r.conversation_id, r.fault, r.turn, r.description) for r in listed)
     table(["logged (UTC)", "conversation", "fault", "turn", "what went wrong"], rows)
     if page.next_before is not None:
         say(f"Go on with --before {page.next_before}, or take all with `incidents export`.", style="dim")
 
 
-@incident_commands.command()
 @on_database()
 def export(
-    parts: "Parts",
-    number: Number,
-    form: Annotated[Format, Option("--format", help="JSON Lines or CSV.")] = "jsonl",
-    fault: Fault = None,
-    where: Where = None,
+    parts: Parts, number: Number, form: ExportFormat = "jsonl", fault: Fault = None, where: Where = None
 ) -> None:
     """Write every affected conversation to standard output."""
-    sys.stdout.buffer.writelines(map(str.encode, parts.incidents.exported(number, fault, where or (), form)))
+    lines = parts.incidents.exported(Listing(number, fault, where or ()), form)
+    sys.stdout.buffer.writelines(map(str.encode, lines))
 
 
-def _tell(incident: "IncidentView") -> None:
+def _tell(incident: IncidentView) -> None:
     rule, ending = f", rule {incident.rule}" if incident.rule else "", "still firing"
     say(f"Incident {incident.id}: {incident.workflow}, version {incident.agent_version}{rule}", style="bold")
     if incident.ending and incident.resolved_at:
@@ -101,3 +85,6 @@ def _tell(incident: "IncidentView") -> None:
         usual = f" (about {own.background:,} of them are the usual background)" if own.background else ""
         count = plural(own.affected, "conversation")
         say(f"  Fault {own.fault}, in {count}{usual}: {own.shown.change.description}")
+
+
+SUBCOMMANDS = list_, show, export

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from offscript.cli.console import note, plural, warn
+from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
 from offscript.evaluation.datasets import read_examples
 from offscript.evaluation.examples import Example
 from offscript.references.conditions import Sieve
-from offscript.references.files import load_reference
-from offscript.references.reference import Reference
 from offscript.references.routing import route
 from offscript.settings import Settings
 from offscript_consumers.conversation import Conversation
@@ -20,10 +19,10 @@ from offscript_consumers.records import Record
 from offscript_consumers.sources.files.opening import files_under, read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
+Paths = Sequence[Path]
 
-def records_in(
-    paths: Sequence[Path], mapping: LogMapping, warn: Callable[[str], None] = note
-) -> Iterator[Record]:
+
+def records_in(paths: Paths, mapping: LogMapping, warn: Callable[[str], None] = note) -> Iterator[Record]:
     for path in paths:
         files, others = files_under(path)
         if others:
@@ -32,23 +31,20 @@ def records_in(
             yield from read_file(file, mapping, warn)
 
 
-def conversations_in(
-    paths: Sequence[Path], mapping: LogMapping, *, holds_back: bool = True
-) -> Iterator[Conversation]:
+def conversations_in(paths: Paths, mapping: LogMapping, *, holds_back: bool = True) -> Iterator[Conversation]:
     account, anything_read = Account(), False
     for found in read_conversations(records_in(paths, mapping), mapping, account, holds_back=holds_back):
         anything_read = True
         yield found
-    report(account, describe_paths(paths), anything_read=anything_read)
+    report(account, paths, anything_read=anything_read)
 
 
-def examples_in(paths: Sequence[Path], mapping: LogMapping, sieve: Sieve | None = None) -> list[Example]:
+def examples_in(paths: Paths, mapping: LogMapping, sieve: Sieve | None = None) -> list[Example]:
     """Dialogues with their labels, and with the fields that the sieve tests. The caller applies the sieve."""
     account, sieve = Account(), sieve or Sieve()
-    examples = read_examples(
-        paths, lambda path: sieve.watching(records_in([path], mapping)), sieve.widened(mapping), account
-    )
-    report(account, describe_paths(paths), anything_read=bool(examples))
+    widened = sieve.widened(mapping)
+    examples = read_examples(paths, lambda p: sieve.watching(records_in([p], mapping)), widened, account)
+    report(account, paths, anything_read=bool(examples))
     return examples
 
 
@@ -65,29 +61,24 @@ def of_one_workflow(found: Iterable[Conversation], workflow: str | None) -> list
     return chosen
 
 
-def describe_paths(paths: Sequence[Path]) -> str:
-    return str(paths[0]) if len(paths) == 1 else f"these {len(paths)} files"
-
-
-def report(account: Account, where: str, *, anything_read: bool) -> None:
-    skipped = _listed(account.skipped)
+def report(account: Account, paths: Paths | None, *, anything_read: bool) -> list[str]:
+    """Say what was left out of the files, or without any, of the topic. Returns the lines that sum it up."""
+    skipped, lines = _listed(account.skipped), []
     if account.unknown_parts:
-        warn(describe_unknown_parts(account.unknown_parts))
+        lines.append(describe_unknown_parts(account.unknown_parts))
+        warn(lines[-1])
     if not anything_read:
+        where = "the topic" if not paths else f"these {len(paths)} files" if paths[1:] else paths[0]
         cause = account.first_rejects[0] if account.first_rejects else skipped and f"skipped {skipped}"
         raise OffscriptError(f"Found no conversation in {where}{cause and f' ({cause})'}.")
     for reject in account.first_rejects:
         warn(f"Rejected {reject}.")
     if account.rejected or account.skipped or account.duplicates:
-        note(describe_account(account))
-
-
-def describe_account(account: Account) -> str:
-    return (
-        f"Read {plural(account.records, 'record')}: {account.rejected:,} rejected, "
-        f"{plural(account.duplicates, 'duplicate')}, {account.skipped.total():,} skipped"
-        + (f" ({_listed(account.skipped)})." if account.skipped else ".")
-    )
+        counts = f"{account.rejected:,} rejected, {plural(account.duplicates, 'duplicate')}"
+        rest = f"{account.skipped.total():,} skipped" + (skipped and f" ({skipped})")
+        lines.append(f"Read {plural(account.records, 'record')}: {counts}, {rest}.")
+        note(lines[-1])
+    return lines
 
 
 def describe_unknown_parts(counts: Counter[str]) -> str:
@@ -98,16 +89,13 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{what}: {count:,}" for what, count in counts.most_common())
 
 
-def check_output(out: Path, inputs: Sequence[Path]) -> None:
+def check_output(out: Path | None, inputs: Paths) -> None:
     """Called before the work, so that a slip costs neither the wait nor an input."""
-    if out.is_dir() or not out.resolve().parent.is_dir():
+    if out and (out.is_dir() or not out.resolve().parent.is_dir()):
         raise OffscriptError(f"Cannot write {out}: name a file in a folder that exists.")
-    if out.resolve() in (file.resolve() for file in inputs):
+    if out and out.resolve() in (file.resolve() for file in inputs):
         raise OffscriptError(f"Writing {out} would replace your dialogues: choose another file.")
 
 
-def one_reference(settings: Settings) -> Reference:
-    if len(settings.reference) != 1:
-        raise OffscriptError("Say which reference to check against with --reference FILE.")
-    model = None if settings.encoder is None else load_encoder(settings.encoder)
-    return load_reference(settings.reference[0], encoder=model)
+def offered_encoder(settings: Settings) -> Encoder | None:
+    return None if settings.encoder is None else load_encoder(settings.encoder)

@@ -11,9 +11,10 @@ import yaml
 from typer import Exit, Option
 
 from offscript.cli import options
-from offscript.cli.console import ERROR, heading, note, plural, say
-from offscript.cli.inputs import conversations_in, describe_paths, describe_unknown_parts, records_in, report
-from offscript.settings import Settings, load_settings
+from offscript.cli.console import ERROR, heading, note, plural, say, say_json
+from offscript.cli.inputs import conversations_in, describe_unknown_parts, records_in, report
+from offscript.cli.options import with_settings
+from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.proposal import proposed
@@ -26,18 +27,14 @@ from offscript_consumers.whole_masking import masked
 TURNS_SHOWN = 30
 
 
+@with_settings("kafka topic encoding")
 def inspect(
+    settings: Settings,
     files: options.OptionalFiles = None,
-    kafka: options.Kafka = None,
-    topic: options.Topic = None,
     limit: Annotated[int, Option(min=1, help="Records to sample: a file's first, a topic's last.")] = 1_000,
     show: Annotated[int, Option(min=0, help="Conversations to show.")] = 3,
     as_json: options.AsJson = False,
-    config: options.Config = None,
-    encoding: options.Encoding = None,
 ) -> None:
-    """Show how a file or a topic would be read. Stores nothing and commits no offset."""
-    settings = load_settings(config, encoding=encoding, kafka=kafka, topic=topic)
     if files:
         records = list(islice(records_in(files, settings.mapping), limit))
     elif settings.kafka:
@@ -54,7 +51,7 @@ def inspect(
         "examples": [conversation.as_json() for conversation in masked(conversations[:show])],
     }
     if as_json:
-        print(json.dumps(found))
+        say_json(found)
     else:
         _say_sample(found, is_partial=account.records >= limit)
     raise Exit(0 if conversations else ERROR)
@@ -87,23 +84,15 @@ def _say_sample(found: dict[str, Any], *, is_partial: bool) -> None:
             say(f"  and {plural(more, 'more turn')}", style="dim")
 
 
-def convert(files: options.Files, config: options.Config = None, encoding: options.Encoding = None) -> None:
-    """Write the conversations in any log as JSON Lines."""
-    mapping = load_settings(config, encoding=encoding).mapping
-    for conversation in conversations_in(files, mapping, holds_back=False):
+@with_settings("encoding")
+def convert(settings: Settings, files: options.Files) -> None:
+    for conversation in conversations_in(files, settings.mapping, holds_back=False):
         sys.stdout.buffer.write(json.dumps(conversation.as_json(), ensure_ascii=False).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
-def send(
-    files: options.Files,
-    kafka: options.Kafka = None,
-    topic: options.Topic = None,
-    config: options.Config = None,
-    encoding: options.Encoding = None,
-) -> None:
-    """Publish the records in files to a Kafka topic."""
-    settings = load_settings(config, encoding=encoding, kafka=kafka, topic=topic)
+@with_settings("kafka topic encoding")
+def send(settings: Settings, files: options.Files) -> None:
     target, account = topic_to_write(settings), Account()
 
     def messages() -> Iterator[tuple[bytes | None, bytes]]:
@@ -117,7 +106,7 @@ def send(
                 yield name.encode(), decoded.record.value
 
     sent = publish(settings.cluster, target, messages())
-    report(account, describe_paths(files), anything_read=sent > 0)
+    report(account, files, anything_read=sent > 0)
     note(f"Sent {plural(sent, 'record')} to {target}.")
 
 

@@ -1,43 +1,95 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share, and the options that are settings."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Files = Annotated[
-    list[Path],
-    Argument(
-        metavar="FILE...",
-        help="Logs or dialogues: files, folders, or - for standard input.",
-        show_default=False,
-    ),
-]
+from offscript.exports import Format
+from offscript.settings import Settings, load_settings
+from offscript_consumers.formats.fields import storable
+
+LARGEST_ID = 2**63 - 1
+_FILES = "Logs or dialogues: files, folders, or - for standard input."
+Files = Annotated[list[Path], Argument(metavar="FILE...", help=_FILES)]
+OptionalFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...")]
+ReferenceName = Annotated[str, Argument(help="The reference's name.")]
+Version = Annotated[int | None, Argument(show_default="the active one")]
+Workflow = Annotated[str | None, Option(metavar="NAME", help="Take only conversations of this workflow.")]
+AgentVersion = Annotated[str | None, Option(metavar="VERSION", help="Take only this version of the agent.")]
+Since = Annotated[str | None, Option(metavar="TIME", help="From this date and time (UTC), or age like 7d.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Up to this date and time, or age.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
+ExportFormat = Annotated[Format, Option("--format", help="JSON Lines or CSV.")]
+
 Config = Annotated[Path | None, Option(envvar="OFFSCRIPT_CONFIG", help="Settings, as YAML or TOML.")]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of the files, such as windows-1250.", show_default="detected")
-]
+Database = Annotated[str | None, Option(metavar="URL", help="SQLite (./offscript.db) or PostgreSQL.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of the files, such as windows-1250.")]
 EncoderName = Annotated[str | None, Option("--encoder", metavar="MODEL", help="A model's name or folder.")]
 Kafka = Annotated[list[str] | None, Option(metavar="HOST:PORT", help="A broker; repeat it, or use commas.")]
 Topic = Annotated[list[str] | None, Option(metavar="NAME", help="The topic with the agent's logs.")]
 Port = Annotated[int | None, Option(help="The HTTP port.", show_default="8000")]
-Threshold = Annotated[float | None, Option(help="A fixed FlowKL threshold.", show_default="calibrated")]
-Workflow = Annotated[str | None, Option(metavar="NAME", help="Take only conversations of this workflow.")]
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Database = Annotated[
-    str | None, Option(metavar="URL", help="SQLite or PostgreSQL.", show_default="sqlite:///offscript.db")
-]
-AgentVersion = Annotated[str | None, Option(metavar="VERSION", help="Take only this version of the agent.")]
-Since = Annotated[
-    str | None, Option(metavar="TIME", help="From this date and time (UTC), or age such as 7d.")
-]
-Until = Annotated[str | None, Option(metavar="TIME", help="Up to this date and time, or age.")]
-OptionalFiles = Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)]
-Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
-ReferenceFile = Annotated[Path | None, Option(help="The reference file.")]
-Window = Annotated[int | None, Option(help="Conversations in a window.", show_default="100")]
-Donors = Annotated[
-    list[Path] | None, Option(metavar="FILE", help="Dialogues of another workflow, to splice in.")
-]
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
-RulesFile = Annotated[Path | None, Option("--rules", help="A file of declared rules.")]
+_OPEN = Option("--allow-unauthenticated", help="Listen beyond loopback without any token.")
+# The option for each setting that a command may offer.
+_SETTINGS = {
+    "reference": Annotated[list[Path] | None, Option(help="A reference file; `serve` takes several.")],
+    "rules": Annotated[list[Path] | None, Option(help="A rules file; repeat it for each workflow.")],
+    "kafka": Kafka,
+    "topic": Topic,
+    "database": Database,
+    "host": Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")],
+    "port": Port,
+    "allow_unauthenticated": Annotated[bool | None, _OPEN],
+    "window": Annotated[int | None, Option(help="Conversations in a window.", show_default="100")],
+    "threshold": Annotated[float | None, Option(help="A fixed FlowKL threshold.", show_default="calibrated")],
+    "encoder": EncoderName,
+    "encoding": Encoding,
+    "config": Config,
+}
+
+Command = Callable[..., None]
+
+
+def with_settings(names: str) -> Callable[[Command], Command]:
+    """Adds `--config` and an option for each of these settings, and passes the loaded settings first.
+
+    A command that must know whether such an option was given declares it too.
+    """
+    offered = [*names.split(), "config"]
+
+    def decorate(command: Command) -> Command:
+        own = dict(list(inspect.signature(command).parameters.items())[1:])
+
+        def run(**given: Any) -> None:
+            command(load_settings(**{name: given[name] for name in offered}), **{n: given[n] for n in own})
+
+        added = (Parameter(n, Parameter.KEYWORD_ONLY, default=None, annotation=_SETTINGS[n]) for n in offered)
+        every = [*own.values(), *(parameter for parameter in added if parameter.name not in own)]
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+        run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+def on_database(names: str = "", *, may_create: bool = False) -> Callable[[Command], Command]:
+    """As `with_settings`, but adds `--database` too, and passes the opened parts first."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(settings: Settings, **given: Any) -> None:
+            # The store is slow to import, so only these commands do.
+            from offscript.bootstrap import open_for_command
+
+            with open_for_command(settings, may_create=may_create) as parts:
+                command(parts, **{k: storable(v) if isinstance(v, str) else v for k, v in given.items()})
+
+        return with_settings(f"database {names}")(run)
+
+    return decorate

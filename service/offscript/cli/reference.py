@@ -1,36 +1,45 @@
-"""`reference build`, and the group of `reference` commands."""
+"""The `reference` commands. A running service follows a change to its database at once."""
 
-from contextlib import ExitStack
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, confirm
 
+from offscript.bootstrap import Parts, open_for_command
 from offscript.cli import options
-from offscript.cli import reference_versions as versions
-from offscript.cli.console import heading, note, percent, progress_bar, say, table, warn
+from offscript.cli.console import heading, note, percent, plural, progress_bar, say, say_json, table, warn
 from offscript.cli.explanation import say_departure
-from offscript.cli.inputs import check_output, examples_in, of_one_workflow, report
-from offscript.cli.stored import opened
+from offscript.cli.inputs import check_output, examples_in, of_one_workflow, offered_encoder, report
+from offscript.cli.options import ReferenceName, on_database, with_settings
 from offscript.encoding.encoder import Encoder
-from offscript.encoding.loading import load_encoder
+from offscript.operations import learning
+from offscript.periods import written
 from offscript.references import building
 from offscript.references.building import FEWEST_DIALOGUES, FEWEST_POSSIBLE, check_name
 from offscript.references.conditions import Sieve
-from offscript.references.files import save_reference
+from offscript.references.files import read_bytes, save_reference, write_bytes
 from offscript.references.quality import QualityReport, assess
-from offscript.settings import Settings, load_settings
+from offscript.settings import Settings
+from offscript.store.browsing import Selection
+from offscript.store.versions import ReferenceVersion, Use
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.reading import Account
 
-RULES_SHOWN = 15
+RULES_SHOWN, SMALL_DIALOGUES = 15, 100
+_USES = {"active": "active", "shadow": "running in shadow", "stored": "stored and not in use"}
+Where = Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="A filter; also != >= <= > <.")]
+Drifting = Annotated[str | None, Option(metavar="VERSION", help="By default, the version that drifts.")]
+Candidate = Annotated[int | None, Argument()]
+Off = Annotated[bool, Option("--off", help="Stop running the candidate.")]
+Began = Annotated[str | None, Option(metavar="TIME", help="By default, when the drift began.")]
 
-reference_commands = Typer(no_args_is_help=True, help="Make and manage references.")
 
-
-@reference_commands.command()
+@with_settings("kafka topic database encoder encoding")
 def build(
+    settings: Settings,
     name: Annotated[str, Option(help="The workflow that the reference will judge.")],
     out: Annotated[Path, Option(help="Where to write the reference.")],
     files: options.OptionalFiles = None,
@@ -41,34 +50,25 @@ def build(
     since: options.Since = None,
     until: options.Until = None,
     agent_version: options.AgentVersion = None,
-    where: Annotated[
-        list[str] | None,
-        Option(metavar="FIELD=VALUE", help="Take only those with this, or with != >= <= > <; repeat it."),
-    ] = None,
-    database: options.Database = None,
+    where: Where = None,
     encoder: options.EncoderName = None,
-    config: options.Config = None,
-    encoding: options.Encoding = None,
 ) -> None:
     """Learn a procedure from correct dialogues: in files, in the database, or on a topic."""
-    settings = load_settings(
-        config, encoding=encoding, encoder=encoder, database=database, kafka=kafka, topic=topic
-    )
     check_output(out, files or [])
     check_name(name)
     if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.kafka):
         raise OffscriptError("Give one source of dialogues: files, --stored, or --kafka and --topic.")
     model, fewest, sieve = None, FEWEST_DIALOGUES, Sieve(where or ())
     if not files:
-        wanted = workflow or name, since, until, agent_version
+        wanted = learning.selection(workflow or name, since, until, agent_version)
         conversations, model = _gathered(settings, stored, wanted, sieve)
     elif since or until:
         raise OffscriptError("--since and --until go with --stored or a topic, not with files.")
     else:
         conversations, fewest = _in_files(files, settings, name, workflow, agent_version, sieve)
+    if encoder is not None or model is None:
+        model = offered_encoder(settings)
     with progress_bar("Embedding turns") as progress:
-        if encoder is not None or model is None:
-            model = None if settings.encoder is None else load_encoder(settings.encoder)
         reference = building.build(conversations, model, name, progress, fewest=fewest)
     save_reference(reference, out)
     used = len(reference.conversations)
@@ -104,23 +104,17 @@ def _in_files(
 
 
 def _gathered(
-    settings: Settings, stored: bool, wanted: tuple[str, str | None, str | None, str | None], sieve: Sieve
+    settings: Settings, stored: bool, wanted: Selection, sieve: Sieve
 ) -> tuple[list[Conversation], Encoder | None]:
     """Conversations from the database or a topic, and the encoder of the workflow's present reference."""
-    # The store is slow to import, and a build from files does without it.
-    from offscript.operations import training_data
-
-    selection, account = training_data.selection(*wanted), Account()
-    with ExitStack() as stack:
-        database = model = None
-        if stored or "database" in settings.model_fields_set:
-            parts = stack.enter_context(opened(settings))
-            database, model = parts.database, parts.versions.encoder_for(selection.workflow)
-        if stored and database is not None:
-            data = training_data.stored(database, settings, selection, sieve)
-        else:
-            data = training_data.on_topic(settings, selection, account, database, sieve)
-    report(account, "the topic", anything_read=True)
+    account, model = Account(), None
+    if stored or "database" in settings.model_fields_set:
+        with open_for_command(settings) as parts:
+            model = parts.versions.encoder_for(wanted.workflow)
+            data = parts.learning.gather("stored" if stored else "topic", wanted, sieve, account)
+    else:
+        data = learning.on_topic(settings, wanted, sieve, account)
+    report(account, None, anything_read=True)
     for line in data.notes():
         note(line)
     return data.conversations, model
@@ -143,8 +137,7 @@ def _say_quality(quality: QualityReport, window: int) -> None:
     else:
         say(f"  Steps out of order in {quality.disorder_detected_from:.0%} of conversations.")
     if not quality.odd_dialogues:
-        say()
-        say("No dialogue looks unlike the rest.")
+        heading("No dialogue looks unlike the rest.")
         return
     heading("These dialogues look unlike the rest. Remove any that are wrong, and build again.")
     if quality.set_aside:
@@ -153,8 +146,126 @@ def _say_quality(quality: QualityReport, window: int) -> None:
         say_departure(dialogue, indent="  ")
 
 
-for command in (versions.add, versions.show, versions.activate, versions.rollback, versions.rebuild):
-    reference_commands.command()(command)
-reference_commands.command()(versions.shadow)
-reference_commands.command()(versions.accept)
-reference_commands.command("list")(versions.list_versions)
+@on_database("encoder", may_create=True)
+def add(
+    parts: Parts,
+    file: Annotated[Path, Argument(help="A file from `reference build`.")],
+    activate: Annotated[bool, Option("--activate", help="Make it the version that alerts.")] = False,
+    shadow: Annotated[bool, Option("--shadow", help="Run it beside the active one, without alerts.")] = False,
+) -> None:
+    """Store a new version. A workflow's first becomes active."""
+    if activate and shadow:
+        raise OffscriptError("Choose either --activate or --shadow.")
+    use: Use | None = "active" if activate else "shadow" if shadow else None
+    _say_use(parts.versions.add(read_bytes(file), str(file), use, f"the file {file.name}"))
+
+
+@on_database()
+def list_(parts: Parts, as_json: options.AsJson = False) -> None:
+    """Show every version of every reference."""
+    found = parts.versions.listed()
+    if as_json:
+        say_json({"references": found})
+    elif found:
+        rows = ((v.workflow, v.version, v.use, v.dialogues, written(v.added_at), v.origin) for v in found)
+        table(["name", "version", "use", "dialogues", "added (UTC)", "from"], rows)
+    else:
+        say("There is no reference.")
+
+
+@on_database()
+def show(
+    parts: Parts,
+    workflow: ReferenceName,
+    version: options.Version = None,
+    out: Annotated[Path | None, Option(help="Also save its file here.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show a version's steps."""
+    shown = parts.versions.show(workflow, version)
+    if out is not None:
+        write_bytes(out, parts.versions.file(workflow, version))
+    if as_json:
+        say_json(shown)
+        return
+    _say_use(own := shown.version)
+    say(f"{plural(own.dialogues, 'dialogue')} from {own.origin}, read by {own.encoder}.")
+    table(["dialogues", "step"], zip(map("{:.0%}".format, shown.step_shares), own.steps, strict=True))
+
+
+@on_database()
+def activate(parts: Parts, workflow: ReferenceName, version: int) -> None:
+    """Make a version the one that alerts."""
+    _say_use(parts.versions.activate(workflow, version))
+
+
+@on_database()
+def rollback(parts: Parts, workflow: ReferenceName) -> None:
+    """Return to the version that was active before. Each call goes further back."""
+    _say_use(parts.versions.roll_back(workflow))
+
+
+@on_database()
+def rebuild(parts: Parts, workflow: ReferenceName) -> None:
+    """Learn the active version again, without the conversations that were deleted."""
+    _say_use(parts.versions.rebuild(workflow))
+
+
+@on_database()
+def shadow(parts: Parts, workflow: ReferenceName, version: Candidate = None, off: Off = False) -> None:
+    """Run a version beside the active one, without alerts."""
+    if off == (version is not None):
+        raise OffscriptError("Give either a version or --off.")
+    versions = parts.versions
+    _say_use(versions.end_shadow(workflow) if version is None else versions.shadow(workflow, version))
+
+
+@on_database()
+def accept(
+    parts: Parts,
+    workflow: ReferenceName,
+    agent_version: Drifting = None,
+    since: Began = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would become normal.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first at a terminal.")] = False,
+) -> None:
+    """After an intended change, make one agent version's new behaviour the active reference."""
+    proposal = parts.learning.propose(learning.selection(workflow, since, None, agent_version))
+    count = plural(len(proposal.data.conversations), "conversation")
+    say(f"Accepting learns from {count} of {learning.describe(proposal.wanted)}.", style="bold")
+    for line in proposal.data.notes():
+        say(line, style="yellow")
+    if proposal.new_normal:
+        say("This would become normal (conversations that show it, before -> after):", style="bold")
+    for change in proposal.new_normal:
+        say(f"  {change.expected:4.0%} -> {change.observed:4.0%}  {change.description}")
+    if proposal.wording_changed:
+        say("The agent's new wording would become normal.")
+    elif not proposal.new_normal:
+        say("No change of procedure stands out in these conversations.")
+    for version in proposal.still_alerting:
+        say(f"The alert of version {version} goes on until its own traffic ends it.", style="yellow")
+    if dry_run:
+        say("This was a dry run, so nothing has changed.", style="dim")
+        return
+    if not yes and _is_interactive() and not confirm("Make this normal?", default=False):
+        raise OffscriptError("Not accepted, so nothing has changed.")
+    with progress_bar("Embedding turns") as progress:
+        added = parts.learning.accept(proposal, progress)
+    say(f"Learned {plural(len(added.steps), 'step')} from {plural(added.dialogues, 'conversation')}.")
+    _say_use(added)
+    say(f"To undo this: offscript reference rollback {shlex.quote(workflow)}", style="dim")
+    if added.dialogues < SMALL_DIALOGUES:
+        warn(f"It will see more with {SMALL_DIALOGUES} conversations: accept again later, with --since.")
+
+
+def _is_interactive() -> bool:
+    """A script that captures the output would never show the question, or what it is about."""
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout))
+
+
+def _say_use(version: ReferenceVersion) -> None:
+    say(f"Version {version.version} of {version.workflow} is {_USES[version.use]}.", style="bold")
+
+
+SUBCOMMANDS = build, add, list_, show, activate, rollback, rebuild, shadow, accept

@@ -2,45 +2,34 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
+from offscript.bootstrap import Parts
 from offscript.cli import options
 from offscript.cli.console import note, progress_bar, say, say_json, table
-from offscript.cli.inputs import conversations_in, of_one_workflow
-from offscript.cli.stored import on_database
-from offscript.encoding.encoder import Encoder
+from offscript.cli.inputs import conversations_in, of_one_workflow, offered_encoder
+from offscript.cli.options import on_database, with_settings
 from offscript.encoding.loading import load_encoder
+from offscript.operations.rules import RulesView
 from offscript.periods import written
 from offscript.references.archive import is_archive
 from offscript.references.building import FEWEST_DIALOGUES, build_reference
 from offscript.references.files import load_reference
 from offscript.rules import suggesting
 from offscript.rules.files import read_text
-from offscript.settings import load_settings
+from offscript.settings import Settings
 from offscript_consumers.whole_masking import masked
 
-if TYPE_CHECKING:
-    from offscript.bootstrap import Parts
-
-rule_commands = Typer(no_args_is_help=True, help="Draft and manage declared rules.")
+Sources = Annotated[list[Path], Argument(metavar="FILE...", help="Logs, or one reference.")]
 Scope = Annotated[str | None, Option("--workflow", metavar="NAME", help="The workflow that the file names.")]
 
 
-@rule_commands.command()
-def suggest(
-    files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Logs, or one reference.", show_default=False)
-    ],
-    workflow: options.Workflow = None,
-    encoder: options.EncoderName = None,
-    config: options.Config = None,
-    encoding: options.Encoding = None,
-) -> None:
+@with_settings("encoder encoding")
+def suggest(settings: Settings, files: Sources, workflow: options.Workflow = None) -> None:
     """Print the rules that a log or a reference obeys, as a rules file."""
-    settings, reference = load_settings(config, encoding=encoding, encoder=encoder), None
-    model: Encoder | None = None if settings.encoder is None else load_encoder(settings.encoder)
+    model, reference = offered_encoder(settings), None
     if len(files) == 1 and is_archive(files[0]):
         reference = load_reference(files[0], encoder=model)
         log = list(reference.conversations)
@@ -55,60 +44,50 @@ def suggest(
     sys.stdout.buffer.write(suggesting.suggest(log, utterances, model or load_encoder()).encode())
 
 
-@rule_commands.command()
 @on_database("encoder", may_create=True)
-def add(parts: "Parts", file: Annotated[Path, Argument(help="A rules file.", show_default=False)]) -> None:
+def add(parts: Parts, file: Annotated[Path, Argument(help="A rules file.")]) -> None:
     """Store a new version of the rules, and put it in force."""
     added = parts.rules.add(read_text(file), str(file), f"the file {file.name}")
     say(f"Version {added.version} of the rules for {added.workflow or 'every workflow'} is active.")
 
 
-@rule_commands.command()
 @on_database()
-def activate(parts: "Parts", version: int, workflow: Scope = None) -> None:
+def activate(parts: Parts, version: int, workflow: Scope = None) -> None:
     """Put a stored version in force."""
     parts.rules.activate(workflow, version)
     say(f"Version {version} of the rules for {workflow or 'every workflow'} is active.")
 
 
-@rule_commands.command()
 @on_database()
-def show(
-    parts: "Parts",
-    version: Annotated[int | None, Argument(show_default="the active one")] = None,
-    workflow: Scope = None,
-) -> None:
+def show(parts: Parts, version: options.Version = None, workflow: Scope = None) -> None:
     """Print a version's file."""
     sys.stdout.buffer.write(parts.rules.file(workflow, version).encode())
 
 
-@rule_commands.command("list")
 @on_database()
-def list_rules(parts: "Parts", as_json: options.AsJson = False) -> None:
+def list_(parts: Parts, as_json: options.AsJson = False) -> None:
     """Show every version, and how each rule in force fares."""
     view = parts.rules.listed()
     if as_json:
         say_json(view)
-        return
-    if not view.versions:
+    elif not view.versions:
         say("There are no rules.")
-        return
-    rows = (
-        (
-            v.version,
-            "active" if v.active else "stored",
-            written(v.added_at),
-            v.workflow or "every workflow",
-            v.origin,
-        )
-        for v in view.versions
-    )
+    else:
+        _say_rules(view)
+
+
+def _say_rules(view: RulesView) -> None:
+    rows = []
+    for one in view.versions:
+        use, scope = "active" if one.active else "stored", one.workflow or "every workflow"
+        rows.append((one.version, use, written(one.added_at), scope, one.origin))
     table(["version", "use", "added (UTC)", "for", "from"], rows)
-    for state in view.rules:
-        lately = f"broken in {state.broken:,} of the last {state.conversations:,}"
-        say(
-            f"{state.workflow} {state.agent_version}  {state.rule}: {lately}",
-            style="red" if state.alerting else None,
-        )
-        for step in state.never_occurs:
+    for rule in view.rules:
+        lately = f"broken in {rule.broken:,} of the last {rule.conversations:,}"
+        style = "red" if rule.alerting else None
+        say(f"{rule.workflow} {rule.agent_version}  {rule.rule}: {lately}", style=style)
+        for step in rule.never_occurs:
             say(f"  No conversation has had {step}. Is it a typo?", style="yellow")
+
+
+SUBCOMMANDS = suggest, add, activate, show, list_

@@ -1,42 +1,190 @@
-"""`serve`."""
+"""`serve`, and the demo: a clinic's agent that follows its procedure, goes off script, and recovers."""
 
+import json
 import logging
+import os
+import socket
+import sys
+import tempfile
+import time
+import uuid
+import webbrowser
+from collections.abc import Iterator
+from itertools import cycle, islice
 from pathlib import Path
-from typing import Annotated
+from random import Random
+from typing import Annotated, Any
 
+import requests
+from pydantic import SecretStr
 from typer import Option
 
+from offscript.bootstrap import open_for_command
 from offscript.cli import options
+from offscript.cli.console import heading, progress_bar, say
+from offscript.cli.explanation import STYLES, say_explanation
+from offscript.cli.logs import topic_to_write
+from offscript.cli.options import with_settings
+from offscript.encoding.loading import load_encoder
 from offscript.logs import configure_logging
-from offscript.service import run_service
-from offscript.settings import load_settings
+from offscript.operations.monitoring import WindowView
+from offscript.references.building import build_reference
+from offscript.references.files import save_reference, to_bytes
+from offscript.service import Service, run_service
+from offscript.settings import Settings, load_settings
+from offscript.starters import StarterSet, starter_set
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.sources.kafka.sink import publish
 
 log = logging.getLogger(__name__)
 
+WORKFLOW = "clinic_appointment"
+WINDOW, WINDOWS_PER_ACT = 40, 3
+PATIENCE_SECONDS = 120
+BAR_WIDTH = 24
+# For `demo-traffic`: whether version 1.1 is off script in each window of one round.
+ROUND = (False, False, True, True, True, True, False, False, False)
 
-def serve(
-    reference: Annotated[
-        list[Path] | None, Option(help="A reference file; repeat it for each workflow.")
-    ] = None,
-    rules: Annotated[list[Path] | None, Option(help="A rules file; repeat it for each workflow.")] = None,
-    kafka: options.Kafka = None,
-    topic: options.Topic = None,
-    database: options.Database = None,
-    host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
-    port: options.Port = None,
-    window: options.Window = None,
-    threshold: options.Threshold = None,
-    encoder: options.EncoderName = None,
-    allow_unauthenticated: Annotated[
-        bool | None, Option("--allow-unauthenticated", help="Listen beyond loopback without any token.")
-    ] = None,
-    config: options.Config = None,
-) -> None:
-    """Score conversations from Kafka and HTTP, and serve drift metrics."""
-    # Every option here is the setting of the same name.
-    settings = load_settings(**locals())
+
+@with_settings(
+    "reference rules kafka topic database host port window threshold encoder allow_unauthenticated"
+)
+def serve(settings: Settings) -> None:
     configure_logging(settings.log_level, settings.log_format, settings.secrets)
     with run_service(settings) as service:
         fields = {"url": service.url, "database": service.pipeline.parts.database}
         log.info("Serving at %(url)s with the database %(database)s.", fields)
         service.wait()
+
+
+def demo(
+    exit_after: Annotated[bool, Option("--exit", help="End after the replay instead of serving.")] = False,
+    port: options.Port = None,
+    encoder: options.EncoderName = None,
+) -> None:
+    configure_logging("ERROR")
+    asked, dialogues = load_settings(port=port, encoder=encoder), starter_set(WORKFLOW)
+    say(f"Learning how a clinic books appointments, from {len(dialogues.reference)} correct dialogues.")
+    say("The first run downloads the encoder (90 MB).", style="dim")
+    model = load_encoder(asked.encoder)
+    with progress_bar("Embedding turns") as progress:
+        reference = build_reference(dialogues.reference, encoder=model, name=WORKFLOW, progress=progress)
+
+    with tempfile.TemporaryDirectory(prefix="offscript-demo-") as folder:
+        save_reference(reference, file := Path(folder, "clinic.reference"))
+        # Defaults for the rest: variables meant for a real service must not point the demo at that service.
+        settings = Settings.model_construct(
+            port=asked.port if "port" in asked.model_fields_set or _is_free(asked.port) else 0,
+            database=SecretStr(f"sqlite:///{folder}/demo.db"),
+            reference=[file],
+            encoder=asked.encoder,
+            window=WINDOW,
+            grace_seconds=0.2,
+            alert_hold_seconds=0,
+        )
+        with run_service(settings) as service:
+            say(f"Offscript is running at {service.url}. None of the traffic below is in the reference.")
+            drifted = [window.id for window in _replay(service, dialogues) if window.verdict.drifted]
+            if not exit_after:
+                page = f"{service.url}/?window={max(drifted, default=1)}"
+                heading(f"See what changed at {page}, and the metrics at {service.url}/metrics.")
+                say("Ctrl-C ends the demo.")
+                # Without a desktop, `webbrowser` would start a text browser over the demo's output.
+                has_desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+                if has_desktop and sys.stdout.isatty():
+                    webbrowser.open(page)
+                service.wait()
+
+
+@with_settings("kafka topic database")
+def demo_traffic(
+    settings: Settings,
+    rate: Annotated[float, Option(min=0.01, help="Conversations a second, for each version.")] = 2,
+    windows: Annotated[int | None, Option(min=1, help="Stop after this many.", show_default="never")] = None,
+) -> None:
+    target, dialogues = topic_to_write(settings), starter_set(WORKFLOW)
+    with open_for_command(settings) as parts:
+        parts.versions.offer(to_bytes(build_reference(dialogues.reference, name=WORKFLOW)), "demo.reference")
+
+    def messages() -> Iterator[tuple[bytes, bytes]]:
+        rng, run = Random(0), uuid.uuid4().hex[:6]
+        for window, is_forked in enumerate(islice(cycle(ROUND), windows), 1):
+            say(f"Window {window}: version 1.1 {'is off script' if is_forked else 'follows its procedure'}.")
+            pools = {"1.0": dialogues.healthy, "1.1": dialogues.forked if is_forked else dialogues.healthy}
+            for number in range(1, settings.window + 1):
+                for version, pool in pools.items():
+                    name = f"demo-{run}-{version}-{window}-{number}"
+                    for event in _turn_events(rng.choice(pool), name, version):
+                        yield name.encode(), json.dumps(event).encode()
+                time.sleep(1 / rate)
+
+    publish(settings.cluster, target, messages())
+
+
+def _turn_events(conversation: Conversation, name: str, version: str) -> Iterator[dict[str, Any]]:
+    labels = {"conversation_id": name, "workflow": WORKFLOW, "agent_version": version}
+    for number, turn in enumerate(conversation.turns, 1):
+        yield {**labels, **turn.as_json(), "end": number == len(conversation.turns)}
+
+
+def _replay(service: Service, dialogues: StarterSet) -> list[WindowView]:
+    """Send the three acts, and show each window as it closes. Returns the windows."""
+    acts = {
+        "1. The agent follows its procedure.": dialogues.healthy,
+        "2. The agent goes off script, though every turn stays polite.": dialogues.forked,
+        "3. The fault is fixed.": dialogues.healthy,
+    }
+    rng, batch, shown = Random(0), 0, list[WindowView]()
+    for title, pool in acts.items():
+        heading(title)
+        for _ in range(WINDOWS_PER_ACT):
+            batch += 1
+            chosen = enumerate(rng.sample(pool, WINDOW), 1)
+            events = [e for n, c in chosen for e in _turn_events(c, f"demo-{batch}-{n}", "1.0")]
+            # An alert that fires early cuts a window in two.
+            for window in _judged(service, events, batch * WINDOW)[len(shown) :]:
+                _show(window, was_alerting=bool(shown) and shown[-1].alerting)
+                shown.append(window)
+    return shown
+
+
+def _judged(service: Service, events: list[dict[str, Any]], conversations: int) -> list[WindowView]:
+    """Send the events. Returns every window, oldest first, once they hold this many conversations."""
+    with requests.Session() as http:
+        # A proxy in the environment cannot reach our loopback address.
+        http.trust_env = False
+        http.post(f"{service.url}/v1/events", json=events).raise_for_status()
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        service.check()
+        windows = service.pipeline.parts.monitoring.windows(limit=conversations)
+        if sum(window.verdict.conversations for window in windows) >= conversations:
+            return windows[::-1]
+        time.sleep(0.1)
+    raise OffscriptError(f"No window closed within {PATIENCE_SECONDS} seconds.")
+
+
+def _show(window: WindowView, *, was_alerting: bool) -> None:
+    verdict = window.verdict
+    # The threshold sits a third of the way along.
+    filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * verdict.flowkl / verdict.threshold))
+    bar = ("#" * filled).ljust(BAR_WIDTH, ".")
+    say(
+        f"   window {window.id:<2} {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
+        f"FlowKL {verdict.flowkl:.2f}  threshold {verdict.threshold:.2f}  {verdict.status}",
+        style=STYLES[window.verdict.status],
+    )
+    if window.alerting and not was_alerting:
+        say(f"   ALERT FIRING: ProcedureDrift, {WORKFLOW}", style="bold red")
+        say_explanation(window.verdict, window.worst, indent="   ", most=3)
+    elif was_alerting and not window.alerting:
+        say(f"   Alert resolved: ProcedureDrift, {WORKFLOW}", style="bold green")
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

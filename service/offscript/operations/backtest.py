@@ -15,26 +15,27 @@ from offscript.ordering import natural
 from offscript.references.reference import Reference
 from offscript.rules.declared import Outcome, Rules
 from offscript.settings import Settings
-from offscript.views import INLINE
+from offscript.views import INLINE, View
 from offscript_consumers.conversation import NO_VERSION, Conversation
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.split_lines import rejoined
+from offscript_consumers.records import Record
+from offscript_consumers.sources.kafka.reader import topic_reader
 from offscript_consumers.sources.reading import Timed
 from offscript_consumers.whole_masking import masked
 
 
-@dataclass(frozen=True)
-class Affected:
+class AffectedTurn(View):
     conversation_id: str
     turn: int
 
 
-@dataclass(frozen=True)
-class Judged:
+class Judged(View):
     verdict: Verdict = field(metadata=INLINE)
     worst: list[Departure]
-    affected: list[Affected]
+    affected: list[AffectedTurn]
 
 
-@dataclass(frozen=True)
 class PastWindow(Judged):
     # From 1 within each agent version.
     id: int
@@ -53,15 +54,13 @@ class PastAlert:
     resolved_at: float | None = None
 
 
-@dataclass(frozen=True)
-class PastVersion:
+class PastVersion(View):
     agent_version: str
     conversations: int
     judged_windows: int
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(View):
     conversations: int
     in_open_windows: int
     alert_rule: AlertRule
@@ -70,14 +69,12 @@ class Replay:
     windows: list[PastWindow]
 
 
-@dataclass(frozen=True)
-class Unseen:
+class Unseen(View):
     step: str
     did_you_mean: str | None
 
 
-@dataclass(frozen=True)
-class RuleOutcome:
+class RuleOutcome(View):
     rule: str
     description: str
     conversations: int
@@ -87,58 +84,47 @@ class RuleOutcome:
     never_occurs: list[Unseen]
 
 
-@dataclass(frozen=True)
-class RulesReport:
+class RulesReport(View):
     conversations: int
     rules: list[RuleOutcome]
     violations: list[Violation]
 
 
-@dataclass(frozen=True)
-class RuleAlert:
+class RuleAlert(View):
     rule: str
     agent_version: str
-    # The conversation on which it fired.
+    # The conversation on which the alert fired.
     conversation_id: str
     fired_at: float
     resolved_at: float | None
 
 
 def check(reference: Reference, log: Sequence[Conversation], settings: Settings) -> Judged:
-    observed = _scored(reference, log, [Observation(n, 0, 0) for n in range(len(log))], settings)
-    return _judged(reference, log, _monitor(reference, settings).verdict(observed), observed)
+    judge = _Judge(reference, log, settings)
+    observed = judge.scored([Observation(n, 0, 0) for n in range(len(log))])
+    return judge.explained(judge.monitor.verdict(observed), observed)
 
 
 def replay(reference: Reference, past: Sequence[Timed], settings: Settings) -> Replay:
-    log, monitor, versions, windows = (
-        [one.conversation for one in past],
-        _monitor(reference, settings),
-        [],
-        [],
-    )
-    alerts: list[PastAlert] = []
+    judge = _Judge(reference, [one.conversation for one in past], settings)
+    versions, alerts, windows = [], list[PastAlert](), []
     for version, observed in _by_version(past):
-        observed, is_firing = _scored(reference, log, observed, settings), False
         # The last conversations stay in a window that has not closed.
-        closed = monitor.update(DriftState(), None, observed, lambda _: (), now=-1).windows
-        for number, window in enumerate(closed, 1):
-            span = window.members[0].finished_at, window.members[-1].finished_at
-            judged = _judged(reference, log, window.verdict, window.tested)
-            windows.append(
-                PastWindow(
-                    judged.verdict, judged.worst, judged.affected, number, version, *span, window.alerting
-                )
-            )
+        update = judge.monitor.update(DriftState(), None, judge.scored(observed), lambda _: (), now=-1)
+        is_firing = False
+        for number, window in enumerate(update.windows, 1):
+            span = {"started_at": window.members[0].finished_at, "ended_at": window.members[-1].finished_at}
+            judged = judge.explained(window.verdict, window.tested)
+            windows.append(PastWindow.of(judged, window, id=number, agent_version=version, **span))
             if window.alerting and not is_firing:
-                alerts.append(PastAlert(version, number, span[1]))
+                alerts.append(PastAlert(version, number, span["ended_at"]))
             elif is_firing and not window.alerting:
-                alerts[-1].resolved_window, alerts[-1].resolved_at = number, span[1]
+                alerts[-1].resolved_window, alerts[-1].resolved_at = number, span["ended_at"]
             is_firing = window.alerting
-        versions.append(
-            PastVersion(version, len(observed), sum(w.verdict.status != "too_little_data" for w in closed))
-        )
-    left = len(log) - sum(window.verdict.conversations for window in windows)
-    return Replay(len(log), left, monitor.rule, versions, alerts, windows)
+        verdicts = sum(window.verdict.status != "too_little_data" for window in update.windows)
+        versions.append(PastVersion(version, len(observed), verdicts))
+    left = len(past) - sum(window.verdict.conversations for window in windows)
+    return Replay(len(past), left, settings.alert_rule, versions, alerts, windows)
 
 
 def report_on(rules: Rules, log: Sequence[Conversation], outcomes: Sequence[Outcome]) -> RulesReport:
@@ -154,33 +140,35 @@ def report_on(rules: Rules, log: Sequence[Conversation], outcomes: Sequence[Outc
         # A forbidden tool should never occur, so only a near miss speaks of a typo there.
         suspects = dict.fromkeys([*one.mentions, *filter(near, one.rule.step)])
         unseen = [Unseen(name, near(name)) for name in suspects if name not in occurred]
-        found.append(
-            RuleOutcome(
-                one.name, one.rule.in_words(), count, share, one.tolerate, share > one.tolerate, unseen
-            )
-        )
-    return RulesReport(
-        len(log), found, [violation for outcome in outcomes for violation in outcome.violations]
-    )
+        words, is_exceeded = one.rule.in_words(), share > one.tolerate
+        found.append(RuleOutcome(one.name, words, count, share, one.tolerate, is_exceeded, unseen))
+    return RulesReport(len(log), found, [one for outcome in outcomes for one in outcome.violations])
 
 
-def replay_rules(
-    rules: Rules, past: Sequence[Timed], outcomes: Sequence[Outcome], settings: Settings
-) -> list[RuleAlert]:
-    alerts, broken = [], [outcome.broken for outcome in outcomes]
+def rule_alerts(rules: Rules, past: list[Timed], found: list[Outcome], settings: Settings) -> list[RuleAlert]:
+    alerts, broken = [], [outcome.broken for outcome in found]
     for version, observed in _by_version(past):
         for rule in rules.declared:
-            own = [
-                replace(o, broken_turn=broken[o.id][rule.name]) if rule.name in broken[o.id] else o
-                for o in observed
-            ]
+            seen = [replace(one, broken_turn=broken[one.id].get(rule.name)) for one in observed]
             monitor = rule.monitor(settings.rule_period_seconds, settings.window)
-            for incident, cause in monitor.update(
-                RuleState(), None, own, lambda _: (), own[-1].finished_at
-            ).fired_by.items():
+            update = monitor.update(RuleState(), None, seen, lambda _: (), seen[-1].finished_at)
+            for incident, cause in update.fired_by.items():
                 name = past[cause.id].conversation.conversation_id
                 alerts.append(RuleAlert(rule.name, version, name, incident.fired_at, incident.resolved_at))
     return sorted(alerts, key=lambda alert: alert.fired_at)
+
+
+def topic_records(settings: Settings, since: float | None, until: float | None) -> Iterator[Record]:
+    """With a margin on both sides, so that a conversation that crosses an edge shows as doing so."""
+    if not settings.kafka:
+        raise OffscriptError("No topic is set: pass --kafka HOST:PORT --topic NAME.")
+    margin = settings.idle_seconds
+    with topic_reader(settings.cluster, settings.topic) as reader:
+        yield from rejoined(reader.between(since and since - margin, until and until + margin))
+
+
+def lies_in(first: float, last: float, since: float | None, until: float | None) -> bool:
+    return (since is None or first >= since) and (until is None or last < until)
 
 
 def _by_version(past: Sequence[Timed]) -> Iterator[tuple[str, list[Observation]]]:
@@ -190,37 +178,24 @@ def _by_version(past: Sequence[Timed]) -> Iterator[tuple[str, list[Observation]]
         versions[one.conversation.agent_version or NO_VERSION].append((one.last, number))
     for version in sorted(versions, key=natural):
         is_timed = all(time for time, _ in versions[version])
-        yield (
-            version,
-            [
-                Observation(n, time, time)
-                for time, n in sorted((t * is_timed, n) for t, n in versions[version])
-            ],
-        )
+        in_order = sorted((time if is_timed else 0, number) for time, number in versions[version])
+        yield version, [Observation(number, time, time) for time, number in in_order]
 
 
-def _monitor(reference: Reference, settings: Settings) -> DriftMonitor:
-    return DriftMonitor(
-        test := reference.window_test, settings.alert_rule, {step.text: step for step in test.steps}
-    )
+class _Judge:
+    """An observation's id is its conversation's place in the log."""
 
+    def __init__(self, reference: Reference, log: Sequence[Conversation], settings: Settings) -> None:
+        self._reference, self._log, self._rate = reference, log, settings.conversation_false_alarm_rate
+        test = reference.window_test
+        self.monitor = DriftMonitor(test, settings.alert_rule, {step.text: step for step in test.steps})
 
-def _scored(
-    reference: Reference, log: Sequence[Conversation], observed: Sequence[Observation], settings: Settings
-) -> list[Observation]:
-    scores = reference.score(
-        (log[one.id] for one in observed), false_alarm_rate=settings.conversation_false_alarm_rate
-    )
-    return [replace(one, score=score) for one, score in zip(observed, scores, strict=True)]
+    def scored(self, observed: Sequence[Observation]) -> list[Observation]:
+        scores = self._reference.score((self._log[one.id] for one in observed), false_alarm_rate=self._rate)
+        return [replace(one, score=score) for one, score in zip(observed, scores, strict=True)]
 
-
-def _judged(
-    reference: Reference, log: Sequence[Conversation], verdict: Verdict, tested: Sequence[Observation]
-) -> Judged:
-    worst, steps = [tested[row] for row in verdict.worst], reference.window_test.steps
-    departures = [departure(masked([log[one.id]])[0], one.score, steps) for one in worst]
-    return Judged(
-        verdict,
-        departures,
-        [Affected(log[tested[row].id].conversation_id, turn) for row, turn in verdict.affected],
-    )
+    def explained(self, verdict: Verdict, tested: Sequence[Observation]) -> Judged:
+        log, steps = [self._log[one.id] for one in tested], self._reference.window_test.steps
+        worst = [departure(masked([log[row]])[0], tested[row].score, steps) for row in verdict.worst]
+        affected = [AffectedTurn(log[row].conversation_id, turn) for row, turn in verdict.affected]
+        return Judged(verdict, worst, affected)

@@ -1,13 +1,13 @@
-"""Show one conversation with what was found in it, or delete it."""
+"""One conversation: show it with what was found in it, guard it, or delete it."""
 
 import logging
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import Connection
 
-from offscript.detector import step_at
+from offscript.detector import Guidance, Violation, step_at
 from offscript.monitor.departures import departure, flagged_turn
 from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.context import Context
@@ -17,17 +17,16 @@ from offscript.store import browsing, deletions, feedback, incidents, leases, ru
 from offscript.store.database import CONVERSATIONS, AnyRow
 from offscript.store.feedback import ConversationMark
 from offscript.store.versions import ReferenceVersion
-from offscript.views import HIDDEN, INLINE
+from offscript.views import HIDDEN, INLINE, View
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.conversation import Conversation
-from offscript_consumers.errors import Unreadable
+from offscript_consumers.errors import NotFound, Unavailable, Unreadable
 from offscript_consumers.whole_masking import masked_again
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ScoreView:
+class ScoreView(View):
     workflow: str
     reference_version: int
     window: int | None
@@ -43,58 +42,58 @@ class ScoreView:
     flagged_turn: int | None = field(metadata=HIDDEN)
 
 
-@dataclass(frozen=True)
-class BrokenRule:
-    rule: str
-    turn: int
-    description: str
-
-
-@dataclass(frozen=True)
-class ListedIn:
+class ListedIn(View):
     id: int
     # How many conversations the incident lists.
     affected: int
 
 
-@dataclass(frozen=True)
-class ConversationView:
+class ConversationView(View):
     conversation: Conversation = field(metadata=INLINE)
     status: str
     text_kept: bool
     logged_at: float | None
     late_events: int
     mark: ConversationMark | None
-    violations: list[BrokenRule]
+    violations: list[Violation]
     incidents: list[ListedIn]
     score: ScoreView | None = field(metadata=INLINE)
 
 
-@dataclass(frozen=True)
-class Deletion:
+class Deletion(View):
     deleted: int
     in_references: list[ReferenceVersion]
 
     @property
     def rebuild(self) -> list[str]:
-        return [
-            shlex.join(["offscript", "reference", "rebuild", v.workflow])
-            for v in self.in_references
-            if v.active
-        ]
+        active = (version.workflow for version in self.in_references if version.active)
+        return [shlex.join(["offscript", "reference", "rebuild", workflow]) for workflow in active]
 
     def as_json(self) -> dict[str, Any]:
         holders = [{"workflow": one.workflow, "version": one.version} for one in self.in_references]
-        return {
-            "deleted": self.deleted,
-            "in_references": holders,
-            **({"rebuild": self.rebuild} if self.rebuild else {}),
-        }
+        rebuild = {"rebuild": self.rebuild} if self.rebuild else {}
+        return {"deleted": self.deleted, "in_references": holders, **rebuild}
 
 
+@dataclass
 class Conversations(Context):
+    checker: RuleChecker
+
+    def guard(self, conversation: Conversation, false_alarm_rate: float | None) -> Guidance:
+        """By the workflow's reference and its rules. Either may be missing."""
+        catalog, rate = self.catalog, false_alarm_rate or self.settings.conversation_false_alarm_rate
+        try:
+            reference = catalog.get(catalog.number_for(conversation))
+        except (NotFound, Unavailable):
+            if (declared := catalog.rules_for(workflow := catalog.workflow_of(conversation))) is None:
+                raise
+            return replace(declared.guard(conversation), workflow=workflow)
+        if (declared := catalog.rules_for(reference.name)) is None:
+            return reference.guard(conversation, false_alarm_rate=rate)
+        return declared.guard(conversation, reference=reference, false_alarm_rate=rate)
+
     def show(self, name: str) -> ConversationView:
-        """The latest with this id."""
+        """The latest conversation with this id: its masked turns, and its score once it has one."""
         with self.database.read() as connection:
             (row,) = browsing.numbered(connection, [browsing.number_of(connection, name)])
             return conversation_view(connection, row, name)
@@ -104,18 +103,18 @@ class Conversations(Context):
             return browsing.ids_containing(connection, part, limit)
 
     def delete(self, name: str) -> Deletion:
-        """Every conversation with this id, also from the references that learned from it."""
+        """Delete every conversation with this id, also from references, and drop what is sent under it."""
         with self.database.write(CONVERSATIONS) as connection:
             count = deletions.delete_conversation(connection, name)
             stored = versions.references.listed(connection, versions.HAS_FILE)
         holders = [version for version in stored if self._redact(version.id, name)]
-        RuleChecker(**vars(self)).settle()
+        self.checker.settle()
         self.database.scrub()
         log.info("Deleted %(conversations)d conversation(s) by id.", {"conversations": count})
         return Deletion(count, holders)
 
     def _redact(self, number: int, name: str) -> bool:
-        """Whether that version held it."""
+        """Returns whether that version of a reference held the conversation."""
         while True:
             with self.database.read() as connection:
                 file = bytes(versions.references.file(connection, number))
@@ -128,7 +127,7 @@ class Conversations(Context):
 
 
 def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> ConversationView:
-    """Of one of `browsing`'s rows."""
+    """`row` comes from `browsing.numbered` or `browsing.with_scores`."""
     listed, scored = incidents.of_conversation(connection, row.id), None
     conversation = Conversation.from_json(row.assembled) if row.assembled else Conversation(name, ())
     if row.status == "open":
@@ -137,32 +136,24 @@ def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> Co
         given = feedback.on_version(connection, row.reference)
         steps, found = given.named_steps, departure(conversation, score, given.named_steps)
         # What only many conversations show, such as a step that became common, is no finding in any one.
-        fault = next(
-            (str(one.faults[one.fault].change.pattern.named(given.names)) for one in listed if not one.rule),
-            None,
-        )
-        scored = ScoreView(
-            **{key: getattr(row, key) for key in ("workflow", "reference_version", "window", "finished_at")},
-            **{
-                key: getattr(score, key)
-                for key in ("surprise", "off_track_turn", "turn_surprise", "steps", "worst_turn")
-            },
+        faults = (one.faults[one.fault].change.named(given.names) for one in listed if not one.rule)
+        fault = next((change.description for change in faults), None)
+        scored = ScoreView.of(
+            row,
+            score,
+            found,
             step_names=[None if step is None else step_at(steps, step).text for step in score.steps],
-            expected=found.expected,
             finding=found.finding or fault,
             flagged_turn=score.worst_turn if fault else flagged_turn(score),
         )
-    return ConversationView(
+    broken, name = rules.violations_of(connection, [row.id]), conversation.conversation_id
+    return ConversationView.of(
+        row,
         conversation=conversation,
-        status=row.status,
         text_kept=row.has_text,
-        logged_at=row.logged_at,
         late_events=browsing.late_events(connection, row.id),
         mark=feedback.marked_conversations(connection, id=row.id).get(row.id),
-        violations=[
-            BrokenRule(own.rule, own.turn, own.description)
-            for own in rules.violations_of(connection, [row.id])
-        ],
+        violations=[Violation(one.rule, name, one.turn, one.description) for one in broken],
         incidents=[ListedIn(one.id, sum(fault.affected for fault in one.faults)) for one in listed],
         score=scored,
     )

@@ -16,7 +16,7 @@ from offscript.pipeline.context import Context
 from offscript.store import browsing, feedback, monitoring, versions
 from offscript.store.database import CONVERSATIONS
 from offscript.store.feedback import ConversationMark, Mark
-from offscript.views import as_json
+from offscript.views import View, as_json
 from offscript_consumers.errors import NotFound, OffscriptError
 from offscript_consumers.formats.fields import quoted, storable
 
@@ -24,20 +24,12 @@ log = logging.getLogger(__name__)
 
 # A name becomes part of a metric's label.
 NAME_CHARACTERS, NOTE_CHARACTERS = 60, 1_000
-_COLUMNS = (
-    "type",
-    "workflow",
-    "agent_version",
-    "conversation_id",
-    "description",
-    "mark",
-    "note",
-    "marked_at",
-)
+_COLUMNS = "type", "workflow", "agent_version", "conversation_id", "description", "mark", "note", "marked_at"
+# These kinds of change do not say what differs.
+_VAGUE = ("off_procedure", "repeats_less")
 
 
-@dataclass(frozen=True)
-class MarkOnChange:
+class MarkOnChange(View):
     id: int
     workflow: str
     agent_version: str
@@ -50,52 +42,46 @@ class MarkOnChange:
     silences: bool
 
 
-@dataclass(frozen=True)
-class StepName:
+class StepName(View):
     id: int
     workflow: str
     text: str
     is_tool: bool
     name: str
     named_at: float
-    # None if the active version lacks it.
+    # None if the active version lacks the step.
     step: int | None
 
 
-@dataclass(frozen=True)
-class FeedbackView:
+class FeedbackView(View):
     conversations: list[ConversationMark]
     changes: list[MarkOnChange]
     names: list[StepName]
 
 
+@dataclass
 class Feedback(Context):
+    alerts: DriftAlerts
+
     def listed(self, workflow: str | None, limit: int | None = None) -> FeedbackView:
         """`limit` bounds the conversations, of which the newest marks come first."""
         only = {} if workflow is None else {"workflow": workflow}
         with self.database.read() as connection:
-            view = FeedbackView(
-                list(feedback.marked_conversations(connection, limit, **only).values()), [], []
-            )
+            marks = list(feedback.marked_conversations(connection, limit, **only).values())
             active = versions.references.listed(connection, active=True, **only)
-            for given in (feedback.on_version(connection, version.id) for version in active):
-                for row in reversed(given.marks):
-                    columns = row._asdict()
-                    change = Change(columns.pop("pattern").named(given.names), 0, 0)
-                    silences = row.mark == "fine" and row.pattern.among(given.by_text) is not None
-                    view.changes.append(
-                        MarkOnChange(
-                            **columns, kind=change.kind, description=change.description, silences=silences
-                        )
-                    )
-                numbers = {text: step.number for text, step in given.by_text.items()}
-                view.names.extend(
-                    StepName(**row._asdict(), step=numbers.get(row.text)) for row in given.name_rows
-                )
-        return view
+            every = [feedback.on_version(connection, version.id) for version in active]
+        changes, names = [], list[StepName]()
+        for given in every:
+            for row in reversed(given.marks):
+                silences = row.mark == "fine" and row.pattern.among(given.by_text) is not None
+                change = Change(row.pattern.named(given.names), 0, 0)
+                changes.append(MarkOnChange.of(row, change, silences=silences))
+            numbers = {text: step.number for text, step in given.by_text.items()}
+            names += (StepName.of(row, step=numbers.get(row.text)) for row in given.name_rows)
+        return FeedbackView(marks, changes, names)
 
     def steps(self, workflow: str) -> list[tuple[str, StepName | None]]:
-        """The active version's, each with its own text and its name."""
+        """The text of each step of the active version, with its name if it has one."""
         with self.database.read() as connection:
             texts = versions.references.find(connection, workflow).steps
         names = {name.step: name for name in self.listed(workflow, 0).names}
@@ -108,9 +94,7 @@ class Feedback(Context):
         if form == "jsonl":
             return "".join(json_lines(rows))
         timed = [row | {"marked_at": iso_time(row["marked_at"])} for row in rows]
-        return "".join(
-            map(csv_line, [_COLUMNS, *([row.get(column) for column in _COLUMNS] for row in timed)])
-        )
+        return csv_line(_COLUMNS) + "".join(csv_line(list(map(row.get, _COLUMNS))) for row in timed)
 
     def mark_conversation(self, name: str, mark: Mark, note: str = "") -> ConversationMark:
         """The latest conversation with this id. An earlier mark on it is replaced."""
@@ -129,10 +113,7 @@ class Feedback(Context):
             found, note = window_row(connection, window), _checked_note(note)
         if not 1 <= rank <= len(changes := found.verdict.changes):
             raise NotFound(f"Window {window} has no change {rank}: it lists {len(changes) or 'none'}.")
-        if (pattern := changes[rank - 1].pattern).kind in (
-            "off_procedure",
-            "repeats_less",
-        ) and mark == "fine":
+        if (pattern := changes[rank - 1].pattern).kind in _VAGUE and mark == "fine":
             raise OffscriptError(
                 "This change does not say exactly what differs, so to let it pass would hide other faults. "
                 "If the agent is right, use `offscript reference accept`."
@@ -161,9 +142,7 @@ class Feedback(Context):
             given = feedback.on_version(connection, versions.references.find(connection, workflow).id)
             own = next((s for s in (*given.steps, *given.named_steps) if step in (s.number, s.text)), None)
             if own is None:
-                raise NotFound(
-                    f"The active reference has no step {quoted(step)}: see `offscript feedback steps`."
-                )
+                raise NotFound(f"The reference has no step {quoted(step)}: see `offscript feedback steps`.")
             if any(other.text == name and other.number != own.number for other in given.named_steps):
                 raise OffscriptError(f"Another step of this workflow is already called {name!r}.")
             present = given.given[own.number].id if own.number in given.given else None
@@ -177,18 +156,18 @@ class Feedback(Context):
     @contextmanager
     def _changing(self, workflow: str) -> Iterator[Connection]:
         """A transaction, after which the versions in use and their alerts follow the workflow's feedback."""
-        alerts, lock = DriftAlerts(**vars(self)), monitoring.lock_of(workflow)
+        lock = monitoring.lock_of(workflow)
         with self.database.read() as connection:
             # A command that cannot load the reference must fail before it has changed anything.
             self.catalog.get(versions.references.find(connection, workflow).id)
-            own = versions.references.listed(connection, workflow=workflow)
+            stored = versions.references.listed(connection, workflow=workflow)
         with self.database.write(lock) as connection:
             yield connection
-        for version in (version for version in own if version.use != "stored" and not version.is_outdated):
+        for version in (one for one in stored if one.use != "stored" and not one.is_outdated):
             self.catalog.get(version.id)
-            alerts.carry_over(version.id)
+            self.alerts.carry_over(version.id)
             with self.database.write(lock) as connection:
-                alerts.review(connection, version.id)
+                self.alerts.review(connection, version.id)
 
 
 def _checked_name(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, partial
 from itertools import islice
 
@@ -17,11 +17,12 @@ from offscript.operations.monitoring import MarkedChange, marked
 from offscript.pipeline.context import Context
 from offscript.references import conditions
 from offscript.store import feedback, incidents, rules
-from offscript.views import INLINE, as_json
+from offscript.store.database import AnyRow
+from offscript.views import INLINE, View, as_json
 from offscript_consumers.conversation import Metadata
 from offscript_consumers.errors import NotFound
 
-# Where an incident concentrates is told from its latest conversations, so a long one opens as fast.
+# Concentrations are found in this many of the latest conversations, so a long incident opens as fast.
 SAMPLE_CONVERSATIONS = 2_000
 ROWS_PER_READ = 1_000
 MOST_METADATA_COLUMNS = 200
@@ -37,8 +38,7 @@ _ENDINGS: dict[Ending | None, str] = {
 }
 
 
-@dataclass(frozen=True)
-class FaultView:
+class FaultView(View):
     fault: int
     affected: int
     # About this many of those would be listed for a correct agent too.
@@ -46,8 +46,7 @@ class FaultView:
     shown: MarkedChange = field(metadata=INLINE)
 
 
-@dataclass(frozen=True)
-class IncidentView:
+class IncidentView(View):
     id: int
     workflow: str
     agent_version: str
@@ -68,15 +67,13 @@ class IncidentView:
         return _ENDINGS.get(self.ending)
 
 
-@dataclass(frozen=True)
-class Story:
+class Story(View):
     incident: IncidentView = field(metadata=INLINE)
     concentrations: list[Concentration]
 
 
-@dataclass(frozen=True)
-class Affected:
-    """Its turn and description are those that the conversation itself shows."""
+class Affected(View):
+    """A row of an incident's list. Its turn and description are those on the conversation's page."""
 
     id: int
     conversation_id: str
@@ -88,77 +85,69 @@ class Affected:
     trace_url: str | None = None
 
 
-@dataclass(frozen=True)
-class AffectedPage:
+class AffectedPage(View):
     conversations: list[Affected]
     next_before: int | None
 
 
+class Listing(View):
+    """An incident's affected conversations, narrowed to one fault and by conditions on their metadata."""
+
+    incident: int
+    fault: int | None = None
+    where: Sequence[str] = ()
+
+
 class Incidents(Context):
-    def latest(
-        self, limit: int | None, before: int | None = None, **labels: str | None
-    ) -> list[IncidentView]:
+    def latest(self, limit: int, before: int | None = None, **labels: str | None) -> list[IncidentView]:
         """Newest first."""
+        given = {name: value for name, value in labels.items() if value is not None}
         with self.database.read() as connection:
-            return incident_views(
-                connection, limit, before, **{k: v for k, v in labels.items() if v is not None}
-            )
+            return incident_views(connection, limit, before, **given)
 
     def story(self, number: int) -> Story:
         with self.database.read() as connection:
             incident = _one(connection, number)
             sample = incidents.members_of(connection, number, SAMPLE_CONVERSATIONS, unaffected_too=True)
-        groups = (
-            [row.metadata or {} for row in sample if (row.fault is not None) == side]
-            for side in (True, False)
-        )
-        return Story(incident, concentrations(*groups))
+        affected = [row.metadata or {} for row in sample if row.fault is not None]
+        others = [row.metadata or {} for row in sample if row.fault is None]
+        return Story(incident, concentrations(affected, others))
 
-    def page(
-        self, number: int, fault: int | None, where: Sequence[str], limit: int, before: int | None
-    ) -> AffectedPage:
-        found = list(islice(self._affected(number, fault, where, before), limit + 1))
+    def page(self, wanted: Listing, limit: int, before: int | None) -> AffectedPage:
+        found = list(islice(self._affected(wanted, before), limit + 1))
         return AffectedPage(found[:limit], found[limit - 1].id if found[limit:] else None)
 
-    def exported(
-        self, number: int, fault: int | None, where: Sequence[str], form: exports.Format
-    ) -> Iterator[str]:
-        rows = self._affected(number, fault, where)
+    def exported(self, wanted: Listing, form: exports.Format) -> Iterator[str]:
+        rows = self._affected(wanted)
         if form == "jsonl":
             return exports.json_lines(map(as_json, rows))
-        keys = Counter(key for row in self._affected(number, fault, where) for key in row.metadata)
-        return _table(number, rows, sorted(key for key, _ in keys.most_common(MOST_METADATA_COLUMNS)))
+        keys = Counter(key for row in self._affected(wanted) for key in row.metadata)
+        return _csv(wanted.incident, rows, sorted(key for key, _ in keys.most_common(MOST_METADATA_COLUMNS)))
 
-    def _affected(
-        self, number: int, fault: int | None, where: Sequence[str], before: int | None = None
-    ) -> Iterator[Affected]:
+    def _affected(self, wanted: Listing, before: int | None = None) -> Iterator[Affected]:
         """Newest first. A mistake is raised at once, and not from the middle of a download."""
-        wanted = conditions.parse_all(where)
+        where = conditions.parse_all(wanted.where)
         with self.database.read() as connection:
-            if fault not in (None, *range(len(_one(connection, number).changes))):
-                raise NotFound(f"Incident {number} has no fault {fault}; they count from 0.")
-        return (row for row in self._rows(number, fault, before) if conditions.are_met(wanted, row.metadata))
+            if wanted.fault not in (None, *range(len(_one(connection, wanted.incident).changes))):
+                raise NotFound(f"Incident {wanted.incident} has no fault {wanted.fault}; they count from 0.")
+        return (row for row in self._rows(wanted, before) if conditions.are_met(where, row.metadata))
 
-    def _rows(self, number: int, fault: int | None, before: int | None) -> Iterator[Affected]:
+    def _rows(self, wanted: Listing, before: int | None) -> Iterator[Affected]:
+        """In parts, so that a slow download holds no connection."""
         while True:
             with self.database.read() as connection:
-                found = list(self._part(connection, number, fault, before))
+                rows = incidents.members_of(connection, wanted.incident, ROWS_PER_READ, before, wanted.fault)
+                found = list(self._described(connection, wanted.incident, rows))
             yield from found
             if len(found) < ROWS_PER_READ:
                 return
             before = found[-1].id
 
-    def _part(
-        self, connection: Connection, number: int, fault: int | None, before: int | None
-    ) -> Iterator[Affected]:
-        rows, incident = (
-            incidents.members_of(connection, number, ROWS_PER_READ, before, fault),
-            _one(connection, number),
-        )
+    def _described(self, connection: Connection, number: int, rows: Sequence[AnyRow]) -> Iterator[Affected]:
+        incident = _one(connection, number)
         steps_of = cache(lambda reference: feedback.on_version(connection, reference).named_steps)
         broken = rules.violations_of(connection, [row.id for row in rows if incident.rule])
-        first = {own.conversation: own for own in reversed(broken) if own.rule == incident.rule}
-        labels = {"workflow": incident.workflow, "agent_version": incident.agent_version}
+        first = {one.conversation: one for one in reversed(broken) if one.rule == incident.rule}
         for row in rows:
             turn, words = None, None
             if row.id in first:
@@ -166,10 +155,8 @@ class Incidents(Context):
             elif row.score is not None:
                 turn, words = row.score.worst_turn, finding(row.score, steps_of(row.reference))
             words = words or incident.changes[row.fault].shown.change.description
-            own = Affected(
-                row.id, row.conversation_id, turn, row.fault, words, row.logged_at, row.metadata or {}
-            )
-            yield replace(own, trace_url=trace_link(self.settings.trace_url, vars(own) | labels))
+            shown = Affected.of(row, turn=turn, description=words, metadata=row.metadata or {})
+            yield replace(shown, trace_url=trace_link(self.settings.trace_url, vars(incident) | vars(shown)))
 
 
 def incident_views(
@@ -179,20 +166,12 @@ def incident_views(
     for row in incidents.listed(connection, limit, before, **equal):
         affected, changes = sum(fault.affected for fault in row.faults), []
         for number, fault in enumerate(row.faults):
-            shown = (
-                MarkedChange(fault.change, None)
-                if row.rule
-                else marked(fault.change, feedback_on(row.reference))
-            )
-            # The unaffected are correct conversations, but for those that showed the fault by chance.
-            background = round(
-                (row.conversations - affected) * fault.background / max(1 - fault.background, 0.01)
-            )
+            change, chance = fault.change, fault.background
+            shown = MarkedChange(change, None) if row.rule else marked(change, feedback_on(row.reference))
+            # The unaffected are the correct conversations, less those that showed the fault by chance.
+            background = round((row.conversations - affected) * chance / max(1 - chance, 0.01))
             changes.append(FaultView(number, fault.affected, min(background, fault.affected), shown))
-        columns = {
-            name: value for name, value in row._asdict().items() if name not in ("faults", "reference")
-        }
-        views.append(IncidentView(**columns, affected=affected, changes=changes))
+        views.append(IncidentView.of(row, affected=affected, changes=changes))
     return views
 
 
@@ -202,17 +181,11 @@ def _one(connection: Connection, number: int) -> IncidentView:
     return found[0]
 
 
-def _table(number: int, rows: Iterator[Affected], keys: Sequence[str]) -> Iterator[str]:
+def _csv(number: int, rows: Iterator[Affected], keys: Sequence[str]) -> Iterator[str]:
     columns = ("incident", "conversation_id", "turn", "description", "logged_at", "trace_url")
     # Without the byte order mark, Excel reads UTF-8 as the machine's own code page.
     yield "\ufeff" + exports.csv_line([*columns, *(f"metadata.{key}" for key in keys)])
     for row in rows:
-        own = (
-            number,
-            row.conversation_id,
-            row.turn,
-            row.description,
-            exports.iso_time(row.logged_at),
-            row.trace_url,
-        )
-        yield exports.csv_line([*own, *(as_written(row.metadata.get(key, "")) for key in keys)])
+        logged = exports.iso_time(row.logged_at)
+        cells = number, row.conversation_id, row.turn, row.description, logged, row.trace_url
+        yield exports.csv_line([*cells, *(as_written(row.metadata.get(key, "")) for key in keys)])

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 
 from sqlalchemy import Connection
@@ -10,30 +10,27 @@ from sqlalchemy import Connection
 from offscript.monitor.departures import Departure, departure
 from offscript.monitor.verdict import Change, Verdict
 from offscript.pipeline.context import Context
-from offscript.store import browsing, feedback, incidents, monitoring
+from offscript.store import browsing, feedback, incidents, leases, monitoring, positions
 from offscript.store.database import AnyRow, now
 from offscript.store.feedback import Feedback, Mark
 from offscript.store.scores import REMEMBERED_SECONDS
-from offscript.views import HIDDEN, INLINE
+from offscript.views import HIDDEN, INLINE, View
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import NotFound
 
 
-@dataclass(frozen=True)
-class ChangeMark:
+class ChangeMark(View):
     id: int
     mark: Mark
     note: str
 
 
-@dataclass(frozen=True)
-class MarkedChange:
+class MarkedChange(View):
     change: Change = field(metadata=INLINE)
     mark: ChangeMark | None
 
 
-@dataclass(frozen=True)
-class WindowView:
+class WindowView(View):
     id: int
     workflow: str
     agent_version: str
@@ -53,15 +50,14 @@ class WindowView:
     excused: bool
     changes: list[MarkedChange]
     worst: list[Departure]
-    # Only a log's window names every conversation that it affects. The service has incidents for that.
+    # Hides the verdict's list of affected conversations, since the service lists those by incident.
     affected: None = field(default=None, metadata=HIDDEN)
 
 
-@dataclass(frozen=True)
-class SegmentView:
+class SegmentView(View):
     workflow: str
     agent_version: str
-    # It describes the candidate reference, whose alert pages nobody.
+    # Whether the segment is the candidate reference's, whose alert pages nobody.
     shadow: bool
     scored: int
     scored_at: float
@@ -69,7 +65,7 @@ class SegmentView:
     logged_at: float
     alerting: bool
     incident: int | None
-    # It has stopped sending while another version goes on. A day later the metrics forget it.
+    # The version has stopped sending while another goes on. The metrics forget it a day later.
     retired: bool
     forgotten: bool
     last_window: WindowView | None
@@ -84,43 +80,47 @@ class SegmentView:
         return "no_data" if self.last_window is None else self.last_window.current.status
 
 
+class Queues(View):
+    # The stored position of each partition that is subscribed to.
+    partitions: list[AnyRow]
+    lost_records: int
+    lag_records: int
+    # Conversations that await a score, that have not finished, and that a reject holds back.
+    backlog: int
+    unfinished: int
+    held: int
+
+
 class Monitoring(Context):
+    def queues(self) -> Queues:
+        with self.database.read() as connection:
+            stored, backlog = positions.load(connection).values(), leases.backlog(connection)
+            unscored, held = (browsing.count(connection, status) for status in ("open", "held"))
+        partitions = [row for row in stored if row.subscribed]
+        lag = sum(max(0, (row.end_offset or 0) - row.next_offset) for row in partitions)
+        lost, unfinished = sum(row.lost for row in stored), max(0, unscored - backlog)
+        return Queues(partitions, lost, lag, backlog, unfinished, held)
+
     def windows(
-        self,
-        limit: int,
-        before: int | None = None,
-        shadow: bool = False,
-        *,
-        with_worst: bool = True,
-        **labels: str | None,
+        self, limit: int, before: int | None = None, shadow: bool = False, **labels: str | None
     ) -> list[WindowView]:
         """Newest first. `labels` are `workflow` and `agent_version`."""
         with self.database.read() as connection:
-            return window_views(
-                connection, monitoring.series(connection, limit, before, shadow, **labels), with_worst
-            )
+            rows = monitoring.series(connection, limit, before, shadow, **labels)
+            return window_views(connection, rows, examples=True)
 
     def window(self, number: int) -> WindowView:
         with self.database.read() as connection:
-            return window_views(connection, [window_row(connection, number)], with_worst=True)[0]
+            return window_views(connection, [window_row(connection, number)], examples=True)[0]
 
     def segments(self, *, with_hold: bool = True) -> list[SegmentView]:
         """One for each workflow and agent version, and another where a candidate runs."""
         with self.database.read() as connection:
-            every, time, latest = (
-                monitoring.listed(connection),
-                now(connection),
-                incidents.latest_ids(connection),
-            )
-            in_use = [own for own in every if own.active or own.shadow]
-            numbers = [
-                n
-                for own in in_use
-                for n in (own.last_window, own.last_judged_window, own.last_drifted_window)
-            ]
-            loaded: dict[int | None, WindowView] = {
-                w.id: w for w in window_views(connection, monitoring.windows_with(connection, numbers))
-            }
+            every, time = monitoring.listed(connection), now(connection)
+            latest, in_use = incidents.latest_ids(connection), [s for s in every if s.active or s.shadow]
+            ids = [n for s in in_use for n in (s.last_window, s.last_judged_window, s.last_drifted_window)]
+            windows = window_views(connection, monitoring.windows_with(connection, ids))
+        loaded: dict[int | None, WindowView] = {window.id: window for window in windows}
         silences, alike, views = monitoring.silences(every), defaultdict(list), {}
         for own in every:
             alike[own.labels].append(own)
@@ -129,14 +129,10 @@ class Monitoring(Context):
             over = silences[own.labels] - self.settings.retire_after_seconds
             is_shown = (own.active or own.shadow) and over <= 0
             alerting = is_shown and own.state.is_alerting(time, self.settings.alert_hold_seconds * with_hold)
-            shown, scored_at = (
-                loaded if is_shown else {},
-                max(one.last_scored_at for one in alike[own.labels]),
-            )
-            views[own.labels, own.shadow] = SegmentView(
-                workflow=own.workflow,
-                agent_version=own.agent_version,
-                shadow=own.shadow,
+            shown = loaded if is_shown else {}
+            scored_at = max(one.last_scored_at for one in alike[own.labels])
+            views[own.labels, own.shadow] = SegmentView.of(
+                own,
                 scored=sum(one.scored for one in alike[own.labels]),
                 scored_at=scored_at,
                 logged_at=max(one.state.logged_at for one in alike[own.labels]) or scored_at,
@@ -157,32 +153,19 @@ def window_row(connection: Connection, number: int) -> AnyRow:
     return found[0]
 
 
-def window_views(
-    connection: Connection, rows: Sequence[AnyRow], with_worst: bool = False
-) -> list[WindowView]:
-    worst = browsing.with_scores(
-        connection, [score for row in rows if with_worst for score in row.verdict.worst]
-    )
+def window_views(connection: Connection, rows: Sequence[AnyRow], examples: bool = False) -> list[WindowView]:
+    """With `examples`, each has its worst conversations."""
+    scores = browsing.with_scores(connection, [n for row in rows if examples for n in row.verdict.worst])
     feedback_on, views = cache(partial(feedback.on_version, connection)), []
     for row in rows:
-        given, own = (
-            feedback_on(row.reference),
-            [worst[score] for score in row.verdict.worst if score in worst],
-        )
-        columns = {
-            name: value
-            for name, value in row._asdict().items()
-            if name not in ("segment", "closed_at", "verdict", "reviewed")
-        }
-        view = WindowView(
-            **columns,
+        given, worst = feedback_on(row.reference), [scores[n] for n in row.verdict.worst if n in scores]
+        view = WindowView.of(
+            row,
             verdict=row.verdict.named(given.names),
             current=(row.reviewed or row.verdict).named(given.names),
             excused=row.reviewed is not None and not row.reviewed.drifted,
             changes=[marked(change, given) for change in row.verdict.changes],
-            worst=[
-                departure(Conversation.from_json(one.assembled), one.score, given.named_steps) for one in own
-            ],
+            worst=[departure(Conversation.from_json(w.assembled), w.score, given.named_steps) for w in worst],
         )
         views.append(view)
     return views
@@ -190,4 +173,4 @@ def window_views(
 
 def marked(change: Change, given: Feedback) -> MarkedChange:
     row = given.mark_of(change.pattern)
-    return MarkedChange(change.named(given.names), ChangeMark(row.id, row.mark, row.note) if row else None)
+    return MarkedChange(change.named(given.names), ChangeMark.of(row) if row else None)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from offscript.detector import Violation
 from offscript.ordering import natural
 from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.context import Context
@@ -11,7 +12,7 @@ from offscript.store import incidents, rules, versions
 from offscript.store.database import CONVERSATIONS, now
 from offscript.store.scores import REMEMBERED_SECONDS
 from offscript.store.versions import EVERY_WORKFLOW, RulesVersion
-from offscript.views import HIDDEN
+from offscript.views import HIDDEN, View
 from offscript_consumers.errors import OffscriptError
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,7 @@ log = logging.getLogger(__name__)
 CONVERSATIONS_BEFORE_DOUBT = 20
 
 
-@dataclass(frozen=True)
-class RuleView:
+class RuleView(View):
     workflow: str
     agent_version: str
     rule: str
@@ -35,47 +35,42 @@ class RuleView:
     alerting: bool
     incident: int | None
     last_checked_at: float
-    # What it names that no conversation has had, which is probably a typo.
+    # Steps of the rule that no conversation has had, which are probably typos.
     never_occurs: list[str]
 
 
-@dataclass(frozen=True)
-class RulesView:
-    # Those in force, for the labels that were checked within a day.
+class RulesView(View):
+    # The rules in force, for the labels that were checked within a day.
     rules: list[RuleView]
     versions: list[RulesVersion]
     # Labels that have just left the list, and whose alerts Prometheus must see ended.
     gone: list[tuple[str, str, str]] = field(metadata=HIDDEN)
 
 
-@dataclass(frozen=True)
-class ViolationView:
+class ViolationView(Violation, View):
     id: int
-    rule: str
-    turn: int
-    description: str
     workflow: str
     agent_version: str
     checked_at: float
-    conversation_id: str
 
 
+@dataclass
 class DeclaredRules(Context):
+    checker: RuleChecker
+
     def offer(self, files: dict[str, str]) -> None:
         """The files that a service was started with, by their paths."""
         workflows = [self._workflow_of(file, label) for label, file in files.items()]
         if len(set(workflows)) < len(workflows):
-            raise OffscriptError(
-                "Two rules files are for the same workflow: join them, or set `workflow:` in each."
-            )
+            raise OffscriptError("Two rules files are for the same workflow: join them, or set `workflow:`.")
         for workflow, (label, file) in zip(workflows, files.items(), strict=True):
             with self.database.write(CONVERSATIONS) as connection:
                 origin = f"the file {PurePath(label).name}"
                 added = versions.rules.add(connection, workflow, {"file": file}, origin=origin, offered=False)
-                # Only if the last start offered another, so that a restart never undoes a later change.
+                # Only if the last start offered another file, so that a restart never undoes a later change.
                 for flag in () if added.offered else ("active", "offered"):
                     versions.rules.choose(connection, workflow, added.id, flag)
-        RuleChecker(**vars(self)).settle(everywhere=True)
+        self.checker.settle(everywhere=True)
 
     def add(self, file: str, label: str, origin: str) -> RulesVersion:
         workflow = self._workflow_of(file, label)
@@ -88,7 +83,7 @@ class DeclaredRules(Context):
         with self.database.write(CONVERSATIONS) as connection:
             versions.rules.choose(connection, workflow, versions.rules.find(connection, workflow, version).id)
             active = versions.rules.find(connection, workflow)
-        RuleChecker(**vars(self)).settle(everywhere=True)
+        self.checker.settle(everywhere=True)
         log.info("Version %(rules_version)d of the rules is active.", {"rules_version": version})
         return active
 
@@ -104,24 +99,21 @@ class DeclaredRules(Context):
             tallies, latest = rules.listed(connection), incidents.latest_ids(connection)
         for tally in sorted(tallies, key=lambda t: [*map(natural, (t.workflow, t.agent_version, t.rule))]):
             labels, age = (tally.workflow, tally.agent_version, tally.rule), time - tally.last_checked_at
-            own = catalog.rule(tally.workflow, tally.rule)
-            if own is None or (age > REMEMBERED_SECONDS and not tally.state.firing):
+            declared = catalog.rule(tally.workflow, tally.rule)
+            if declared is None or (age > REMEMBERED_SECONDS and not tally.state.firing):
                 view.gone.extend([labels] if age < rules.EXPORTED_SECONDS else [])
                 continue
-            count, broken = own.monitor(settings.rule_period_seconds, settings.window).recent(
-                tally.state, time
-            )
-            unseen = [name for name in own.mentions if name not in tally.occurred]
-            shown = RuleView(
-                *labels,
-                description=own.rule.in_words(),
-                tolerate=own.tolerate,
-                violations=tally.violations,
+            monitor = declared.monitor(settings.rule_period_seconds, settings.window)
+            count, broken = monitor.recent(tally.state, time)
+            unseen = [name for name in declared.mentions if name not in tally.occurred]
+            shown = RuleView.of(
+                tally,
+                declared,
+                description=declared.rule.in_words(),
                 conversations=count,
                 broken=broken,
                 alerting=tally.state.is_alerting(time, settings.alert_hold_seconds),
                 incident=latest.get(labels),
-                last_checked_at=tally.last_checked_at,
                 never_occurs=unseen if count >= CONVERSATIONS_BEFORE_DOUBT else [],
             )
             view.rules.append(shown)
@@ -131,13 +123,11 @@ class DeclaredRules(Context):
         """Newest first. `labels` are any of `rule`, `workflow` and `agent_version`."""
         with self.database.read() as connection:
             given = {name: value for name, value in labels.items() if value is not None}
-            return [
-                ViolationView(**row._asdict())
-                for row in rules.latest_violations(connection, limit, before, **given)
-            ]
+            rows = rules.latest_violations(connection, limit, before, **given)
+        return [ViolationView.of(row) for row in rows]
 
     def _workflow_of(self, file: str, label: str) -> str:
-        """It also tries the rules out, so that those that cannot be used are refused and change nothing."""
+        """Also tries the rules out, so that an unusable file is refused before anything has changed."""
         parsed = self.catalog.parse(file, label)
         parsed.check([{"turns": [{"role": "user", "text": "Hello."}]}])
         return parsed.workflow or EVERY_WORKFLOW

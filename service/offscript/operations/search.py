@@ -1,6 +1,6 @@
 """Find the stored conversations, and the reference dialogue, that unfolded most like a given one."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from offscript.similarity.alignment import pair_turns
 from offscript.similarity.sketch import Sketches
 from offscript.store import browsing, scores
 from offscript.store.versions import references
-from offscript.views import INLINE
+from offscript.views import INLINE, View
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.whole_masking import masked
@@ -29,18 +29,16 @@ MOST_SEARCHED = 500_000
 SHORTLIST = 100
 
 
-@dataclass(frozen=True)
-class _Query:
+class _Query(View):
     reference: int
     sketch: Sketches
-    # None where its text was not kept.
+    # None where the conversation's text was not kept.
     dialogue: Dialogue | None
     # The number of the stored conversation, which is not its own neighbour.
     stored: int | None = None
 
 
-@dataclass(frozen=True)
-class Neighbour:
+class Neighbour(View):
     conversation_id: str
     distance: float
     agent_version: str | None
@@ -51,29 +49,25 @@ class Neighbour:
     flagged_turn: int | None
 
 
-@dataclass(frozen=True)
-class NumberedTurn:
+class NumberedTurn(View):
     turn: int
     said: Turn = field(metadata=INLINE)
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(View):
     own: NumberedTurn | None
     reference: NumberedTurn | None
     similarity: float | None
 
 
-@dataclass(frozen=True)
-class NearestDialogue:
+class NearestDialogue(View):
     conversation_id: str
     distance: float
     # None where the conversation's text was not kept.
     alignment: list[Pair] | None
 
 
-@dataclass(frozen=True)
-class Similar:
+class Similar(View):
     workflow: str
     method: Method
     searched: int
@@ -88,14 +82,12 @@ class Search(Context):
     def like_stored(self, name: str, limit: int, method: Method) -> Similar:
         with self.database.read() as connection:
             (row,) = browsing.numbered(connection, [number := browsing.number_of(connection, name)])
-            found, signed = (
-                conversation_view(connection, row).conversation,
-                scores.sketch_of(connection, number),
-            )
-        if row.has_text or signed is None:
+            found = conversation_view(connection, row).conversation
+            sketch = scores.sketch_of(connection, number)
+        if row.has_text or sketch is None:
             query = self._query(replace(found, workflow=row.workflow or found.workflow), number)
         else:
-            query = _Query(signed[0], Sketches.unpacked(signed[1]), None, number)
+            query = _Query(sketch[0], Sketches.unpacked(sketch[1]), None, number)
         return self._answer(query, limit, method)
 
     def _query(self, conversation: Conversation, stored: int | None = None) -> _Query:
@@ -115,19 +107,13 @@ class Search(Context):
         if method == "published" and query.dialogue is not None:
             stored = [row for row in stored if row.has_text]
             others = embed(masked(Conversation.from_json(row.assembled) for row in stored), reference.encoder)
-            nearest = {
-                row.id: dialfork.flow_score(query.dialogue, d) for row, d in zip(stored, others, strict=True)
-            }
-        stored = sorted(stored, key=lambda row: (nearest[row.id], -row.id))[:limit]
-        similar = [
-            Neighbour(
-                row.assembled["conversation_id"],
-                nearest[row.id],
-                *(row.agent_version, row.finished_at, row.logged_at),
-                *(row.score.surprise, row.score.off_track_turn, flagged_turn(row.score)),
-            )
-            for row in stored
-        ]
+            for row, other in zip(stored, others, strict=True):
+                nearest[row.id] = dialfork.flow_score(query.dialogue, other)
+        similar = []
+        for row in sorted(stored, key=lambda row: (nearest[row.id], -row.id))[:limit]:
+            figures = {"distance": nearest[row.id], "flagged_turn": flagged_turn(row.score)}
+            name = row.assembled["conversation_id"]
+            similar.append(Neighbour.of(row, row.score, conversation_id=name, **figures))
         return Similar(reference.name, method, searched, similar, _nearest_dialogue(reference, query, method))
 
     def _nearest(self, query: _Query, count: int) -> tuple[dict[int, float], int]:
@@ -135,16 +121,14 @@ class Search(Context):
         searched = 0
         with self.database.read() as connection:
             # The workflow's versions that use the same model, in either precision.
-            own = references.get(connection, query.reference)
-            alike = references.listed(connection, workflow=own.workflow)
-            comparable = [
-                v.id for v in alike if v.encoder.removesuffix(INT8) == own.encoder.removesuffix(INT8)
-            ]
+            version = references.get(connection, query.reference)
+            model = version.encoder.removesuffix(INT8)
+            alike = references.listed(connection, workflow=version.workflow)
+            comparable = [other.id for other in alike if other.encoder.removesuffix(INT8) == model]
             for numbers, packed in scores.latest_sketches(connection, comparable):
                 distances = Sketches.unpacked(packed).distances(query.sketch)
-                best |= {
-                    numbers[i]: float(distances[i]) for i in np.argsort(distances, kind="stable")[: count + 1]
-                }
+                for place in np.argsort(distances, kind="stable")[: count + 1]:
+                    best[numbers[place]] = float(distances[place])
                 if (searched := searched + len(numbers)) >= MOST_SEARCHED:
                     break
         ranked = sorted((n for n in best if n != query.stored), key=best.__getitem__)
@@ -166,6 +150,5 @@ def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> Ne
     pairs = None
     if own is not None:
         pairs = [Pair(turn(own, p.own), turn(other, p.other), p.similarity) for p in pair_turns(own, other)]
-    return NearestDialogue(
-        reference.conversations[positions[index]].conversation_id, float(distances[index]), pairs
-    )
+    name = reference.conversations[positions[index]].conversation_id
+    return NearestDialogue(name, float(distances[index]), pairs)

@@ -1,7 +1,8 @@
 """Change which references are in use. Every copy follows at its next batch, without a restart."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import field
 from pathlib import PurePath
 
 from offscript.encoding.encoder import Encoder, Progress
@@ -13,25 +14,25 @@ from offscript.pipeline.refit import Refitter
 from offscript.references.archive import unpack
 from offscript.references.building import build_reference
 from offscript.references.files import restore, to_bytes
-from offscript.references.reference import Reference
 from offscript.store import leases, monitoring, versions
 from offscript.store.database import CONVERSATIONS
 from offscript.store.versions import ReferenceVersion, Use, references
-from offscript.views import INLINE
+from offscript.views import INLINE, View
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 
 log = logging.getLogger(__name__)
 
+Dialogues = Sequence[Conversation]
 
-@dataclass(frozen=True)
-class VersionView:
+
+class VersionView(View):
     version: ReferenceVersion = field(metadata=INLINE)
     step_shares: list[float]
 
 
 class ReferenceVersions(Context):
-    """Each change first loads the version, so one that cannot be used is refused and changes nothing."""
+    """Each change first loads the version, so an unusable version is refused before anything has changed."""
 
     def listed(self) -> list[ReferenceVersion]:
         with self.database.read() as connection:
@@ -44,22 +45,17 @@ class ReferenceVersions(Context):
     def show(self, workflow: str, version: int | None) -> VersionView:
         with self.database.read() as connection:
             found = references.find(connection, workflow, version)
-            return VersionView(
-                found, PathFeatures(versions.paths_of(connection, found.id)).step_shares(len(found.steps))
-            )
+            paths = PathFeatures(versions.paths_of(connection, found.id))
+        return VersionView(found, paths.step_shares(len(found.steps)))
 
     def file(self, workflow: str, version: int | None) -> bytes:
         with self.database.read() as connection:
             return bytes(references.file(connection, references.find(connection, workflow, version).id))
 
-    def active(self, workflow: str) -> Reference | None:
-        number = self.catalog.refresh().active.get(workflow)
-        return None if number is None else self.catalog.get(number)
-
     def encoder_for(self, workflow: str) -> Encoder | None:
         """A new version stays with its workflow's encoder, which may have been chosen for the language."""
-        active = self.active(workflow)
-        return self.catalog.encoder if active is None else active.encoder
+        active = self.catalog.refresh().active.get(workflow)
+        return self.catalog.encoder if active is None else self.catalog.get(active).encoder
 
     def offer(self, file: bytes, label: str) -> None:
         """Activate a file that the database has not seen. A restart therefore never undoes a rollback."""
@@ -85,45 +81,38 @@ class ReferenceVersions(Context):
         return self._activate(added) if use == "active" or (use is None and is_first) else added
 
     def learn(
-        self,
-        workflow: str,
-        found: list[Conversation],
-        use: Use | None,
-        origin: str,
-        progress: Progress | None = None,
+        self, name: str, found: Dialogues, use: Use | None, origin: str, progress: Progress | None = None
     ) -> ReferenceVersion:
-        reference = build_reference(
-            found, encoder=self.encoder_for(workflow), name=workflow, progress=progress
-        )
+        reference = build_reference(found, encoder=self.encoder_for(name), name=name, progress=progress)
         return self.add(to_bytes(reference), "The new reference", use, origin)
 
     def rebuild(self, workflow: str) -> ReferenceVersion:
         """From the active version's dialogues, less those that were deleted. Alerts go on firing."""
-        dialogues = list(self.catalog.get((active := self.find(workflow)).id).conversations)
-        return self._activate(
-            self.learn(workflow, dialogues, "stored", f"version {active.version}, rebuilt"), accepted=""
-        )
+        dialogues = self.catalog.get((active := self.find(workflow)).id).conversations
+        learned = self.learn(workflow, dialogues, "stored", f"version {active.version}, rebuilt")
+        return self._activate(learned, accepted="")
 
     def accept(self, version: ReferenceVersion, agent_version: str) -> ReferenceVersion:
-        """It says nothing of the agent's other versions, whose alerts go on firing."""
+        """Ends this agent version's alert. Those of the agent's other versions go on firing."""
         return self._activate(version, "accepted", accepted=agent_version)
 
     def activate(self, workflow: str, version: int) -> ReferenceVersion:
         return self._activate(self.find(workflow, version))
 
     def roll_back(self, workflow: str) -> ReferenceVersion:
+        """Return to the version that was active before. Each call goes further back."""
         with self.database.read() as connection:
             active = references.find(connection, workflow)
-            if earlier := versions.way_back(connection, workflow)[1:]:
-                target = references.get(connection, earlier[0])
-        if not earlier:
-            raise OffscriptError(
-                f"No version of {workflow!r} was active before version {active.version}, so there is "
-                "nothing to go back to: choose one with `reference activate`."
-            )
+            if not (earlier := versions.way_back(connection, workflow)[1:]):
+                raise OffscriptError(
+                    f"No version of {workflow!r} was active before version {active.version}, so there is "
+                    "nothing to go back to: choose one with `reference activate`."
+                )
+            target = references.get(connection, earlier[0])
         return self._activate(target, "rolled_back")
 
     def shadow(self, workflow: str, version: int) -> ReferenceVersion:
+        """Run this version beside the active one, without alerts."""
         target = self._usable(self.find(workflow, version))
         with self.database.write(CONVERSATIONS, monitoring.lock_of(workflow)) as connection:
             if versions.in_use(connection).active.get(workflow) in (None, target.id):
@@ -144,14 +133,11 @@ class ReferenceVersions(Context):
     ) -> ReferenceVersion:
         """Unless an agent version is `accepted`, each incident's conversations decide whether it goes on."""
         target, alerts = self._usable(given), DriftAlerts(**vars(self))
-        retested = (
-            {} if accepted is not None or target.active else alerts.retest(target, [given.id, target.id])
-        )
+        needs_retest = accepted is None and not target.active
+        retested = alerts.retest(target, [given.id, target.id]) if needs_retest else {}
         with self.database.write(CONVERSATIONS, monitoring.lock_of(target.workflow)) as connection:
-            before, target = (
-                versions.in_use(connection).active.get(target.workflow),
-                references.get(connection, target.id),
-            )
+            before = versions.in_use(connection).active.get(target.workflow)
+            target = references.get(connection, target.id)
             if not target.active:
                 versions.activate(connection, target, is_rollback=ending == "rolled_back")
                 alerts.hand_over(connection, before, target, ending, retested, accepted)
@@ -159,9 +145,9 @@ class ReferenceVersions(Context):
         return self._changed(target)
 
     def _usable(self, version: ReferenceVersion) -> ReferenceVersion:
-        """As this detector fits it, with the workflow's names and marks placed among its steps."""
+        """The version, refitted if it is outdated, with the workflow's names and marks placed in it."""
         with self.database.read() as connection:
-            # This copy may still have it loaded, but the others need its file.
+            # Raises if retention has removed the file, which other copies need even if this one does not.
             references.file(connection, version.id)
         version = Refitter(**vars(self)).refit(version) if version.is_outdated else version
         self.catalog.get(version.id)

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from offscript.web.html import page_answer, wants_page
+from offscript.web.page import page_answer, wants_page
 
 Tokens = Mapping[str, Sequence[str]]
 

@@ -1,7 +1,8 @@
-"""Routes that take logs. Each answers only once the logs are stored."""
+"""Routes that take logs, which answer only once the logs are stored, and the meter of every request."""
 
 import json
 import re
+import time
 from dataclasses import asdict, fields, replace
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -9,11 +10,12 @@ from fastapi.responses import JSONResponse
 from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.datastructures import Headers
-from starlette.types import Message
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from offscript.pipeline.ingest import Ingest
-from offscript.pipeline.uptime import RETRY_AFTER_SECONDS
+from offscript.pipeline.uptime import RETRY_AFTER_SECONDS, Uptime
 from offscript.store.conversations import Filed
 from offscript.web.bodies import RequestBody
 from offscript_consumers.formats.mapping import LogMapping
@@ -30,6 +32,7 @@ _EMPTY = re.compile(rb"\A(?:\s*\{\s*\}\s*|\n\x00)\Z")
 # gRPC's UNAUTHENTICATED, PERMISSION_DENIED, RESOURCE_EXHAUSTED and UNAVAILABLE, by HTTP status.
 _RPC_CODES = {401: 16, 403: 7, 413: 8, 503: 14}
 _INVALID_ARGUMENT = 3
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
 def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
@@ -77,7 +80,7 @@ def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
     return router
 
 
-def otlp_refusal(request: Request, start: Message, body: bytes) -> Response:
+def _otlp_refusal(request: Request, start: Message, body: bytes) -> Response:
     """A JSON refusal, rewritten as the google.rpc.Status that OTLP specifies."""
     # Every SDK retries a 503, and some drop the batch on a 429.
     status = 503 if start["status"] == 429 else start["status"]
@@ -89,3 +92,42 @@ def otlp_refusal(request: Request, start: Message, body: bytes) -> Response:
     # On the wire this message equals a Status: an integer in field 1, and a string in field 2.
     message = traces.ExportTracePartialSuccess(rejected_spans=code, error_message=detail)
     return Response(message.SerializeToString(), status, headers, "application/x-protobuf")
+
+
+class Metering:
+    """The outermost middleware. Times requests, counts refused logs, and gives OTLP refusals their form."""
+
+    def __init__(self, app: ASGIApp, uptime: Uptime, registry: CollectorRegistry) -> None:
+        self._app, self._uptime = app, uptime
+        name, meaning = "offscript_request_duration_seconds", "The time to answer an HTTP request."
+        self._durations = Histogram(name, meaning, ["route"], buckets=_BUCKETS, registry=registry)
+        meaning = "Requests with logs that were refused, by their HTTP status."
+        self._refused = Counter("offscript_requests_refused", meaning, ["status"], registry=registry)
+        # A series that starts at zero lets increase() see the first refusal.
+        for status in (400, 401, 403, 408, 413, 415, 429, 500, 503):
+            self._refused.labels(status)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, has_logs = time.perf_counter(), scope.get("method") == "POST" and scope["path"] in PATHS
+        await (self._take_logs if has_logs else self._app)(scope, receive, send)
+        # The route's pattern, never the path, which may hold a conversation's id.
+        if (route := getattr(scope.get("route"), "path_format", None)) is not None:
+            self._durations.labels(route).observe(time.perf_counter() - started)
+
+    async def _take_logs(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal: Message = {}
+
+        async def watched(message: Message) -> None:
+            if (status := message.get("status", 0)) >= 400:
+                self._refused.labels(status).inc()
+                refusal.update(message)
+            if status in (429, 503):
+                self._uptime.refuse()
+            if not refusal or scope["path"] not in OTLP:
+                await send(message)
+            elif "body" in message:
+                await _otlp_refusal(Request(scope), refusal, message["body"])(scope, receive, send)
+
+        # Starlette answers a bug with 500 outside all middleware.
+        with self._refused.labels(500).count_exceptions():
+            await self._app(scope, receive, watched)

@@ -1,65 +1,23 @@
-"""Gauges read from the database at each scrape, so that copies agree and a restart loses nothing."""
+"""Probes, and gauges read from the database at each scrape, so that copies agree and restarts lose none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
+from typing import TypeVar
 
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from offscript.bootstrap import Pipeline
-from offscript.operations.monitoring import SegmentView
-from offscript.store import browsing, leases, positions
+from offscript.bootstrap import Parts, Pipeline
 from offscript_consumers.errors import Unavailable
 
 CHANGES_EXPORTED = 3
-# A name, its labels, and its value. Without a value it is absent, never zero.
-Sample = tuple[str, dict[str, object], float | None]
 
-MEANINGS = {
-    "window_max_age_seconds": "The setting: a window closes at this age.",
-    "stage_up": "1 if the stage is working, 0 if it waits, is stuck or has died.",
-    "database_up": "0 if the database is away; its gauges are then absent.",
-    "drift_alerting": "1 while the drift alert is firing.",
-    "drift_reason": "1 for each test that found the latest drift.",
-    "incident_id": "The latest incident, to which the alert links.",
-    "segment_status": "1 for the segment's present status.",
-    "segment_conversations_total": "Conversations scored. The same on every copy.",
-    "window_conversations": "Conversations in the latest window.",
-    "window_end_timestamp_seconds": "When its last conversation finished.",
-    "flowkl": "FlowKL of the latest judged window.",
-    "flowkl_threshold": "The FlowKL above which that window counts as drifted.",
-    "flowkl_published": "FlowKL with DialFork's published settings. Never alerts.",
-    "step_shift": "The largest unexplained move in the share of a step or a broken rule.",
-    "step_shift_threshold": "The step shift that counts as drift.",
-    "off_procedure_share": "The estimated share that is off procedure.",
-    "off_procedure_share_low": "Its 95% interval's lower end.",
-    "off_procedure_share_high": "Its upper end.",
-    "traffic_changed": "1 if users open with other requests. Never alerts.",
-    "wording_changed": "1 if the agent words things differently. It alerts only with alert_on_rewording.",
-    "change_observed_share": "The share of conversations that show a change.",
-    "change_expected_share": "The same share in the reference.",
-    "change_live_share": "As change_observed_share, but for a missing step the share that has the step.",
-    "change_reference_share": "The same share in the reference.",
-    "shadow_drift_alerting": "1 while the candidate reference would alert.",
-    "shadow_flowkl": "FlowKL against the candidate reference.",
-    "shadow_flowkl_threshold": "The candidate's threshold.",
-    "rule_violations_total": "Turns that broke a declared rule. The same on every copy.",
-    "rule_info": "The rule in words.",
-    "rule_alerting": "1 while the rule is broken more than it tolerates.",
-    "rule_incident_id": "The rule's latest incident, to which its alert links.",
-    "rule_broken_share": "The share of recent conversations that broke it.",
-    "rule_tolerated_share": "The share that may.",
-    "rule_conversations": "The recent conversations that these shares are of.",
-    "rule_unseen_steps": "Steps of the rule that never occur, which are probably typos.",
-    "reference_version": "The active version of the reference.",
-    "reference_activated_timestamp_seconds": "When it became active.",
-    "records_lost_total": "Records that Kafka deleted before they were read. The same on every copy.",
-    "consumer_lag_records": "Records on Kafka that are not yet stored.",
-    "partition_progress_timestamp_seconds": "How far a partition has been read; see the watermark.",
-    "scoring_backlog_conversations": "Finished conversations that await a score.",
-    "open_conversations": "Conversations that have not finished.",
-    "held_conversations": "Conversations that are not judged, as some records were rejected.",
-}
+T = TypeVar("T")
+# The labels of one series, and what its values are read from.
+Subject = tuple[Mapping[str, object], T]
 
 
 class PipelineCollector(Collector):
@@ -67,143 +25,176 @@ class PipelineCollector(Collector):
         self._parts, self._stages, self._port = pipeline.parts, pipeline.stages, port
 
     def collect(self) -> Iterator[Metric]:
-        settings = self._parts.settings
-        links = {
-            "public_url": settings.public_url or f"http://localhost:{self._port}",
-            "grafana_url": settings.grafana_url or "",
-        }
-        yield InfoMetricFamily(
-            "offscript",
-            "Alerts and dashboards take their links from here.",
-            {"version": version("offscript"), **links},
-        )
+        parts, settings = self._parts, self._parts.settings
+        url, grafana = settings.public_url or f"http://localhost:{self._port}", settings.grafana_url or ""
+        about = {"version": version("offscript"), "public_url": url, "grafana_url": grafana}
+        yield InfoMetricFamily("offscript", "Alerts and dashboards take their links from here.", about)
         try:
-            stored = [*self._segments(), *self._rules(), *self._references(), *self._queues()]
+            stored = [*_of_segments(parts), *_of_rules(parts), *_of_references(parts), *_of_queues(parts)]
         except Unavailable:
             stored = []
-        own = _samples({}, database_up=bool(stored), window_max_age_seconds=settings.window_max_age_seconds)
-        own += [("stage_up", {"stage": stage.name}, stage.problem is None) for stage in self._stages]
-        families = {
-            name: (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
-                f"offscript_{name}", meaning
-            )
-            for name, meaning in MEANINGS.items()
-        }
-        for name, labels, value in [*own, *stored]:
-            if value is not None:
-                families[name].add_sample(f"offscript_{name}", {k: str(v) for k, v in labels.items()}, value)
-        yield from families.values()
-
-    def _segments(self) -> Iterator[Sample]:
-        for state in self._parts.monitoring.segments():
-            labels: dict[str, object] = {"workflow": state.workflow, "agent_version": state.agent_version}
-            if not (state.shadow or state.forgotten):
-                yield from _of_segment(state, labels)
-            elif state.last_judged_window is not None:
-                # A candidate's gauges have their own names, so that no alert takes them for the active one's.
-                verdict = state.last_judged_window.current
-                yield from _samples(
-                    labels,
-                    "shadow_",
-                    drift_alerting=state.alerting,
-                    flowkl=verdict.flowkl,
-                    flowkl_threshold=verdict.threshold,
-                )
-
-    def _rules(self) -> Iterator[Sample]:
-        view, names = self._parts.rules.listed(), ("workflow", "agent_version", "rule")
-        for gone in view.gone:
-            yield "rule_alerting", dict(zip(names, gone, strict=True)), 0
-        for rule in view.rules:
-            labels = {name: getattr(rule, name) for name in names}
-            yield "rule_info", labels | {"description": rule.description}, 1
-            yield from _samples(
-                labels,
-                "rule_",
-                violations_total=rule.violations,
-                alerting=rule.alerting,
-                incident_id=rule.incident,
-                broken_share=rule.broken / max(rule.conversations, 1),
-                tolerated_share=rule.tolerate,
-                conversations=rule.conversations,
-                unseen_steps=len(rule.never_occurs),
-            )
-
-    def _references(self) -> Iterator[Sample]:
-        for own in (one for one in self._parts.versions.listed() if one.active):
-            yield from _samples(
-                {"workflow": own.workflow},
-                "reference_",
-                version=own.version,
-                activated_timestamp_seconds=own.activated_at,
-            )
-
-    def _queues(self) -> Sequence[Sample]:
-        with self._parts.database.read() as connection:
-            stored, backlog = positions.load(connection).values(), leases.backlog(connection)
-            unfinished, held = (
-                browsing.count(connection, "open") - backlog,
-                browsing.count(connection, "held"),
-            )
-        partitions = [row for row in stored if row.subscribed]
-        return _samples(
-            {},
-            records_lost_total=sum(row.lost for row in stored),
-            consumer_lag_records=sum(max(0, (row.end_offset or 0) - row.next_offset) for row in partitions),
-            scoring_backlog_conversations=backlog,
-            open_conversations=max(0, unfinished),
-            held_conversations=held,
-        ) + [
-            (
-                "partition_progress_timestamp_seconds",
-                {"topic": row.topic, "partition": row.partition},
-                row.read_until,
-            )
-            for row in partitions
-        ]
-
-
-def _of_segment(state: SegmentView, labels: dict[str, object]) -> Iterator[Sample]:
-    # The incident is a value, since a label would make a new series of each.
-    yield from _samples(
-        labels,
-        drift_alerting=state.alerting,
-        incident_id=state.incident,
-        segment_conversations_total=state.scored,
-    )
-    yield "segment_status", labels | {"status": state.status}, 1
-    if window := state.last_window:
-        yield from _samples(
-            labels,
-            "window_",
-            conversations=window.verdict.conversations,
-            end_timestamp_seconds=window.ended_at,
+        yield from _families(
+            [({}, settings)],
+            database_up=(lambda _: bool(stored), "0 if the database is away; its gauges are then absent."),
+            window_max_age_seconds=(lambda s: s.window_max_age_seconds, "A window closes at this age."),
         )
-    if window := state.last_judged_window:
-        verdict, (low, high) = window.current, window.current.off_procedure_interval
-        for name in (
-            "flowkl",
-            "step_shift",
-            "step_shift_threshold",
-            "off_procedure_share",
-            "traffic_changed",
-            "wording_changed",
-        ):
-            yield name, labels, getattr(verdict, name)
-        yield from _samples(labels, "flowkl_", threshold=verdict.threshold, published=window.flowkl_published)
-        yield from _samples(labels, "off_procedure_share_", low=low, high=high)
-    if window := state.explaining_window:
-        yield from (("drift_reason", labels | {"reason": reason}, 1) for reason in window.current.reasons)
-        for rank, change in enumerate(window.current.changes[:CHANGES_EXPORTED], 1):
-            # Descriptions are made of the reference's step names alone, so these labels are bounded.
-            own = labels | {"rank": rank, "kind": change.kind, "change": change.description}
-            yield from _samples(
-                own, "change_", observed_share=change.observed, expected_share=change.expected
-            )
-            yield from _samples(
-                own, "change_", live_share=change.live_share, reference_share=change.reference_share
-            )
+        yield from _families(
+            [({"stage": stage.name}, stage.problem) for stage in self._stages],
+            stage_up=(lambda problem: problem is None, "0 if the stage waits, is stuck or has died."),
+        )
+        yield from stored
 
 
-def _samples(labels: dict[str, object], prefix: str = "", /, **values: float | None) -> list[Sample]:
-    return [(prefix + name, labels, value) for name, value in values.items()]
+def _families(
+    subjects: Sequence[Subject[T]], /, **gauges: tuple[Callable[[T], float | None], str]
+) -> Iterator[Metric]:
+    """Each gauge is given as how to read it, and its meaning. Without a value it is absent, never zero."""
+    for name, (read, meaning) in gauges.items():
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"offscript_{name}", meaning)
+        for labels, subject in subjects:
+            if (value := read(subject)) is not None:
+                family.add_sample(f"offscript_{name}", {k: str(v) for k, v in labels.items()}, value)
+        yield family
+
+
+def _flags(name: str, meaning: str, series: Iterable[Mapping[str, object]]) -> Iterator[Metric]:
+    """A gauge whose labels say everything, and whose value is 1."""
+    return _families([(labels, None) for labels in series], **{name: (lambda _: 1, meaning)})
+
+
+def _of_segments(parts: Parts) -> Iterator[Metric]:
+    states = parts.monitoring.segments()
+    every = [({"workflow": state.workflow, "agent_version": state.agent_version}, state) for state in states]
+    active = [(labels, state) for labels, state in every if not (state.shadow or state.forgotten)]
+    yield from _families(
+        active,
+        drift_alerting=(lambda s: s.alerting, "1 while the drift alert is firing."),
+        # The incident is a value, since a label would make a new series of each.
+        incident_id=(lambda s: s.incident, "The latest incident, to which the alert links."),
+        segment_conversations_total=(lambda s: s.scored, "Conversations scored. The same on every copy."),
+    )
+    statuses = (labels | {"status": state.status} for labels, state in active)
+    yield from _flags("segment_status", "1 for the segment's present status.", statuses)
+    yield from _families(
+        [(labels, state.last_window) for labels, state in active if state.last_window],
+        window_conversations=(lambda w: w.verdict.conversations, "Conversations in the latest window."),
+        window_end_timestamp_seconds=(lambda w: w.ended_at, "When its last conversation finished."),
+    )
+    judged = [(labels, state.last_judged_window) for labels, state in active if state.last_judged_window]
+    published = "FlowKL with DialFork's published settings. Never alerts."
+    yield from _families(judged, flowkl_published=(lambda w: w.flowkl_published, published))
+    yield from _families(
+        [(labels, window.current) for labels, window in judged],
+        flowkl=(lambda v: v.flowkl, "FlowKL of the latest judged window."),
+        flowkl_threshold=(lambda v: v.threshold, "The FlowKL above which that window counts as drifted."),
+        step_shift=(lambda v: v.step_shift, "The largest unexplained move in a step's or a rule's share."),
+        step_shift_threshold=(lambda v: v.step_shift_threshold, "The step shift that counts as drift."),
+        off_procedure_share=(lambda v: v.off_procedure_share, "The estimated share that is off procedure."),
+        off_procedure_share_low=(lambda v: v.off_procedure_interval[0], "Its 95% interval's lower end."),
+        off_procedure_share_high=(lambda v: v.off_procedure_interval[1], "Its upper end."),
+        traffic_changed=(lambda v: v.traffic_changed, "1 if users open with other requests. Never alerts."),
+        wording_changed=(lambda v: v.wording_changed, "1 if the agent words things differently."),
+    )
+    explained = [(labels, s.explaining_window.current) for labels, s in active if s.explaining_window]
+    reasons = (labels | {"reason": reason} for labels, verdict in explained for reason in verdict.reasons)
+    yield from _flags("drift_reason", "1 for each test that found the latest drift.", reasons)
+    # Descriptions are made of the reference's step names alone, so these labels are bounded.
+    changes = [
+        ({**labels, "rank": rank, "kind": change.kind, "change": change.description}, change)
+        for labels, verdict in explained
+        for rank, change in enumerate(verdict.changes[:CHANGES_EXPORTED], 1)
+    ]
+    yield from _families(
+        changes,
+        change_observed_share=(lambda c: c.observed, "The share of conversations that show a change."),
+        change_expected_share=(lambda c: c.expected, "The same share in the reference."),
+        change_live_share=(lambda c: c.live_share, "The observed share, inverted for a missing step."),
+        change_reference_share=(lambda c: c.reference_share, "The same share in the reference."),
+    )
+    # A candidate's gauges have their own names, so that no alert takes them for the active reference's.
+    tried = [(labels, s, window) for labels, s in every if s.shadow and (window := s.last_judged_window)]
+    yield from _families(
+        [(labels, (state.alerting, window.current)) for labels, state, window in tried],
+        shadow_drift_alerting=(lambda pair: pair[0], "1 while the candidate reference would alert."),
+        shadow_flowkl=(lambda pair: pair[1].flowkl, "FlowKL against the candidate reference."),
+        shadow_flowkl_threshold=(lambda pair: pair[1].threshold, "The candidate's threshold."),
+    )
+
+
+def _of_rules(parts: Parts) -> Iterator[Metric]:
+    view, names = parts.rules.listed(), ("workflow", "agent_version", "rule")
+    rules = [({name: getattr(rule, name) for name in names}, rule) for rule in view.rules]
+    alerts = [(dict(zip(names, gone, strict=True)), False) for gone in view.gone]
+    alerts += [(labels, rule.alerting) for labels, rule in rules]
+    yield from _families(alerts, rule_alerting=(int, "1 while the rule is broken more than it tolerates."))
+    described = (labels | {"description": rule.description} for labels, rule in rules)
+    yield from _flags("rule_info", "The rule in words.", described)
+    yield from _families(
+        rules,
+        rule_violations_total=(lambda r: r.violations, "Turns that broke the rule. The same on every copy."),
+        rule_incident_id=(lambda r: r.incident, "The rule's latest incident, to which its alert links."),
+        rule_conversations=(lambda r: r.conversations, "Recent conversations that were checked."),
+        rule_broken_share=(lambda r: r.broken / max(r.conversations, 1), "The share of them that broke it."),
+        rule_tolerated_share=(lambda r: r.tolerate, "The share that may."),
+        rule_unseen_steps=(lambda r: len(r.never_occurs), "Its steps that never occur: probably typos."),
+    )
+
+
+def _of_references(parts: Parts) -> Iterator[Metric]:
+    return _families(
+        [({"workflow": one.workflow}, one) for one in parts.versions.listed() if one.active],
+        reference_version=(lambda r: r.version, "The active version of the reference."),
+        reference_activated_timestamp_seconds=(lambda r: r.activated_at, "When it became active."),
+    )
+
+
+def _of_queues(parts: Parts) -> Iterator[Metric]:
+    yield from _families(
+        [({}, queues := parts.monitoring.queues())],
+        records_lost_total=(lambda q: q.lost_records, "Records that Kafka deleted before they were read."),
+        consumer_lag_records=(lambda q: q.lag_records, "Records on Kafka that are not yet stored."),
+        scoring_backlog_conversations=(lambda q: q.backlog, "Finished conversations that await a score."),
+        open_conversations=(lambda q: q.unfinished, "Conversations that have not finished."),
+        held_conversations=(lambda q: q.held, "Conversations that are not judged, as records were rejected."),
+    )
+    yield from _families(
+        [({"topic": row.topic, "partition": row.partition}, row) for row in queues.partitions],
+        partition_progress_timestamp_seconds=(lambda p: p.read_until, "How far the partition has been read."),
+    )
+
+
+def health_routes(pipeline: Pipeline, port: int) -> APIRouter:
+    router, registry, stages = APIRouter(), pipeline.parts.registry, pipeline.stages
+    registry.register(PipelineCollector(pipeline, port))
+    ProcessCollector(registry=registry)
+
+    @router.get("/metrics")
+    def get_metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @router.get("/healthz")
+    async def get_health(request: Request) -> JSONResponse:
+        """503 if a stage is dead or stuck, so that a restart would help."""
+        return _answer({stage.name: stage.failure for stage in stages}, request)
+
+    @router.get("/readyz")
+    def get_readiness(request: Request) -> JSONResponse:
+        """503 also while the database is away. Without the broker, the page and the guard still work."""
+        problems = {stage.name: stage.problem for stage in stages}
+        tolerated = {stage.name for stage in stages if stage.name == "ingest" and stage.failure is None}
+        try:
+            pipeline.parts.catalog.refresh()
+        except Unavailable as error:
+            problems["database"] = str(error)
+        return _answer(problems, request, tolerated)
+
+    return router
+
+
+def _answer(checks: dict[str, str | None], request: Request, tolerated: Collection[str] = ()) -> JSONResponse:
+    """Probes need no token, so a problem's text, which may name hosts, goes only to readers."""
+    problems = {name: problem for name, problem in checks.items() if problem is not None}
+    shown = problems if request.state.may_read else dict.fromkeys(problems, "See the log.")
+    is_ok = all(name in tolerated for name in problems)
+    return JSONResponse({"ok": is_ok, "problems": shown}, 200 if is_ok else 503)

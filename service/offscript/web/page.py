@@ -1,6 +1,5 @@
 """The page. Every view is at / with a query, so that its links also work behind a path prefix."""
 
-from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Request
@@ -8,15 +7,29 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from starlette.datastructures import QueryParams
 
-from offscript.display.rendering import static_files
-from offscript.web.html import page_answer, wants_page
+from offscript.bootstrap import Parts
+from offscript.display import charts
+from offscript.display.graph import draw
+from offscript.display.rendering import render, static_files
+from offscript.links import trace_link
+from offscript.operations.incidents import Listing
+from offscript.ordering import natural
+from offscript.periods import lasting
+from offscript.views import as_json
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 from offscript_consumers.formats.fields import quoted, storable
 
 Name = Annotated[str, AfterValidator(storable)]
 Id = Annotated[int | None, Field(ge=0, lt=2**63)]
-NEAR_SHOWN = 20
-_OF_ONE_CONVERSATION = ("conversation", "similar")
+Values = dict[str, Any]
+ROWS_SHOWN, SIMILAR_SHOWN, MARKS_SHOWN, NEAR_SHOWN = 50, 10, 200, 20
+NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
+_PLOTLY = "plotly.min.js"
+# Even if a transcript's markup got through, it could neither run nor call out.
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
+)
+_HEADERS = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store", **NO_SNIFFING}
 
 
 class Choice(BaseModel):
@@ -45,45 +58,45 @@ class Choice(BaseModel):
         return self.model_dump(include={"workflow", "agent_version", "rule"}, exclude_none=True)
 
 
-class NoSuchId(NotFound):
-    """With the ids that may have been meant."""
-
-    def __init__(self, problem: str, near: list[str]) -> None:
-        super().__init__(problem)
-        self.near = near
-
-
-# Gives the values of the template that has its name.
-Screen = Callable[[Choice], dict[str, Any]]
-
-
-def page_routes(screens: Mapping[str, Screen], grafana_url: str | None) -> APIRouter:
+def page_routes(parts: Parts) -> APIRouter:
     router, files = APIRouter(include_in_schema=False), static_files()
-    shared = {"grafana_url": grafana_url, "plotly_version": files["plotly.min.js"].stat().st_size}
+    shared = {"grafana_url": parts.settings.grafana_url, "plotly_version": files[_PLOTLY].stat().st_size}
 
     @router.get("/")
     def get_page(request: Request) -> HTMLResponse:
         frame = {**shared, "can_sign_out": request.state.has_token, "searched": ""}
         try:
             choice = _choice_in(request.query_params)
-            name = _screen_of(choice, screens)
-            return page_answer(name, 200, view=name, **frame, **screens[name](choice))
+            name = _screen_of(choice)
+            return page_answer(name, 200, view=name, **frame, **_SCREENS[name](parts, choice))
         except OffscriptError as error:
-            status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, Unavailable) else 400
-            near = error.near if isinstance(error, NoSuchId) else []
-            frame["searched"] = request.query_params.get("conversation", "")
+            frame["searched"] = searched = request.query_params.get("conversation", "")
+            part = storable(searched).strip() if isinstance(error, NotFound) else ""
+            near = parts.conversations.ids_containing(part, NEAR_SHOWN + 1) if part else []
             values = {"problem": str(error), "near": near[:NEAR_SHOWN], "has_more": len(near) > NEAR_SHOWN}
-            return page_answer("problem", status, view="problem", **frame, **values)
+            return page_answer("problem", status_of(error), view="problem", **frame, **values)
 
     @router.get("/static/{name}")
     def get_static(name: str) -> FileResponse:
         if name not in files:
             raise HTTPException(404)
         # Plotly's address carries its size, which differs between versions.
-        lifetime = "private, max-age=31536000" if name == "plotly.min.js" else "no-cache"
+        lifetime = "private, max-age=31536000" if name == _PLOTLY else "no-cache"
         return FileResponse(files[name], headers={"Cache-Control": lifetime})
 
     return router
+
+
+def wants_page(request: Request) -> bool:
+    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
+
+
+def page_answer(template: str, status: int, /, **values: Any) -> HTMLResponse:
+    return HTMLResponse(render(f"{template}.html", **values), status, _HEADERS)
+
+
+def status_of(error: OffscriptError) -> int:
+    return 404 if isinstance(error, NotFound) else 503 if isinstance(error, Unavailable) else 400
 
 
 async def not_found(request: Request, error: Exception) -> Response:
@@ -104,11 +117,94 @@ def _choice_in(query: QueryParams) -> Choice:
         ) from None
 
 
-def _screen_of(choice: Choice, screens: Mapping[str, Screen]) -> str:
-    if choice.view not in screens:
+def _screen_of(choice: Choice) -> str:
+    if choice.view not in _SCREENS:
         raise NotFound("There is no such screen.")
     if choice.conversation is not None:
         return "similar" if choice.view == "similar" else "conversation"
     if choice.incident is not None:
         return "incident"
-    return choice.view if choice.view not in _OF_ONE_CONVERSATION else "drift"
+    return "drift" if choice.view in ("conversation", "similar") else choice.view
+
+
+# Each screen gives the values for the template of its name.
+
+
+def drift(parts: Parts, choice: Choice) -> Values:
+    view = parts.overviews.show(choice.workflow or None, choice.agent_version or None, choice.window)
+    timeline = drawing = None
+    if (history := view.history) is not None and history.windows:
+        chosen = history.detail.window.id if history.detail else None
+        timeline = charts.timeline(as_json(history.windows), chosen, as_json(history.tried))
+        drawing = history.detail and history.detail.flow and draw(*history.detail.flow)
+    shown = {"timeline": timeline, "drawing": drawing, "is_window_chosen": choice.window is not None}
+    return vars(view) | shown | {"settings": parts.settings, "lasting": lasting}
+
+
+def incidents(parts: Parts, choice: Choice) -> Values:
+    found = parts.incidents.latest(ROWS_SHOWN + 1, choice.before, **choice.labels)
+    return _paged(found) | {"labels": choice.labels}
+
+
+def incident(parts: Parts, choice: Choice) -> Values:
+    if choice.incident is None:
+        raise NotFound("The address names no incident.")
+    wanted = Listing(choice.incident, choice.fault, [one for one in choice.where if one.strip()])
+    story = parts.incidents.story(choice.incident)
+    page = parts.incidents.page(wanted, ROWS_SHOWN, choice.before)
+    return vars(wanted) | vars(story) | vars(page) | {"is_first_page": choice.before is None}
+
+
+def conversation(parts: Parts, choice: Choice) -> Values:
+    found = parts.conversations.show((choice.conversation or "").strip())
+    return {"shown": found, "trace_url": trace_link(parts.settings.trace_url, as_json(found))}
+
+
+def similar(parts: Parts, choice: Choice) -> Values:
+    name = choice.conversation or ""
+    return {"name": name, "found": parts.search.like_stored(name, SIMILAR_SHOWN, "procedural")}
+
+
+def rules(parts: Parts, choice: Choice) -> Values:
+    view, found = parts.rules.listed(), parts.rules.violations(ROWS_SHOWN + 1, choice.before, **choice.labels)
+    states = sorted(view.rules, key=lambda state: (not state.alerting, -state.broken))
+    return _paged(found) | {"states": states, "versions": view.versions, "labels": choice.labels}
+
+
+def references(parts: Parts, choice: Choice) -> Values:
+    every = sorted(parts.versions.listed(), key=lambda version: natural(version.workflow))
+    workflow = choice.workflow or next((version.workflow for version in every if version.active), None)
+    shown = None if workflow is None else parts.versions.find(workflow, choice.version)
+    return {"versions": every, "shown": shown, "drawing": shown and draw(*parts.overviews.flow_of(shown))}
+
+
+def feedback(parts: Parts, choice: Choice) -> Values:
+    workflows = [choice.workflow] if choice.workflow else sorted(parts.catalog.refresh().active)
+    steps = {workflow: parts.feedback.steps(workflow) for workflow in workflows}
+    view = parts.feedback.listed(choice.workflow, MARKS_SHOWN + 1)
+    return vars(view) | {"steps": steps, "workflow": choice.workflow, "most_shown": MARKS_SHOWN}
+
+
+def compare(parts: Parts, choice: Choice) -> Values:
+    result = problem = None
+    if choice.old is not None and choice.new is not None:
+        try:
+            result = parts.comparisons.compare(choice.workflow, choice.old, choice.new)
+        except OffscriptError as error:
+            # Shown beside the form, where the choice can be corrected.
+            problem = str(error)
+    form = {"stored": parts.comparisons.versions(), "choice": choice, "keeps_text": parts.settings.keep_text}
+    return form | {"result": result, "problem": problem}
+
+
+def rejects(parts: Parts, choice: Choice) -> Values:
+    view = parts.rejects.listed(ROWS_SHOWN + 1 if choice.group else 0, choice.before, choice.group)
+    return vars(view) | (_paged(view.rejects) if choice.group else {"rows": None})
+
+
+def _paged(rows: list[Any]) -> Values:
+    return {"rows": rows[:ROWS_SHOWN], "has_more": len(rows) > ROWS_SHOWN}
+
+
+_EVERY = drift, incidents, incident, conversation, similar, rules, references, feedback, compare, rejects
+_SCREENS = {screen.__name__: screen for screen in _EVERY}

@@ -1,22 +1,21 @@
-"""`similar`."""
+"""`similar` and `delete`, which work on stored conversations."""
 
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from rich.cells import set_cell_size
 from typer import Argument, Option
 
+from offscript.bootstrap import Parts
 from offscript.cli import options
-from offscript.cli.console import plural, say, say_json, table
+from offscript.cli.console import heading, plural, say, say_json, table, warn
 from offscript.cli.inputs import conversations_in
-from offscript.cli.stored import on_database
+from offscript.cli.options import on_database
+from offscript.operations.search import NumberedTurn
 from offscript.references.distances import Method
 from offscript_consumers.errors import OffscriptError
-
-if TYPE_CHECKING:
-    from offscript.bootstrap import Parts
-    from offscript.operations.search import NumberedTurn
+from offscript_consumers.formats.fields import storable
 
 COLUMN_CELLS = 56
 _ROLES = {"user": "user", "agent": "agent", "tool_call": "tool"}
@@ -24,16 +23,13 @@ _ROLES = {"user": "user", "agent": "agent", "tool_call": "tool"}
 
 @on_database("encoding")
 def similar(
-    parts: "Parts",
-    conversation_id: Annotated[
-        str | None, Argument(help="A stored conversation.", show_default=False)
-    ] = None,
+    parts: Parts,
+    conversation_id: Annotated[str | None, Argument(help="A stored conversation.")] = None,
     file: Annotated[Path | None, Option(help="Or a log that holds one conversation.")] = None,
     limit: Annotated[int, Option(min=1, max=1_000)] = 10,
     method: Annotated[Method, Option(help="`published` is DialFork's FlowScore.")] = "procedural",
     as_json: options.AsJson = False,
 ) -> None:
-    """Find the stored conversations, and the reference dialogue, that unfolded like a given one."""
     if (conversation_id is None) == (file is None):
         raise OffscriptError("Give either a stored conversation's id or --file FILE.")
     if file is None:
@@ -50,21 +46,28 @@ def similar(
     rows = ((f"{own.distance:.3f}", f"{own.surprise:.1f}", own.conversation_id) for own in found.similar)
     table(["distance", "surprise", "conversation"], rows)
     nearest = found.nearest_reference
-    say()
-    say(
-        f"Beside the reference's nearest, {nearest.conversation_id} (distance {nearest.distance:.3f}):",
-        style="bold",
-    )
+    heading(f"Beside the reference's nearest, {nearest.conversation_id} (distance {nearest.distance:.3f}):")
     if nearest.alignment is None:
         say("  Aligning the two needs text, and this conversation's was not kept.")
     for pair in nearest.alignment or ():
         sign = "|" if pair.similarity is not None else "<" if pair.own else ">"
         is_gap = sign != "|" and any(own and own.said.role != "user" for own in (pair.own, pair.reference))
-        say(
-            f"  {_cell(pair.own)} {sign} {_cell(pair.reference)}".rstrip(), style="yellow" if is_gap else None
-        )
+        line = f"  {_cell(pair.own)} {sign} {_cell(pair.reference)}"
+        say(line.rstrip(), style="yellow" if is_gap else None)
 
 
-def _cell(turn: "NumberedTurn | None") -> str:
+def _cell(turn: NumberedTurn | None) -> str:
     words = "" if turn is None else f"{_ROLES[turn.said.role]:6}{' '.join(turn.said.text.split())}"
     return set_cell_size(words, COLUMN_CELLS)
+
+
+@on_database()
+def delete(parts: Parts, ids: Annotated[list[str], Argument(metavar="CONVERSATION_ID...")]) -> None:
+    for name in ids:
+        result = parts.conversations.delete(storable(name))
+        say(f"{name}: deleted {plural(result.deleted, 'stored conversation')}; the id is now refused.")
+        for own in result.in_references:
+            holder = f"Version {own.version} of the reference {own.workflow} learned from it."
+            warn(f"{holder} Its text is gone from there too, but not its vectors.")
+        for command in result.rebuild:
+            say(f"To learn the active version again without it, run: {command}")

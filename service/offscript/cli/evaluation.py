@@ -1,0 +1,270 @@
+"""`fork` and `evaluate`: make faulty conversations, and measure how many are caught."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from random import Random
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from offscript.cli import options
+from offscript.cli.console import heading, note, percent, plural, progress_bar, say, say_json, table, warn
+from offscript.cli.inputs import check_output, examples_in
+from offscript.cli.options import with_settings
+from offscript.display import charts
+from offscript.display.rendering import render
+from offscript.encoding.loading import load_encoder
+from offscript.evaluation.endpoint import Endpoint
+from offscript.evaluation.examples import FORK_TYPES, Fork, Task, planned_forks, tasks_of
+from offscript.evaluation.measures import figures, predictions
+from offscript.evaluation.prompting import prompted_fork
+from offscript.evaluation.splicing import Splicer, shared_words
+from offscript.evaluation.trials import CORRECT, SHARES, Trials, run_trials, splits_of
+from offscript.ordering import natural
+from offscript.references.files import write_bytes
+from offscript.settings import Settings
+from offscript.starters import STARTER_WORKFLOWS, starter_set
+from offscript_consumers.conversation import Conversation
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.text import file_text
+
+# Unrelated workflows in one language share about half of their running words.
+SAME_LANGUAGE_SHARE = 0.3
+SPLICED_SOURCES = 30
+_FILES = "Correct dialogues, with or without forks; or DialFork/dialfork."
+_FORK = "A fork is a faulty conversation: it opens like a correct one, and then leaves the procedure."
+_GUARD = "The guard flags single conversations. A flag pages nobody, so these are not the alert's rates."
+# Each column of the table of measures: its heading, its figure and the figure's format.
+_MEASURES = (
+    ("set tau", "set_tau", ".2f"),
+    ("pair tau", "pair_tau", ".2f"),
+    ("guard score", "score", ".1f"),
+    ("caught", "caught", ".0%"),
+    ("correct flagged", "false_alarms", ".0%"),
+    ("error in turns", "error_turns", ".1f"),
+)
+
+Donors = Annotated[list[Path] | None, Option(metavar="FILE", help="Another workflow's dialogues, to splice.")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Predictions = Annotated[Path | None, Option("--predictions", help="A folder for DialFork's evaluator.")]
+
+
+@with_settings("encoding")
+def fork(
+    settings: Settings,
+    files: options.Files,
+    out: Annotated[Path, Option(help="JSON Lines. A run that was interrupted goes on from here.")],
+    sources: Annotated[int | None, Option(min=1, help="Fork only this many of each workflow.")] = None,
+    workflow: options.Workflow = None,
+    donors: Donors = None,
+    endpoint: Annotated[str | None, Option(metavar="URL", help="An OpenAI-style API, up to /v1.")] = None,
+    model: Annotated[str | None, Option(help="The model to ask there.")] = None,
+    prompt: Annotated[Path | None, Option(metavar="FILE", help="Your agent's system prompt.")] = None,
+    timeout: Annotated[float, Option(min=0.01, help="Seconds to wait for one reply.")] = 120,
+    retries: Annotated[int, Option(min=0)] = 5,
+    max_tokens: Annotated[int, Option(min=1, help="Of one reply.")] = 200,
+    seed: Seed = 0,
+) -> None:
+    if (endpoint is None) != (model is None) or (prompt and not endpoint) or (donors and endpoint):
+        raise OffscriptError("--endpoint and --model go together; --prompt needs them, --donors does not.")
+    check_output(out, [*files, *(donors or [])])
+    every = tasks_of(examples_in(files, settings.mapping))
+    tasks = [task for task in _one_workflow(every, workflow) if task.correct]
+    if not tasks:
+        raise OffscriptError("Found no finished, correct dialogue with an agent's turn to fork.")
+    chosen = {task.name: Random(seed).sample(task.correct, len(task.correct))[:sources] for task in tasks}
+    file = _ForkFile(out, f"{'splicing' if model is None else f'the model {model}'}, seed {seed}")
+    before = len(file.done)
+    if endpoint is None or model is None:
+        for task, others in zip(tasks, _donors_for(tasks, every, donors, settings.mapping), strict=True):
+            splicer = Splicer(task.correct, others, seed)
+            for made in (made for source in chosen[task.name] for made in splicer.forks(source)):
+                if (made.conversation.workflow, made.label.fork_id) not in file.done:
+                    file.add(made)
+    else:
+        key, text = os.environ.get("OFFSCRIPT_FORK_API_KEY"), _text_of(prompt)
+        chat = Endpoint(endpoint, model, key, timeout, retries, max_tokens).chat
+        planned = ((c, label) for task in tasks for c in chosen[task.name] for label in planned_forks(c))
+        wanted = [(c, label) for c, label in planned if (c.workflow, label.fork_id) not in file.done]
+        try:
+            with progress_bar("Forking") as progress:
+                for done, (source, label) in enumerate(wanted, 1):
+                    file.add(prompted_fork(source, label, chat, seed=seed, prompt=text))
+                    progress(done, len(wanted))
+        except (OffscriptError, KeyboardInterrupt):
+            if file.done:
+                note(f"Kept {plural(len(file.done), 'fork')}; the same command goes on from there.")
+            raise
+    kept = f", beside {before:,} that it already held" if before else ""
+    say(f"Wrote {plural(len(file.done) - before, 'fork')} to {out}{kept}.")
+
+
+class _ForkFile:
+    """A line for each fork, so that an interrupted run can go on. Every line must have the same `maker`."""
+
+    def __init__(self, path: Path, maker: str) -> None:
+        self._path, self._maker = path, maker
+        try:
+            *lines, unfinished = (path.read_bytes() if path.exists() else b"").split(b"\n")
+            rows = [json.loads(line) for line in lines]
+            self.done = {(row.get("workflow"), row["conversation_id"]) for row in rows}
+            is_ours = b'{"made_by"'.startswith(unfinished[:10]) and all(r["made_by"] == maker for r in rows)
+        except (OSError, AttributeError, LookupError, TypeError, ValueError):
+            is_ours = False
+        if not is_ours:
+            raise OffscriptError(f"{path} holds something other than forks by {maker}: choose another --out.")
+        self._length = sum(len(line) + 1 for line in lines)
+
+    def add(self, made: Fork) -> None:
+        label = made.label
+        labels = {"source": label.source, "type": label.type, "k": label.position, "variant": label.variant}
+        row = {"made_by": self._maker, **labels, "fork_turn_index": label.turn, **made.conversation.as_json()}
+        try:
+            with self._path.open("ab") as file:
+                # An interruption may have left half a line.
+                file.truncate(self._length)
+                self._length += file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
+        except OSError as error:
+            raise OffscriptError(f"Cannot write {self._path}: {error.strerror}.") from None
+        self.done.add((made.conversation.workflow, label.fork_id))
+
+
+def _one_workflow(tasks: list[Task], workflow: str | None) -> list[Task]:
+    """Every task, if no workflow is named."""
+    if chosen := [task for task in tasks if workflow in (None, task.name)]:
+        return chosen
+    raise OffscriptError(f"No dialogue has the workflow {workflow!r}; found {[t.name for t in tasks][:30]}.")
+
+
+def _donors_for(
+    tasks: Sequence[Task], every: Sequence[Task], files: Sequence[Path] | None, mapping: LogMapping
+) -> list[list[Conversation]]:
+    """For each task: the dialogues in `files`, else the input's other workflows, else a starter set."""
+    if files:
+        return [[c for task in tasks_of(examples_in(files, mapping)) for c in task.correct]] * len(tasks)
+    return [[c for o in every if o is not task for c in o.correct] or _starter_donors(task) for task in tasks]
+
+
+def _starter_donors(task: Task) -> list[Conversation]:
+    """Only in the task's language, since a switch of language is far easier to catch than a fork."""
+    starters = {name: starter_set(name).reference for name in STARTER_WORKFLOWS}
+    share, name = min((shared_words(task.correct, dialogues), name) for name, dialogues in starters.items())
+    if share >= SAME_LANGUAGE_SHARE:
+        note(f"WIC, GR and CSC forks borrow from the starter workflow {name}; --donors FILE gives another.")
+        return starters[name]
+    warn(
+        "With one workflow, the WIC, GR and CSC forks are spliced from its own least usual turns, "
+        "and are subtler than real ones. --donors FILE adds another workflow in the same language."
+    )
+    return []
+
+
+def _text_of(file: Path | None) -> str | None:
+    try:
+        return None if file is None else file_text(file.read_bytes()).strip() or None
+    except (OSError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8")
+        raise OffscriptError(f"Cannot read {file}: {cause}.") from None
+
+
+@with_settings("window encoder encoding")
+def evaluate(
+    settings: Settings,
+    files: Annotated[list[Path], Argument(metavar="FILE...", help=_FILES)],
+    html: options.Html = None,
+    as_json: options.AsJson = False,
+    folder: Predictions = None,
+    workflow: options.Workflow = None,
+    donors: Donors = None,
+    splits: Annotated[int, Option(min=1, help="Random halvings, where the data has no split.")] = 3,
+    seed: Seed = 0,
+) -> None:
+    check_output(html, files)
+    if folder is not None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OffscriptError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    every = tasks_of(examples_in(files, settings.mapping))
+    tasks = _one_workflow(every, workflow)
+    unforked = [task for task in tasks if not task.forks]
+    for task, others in zip(unforked, _donors_for(unforked, every, donors, settings.mapping), strict=True):
+        # Sources and spliced turns come from the held-out side, so that the reference has seen neither.
+        _, held_out = splits_of(task, 1, seed)[0]
+        sources = held_out[: min(SPLICED_SOURCES, max(1, len(held_out) // 2))]
+        splicer = Splicer(sources, others, seed)
+        task.forks = [fork for source in sources for fork in splicer.forks(source)]
+    halves = {task.name: splits_of(task, splits, seed) for task in tasks}
+
+    judging = settings.window, settings.strictness, settings.conversation_false_alarm_rate
+    model, trials = load_encoder(settings.encoder), []
+    for number, task in enumerate(tasks, 1):
+        with progress_bar(f"Embedding workflow {number} of {len(tasks)}") as progress:
+            trials.append(run_trials(task, halves[task.name], model, progress, *judging))
+    result = {
+        "encoder": model.name,
+        "window": settings.window,
+        "fire_after_windows": settings.fire_after_windows,
+        "sequential_alert": settings.alert_rule.sequential_alert,
+        "spliced": [task.name for task in unforked],
+        **figures(trials),
+        "workflows": {t.task.name: figures([t]) for t in sorted(trials, key=lambda t: natural(t.task.name))},
+    }
+    if html is not None:
+        write_bytes(html, _as_html(result, trials).encode())
+    if folder is not None:
+        for name, rows in predictions(trials).items():
+            csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+            write_bytes(folder / name, text.getvalue().encode())
+        note(f"Wrote task1.csv, task2.csv and task3.csv to {folder}.")
+        if not all(task.train for task in tasks):
+            warn("The data has no train split, so task3.csv is for random halves, not for DialFork's test.")
+    if as_json:
+        say_json(result)
+    else:
+        _say(result)
+
+
+def _paging(result: Mapping[str, Any]) -> str:
+    count = result["fire_after_windows"]
+    needs = "One drifted window fires the alert" if count == 1 else f"An alert needs {count} in a row"
+    return needs + (", though overwhelming evidence fires it sooner." if result["sequential_alert"] else ".")
+
+
+def _say(result: Mapping[str, Any]) -> None:
+    sizes = "{dialogues:,} correct dialogues, {reference_dialogues:,} as the reference, and {forks:,} forks."
+    say(sizes.format_map(result))
+    say(_FORK)
+    heading(f"Windows of {result['window']} that drift, by their share of forks:")
+    rows = [[kind, FORK_TYPES[kind], *map(percent, at.values())] for kind, at in result["detection"].items()]
+    table(["fork", "", *map(percent, SHARES)], rows)
+    say(f"Healthy windows that drift: {result['false_alarms']:.1%}. {_paging(result)}")
+    heading("DialFork's measures:")
+    mean, rows = {"(mean)": result} if len(result["workflows"]) > 1 else {}, []
+    for name, row in (result["workflows"] | mean).items():
+        values = row | row["guard"]
+        rows.append([name, *(None if values[k] is None else format(values[k], f) for _, k, f in _MEASURES)])
+    table(["workflow", *(title for title, _, _ in _MEASURES)], rows)
+    say(_GUARD)
+
+
+def _as_html(result: Mapping[str, Any], trials: Sequence[Trials]) -> str:
+    detection = {kind: [result["false_alarms"], *at.values()] for kind, at in result["detection"].items()}
+    surprises = {
+        kind: [round(guarded.score.surprise, 2) for task in trials for guarded in task.guarded[kind]]
+        for kind in (CORRECT, *FORK_TYPES)
+    }
+    return render(
+        "evaluation.html",
+        result=result,
+        types=FORK_TYPES,
+        words={"fork": _FORK, "guard": _GUARD, "paging": _paging(result)},
+        shares=SHARES,
+        detection=charts.lines((0, *SHARES), detection, "Share of forks in the window", "Windows that drift"),
+        surprises=charts.boxes(surprises, "Surprise"),
+    )

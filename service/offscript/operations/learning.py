@@ -1,0 +1,259 @@
+"""Learn a reference from a stored period or a range of the topic, or accept an agent's new behaviour."""
+
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from random import Random
+from typing import Any, Literal, Self
+
+from sqlalchemy import Connection
+
+from offscript.encoding.encoder import Progress
+from offscript.monitor.verdict import Change
+from offscript.operations.backtest import lies_in, topic_records
+from offscript.operations.monitoring import Monitoring
+from offscript.operations.versions import ReferenceVersions
+from offscript.ordering import natural
+from offscript.periods import period, written
+from offscript.pipeline.context import Context
+from offscript.references.building import FEWEST_DIALOGUES
+from offscript.references.conditions import Sieve
+from offscript.references.routing import route, taken_by
+from offscript.rules.declared import Rules
+from offscript.settings import Settings
+from offscript.store import browsing, deletions, feedback, monitoring, versions
+from offscript.store.browsing import MOST_CONVERSATIONS, Scope, Selection
+from offscript.store.versions import ReferenceVersion, Use
+from offscript.views import HIDDEN, INLINE, View
+from offscript_consumers.conversation import NO_VERSION, Conversation
+from offscript_consumers.errors import OffscriptError
+from offscript_consumers.sources.reading import Account, read_timed
+
+NEEDS_TEXT = "This needs text, and keep_text is off: build from files or a range of the topic."
+# A step that is left in less than this part of the conversations that had it counts as gone.
+GONE_SHARE = 0.1
+
+Source = Literal["stored", "topic"]
+
+
+class TrainingData(View):
+    """The conversations, with an account of those that were left out or added."""
+
+    conversations: list[Conversation]
+    filtered_out: int = 0
+    marked_wrong: int = 0
+    # Conversations marked fine that the selection lacked. They come last in the list.
+    marked_fine: int = 0
+    fine_without_text: int = 0
+    broke_rules: int = 0
+    by_rule: Mapping[str, int] = field(default_factory=dict)
+
+    def obeying(self, rules: Rules) -> Self:
+        """Whatever a rule tolerates before it alerts, a conversation that breaks it is never learned."""
+        broken = [outcome.broken for outcome in rules.outcomes(self.conversations)]
+        return replace(
+            self,
+            conversations=[c for c, names in zip(self.conversations, broken, strict=True) if not names],
+            marked_fine=sum(not names for names in broken[len(broken) - self.marked_fine :]),
+            broke_rules=sum(map(bool, broken)),
+            by_rule=Counter(sorted(name for names in broken for name in names)),
+        )
+
+    def need_enough(self) -> None:
+        """The build would refuse too, but could not say where the others went."""
+        if (count := len(self.conversations)) < FEWEST_DIALOGUES:
+            problem = f"A reference needs at least {FEWEST_DIALOGUES} dialogues, and 100 or more work best"
+            advice = ["Fix the agent, or change the rule."] if self.broke_rules else []
+            raise OffscriptError(" ".join([f"{problem}; got {count}.", *self.notes(), *advice]))
+
+    def notes(self) -> list[str]:
+        rules = ", ".join(f"{rule} ({count:,})" for rule, count in self.by_rule.items())
+        lines = (
+            ("Left out", self.filtered_out, "for not meeting the conditions"),
+            ("Left out", self.marked_wrong, "marked wrong"),
+            ("Added", self.marked_fine, "marked fine, from outside the selection"),
+            ("Could not add", self.fine_without_text, "marked fine, whose text was not kept"),
+            ("Left out", self.broke_rules, f"for breaking a declared rule: {rules}"),
+        )
+        return [f"{verb} {count:,} {why}." for verb, count, why in lines if count]
+
+    def as_json(self) -> dict[str, Any]:
+        reasons = "marked_wrong", "fine_without_text", "broke_rules", "by_rule"
+        left_out = {"where": self.filtered_out} | {name: getattr(self, name) for name in reasons}
+        counts = {"conversations": len(self.conversations), "added_as_fine": self.marked_fine}
+        return counts | {"left_out": left_out}
+
+
+Built = tuple[TrainingData, ReferenceVersion]
+
+
+class Proposal(View):
+    """What accepting would mean."""
+
+    wanted: Selection = field(metadata=HIDDEN)
+    workflow: str
+    agent_version: str
+    data: TrainingData = field(metadata=INLINE)
+    new_normal: Sequence[Change]
+    wording_changed: bool
+    # Other versions of the agent, whose alerts go on.
+    still_alerting: Sequence[str]
+
+
+@dataclass
+class Learning(Context):
+    monitoring: Monitoring
+    versions: ReferenceVersions
+
+    def gather(self, source: Source, wanted: Selection, sieve: Sieve, account: Account) -> TrainingData:
+        """Follows the marks on conversations, and leaves out those that were deleted by id."""
+        if source == "stored":
+            return self._stored(wanted, wanted.scope, sieve)
+        log = on_topic(self.settings, wanted, sieve, account).conversations
+        with self.database.read() as connection:
+            gone = deletions.deleted_among(connection, [c.conversation_id for c in log])
+            named = [(c.conversation_id, c) for c in log if c.conversation_id not in gone]
+            return replace(_with_marks(connection, wanted.workflow, named), filtered_out=sieve.left_out)
+
+    def build(self, source: Source, wanted: Selection, sieve: Sieve, use: Use | None) -> Built:
+        (data := self.gather(source, wanted, sieve, Account())).need_enough()
+        what = "stored conversations" if source == "stored" else "the topic's conversations"
+        origin = f"{what} of {describe(wanted)}" + (f" where {sieve}" if sieve.conditions else "")
+        return data, self.versions.learn(wanted.workflow, data.conversations, use, origin)
+
+    def propose(self, wanted: Selection) -> Proposal:
+        """From the conversations since the time given, or else since the present drift began."""
+        workflow, active = wanted.workflow, self.catalog.refresh().active.get(wanted.workflow)
+        # An alert that is merely held has ended already.
+        segments = self.monitoring.segments(with_hold=False)
+        states = [s for s in segments if s.workflow == workflow and not s.shadow]
+        with self.database.read() as connection:
+            if wanted.since is None:
+                # Only a period can be accepted as a workflow's first reference.
+                versions.references.find(connection, workflow)
+            drifts = {}
+            for version, segment in monitoring.of_version(connection, active).items():
+                if (scores := monitoring.present_drift(connection, segment)) is not None:
+                    drifts[version] = browsing.scored(scores)
+            if wanted.agent_version is None:
+                # A version that has stopped sending leaves no doubt about which is meant.
+                live = [s.agent_version for s in states if s.agent_version in drifts and not s.retired]
+                sent = {} if wanted.since is None else browsing.agent_versions(connection, wanted.scope)
+                wanted = _of_only_version(wanted, live or drifts or set().union(*sent.values()))
+            names = {} if active is None else feedback.on_version(connection, active).names
+        version = wanted.agent_version or NO_VERSION
+        if (scope := drifts.get(version) if wanted.since is None else wanted.scope) is None:
+            calm = f"The latest windows of {describe(wanted)} have not drifted: name a period with `since`."
+            raise OffscriptError(calm if self.settings.keep_text else NEEDS_TEXT)
+        data = self._stored(wanted, scope, Sieve(), is_routed=wanted.since is None)
+        if (rules := self.catalog.rules_for(workflow)) is not None:
+            data = data.obeying(rules)
+        data.need_enough()
+        changes, is_reworded = list[Change](), False
+        if active is not None:
+            reference, rate = self.catalog.get(active), self.settings.conversation_false_alarm_rate
+            scored = reference.score(data.conversations, false_alarm_rate=rate)
+            verdict = reference.window_test.compare(scored, self.settings.strictness)
+            changes = [_as_normal(change).named(names) for change in verdict.changes]
+            is_reworded = verdict.wording_changed
+        alerting = [s.agent_version for s in states if s.alerting and s.agent_version != version]
+        return Proposal(wanted, workflow, version, data, changes, is_reworded, alerting)
+
+    def accept(self, proposal: Proposal, progress: Progress | None = None) -> ReferenceVersion:
+        origin, dialogues = f"accepted behaviour of {describe(proposal.wanted)}", proposal.data.conversations
+        learned = self.versions.learn(proposal.workflow, dialogues, "stored", origin, progress)
+        return self.versions.accept(learned, proposal.agent_version)
+
+    def _stored(self, wanted: Selection, scope: Scope, sieve: Sieve, is_routed: bool = False) -> TrainingData:
+        """`is_routed` says that the scope holds only conversations which this workflow has scored."""
+        with self.database.read() as connection:
+            found = list(browsing.latest(connection, scope, sieve.passes).items())
+            sieve.check()
+            if not is_routed:
+                found = list(compress(found, taken_by(wanted.workflow, [c for _, c in found])))
+            if found:
+                return replace(_with_marks(connection, wanted.workflow, found), filtered_out=sieve.left_out)
+            # A command may be run without the service's settings, so the data decides too.
+            if not self.settings.keep_text or browsing.lacks_text(connection, scope):
+                raise OffscriptError(NEEDS_TEXT)
+        raise OffscriptError(f"No stored conversation of {describe(wanted)} has its text.")
+
+
+def selection(workflow: str, since: str | None, until: str | None, agent_version: str | None) -> Selection:
+    return Selection(workflow, *period(since, until), agent_version)
+
+
+def on_topic(settings: Settings, wanted: Selection, sieve: Sieve, account: Account) -> TrainingData:
+    """A seeded sample. It needs no database."""
+    records = sieve.watching(topic_records(settings, wanted.since, wanted.until))
+    sample = _sampled(
+        c
+        for c, first, last in read_timed(records, sieve.widened(settings.mapping), account)
+        if route(c, [wanted.workflow], wanted.workflow)
+        and wanted.agent_version in (None, c.agent_version)
+        and lies_in(first, last, wanted.since, wanted.until)
+        and sieve.passes(c)
+    )
+    sieve.check()
+    if not (found := list(compress(sample, taken_by(wanted.workflow, sample)))):
+        raise OffscriptError(f"The topic has no conversation of {describe(wanted)}.")
+    return TrainingData(found, sieve.left_out)
+
+
+def describe(wanted: Selection) -> str:
+    times = (("since", wanted.since), ("until", wanted.until))
+    version = [] if wanted.agent_version in (None, NO_VERSION) else [f"version {wanted.agent_version}"]
+    edges = [f"{word} {written(at)} UTC" for word, at in times if at is not None]
+    return " ".join([wanted.workflow, *version, *edges])
+
+
+def _with_marks(connection: Connection, workflow: str, found: list[tuple[Any, Conversation]]) -> TrainingData:
+    """`found` has each stored conversation with its number, or each of a topic's with its id."""
+    every = feedback.marked_conversations(connection)
+    marks = {number: one.mark for number, one in every.items() if one.workflow in (workflow, None)}
+    rows = [row for row in browsing.numbered(connection, marks) if row.status in ("scored", "unmatched")]
+    has_numbers, present = any(isinstance(key, int) for key, _ in found), dict(found)
+    marked = {row.id if has_numbers else row.assembled["conversation_id"]: row for row in rows}
+    kept = [c for key, c in found if key not in marked or marks[marked[key].id] != "wrong"]
+    fine = [row for key, row in marked.items() if marks[row.id] == "fine" and key not in present]
+    added = [Conversation.from_json(row.assembled) for row in fine if row.has_text]
+    return TrainingData(kept + added, 0, len(found) - len(kept), len(added), len(fine) - len(added))
+
+
+def _sampled(conversations: Iterable[Conversation]) -> list[Conversation]:
+    rng, kept = Random(0), list[Conversation]()
+    for seen, conversation in enumerate(conversations):
+        if seen < MOST_CONVERSATIONS:
+            kept.append(conversation)
+        elif (place := rng.randrange(seen + 1)) < MOST_CONVERSATIONS:
+            kept[place] = conversation
+    return kept
+
+
+def _as_normal(change: Change) -> Change:
+    """Worded as what would be normal if the conversations became the reference."""
+    pattern, words = change.pattern, None
+    if (step := pattern.step) is not None and step.number >= 0:
+        verb = "called" if step.is_tool else "asked" if step.text.endswith("?") else "said"
+        if pattern.kind == "missing":
+            is_gone = change.live_share < GONE_SHARE * change.reference_share
+            words = f"{{step}} is no longer {verb}" if is_gone else f"{{step}} is {verb} less often"
+        elif pattern.kind == "appeared":
+            words = f"{{step}} is {verb} more often"
+        elif pattern.kind in ("too_early", "swapped") and pattern.after:
+            words = "{step} no longer comes after {after}"
+    return replace(change, pattern=replace(pattern, words=words))
+
+
+def _of_only_version(wanted: Selection, candidates: Collection[str]) -> Selection:
+    if len(candidates) <= 1:
+        return replace(wanted, agent_version=next(iter(candidates), None))
+    command = ["offscript", "reference", "accept", wanted.workflow]
+    command += [] if wanted.since is None else ["--since", f"{wanted.since:.0f}"]
+    commands = (shlex.join([*command, "--agent-version", name]) for name in sorted(candidates, key=natural))
+    raise OffscriptError(
+        f"Accept takes one version of the agent, and {len(candidates)} could be meant. Name it with "
+        f"agent_version: {' or '.join(f'`{one}`' for one in commands)}."
+    )
