@@ -15,8 +15,7 @@ from offscript.detector import Dialogue, Score
 from offscript.monitor.verdict import Verdict
 from offscript.similarity.sketch import Sketches
 from offscript.store import schema
-from offscript.store.bulk import insert_rows
-from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.database import CONVERSATIONS, Database, insert_rows
 from tests.support.offscript import Server
 from tests.support.processes import eventually
 from tests.support.traffic import encoded, turn_events

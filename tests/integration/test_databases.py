@@ -133,4 +133,4 @@ def test_an_open_transaction_of_one_writer_holds_up_no_other(postgres, reference
             rig.run([first, *turn_events([second])])
             return is_alone, connection.exec_driver_sql("SELECT count(*) FROM scores").scalar()
 
-        assert rig.parts.database.write_beside(meanwhile) == (False, 2)
+        assert rig.parts.database.write_shared(meanwhile) == (False, 2)

@@ -58,7 +58,7 @@ STORED = [
 def test_the_migration_rewrites_every_body_and_no_key(empty_database_url):
     with closing(Database(empty_database_url)) as database:
         with database.write() as connection:
-            command.upgrade(alembic_config(connection), "0009")
+            command.upgrade(alembic_config(connection), "0007")
             connection.exec_driver_sql(
                 "INSERT INTO conversations (id, status, revision, clock, last_event_at, ended, named, "
                 "due_at, created_at, has_text) VALUES (1, 'open', 1, 'none', 0, false, true, 0, 0, true)"

@@ -12,7 +12,7 @@ import numpy as np
 
 from offscript.detector import PARAMETERS, Pattern, Step
 from offscript.monitor.faults import change_point, is_further
-from offscript.monitor.monitor import Fault, Incident, Monitor, Observation, State, Update, Window
+from offscript.monitor.monitor import Fault, Incident, Monitor, Observation, Observed, State, Update, Window
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Verdict
 from offscript.monitor.window_test import Strictness, WindowTest
 
@@ -38,10 +38,8 @@ class AlertRule:
 
     def as_json(self) -> dict[str, object]:
         own = {name: value for name, value in asdict(self).items() if name != "strictness"}
-        return own | {
-            "false_alarm_rate": self.strictness.false_alarm_rate,
-            "threshold": self.strictness.fixed_threshold,
-        }
+        given = self.strictness
+        return own | {"false_alarm_rate": given.false_alarm_rate, "threshold": given.fixed_threshold}
 
     def advance(self, firing: bool, streak: float, verdict: Verdict) -> tuple[bool, float]:
         """`streak` counts the windows in a row that speak for the other state."""
@@ -49,10 +47,8 @@ class AlertRule:
             return firing, streak
         if verdict.drifted == firing:
             return firing, 0
-        is_clear = (
-            verdict.flowkl <= PARAMETERS.clear_flowkl * verdict.threshold
-            and verdict.step_shift <= PARAMETERS.clear_step_shift * verdict.step_shift_threshold
-        )
+        is_clear = verdict.flowkl <= PARAMETERS.clear_flowkl * verdict.threshold
+        is_clear &= verdict.step_shift <= PARAMETERS.clear_step_shift * verdict.step_shift_threshold
         streak += 1 if verdict.drifted or is_clear else PARAMETERS.marginal_credit
         needed = self.resolve_after_windows if firing else self.fire_after_windows
         return (not firing, 0) if streak >= needed else (firing, streak)
@@ -63,12 +59,12 @@ class DriftState(State):
     streak: float = 0
     # Of the latest conversation, by the log's own clock.
     logged_at: float = 0
-    # Of the open window: its first position, when that conversation finished and was scored, and by whom.
+    # The open window's first position, when that conversation finished and was scored, and if by a candidate.
     opened: int = 0
     opened_at: float = 0
     waiting_since: float = 0
     shadow: bool = False
-    # Its size if the last window was cut short, so that later ones end where they would have.
+    # The open window's size if the last was cut short, so that later windows end where they would have.
     rest: int | None = None
 
 
@@ -79,27 +75,26 @@ class DriftMonitor(Monitor[DriftState]):
     # The test's steps, by their texts in any version. An incident's faults may be older than the test.
     steps: Mapping[str, Step]
 
-    def verdict(self, observed: Sequence[Observation], rate: float = 1) -> Verdict:
+    def verdict(self, observed: Observed, rate: float = 1) -> Verdict:
         strictness = self.rule.strictness
         strictness = replace(strictness, false_alarm_rate=rate * strictness.false_alarm_rate)
         return self.test.compare([one.score for one in observed], strictness)
 
-    def holds(self, recent: Sequence[Observation]) -> bool:
+    def holds(self, recent: Observed) -> bool:
         """Whether the sequential test would keep an alert firing after these, the latest conversations."""
         state = State()
         for evidence in self._evidence(recent[-LOOK_BACK:]):
             state.add(evidence)
         return _is_held(state)
 
-    def fire_for(
-        self, update: Update[DriftState], changes: Sequence[Change], recent: Sequence[Observation]
-    ) -> None:
+    def fire_for(self, update: Update[DriftState], changes: Sequence[Change], recent: Observed) -> Incident:
         """Outside the flow of windows, after a person changed what counts as a fault."""
         is_known = update.incident is not None
-        update.fire(update.state.fired_at or update.now)
+        incident = update.fire(update.state.fired_at or update.now)
         self._take_up(update, changes, recent[-self.rule.window :], recent)
         if is_known:
             self._list(update, recent)
+        return incident
 
     def close(self, update: Update[DriftState]) -> None:
         """Close the open window, however few it holds."""
@@ -116,7 +111,7 @@ class DriftMonitor(Monitor[DriftState]):
             firing, state.streak = True, 0
         self._conclude(update, Window(members, verdict, members, firing))
 
-    def _evidence(self, observed: Sequence[Observation]) -> list[list[float]]:
+    def _evidence(self, observed: Observed) -> list[list[float]]:
         if not (observed and self.rule.sequential_alert):
             return [[] for _ in observed]
         return list(self.test.evidence([one.score for one in observed], self.rule.strictness).tolist())
@@ -148,11 +143,8 @@ class DriftMonitor(Monitor[DriftState]):
             self.close(update)
 
     def _wait(self, update: Update[DriftState]) -> None:
-        state = update.state
-        if (
-            state.opened < state.count
-            and update.now >= state.waiting_since + self.rule.window_max_age_seconds
-        ):
+        is_due = update.now >= update.state.waiting_since + self.rule.window_max_age_seconds
+        if is_due and update.state.opened < update.state.count:
             self.close(update)
 
     def _conclude(self, update: Update[DriftState], window: Window) -> None:
@@ -171,12 +163,12 @@ class DriftMonitor(Monitor[DriftState]):
         self,
         update: Update[DriftState],
         changes: Sequence[Change],
-        tested: Sequence[Observation],
-        recent: Sequence[Observation] | None = None,
+        tested: Observed,
+        recent: Observed | None = None,
     ) -> None:
         """Add the changes that are faults of their own, and list the conversations since their onset."""
         faults, new = update.incident.faults if update.incident else [], []
-        patterns = [fault.change.pattern.among(self.steps) for fault in faults]
+        patterns = self._patterns(faults)
         covered = {row for pattern in patterns for row in self._touched(pattern, tested)}
         for change in changes:
             pattern = change.pattern.among(self.steps)
@@ -191,42 +183,39 @@ class DriftMonitor(Monitor[DriftState]):
         if new and update.incident is not None:
             recent = self._recent(update) if recent is None else recent
             # A rare fault's onset is vague, and is no earlier than that of all the faults together.
-            onset = min(
-                change_point(self._showing(pattern, recent), len(recent), usual) for pattern, usual in new
-            )
+            onset = min(change_point(self._showing(own, recent), len(recent), usual) for own, usual in new)
             first = self._onset(update.incident, recent)
             self._list(update, recent[max(onset, first) :])
             update.state.settled = max(update.state.settled, update.state.count - len(recent) + first)
 
     def _recent(self, update: Update[DriftState]) -> list[Observation]:
-        rule = self.rule
-        reach = max(
-            ONSET_LOOK_BACK, rule.window * (max(rule.fire_after_windows, rule.resolve_after_windows) + 1)
-        )
+        windows = max(self.rule.fire_after_windows, self.rule.resolve_after_windows) + 1
+        reach = max(ONSET_LOOK_BACK, windows * self.rule.window)
         return _since(update, max(update.state.count - reach, update.state.settled))
 
-    def _onset(self, incident: Incident, observed: Sequence[Observation]) -> int:
-        patterns = (fault.change.pattern.among(self.steps) for fault in incident.faults)
-        shown = {row for pattern in patterns for row in self._showing(pattern, observed)}
+    def _onset(self, incident: Incident, observed: Observed) -> int:
+        shown = {
+            row for pattern in self._patterns(incident.faults) for row in self._showing(pattern, observed)
+        }
         return change_point(shown, len(observed), sum(fault.background for fault in incident.faults))
 
     def _fault_of(self, one: Observation, incident: Incident) -> int | None:
         """The fault that shows at the conversation's worst turn, or else the first that it shows."""
-        patterns = (fault.change.pattern.among(self.steps) for fault in incident.faults)
+        patterns = self._patterns(incident.faults)
         shown = (self.test.showing(pattern, [one.score]) if pattern else {} for pattern in patterns)
         turns = {number: own[0] for number, own in enumerate(shown) if own}
         return min(turns, key=lambda number: turns[number] != one.score.worst_turn, default=None)
 
-    def _touched(self, pattern: Pattern | None, observed: Sequence[Observation]) -> set[int]:
-        """Also those that lack the step without being listed for it, since that has consequences too."""
-        found = {
-            row
-            for row, one in enumerate(observed)
-            if pattern and any(map(pattern.covers, one.score.findings))
-        }
+    def _patterns(self, faults: Sequence[Fault]) -> list[Pattern | None]:
+        return [fault.change.pattern.among(self.steps) for fault in faults]
+
+    def _touched(self, pattern: Pattern | None, observed: Observed) -> set[int]:
+        """Also conversations that lack the step without being listed for it, since that has consequences."""
+        findings = enumerate(one.score.findings for one in observed)
+        found = {row for row, own in findings if pattern and any(map(pattern.covers, own))}
         return found | self._showing(pattern, observed)
 
-    def _showing(self, pattern: Pattern | None, observed: Sequence[Observation]) -> set[int]:
+    def _showing(self, pattern: Pattern | None, observed: Observed) -> set[int]:
         return set(self.test.showing(pattern, [one.score for one in observed])) if pattern else set()
 
 

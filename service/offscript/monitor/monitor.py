@@ -14,26 +14,18 @@ from offscript.detector import Score
 from offscript.monitor.verdict import Change, Verdict
 
 UNSCORED = Score(0, None)
-Ending = Literal[
-    "recovered",
-    "accepted",
-    "rolled_back",
-    "reference_changed",
-    "marked_fine",
-    "retired",
-    "rule_changed",
-    "deleted",
-]
+_ByPerson = Literal["accepted", "rolled_back", "reference_changed", "marked_fine", "rule_changed", "deleted"]
+Ending = Literal["recovered", "retired", _ByPerson]
 
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """One finished conversation."""
+    """One finished conversation. `id` is that of its stored score, or else the conversation's number."""
 
     id: int
     finished_at: float
     # By the log's own clock, which in a backlog is long before the other two.
-    logged_at: float
+    logged_at: float = 0
     scored_at: float = 0
     score: Score = UNSCORED
     # A candidate reference scored it.
@@ -43,6 +35,9 @@ class Observation:
     # False if it was counted while it was held back, and has come again with a violation.
     is_new: bool = True
     published_likelihood: float = 0
+
+
+Observed = Sequence[Observation]
 
 
 @dataclass(slots=True)
@@ -88,7 +83,7 @@ class State:
     # Each check's sum, from 0 to its limit of 1, and the position at which it began to rise.
     sums: list[float] = field(default_factory=list)
     starts: list[int] = field(default_factory=list)
-    # The conversations before this position came before the ongoing incident, or belong to earlier ones.
+    # Conversations before this position precede the ongoing incident, or belong to earlier incidents.
     settled: int = 0
 
     def is_alerting(self, now: float, hold_seconds: float) -> bool:
@@ -108,10 +103,10 @@ class State:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    members: Sequence[Observation]
+    members: Observed
     verdict: Verdict
-    # Those that the verdict's positions refer to. The sequential test reaches back past the members.
-    tested: Sequence[Observation]
+    # What the verdict's positions refer to. The sequential test reaches back past the members.
+    tested: Observed
     alerting: bool
     incident: Incident | None = None
 
@@ -119,7 +114,9 @@ class Window:
 S = TypeVar("S", bound=State)
 # Gives the conversations that earlier updates took, from a position or a time on. Only a window that closes
 # or an alert that fires needs them.
-Recall = Callable[[float], Sequence[Observation]]
+Recall = Callable[[float], Observed]
+# An incident's conversations, each with the position of its fault, if any.
+Members = list[tuple[Observation, int | None]]
 
 
 @dataclass
@@ -127,17 +124,16 @@ class Update(Generic[S]):
     """The new state, and what happened on the way."""
 
     state: S
-    # The ongoing one.
+    # The ongoing incident.
     incident: Incident | None
     now: float
     recall: Recall = lambda _: ()
     observed: list[Observation] = field(default_factory=list)
     windows: list[Window] = field(default_factory=list)
-    # Each incident that opened, went on or ended, with its new members and the fault of each, if any.
-    members: dict[Incident, list[tuple[Observation, int | None]]] = field(default_factory=dict)
-
+    # Each incident that opened, went on or ended, with its new members.
+    members: dict[Incident, Members] = field(default_factory=dict)
     # Members of a resolved incident that came after its faults had ended.
-    cleared: dict[Incident, Sequence[Observation]] = field(default_factory=dict)
+    cleared: dict[Incident, Observed] = field(default_factory=dict)
     # The conversation on which each new incident fired.
     fired_by: dict[Incident, Observation] = field(default_factory=dict)
 
@@ -167,12 +163,7 @@ class Update(Generic[S]):
 
 class Monitor(ABC, Generic[S]):
     def update(
-        self,
-        state: S,
-        incident: Incident | None,
-        observed: Sequence[Observation],
-        recall: Recall,
-        now: float,
+        self, state: S, incident: Incident | None, observed: Observed, recall: Recall, now: float
     ) -> Update[S]:
         """Pure: the same conversations give the same result, however they are split into updates."""
         update = Update.of(state, incident, now, recall)
@@ -186,12 +177,12 @@ class Monitor(ABC, Generic[S]):
         self._wait(update)
         return update
 
-    def _list(self, update: Update[S], members: Sequence[Observation]) -> None:
+    def _list(self, update: Update[S], members: Observed) -> None:
         if (incident := update.incident) is not None:
             update.members.setdefault(incident, []).extend((m, self._fault_of(m, incident)) for m in members)
 
     @abstractmethod
-    def _evidence(self, observed: Sequence[Observation]) -> Iterable[Sequence[float]]:
+    def _evidence(self, observed: Observed) -> Iterable[Sequence[float]]:
         """For each conversation, what it adds to each check's sum."""
 
     @abstractmethod

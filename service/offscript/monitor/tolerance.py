@@ -119,15 +119,15 @@ class RuleMonitor(Monitor[RuleState]):
 
     def _open(self, update: Update[RuleState]) -> None:
         state = update.state
-        since = state.count - min(state.starts)
-        # A conversation that comes again after a hold takes no position.
-        new = [n for n, one in enumerate(update.observed) if one.is_new]
-        own = update.observed[new[-since - 1] + 1 :] if since < len(new) else update.observed
-        earlier = update.recall(state.rose_at) if len(new) <= since and len(new) < state.count else ()
+        # A held conversation that comes again adds a violation and no position.
+        counted = [row for row, one in enumerate(update.observed) if one.is_new]
+        missing = state.count - min(state.starts) - len(counted)
+        own = update.observed[counted[-missing - 1] + 1 :] if missing < 0 else update.observed
+        earlier = update.recall(state.rose_at) if missing >= 0 and len(counted) < state.count else ()
         incident, state.peak = update.fire(update.now), 0
         incident.faults = [Fault(Change(self.pattern, self.tolerate, 0))]
         # Of earlier updates only the violations are stored, and the others are merely counted.
-        incident.conversations = max(since - len(own) - len(earlier), 0)
+        incident.conversations = max(missing - len(earlier), 0)
         self._list(update, [*earlier, *own])
 
     def _fault_of(self, one: Observation, incident: Incident) -> int | None:

@@ -67,10 +67,9 @@ class Change:
         return replace(self, pattern=self.pattern.named(names))
 
     def as_json(self) -> dict[str, Any]:
+        named = "kind", "description", "step", "after", "finding"
         shares = "expected", "observed", "interval", "reference_share", "live_share"
-        return {
-            name: getattr(self, name) for name in ("kind", "description", "step", "after", "finding", *shares)
-        }
+        return {name: getattr(self, name) for name in named + shares}
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,10 +104,8 @@ class Verdict:
     @property
     def reasons(self) -> tuple[str, ...]:
         """Which tests found drift: "flowkl", "step_shift" or, if that is to alert, "wording"."""
-        over = {
-            "flowkl": self.flowkl > self.threshold,
-            "step_shift": self.step_shift > self.step_shift_threshold,
-        }
+        over = {"flowkl": self.flowkl > self.threshold}
+        over["step_shift"] = self.step_shift > self.step_shift_threshold
         found = tuple(name for name, is_over in over.items() if is_over) or ("wording",)
         return found if self.drifted else ()
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from offscript.monitor.drift import LOOK_BACK, ONSET_LOOK_BACK, DriftMonitor, DriftState
-from offscript.monitor.monitor import Ending, Incident, Observation, Update
+from offscript.monitor.monitor import Ending, Incident, Observed, Update
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Verdict
 from offscript.pipeline.context import Context
 from offscript.references.matching import find_step
 from offscript.store import browsing, feedback, incidents, monitoring
-from offscript.store.database import now
+from offscript.store.database import AnyRow, now
 from offscript.store.monitoring import Segment
 from offscript.store.versions import ReferenceVersion
 from offscript_consumers.conversation import Conversation
@@ -20,7 +20,8 @@ from offscript_consumers.conversation import Conversation
 log = logging.getLogger(__name__)
 
 # By agent version: its latest conversations, as another version of the reference scores them.
-Retested = Mapping[str, Sequence[Observation]]
+Retested = Mapping[str, Observed]
+Changes = Sequence[Change]
 
 
 class DriftAlerts(Context):
@@ -40,21 +41,24 @@ class DriftAlerts(Context):
                 incident.reference = segment.reference
         incidents.save(connection, segment.labels, done)
         if was_firing != done.state.firing:
-            labels = {"workflow": segment.workflow, "agent_version": segment.agent_version}
-            alert = {"alert": "firing" if done.state.firing else "resolved"}
-            log.warning(
-                "The drift alert for %(workflow)r version %(agent_version)r is %(alert)s.", labels | alert
-            )
+            alert = "firing" if done.state.firing else "resolved"
+            fields = {"workflow": segment.workflow, "agent_version": segment.agent_version, "alert": alert}
+            log.warning("The drift alert for %(workflow)r version %(agent_version)r is %(alert)s.", fields)
 
     def retire(self) -> None:
         """End the alerts of agent versions that have stopped sending while another goes on."""
         with self.database.read() as connection:
-            every = monitoring.listed(connection) if incidents.ongoing(connection, rule=None) else []
-        silences = monitoring.silences(every)
-        for own in every:
-            if own.active and own.state.firing and silences[own.labels] > self.settings.retire_after_seconds:
-                with self.database.write(monitoring.lock_of(own.workflow)) as connection:
-                    self._restate(connection, monitoring.get(connection, own.id), None, "retired")
+            firing = {workflow for workflow, _, _ in incidents.ongoing(connection, rule=None)}
+            due = [workflow for workflow in firing if self._silent(connection, workflow)]
+        for workflow in due:
+            with self.database.write(monitoring.lock_of(workflow)) as connection:
+                for segment in self._silent(connection, workflow):
+                    self._end(connection, segment, "retired")
+
+    def _silent(self, connection: Connection, workflow: str) -> list[Segment]:
+        every = monitoring.of_workflow(connection, workflow)
+        silences, seconds = monitoring.silences(every), self.settings.retire_after_seconds
+        return [own for own in every if own.active and own.state.firing and silences[own.labels] > seconds]
 
     def carry_over(self, reference: int) -> None:
         """Find the steps that names and marks refer to among this version's. Only that needs the encoder."""
@@ -69,22 +73,25 @@ class DriftAlerts(Context):
         monitor = self.monitor(connection, reference)
         for segment in monitoring.of_version(connection, reference).values():
             for window in monitoring.windows_with(connection, [segment.last_drifted_window]):
-                tested = monitoring.tested_in(connection, segment.id, window)
-                reviewed = _reviewed(
-                    monitor, window.verdict, tested, feedback.on_version(connection, window.reference)
-                )
-                monitoring.review(connection, window.id, reviewed)
-                # From that window's first conversation on.
-                recent = monitoring.seen_since(connection, segment.id, segment.state.count - ONSET_LOOK_BACK)
-                recent = recent[next((n for n, one in enumerate(recent) if one in tested[:1]), 0) :]
-                if segment.state.firing and reviewed and not (reviewed.drifted or monitor.holds(recent)):
-                    self._restate(connection, segment, None, "marked_fine")
-                elif window.reviewed and not (window.reviewed.drifted or segment.state.firing):
-                    verdict = monitor.verdict(recent[-max(self.settings.window, len(tested)) :])
-                    last = incidents.latest_of(connection, segment.workflow, segment.agent_version)
-                    is_drifted = verdict.drifted or (verdict.status == "too_little_data" and not reviewed)
-                    if is_drifted and last and last.ending == "marked_fine":
-                        self._restate(connection, segment, verdict.changes, "marked_fine", recent, last)
+                self._review(connection, monitor, segment, window)
+
+    def _review(self, connection: Connection, monitor: DriftMonitor, own: Segment, window: AnyRow) -> None:
+        tested = monitoring.tested_in(connection, own.id, window)
+        reviewed = _reviewed(connection, monitor, window, tested)
+        monitoring.review(connection, window.id, reviewed)
+        # From that window's first conversation on.
+        recent = monitoring.seen_since(connection, own.id, own.state.count - ONSET_LOOK_BACK)
+        recent = recent[next((n for n, one in enumerate(recent) if one in tested[:1]), 0) :]
+        if own.state.firing:
+            if reviewed and not (reviewed.drifted or monitor.holds(recent)):
+                self._end(connection, own, "marked_fine")
+        elif window.reviewed and not window.reviewed.drifted:
+            # A mark had excused the window, and may have been taken back.
+            verdict = monitor.verdict(recent[-max(self.settings.window, len(tested)) :])
+            is_drifted = verdict.drifted or (verdict.status == "too_little_data" and not reviewed)
+            last = incidents.latest_of(connection, own.labels)
+            if is_drifted and last and last.ending == "marked_fine":
+                self._fire(connection, own, last, verdict.changes, recent)
 
     def retest(self, target: ReferenceVersion, undone: Sequence[int] = ()) -> Retested:
         """Score each incident's latest conversations with a version that is about to become active.
@@ -93,15 +100,12 @@ class DriftAlerts(Context):
         """
         found = {}
         with self.database.read() as connection:
-            for version in {own.agent_version for own in monitoring.of_workflow(connection, target.workflow)}:
-                last = incidents.latest_of(connection, target.workflow, version)
-                if last and (
-                    last.ending is None
-                    or (last.ending in ("accepted", "reference_changed") and last.reference in undone)
-                ):
-                    recent = monitoring.latest_since(connection, target.workflow, version, last, LOOK_BACK)
-                    rows = browsing.with_scores(connection, [one.id for one in recent])
-                    found[version] = {one: rows[one.id].assembled for one in recent if rows[one.id].has_text}
+            for labels in {own.labels for own in monitoring.of_workflow(connection, target.workflow)}:
+                if (last := incidents.latest_of(connection, labels)) and _may_go_on(last, undone):
+                    recent = {one.id: one for one in monitoring.during(connection, labels, last, LOOK_BACK)}
+                    rows = browsing.with_scores(connection, list(recent))
+                    kept = [number for number in recent if number in rows and rows[number].has_text]
+                    found[labels[1]] = {recent[number]: rows[number].assembled for number in kept}
         reference, rate = self.catalog.get(target.id), self.settings.conversation_false_alarm_rate
         retested = {}
         for version, own in found.items():
@@ -120,74 +124,64 @@ class DriftAlerts(Context):
     ) -> None:
         """`target` is as it was before it became active. An alert goes on unless it is shown to be over."""
         earlier, own = (monitoring.of_version(connection, number) for number in (before, target.id))
+        firing = {version: old for version, old in earlier.items() if old.state.firing}
         monitor = self.monitor(connection, target.id)
-        for version in earlier.keys() | own.keys():
-            old, recent = earlier.get(version), retested.get(version, ())
-            is_firing = old is not None and old.state.firing
-            if version not in own and not is_firing:
-                continue
-            segment = own.get(version) or monitoring.counterpart(connection, earlier[version], target.id)
+        for version in firing.keys() | own.keys():
+            old, recent = firing.get(version), retested.get(version, ())
+            segment = own.get(version) or monitoring.counterpart(connection, firing[version], target.id)
+            verdict = monitor.verdict(recent[-self.settings.window :]) if recent else None
             if target.shadow and version in own:
                 # A candidate's alert is up to date.
                 self.resume(connection, segment, ending)
-                continue
-            # An incident that comes back is explained by the windows that this version had.
-            source = old if is_firing else replace(segment, state=DriftState())
-            verdict = (
-                monitor.verdict(recent[-self.settings.window :])
-                if len(recent) >= FEWEST_CONVERSATIONS
-                else None
-            )
-            goes_on = (
-                is_firing and version != accepted
-                if verdict is None
-                else verdict.drifted or (is_firing and monitor.holds(recent))
-            )
-            segment.take_over(source if goes_on else None)
-            if goes_on and verdict is not None:
-                last = incidents.latest_of(connection, segment.workflow, version)
-                self._restate(connection, segment, verdict.changes, ending, recent, last)
-            else:
+            elif verdict is None or len(recent) < FEWEST_CONVERSATIONS:
+                segment.take_over(None if version == accepted else old)
                 self.resume(connection, segment, ending)
+            elif verdict.drifted or (old and monitor.holds(recent)):
+                # An incident that comes back is explained by the windows that this version had.
+                segment.take_over(old or replace(segment, state=DriftState()))
+                last = incidents.latest_of(connection, segment.labels)
+                self._fire(connection, segment, last, verdict.changes, recent)
+            else:
+                segment.take_over(None)
+                self._end(connection, segment, ending)
 
     def resume(self, connection: Connection, segment: Segment, ending: Ending) -> None:
         """Make the incident follow an alert that the segment has brought along or taken over."""
+        if not segment.state.firing:
+            self._end(connection, segment, ending)
+            return
         shown = monitoring.windows_with(connection, [segment.last_drifted_window])
         changes = [change for window in shown for change in (window.reviewed or window.verdict).changes]
         since = max(segment.state.count - ONSET_LOOK_BACK, segment.state.settled)
-        recent = monitoring.seen_since(connection, segment.id, since) if segment.state.firing else []
-        self._restate(connection, segment, changes if segment.state.firing else None, ending, recent)
+        recent = monitoring.seen_since(connection, segment.id, since)
+        self._fire(connection, segment, incidents.ongoing_of(connection, segment.labels), changes, recent)
 
-    def _restate(
-        self,
-        connection: Connection,
-        segment: Segment,
-        changes: Sequence[Change] | None,
-        ending: Ending,
-        recent: Sequence[Observation] = (),
-        incident: Incident | None = None,
+    def _fire(
+        self, connection: Connection, own: Segment, last: Incident | None, changes: Changes, recent: Observed
     ) -> None:
-        """Fire for these changes, or without any, end."""
-        incident = incident or incidents.ongoing(connection, rule=None).get(segment.labels)
-        done = Update.of(segment.state, incident, now(connection))
-        if changes is None:
-            done.end(ending)
-        else:
-            self.monitor(connection, segment.reference).fire_for(done, changes, recent)
-        if done.incident is not None:
-            done.incident.window = done.incident.window or segment.last_drifted_window
+        """The `last` incident goes on, even if it had ended. Without it, a new incident opens."""
+        done = Update.of(own.state, last, now(connection))
+        incident = self.monitor(connection, own.reference).fire_for(done, changes, recent)
+        incident.window = incident.window or own.last_drifted_window
+        self.save(connection, own, done)
+
+    def _end(self, connection: Connection, segment: Segment, ending: Ending) -> None:
+        done = Update.of(segment.state, incidents.ongoing_of(connection, segment.labels), now(connection))
+        done.end(ending)
         self.save(connection, segment, done)
 
 
-def _reviewed(
-    monitor: DriftMonitor, verdict: Verdict, tested: Sequence[Observation], given: feedback.Feedback
-) -> Verdict | None:
+def _may_go_on(last: Incident, undone: Sequence[int]) -> bool:
+    was_left = last.ending in ("accepted", "reference_changed") and last.reference in undone
+    return last.ending is None or was_left
+
+
+def _reviewed(connection: Connection, monitor: DriftMonitor, row: AnyRow, tested: Observed) -> Verdict | None:
     """None if nothing in the window is marked fine."""
-    marks = [given.mark_of(change.pattern) for change in verdict.changes]
+    first, given = row.verdict, feedback.on_version(connection, row.reference)
+    marks = [given.mark_of(change.pattern) for change in first.changes]
     is_fine = [mark is not None and mark.mark == "fine" for mark in marks]
     if any(is_fine) and len(tested) >= FEWEST_CONVERSATIONS:
-        return replace(
-            monitor.verdict(tested), conversations=verdict.conversations, sequence=verdict.sequence
-        )
-    # Its conversations are gone, or are another version's, and nothing is left against it.
-    return Verdict("ok", verdict.conversations, 0.0, verdict.threshold) if is_fine and all(is_fine) else None
+        return replace(monitor.verdict(tested), conversations=first.conversations, sequence=first.sequence)
+    # The window's conversations are gone, or are another version's, so only the marks can decide.
+    return Verdict("ok", first.conversations, 0.0, first.threshold) if is_fine and all(is_fine) else None

@@ -7,16 +7,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 
-from offscript.detector import Dialogue, Score
+from offscript.detector import Dialogue
 from offscript.encoding.encoder import Encoder
+from offscript.monitor.monitor import Observation
 from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store.leases import Closed, Lease
-from offscript.store.scores import Scored
 from offscript_consumers.assembly.merging import assemble
 from offscript_consumers.assembly.visits import Lost, Patience, as_visit
-from offscript_consumers.conversation import Conversation
+from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.records import Position, Record, Reject
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 # Bounds the vectors held at once, and the time between two renewals of a lease.
 PART_TURNS = 768
+# Extends the batch's leases, if that is due.
+Renew = Callable[[], None]
 
 
 @dataclass(slots=True)
@@ -39,16 +41,37 @@ class Job:
     call_mark: str | None = None
     # The name of the reference that the conversation takes.
     workflow: str | None = None
-    # The active version's score, and then the candidate's.
-    scores: list[Scored] = field(default_factory=list)
+    # By reference version: the active version's score, and then the candidate's.
+    scores: dict[int, Observation] = field(default_factory=dict)
     sketch: bytes = b""
     reject: Reject | None = None
     # Masking the whole conversation hid something that its stored events still show.
     hides_more: bool = False
 
+    @property
+    def number(self) -> int:
+        return self.lease.number
+
+    @property
+    def agent_version(self) -> str:
+        return (self.conversation and self.conversation.agent_version) or NO_VERSION
+
+    def as_row(self) -> dict[str, object]:
+        """The conversation's columns once it is closed."""
+        whole = self.conversation
+        return {
+            "status": self.status,
+            "assembled": whole and whole.as_json(),
+            "workflow": self.workflow or (whole and whole.workflow),
+            "agent_version": whole and whole.agent_version,
+            # A conversation that is not judged yet is assembled again, after the same earlier visits.
+            "mark": self.mark if self.status in ("scored", "failed") else self.lease.earlier_mark,
+            "has_text": True,
+        }
+
     def fail(self, reason: Reason, detail: str) -> None:
         position = Position(f"conversation {self.name}", 0)
-        self.status, self.scores = "failed", []
+        self.status, self.scores = "failed", {}
         self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
 
     def load(
@@ -70,21 +93,20 @@ class Job:
                 self.conversation, self.hides_more = masked_again(visit.conversation, events, secret)
 
 
-def dialogues_of(jobs: Sequence[Job], encoder: Encoder, renew: Callable[[], None]) -> list[Dialogue]:
+def dialogues_of(jobs: Sequence[Job], encoder: Encoder, renew: Renew) -> list[Dialogue]:
     """Text is masked first, even if it was stored unmasked, because the reference's was."""
     return embed(masked(job.conversation for job in jobs if job.conversation), encoder, lambda *_: renew())
 
 
-def measured(reference: Reference, dialogue: Dialogue, settings: Settings) -> tuple[Score, float]:
-    """The score, and the likelihood as DialFork defines it."""
+def measured(reference: Reference, dialogue: Dialogue, settings: Settings, one: Observation) -> Observation:
     score = reference.detector.score(dialogue, settings.conversation_false_alarm_rate)
     if not math.isfinite(score.surprise):
         raise FloatingPointError("the surprise is not a number")
-    return score, reference.corpus.published.likelihood(dialogue)
+    return replace(one, score=score, published_likelihood=reference.corpus.published.likelihood(dialogue))
 
 
 def embedded_ahead(
-    jobs: Sequence[Job], encoder: Encoder, renew: Callable[[], None]
+    jobs: Sequence[Job], encoder: Encoder, renew: Renew
 ) -> Iterator[tuple[list[Job], Future[list[Dialogue]]]]:
     """The next part is embedded while the current part is scored, since scoring uses only one core."""
     with ThreadPoolExecutor(1, thread_name_prefix="embed") as worker:
@@ -93,8 +115,7 @@ def embedded_ahead(
 
 
 def in_parts(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    part: list[Job] = []
-    turns = 0
+    part, turns = list[Job](), 0
     for job in jobs:
         own = len(job.conversation.turns) if job.conversation else 0
         if part and turns + own > PART_TURNS:

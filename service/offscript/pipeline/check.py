@@ -2,22 +2,22 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from offscript.monitor.monitor import Ending, Observation, Update
+from offscript.monitor.monitor import Ending, Observation, Observed, Update
 from offscript.monitor.tolerance import RuleState
-from offscript.pipeline.batch import Job, in_parts
+from offscript.pipeline.batch import Job, Renew, in_parts
 from offscript.pipeline.context import Context
 from offscript.rules.declared import Declared, Outcome, Rules
 from offscript.store import incidents
 from offscript.store import rules as stored
 from offscript.store.database import now
 from offscript.store.rules import Tally
-from offscript_consumers.conversation import NO_VERSION
 from offscript_consumers.errors import OffscriptError, Reason
 
 log = logging.getLogger(__name__)
@@ -25,8 +25,7 @@ log = logging.getLogger(__name__)
 _CHECKED = ("scored", "unmatched", "held")
 
 
-@dataclass(frozen=True, slots=True)
-class Checked:
+class Checked(NamedTuple):
     job: Job
     workflow: str
     rules: Rules
@@ -34,113 +33,83 @@ class Checked:
 
 
 class RuleChecker(Context):
-    def check(self, jobs: Sequence[Job], renew: Callable[[], None]) -> list[Checked]:
+    def check(self, jobs: Sequence[Job], renew: Renew) -> list[Checked]:
         if not self.catalog.refresh().rules:
             return []
         with self.database.read() as connection:
-            done = stored.checked_among(connection, [job.lease.number for job in jobs])
+            done = stored.checked_among(connection, [job.number for job in jobs])
         by_workflow, found = defaultdict(list), []
         for job in jobs:
-            if job.conversation and job.status in _CHECKED and job.lease.number not in done:
+            if job.conversation and job.status in _CHECKED and job.number not in done:
                 by_workflow[job.workflow or self.catalog.workflow_of(job.conversation)].append(job)
         for workflow, own in by_workflow.items():
             if (rules := self.catalog.rules_for(workflow)) is not None:
                 for part in in_parts(own):
                     renew()
-                    found += [
-                        Checked(job, workflow, rules, outcome)
-                        for job, outcome in _outcomes(part, rules, renew)
-                    ]
+                    outcomes = _outcomes(part, rules, renew)
+                    found += [Checked(job, workflow, rules, outcome) for job, outcome in outcomes]
         return found
 
     def store(self, connection: Connection, checked: Sequence[Checked]) -> None:
         """Call it under the CONVERSATIONS lock."""
-        if not checked:
-            return
-        groups, numbers = defaultdict(list), [one.job.lease.number for one in checked]
+        groups, known = defaultdict(list), {*self.catalog.rules, *self.catalog.active}
         for one in checked:
-            version = one.job.conversation and one.job.conversation.agent_version
-            groups[one.workflow, version or NO_VERSION].append(one)
-        # A held conversation was counted then, and counts now only for what it had not shown.
-        earlier, logged = (
-            stored.take_provisional(connection, numbers),
-            stored.logged_times(connection, numbers),
-        )
-        known = {*self.catalog.rules, *self.catalog.active}
-        for named, own in sorted(groups.items()):
-            workflow, version = stored.labels_for(connection, *named, self.settings.max_agent_versions, known)
-            tallies, time = stored.locked(connection, workflow, version), now(connection)
-            outcomes = {one.job.lease.number: one.outcome for one in own}
-            seen = [
-                Observation(n, time, min(logged[n] or time, time), is_new=n not in earlier) for n in outcomes
-            ]
-            found = [(n, violation) for n, outcome in outcomes.items() for violation in outcome.violations]
-            counts = Counter((n, one.rule) for n, one in found)
-            turns = {
-                (n, one.rule): one.turn for n, one in reversed(found) if one.rule not in earlier.get(n, ())
-            }
-            occurred = {name for outcome in outcomes.values() for name in outcome.occurred}
-            for rule in own[0].rules.declared:
-                tally = tallies.setdefault(name := rule.name, Tally(workflow, version, name))
-                observed = [
-                    replace(one, broken_turn=turns[one.id, name]) if (one.id, name) in turns else one
-                    for one in seen
-                ]
-                self._update(connection, tally, rule, observed, time)
-                tally.violations += sum(
-                    max(counts[n, name] - earlier.get(n, Counter())[name], 0) for n in outcomes
-                )
-                tally.occurred = [
-                    step for step in rule.mentions if step in occurred or step in tally.occurred
-                ]
-                tally.last_checked_at = time
-            stored.save(connection, workflow, version, tallies.values())
-            stored.add_violations(
-                connection, found, workflow=workflow, agent_version=version, checked_at=time
-            )
+            groups[one.workflow, one.job.agent_version].append(one)
+        for named, group in sorted(groups.items()):
+            labels = stored.labels_for(connection, *named, self.settings.max_agent_versions, known)
+            self._store_group(connection, *labels, group)
         waiting = (one.job for one in checked if one.job.status != "scored")
-        stored.remember_checked(connection, {job.lease.number: job.status != "held" for job in waiting})
+        stored.remember_checked(connection, {job.number: job.status != "held" for job in waiting})
+
+    def _store_group(self, connection: Connection, workflow: str, version: str, group: list[Checked]) -> None:
+        outcomes = {one.job.number: one.outcome for one in group}
+        found = [(number, one) for number, outcome in outcomes.items() for one in outcome.violations]
+        occurred = {name for outcome in outcomes.values() for name in outcome.occurred}
+        # A held conversation was counted then, and counts now only for what it had not shown.
+        held = stored.take_provisional(connection, list(outcomes))
+        added = Counter((number, one.rule) for number, one in found)
+        added -= Counter((number, name) for number, own in held.items() for name in own.elements())
+        turns = {(n, one.rule): one.turn for n, one in reversed(found) if one.rule not in held.get(n, ())}
+        logged = stored.logged_times(connection, list(outcomes))
+        with stored.locked(connection, workflow, version) as tallies:
+            time = now(connection)
+            seen = [Observation(n, time, min(at or time, time), is_new=n not in held) for n, at in logged]
+            for rule in group[0].rules.declared:
+                tally = tallies.setdefault(rule.name, Tally(workflow, version, rule.name))
+                observed = [replace(one, broken_turn=turns.get((one.id, rule.name))) for one in seen]
+                self._update(connection, tally, rule, observed)
+                tally.violations += sum(added[number, rule.name] for number in outcomes)
+                tally.occurred = [s for s in rule.mentions if s in occurred or s in tally.occurred]
+                tally.last_checked_at = time
+        stored.add_violations(connection, found, workflow=workflow, agent_version=version, checked_at=time)
 
     def settle(self, *, everywhere: bool = False) -> None:
         """End the alerts that time, a deletion or an edit has ended. An edit can also fire one, anywhere."""
         self.catalog.refresh()
         with self.database.read() as connection:
-            firing = {labels[:2] for labels in incidents.ongoing(connection) if labels[2] is not None}
-            silences = stored.silences(connection) if firing or everywhere else {}
-        for workflow, version in sorted(silences if everywhere else firing):
-            is_retired = silences.get((workflow, version), 0) > self.settings.retire_after_seconds
-            with self.database.write() as connection:
-                tallies = stored.locked(connection, workflow, version)
-                before = [(tally.state, tally.definition) for tally in tallies.values()]
-                for tally in tallies.values():
-                    rule = self.catalog.rule(workflow, tally.rule)
-                    self._update(connection, tally, rule, [], now(connection), is_retired=is_retired)
-                if before != [(tally.state, tally.definition) for tally in tallies.values()]:
-                    stored.save(connection, workflow, version, tallies.values())
+            due = {labels[:2] for labels in incidents.ongoing(connection) if labels[2] is not None}
+            due.update(map(tuple, stored.checked_labels(connection) if everywhere else ()))
+        for workflow, version in due:
+            with self.database.write() as connection, stored.locked(connection, workflow, version) as tallies:
+                last = max((tally.last_checked_at for tally in tallies.values()), default=0)
+                silence = stored.last_checked_at(connection, workflow) - last
+                for name, tally in tallies.items():
+                    self._update(connection, tally, self.catalog.rule(workflow, name), [], silence)
 
     def _update(
-        self,
-        connection: Connection,
-        tally: Tally,
-        rule: Declared | None,
-        observed: Sequence[Observation],
-        time: float,
-        *,
-        is_retired: bool = False,
+        self, connection: Connection, tally: Tally, rule: Declared | None, seen: Observed, silence: float = 0
     ) -> None:
-        labels = tally.workflow, tally.agent_version, tally.rule
+        """`silence` is how long the workflow has gone on without this agent version."""
+        labels, time = (tally.workflow, tally.agent_version, tally.rule), now(connection)
         is_same = rule is not None and rule.definition == tally.definition
-        incident = (
-            None
-            if is_same and not tally.state.firing
-            else incidents.ongoing(connection, rule=tally.rule).get(labels)
-        )
+        incident = incidents.ongoing_of(connection, labels) if tally.state.firing or not is_same else None
         ending: Ending | None = None
         if not is_same:
             ending, tally.definition, tally.occurred = "rule_changed", rule.definition if rule else "", []
-        elif incident is not None and not incidents.has_affected(connection, incident):
+        elif incident and not incidents.has_affected(connection, incident):
             ending = "deleted"
-        elif is_retired and (incident is not None or tally.state.tolerate is None):
+        # A state without a tolerance was migrated, and its old violations must not fire a retired version.
+        elif silence > self.settings.retire_after_seconds and (incident or tally.state.tolerate is None):
             ending = "retired"
         if ending is not None:
             (ended := Update.of(tally.state, incident, time)).end(ending)
@@ -148,14 +117,13 @@ class RuleChecker(Context):
             tally.state, incident = RuleState(), None
         if rule is not None:
             monitor = rule.monitor(self.settings.rule_period_seconds, self.settings.window)
-            done = monitor.update(
-                tally.state, incident, observed, partial(stored.violators, connection, tally), time
-            )
+            recall = partial(stored.violators, connection, tally)
+            done = monitor.update(tally.state, incident, seen, recall, time)
             incidents.save(connection, labels, done)
             tally.state = done.state
 
 
-def _outcomes(jobs: Sequence[Job], rules: Rules, renew: Callable[[], None]) -> list[tuple[Job, Outcome]]:
+def _outcomes(jobs: Sequence[Job], rules: Rules, renew: Renew) -> list[tuple[Job, Outcome]]:
     """Together, and if that fails one by one, so that one conversation does not stop the rest."""
     try:
         found = rules.outcomes([job.conversation for job in jobs if job.conversation], lambda *_: renew())

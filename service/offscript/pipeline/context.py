@@ -1,6 +1,7 @@
 """What stages and operations work with."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from offscript.settings import Settings
 from offscript.store.catalog import Catalog
@@ -12,3 +13,7 @@ class Context:
     database: Database
     catalog: Catalog
     settings: Settings
+
+    @classmethod
+    def of(cls, other: "Context") -> Self:
+        return cls(other.database, other.catalog, other.settings)

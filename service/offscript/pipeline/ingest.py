@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,10 +15,10 @@ from offscript.pipeline.counters import Counters
 from offscript.settings import Settings
 from offscript.store import conversations, deletions, leases, positions, rejects
 from offscript.store.conversations import Arrival, Clock, Filed
-from offscript.store.database import CONVERSATIONS, Database, NeedsToBeAlone, now
+from offscript.store.database import CONVERSATIONS, Database, NeedsExclusiveLock, T, now
 from offscript_consumers import limits
 from offscript_consumers.events import Event, digest
-from offscript_consumers.formats.decoding import decode
+from offscript_consumers.formats.decoding import Decoded, decode
 from offscript_consumers.formats.split_lines import rejoined
 from offscript_consumers.records import Record, Reject
 from offscript_consumers.sources.kafka.progress import Cursor, LastRead, Partition
@@ -37,6 +38,7 @@ _RESTARTED = (
     "The log of %(topic)s, partition %(partition)d, has fallen back by %(records)d offsets, "
     "so unread records may be lost. It is read again from there."
 )
+_REJECTED = "Rejected %(records)d record(s), the first as %(reason)s at %(position)s; see /v1/rejects."
 
 
 class Receipt(NamedTuple):
@@ -52,12 +54,13 @@ class _Prepared(NamedTuple):
     """A record, read and masked outside the transaction."""
 
     record: Record
-    # Each event with its key, and the key that release 0.1 gave it.
+    decoded: Decoded
+    # Each event, masked, with its key and the key that release 0.1 gave it.
     events: list[tuple[Event, str, str | None]]
-    rejects: list[Reject]
     reject_rows: list[rejects.Prepared]
-    skipped: int
-    unknown_parts: Counter[str]
+
+
+_Items = Sequence[_Prepared]
 
 
 def origin_at_reused_offset(record: Record) -> str:
@@ -67,39 +70,36 @@ def origin_at_reused_offset(record: Record) -> str:
 
 class Ingest:
     def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
-        self._database, self._settings, self._counters = database, settings, counters
+        self.database, self.settings, self.counters = database, settings, counters
         self._reused_below: Counter[Partition] = Counter()
         with database.read() as connection:
-            self._secret = deletions.hash_secret(connection)
+            self.secret = deletions.hash_secret(connection)
 
     def is_backed_up(self) -> bool:
         """Open conversations do not count: pausing for them would keep them from ever finishing."""
-        with self._database.read() as connection:
-            return leases.backlog(connection) >= self._settings.max_backlog_conversations
+        with self.database.read() as connection:
+            return leases.backlog(connection) >= self.settings.max_backlog_conversations
 
     @property
     def installation(self) -> str:
-        """Alike on every copy. A database that was restored under another name is another installation."""
-        return digest(str(self._database), self._secret)[:8]
+        """The same on every copy. A database that was restored under another name is another installation."""
+        return digest(str(self.database), self.secret)[:8]
 
     def stored_cursors(self) -> Mapping[Partition, Cursor]:
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             stored = positions.load(connection)
         self._reused_below = Counter({partition: row.reused_below for partition, row in stored.items()})
-        return {
-            partition: Cursor(row.next_offset, row.last_read and LastRead(*row.last_read))
-            for partition, row in stored.items()
-        }
+        return {p: Cursor(r.next_offset, r.last_read and LastRead(*r.last_read)) for p, r in stored.items()}
 
     def take_log(self, records: Sequence[Record]) -> list[Receipt]:
         """A request that people may correct and send again as a whole."""
-        with self._database.read() as connection:
-            request = rejects.recognise_request(connection, records, self._secret)
+        with self.database.read() as connection:
+            request = rejects.recognise_request(connection, records, self.secret)
         receipts = self.take_request(request.records)
         rejected = {reject.record.origin for receipt in receipts for reject in receipt.rejects}
         if len(records) > 1 and (rejected or request.earlier_id):
-            self._database.write_beside(
-                lambda connection, _: rejects.remember_request(connection, request, rejected, self._secret)
+            self.database.write_shared(
+                lambda connection, _: rejects.remember_request(connection, request, rejected, self.secret)
             )
         return receipts
 
@@ -115,19 +115,14 @@ class Ingest:
         return [*receipts, self._take_part(part)]
 
     def _take_part(self, items: Sequence[_Prepared]) -> Receipt:
-        reserved = self._reserve(items)
-
-        def store(connection: Connection, is_alone: bool) -> Receipt:
-            return self._store(connection, items, "database", None if is_alone else reserved)
-
-        return self._counted(self._database.write_beside(store))
+        return self._counted(self._write(items, partial(self._store, items)))
 
     def take_again(self, records: Sequence[Record]) -> Receipt:
         """Records that were rejected. A record that still is keeps a reject, with the present reason."""
         items = [self._prepare(record, record.position.offset) for record in records]
-        with self._database.write(CONVERSATIONS) as connection:
+        with self.database.write(CONVERSATIONS) as connection:
             rejects.forget(connection, "origin", [record.origin for record in records])
-            return self._store(connection, items, "database", None)
+            return self._store(items, connection, None)
 
     def take_batch(self, batch: Batch) -> Receipt:
         owners = {record.origin: partition for partition, own in batch.records.items() for record in own}
@@ -138,97 +133,82 @@ class Ingest:
             if (offset := record.position.offset) < self._reused_below[partition := owners[record.origin]]:
                 record = replace(record, origin=origin_at_reused_offset(record))
             prepared.append((partition, self._prepare(record, offset)))
-        reserved = self._reserve(item for _, item in prepared)
 
-        def store(connection: Connection, is_alone: bool) -> tuple[Receipt, dict[Partition, int]]:
+        def store(connection: Connection, reserved: int | None) -> tuple[Receipt, positions.Losses]:
             deleted = positions.subscribe(connection, batch.partitions)
             stored, time = positions.load(connection, [p.partition for p in batch.progress]), now(connection)
             if (began := _away_since(stored, batch) or time) < time - positions.GAP_SECONDS:
-                if not is_alone:
-                    raise NeedsToBeAlone
-                positions.add_outage(connection, "watermark", began, time, self._settings.backoff_seconds)
-            unread = [
-                (stored[p], item)
-                for p, item in prepared
-                if item.record.position.offset >= stored[p].next_offset
-            ]
+                if reserved is not None:
+                    raise NeedsExclusiveLock
+                positions.add_outage(connection, "watermark", began, time, self.settings.backoff_seconds)
+            rows = ((stored[partition], item) for partition, item in prepared)
+            unread = [(row, item) for row, item in rows if item.record.position.offset >= row.next_offset]
             # A record arrives neither before what its partition has shown already, nor in the future.
             times = [min(max(item.record.received_at, row.read_until), time) for row, item in unread]
-            items = [item for _, item in unread]
-            receipt = self._store(connection, items, "watermark", None if is_alone else reserved, times)
+            receipt = self._store([item for _, item in unread], connection, reserved, times)
             return receipt, deleted | positions.advance(connection, stored, batch.progress, time)
 
-        receipt, losses = self._database.write_beside(store)
+        receipt, losses = self._write([item for _, item in prepared], store)
         restarted = {step.partition for step in batch.progress if step.restarted_below is not None}
         for partition, count in losses.items():
-            log.error(
-                _RESTARTED if partition in restarted else _DELETED,
-                {"records": count, "topic": partition.topic, "partition": partition.number},
-            )
+            fields = {"records": count, "topic": partition.topic, "partition": partition.number}
+            log.error(_RESTARTED if partition in restarted else _DELETED, fields)
         return self._counted(receipt)
 
     def _prepare(self, record: Record, rank: int) -> _Prepared:
-        settings, secret = self._settings, self._secret
+        settings, secret = self.settings, self.secret
         decoded = decode(record, settings.mapping, rank=rank)
         events = [
             (event.masked(secret) if settings.mask_stored_text else event, key, event.earlier_key(secret))
             for key, event in decoded.keyed_events(secret)
         ]
         rows = rejects.prepared(decoded.rejects, secret, keep_text=settings.keep_text, rank=rank)
-        return _Prepared(
-            record, events, decoded.rejects, rows, decoded.skipped.total(), decoded.unknown_parts
-        )
+        return _Prepared(record, decoded, events, rows)
 
-    def _reserve(self, items: Iterable[_Prepared]) -> int:
-        """In a transaction of its own, so that writers under the shared lock do not wait for each other."""
-        events = [event for item in items for event, _, _ in item.events]
-        if self._database.is_sqlite or not events:
-            return 0
-        return self._database.write_beside(lambda connection, _: conversations.reserve(connection, events))
+    def _write(self, items: _Items, work: Callable[[Connection, int | None], T]) -> T:
+        """`work` is given reserved numbers for new conversations, or None under the exclusive lock."""
+        events, shared = [event for item in items for event, _, _ in item.events], self.database.write_shared
+        reserved = 0
+        # In a transaction of its own, so that writers under the shared lock do not wait for each other.
+        if events and not self.database.is_sqlite:
+            reserved = shared(lambda connection, _: conversations.reserve(connection, events))
+        return shared(lambda connection, is_exclusive: work(connection, None if is_exclusive else reserved))
 
     def _store(
-        self,
-        connection: Connection,
-        items: Sequence[_Prepared],
-        clock: Clock,
-        reserved: int | None,
-        times: Sequence[float] = (),
+        self, items: _Items, connection: Connection, reserved: int | None, times: Sequence[float] = ()
     ) -> Receipt:
-        """Without `times`, the records arrive at the database's time."""
-        read = [
-            (
-                None if item.rejects else item.record,
-                [Arrival(key, e, clock, at, old) for e, key, old in item.events],
-            )
-            for item, at in zip(items, times or [now(connection)] * len(items), strict=True)
-        ]
-        arrivals, settings = rejects.resolve_resent(connection, read, self._secret), self._settings
+        """Records from Kafka have `times`. The others arrive at the database's time."""
+        clock: Clock = "watermark" if times else "database"
+        read = []
+        for item, at in zip(items, times or [now(connection)] * len(items), strict=True):
+            arrivals = [Arrival(key, event, clock, at, earlier) for event, key, earlier in item.events]
+            read.append((None if item.decoded.rejects else item.record, arrivals))
+        arrivals, settings = rejects.resolve_resent(connection, read, self.secret), self.settings
         filed = conversations.file_events(
             connection, arrivals, settings.patience, keep_text=settings.keep_text, reserved=reserved
         )
+        unknown = ((item.record.position, item.decoded.unknown_parts) for item in items)
         repeats = sum(len(item.events) for item in items) - len(arrivals)
         return Receipt(
             len(items),
-            sum(item.skipped for item in items),
+            sum(item.decoded.skipped.total() for item in items),
             replace(filed, duplicates=filed.duplicates + repeats),
-            [reject for item in items for reject in item.rejects],
+            [reject for item in items for reject in item.decoded.rejects],
             rejects.keep(connection, [row for item in items for row in item.reject_rows]),
-            rejects.count_unknown_parts(connection, ((i.record.position, i.unknown_parts) for i in items)),
+            rejects.add_unknown_parts(connection, unknown),
         )
 
     def _counted(self, receipt: Receipt) -> Receipt:
-        self._counters.records.inc(receipt.records)
-        self._counters.skipped.inc(receipt.skipped)
-        self._counters.duplicates.inc(receipt.filed.duplicates)
-        self._counters.late.inc(receipt.filed.late)
-        self._counters.deleted.inc(receipt.filed.deleted)
-        self._counters.count_rejects(receipt.new_rejects)
-        self._counters.count_unknown_parts(receipt.unknown_parts)
+        self.counters.records.inc(receipt.records)
+        self.counters.skipped.inc(receipt.skipped)
+        self.counters.duplicates.inc(receipt.filed.duplicates)
+        self.counters.late.inc(receipt.filed.late)
+        self.counters.deleted.inc(receipt.filed.deleted)
+        self.counters.count_rejects(receipt.new_rejects)
+        self.counters.count_unknown_parts(receipt.unknown_parts)
         if new := receipt.new_rejects:
-            log.warning(
-                "Rejected %(records)d record(s), the first as %(reason)s at %(position)s; see /v1/rejects.",
-                {"records": len(new), "reason": new[0].reason, "position": new[0].record.position},
-            )
+            first = {"reason": new[0].reason, "position": new[0].record.position}
+            log.warning(_REJECTED, {"records": len(new), **first})
         return receipt
 
 

@@ -2,16 +2,15 @@
 
 import logging
 
+from offscript.monitor.monitor import Observation
 from offscript.pipeline.alerts import DriftAlerts
 from offscript.pipeline.batch import measured
-from offscript.pipeline.context import Context
 from offscript.references.archive import unpack
 from offscript.references.embedding import embed
 from offscript.references.files import to_bytes
 from offscript.store import monitoring, scores, versions
 from offscript.store.database import CONVERSATIONS
 from offscript.store.monitoring import Segment
-from offscript.store.scores import Scored
 from offscript.store.versions import HAS_FILE, ReferenceVersion, references
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unavailable
@@ -20,12 +19,10 @@ from offscript_consumers.whole_masking import masked
 log = logging.getLogger(__name__)
 
 BATCH_CONVERSATIONS = 256
-NOT_JUDGED = (
-    "An earlier detector scored these conversations, and their text was not kept to score them again."
-)
+NO_TEXT = "An earlier detector scored these conversations, and their text was not kept to score them again."
 
 
-class Refitter(Context):
+class Refitter(DriftAlerts):
     def run(self) -> None:
         """At start-up. Copies that start together take turns, and agree."""
         with self.database.read() as connection:
@@ -34,7 +31,7 @@ class Refitter(Context):
             waiting = [segment for segment in unjudged if segment.reference == earlier.id]
             try:
                 if waiting or earlier.use != "stored":
-                    self._hand_over(earlier, refit := self.refit(earlier))
+                    self._replace(earlier, refit := self.refit(earlier))
                 for segment in waiting:
                     while self._score_again(segment, refit.id):
                         pass
@@ -53,11 +50,8 @@ class Refitter(Context):
         if known and not known[0].is_outdated:
             return known[0]
         # Loading a file of an earlier format fits it again.
-        reference, origin = (
-            self.catalog.get(earlier.id),
-            f"version {earlier.version}, fitted again after an upgrade",
-        )
-        file = to_bytes(reference)
+        file = to_bytes(reference := self.catalog.get(earlier.id))
+        origin = f"version {earlier.version}, fitted again after an upgrade"
         with self.database.write(CONVERSATIONS) as connection:
             refit = versions.add_reference(connection, reference, unpack(file, origin)[1], file, origin)
             references.change(connection, earlier.id, refitted_as=refit.id)
@@ -65,9 +59,9 @@ class Refitter(Context):
         self.catalog.keep(refit.id, reference)
         return refit
 
-    def _hand_over(self, earlier: ReferenceVersion, refit: ReferenceVersion) -> None:
+    def _replace(self, earlier: ReferenceVersion, refit: ReferenceVersion) -> None:
         """The refit takes the earlier version's use, its way back and its alerts, and so changes no alert."""
-        (alerts := DriftAlerts(**vars(self))).carry_over(refit.id)
+        self.carry_over(refit.id)
         self.catalog.get(refit.id)
         with self.database.write(CONVERSATIONS, monitoring.lock_of(earlier.workflow)) as connection:
             earlier, refit = (references.get(connection, version.id) for version in (earlier, refit))
@@ -80,7 +74,7 @@ class Refitter(Context):
                 return
             for old in monitoring.of_version(connection, earlier.id).values():
                 (segment := monitoring.counterpart(connection, old, refit.id)).take_over(old)
-                alerts.resume(connection, segment, "recovered")
+                self.resume(connection, segment, "recovered")
 
     def _score_again(self, segment: Segment, refit: int) -> bool:
         """Whether any were left. A conversation still has one score, and is counted once."""
@@ -89,17 +83,13 @@ class Refitter(Context):
         reference, again = self.catalog.get(refit), []
         dialogues = embed(masked(Conversation.from_json(row.assembled) for row in rows), reference.encoder)
         for row, dialogue in zip(rows, dialogues, strict=True):
-            score, likelihood = measured(reference, dialogue, self.settings)
-            again.append(
-                Scored(row.conversation, refit, None, row.finished_at, score, likelihood, row.shadow)
-            )
+            unscored = Observation(row.conversation, row.finished_at, shadow=row.shadow)
+            again.append(measured(reference, dialogue, self.settings, unscored))
         with self.database.write(CONVERSATIONS, monitoring.lock_of(segment.workflow)) as connection:
             scores.move(connection, segment.id, monitoring.counterpart(connection, segment, refit).id, again)
-            count = (
-                0
-                if again
-                else monitoring.close_unjudged(connection, segment, self.settings.window, NOT_JUDGED)
-            )
+            if again:
+                return True
+            count = monitoring.close_unjudged(connection, segment, self.settings.window, NO_TEXT)
         if count:
-            log.warning("%(conversations)d are not judged. " + NOT_JUDGED, {"conversations": count})
-        return bool(again or count)
+            log.warning("%(conversations)d are not judged. " + NO_TEXT, {"conversations": count})
+        return count > 0

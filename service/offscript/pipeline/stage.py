@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from offscript_consumers.errors import OffscriptError
 
@@ -14,26 +15,22 @@ RETRY_SECONDS = 1.0
 STALLED_SECONDS = 120.0
 
 
+@dataclass(eq=False)
 class Stage:
-    """`step` returns whether it found work. An outage is retried; a bug stops every stage.
+    """An outage is retried; a bug stops every stage."""
 
-    While what `progress` returns keeps changing, a long step is not stuck.
-    """
+    name: str
+    # Returns whether it found work.
+    step: Callable[[], bool]
+    stopping: threading.Event
+    # While its result keeps changing, a long step is not stuck.
+    progress: Callable[[], int] | None = None
+    crashed: bool = False
 
-    def __init__(
-        self,
-        name: str,
-        step: Callable[[], bool],
-        stopping: threading.Event,
-        progress: Callable[[], int] | None = None,
-    ) -> None:
-        self.name = name
-        self._progress, self._last_progress = progress, 0
-        self.crashed = False
-        self._step, self._stopping = step, stopping
+    def __post_init__(self) -> None:
         self._outage: str | None = None
-        self._stepped_at = time.monotonic()
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._last_progress, self._stepped_at = 0, time.monotonic()
+        self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
 
     def start(self) -> None:
         self._stepped_at = time.monotonic()
@@ -50,7 +47,7 @@ class Stage:
         """A problem that needs a restart."""
         if self.crashed:
             return "It stopped on an unexpected error; see the log."
-        if self._progress and (progress := self._progress()) != self._last_progress:
+        if self.progress and (progress := self.progress()) != self._last_progress:
             self._last_progress, self._stepped_at = progress, time.monotonic()
         silence = time.monotonic() - self._stepped_at
         return f"It has been stuck for {silence:.0f} seconds." if silence > STALLED_SECONDS else None
@@ -60,9 +57,9 @@ class Stage:
         return self.failure or self._outage
 
     def _run(self) -> None:
-        while not self._stopping.is_set():
+        while not self.stopping.is_set():
             try:
-                pause = 0.0 if self._step() else IDLE_SECONDS
+                pause = 0.0 if self.step() else IDLE_SECONDS
                 self._report(None)
             except OffscriptError as error:
                 pause = RETRY_SECONDS
@@ -70,10 +67,10 @@ class Stage:
             except Exception:
                 log.exception("The %s stage met an unexpected error, so the service stops.", self.name)
                 self.crashed = True
-                self._stopping.set()
+                self.stopping.set()
                 return
             self._stepped_at = time.monotonic()
-            self._stopping.wait(pause)
+            self.stopping.wait(pause)
 
     def _report(self, outage: str | None) -> None:
         if outage is not None and outage != self._outage:

@@ -19,7 +19,7 @@ RETRY_AFTER_SECONDS = 5
 
 class Uptime:
     def __init__(self, database: Database, settings: Settings) -> None:
-        self._database, self._settings = database, settings
+        self.database, self.settings = database, settings
         self._beaten_at = self._refused_at = self._covered_until = -math.inf
         self._stepping = threading.Lock()
 
@@ -35,13 +35,13 @@ class Uptime:
         return False
 
     def _beat(self, is_refusing: bool) -> None:
-        started, wants_topics = time.monotonic(), bool(self._settings.kafka)
-        with self._database.write() as connection:
+        started, wants_topics = time.monotonic(), bool(self.settings.kafka)
+        with self.database.write() as connection:
             at = now(connection)
             if is_steady := not (is_refusing or _has_gap(positions.served_at(connection), at)):
                 positions.serve(connection, at, wants_topics=wants_topics)
         if not is_steady:
-            with self._database.write(CONVERSATIONS) as connection:
+            with self.database.write(CONVERSATIONS) as connection:
                 self._record(connection, is_refusing)
                 # Last, so that a slow update of conversations does not look like the next outage.
                 positions.serve(connection, now(connection), wants_topics=wants_topics)
@@ -53,10 +53,9 @@ class Uptime:
         at = now(connection)
         began = positions.served_at(connection) or at
         if _has_gap(began, at):
-            log.info(
-                "No copy took logs over HTTP for %.0f seconds; open conversations wait longer.", at - began
-            )
-            positions.add_outage(connection, "database", began, at, self._settings.backoff_seconds)
+            gap = at - began
+            log.info("No copy took logs over HTTP for %.0f seconds; open conversations wait longer.", gap)
+            positions.add_outage(connection, "database", began, at, self.settings.backoff_seconds)
         if is_refusing:
             # Twice as far, so that a flood of refusals does not rewrite every open conversation at each beat.
             positions.add_outage(connection, "database", began, at + 2 * RETRY_AFTER_SECONDS)

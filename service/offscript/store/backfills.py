@@ -1,18 +1,17 @@
 """Mask again what an earlier release stored. A migration asks for it, table by table."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from sqlalchemy import Connection, Row, Table, delete, select, update
+from sqlalchemy import Connection, Table, delete, select, update
 
 from offscript.references.archive import pack, unpack
 from offscript.references.redaction import masked_archive, step_names
 from offscript.settings import Settings
 from offscript.store import deletions, feedback, versions
 from offscript.store.conversations import collapse, entries_of, rewrite
-from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.database import CONVERSATIONS, Database, Rows
 from offscript.store.rejects import turn_mark
 from offscript.store.schema import backfills, conversations, reference_versions, rejects
 from offscript.store.versions import references
@@ -63,9 +62,7 @@ def _references(database: Database) -> None:
             feedback.rename_steps(connection, {old: new for old, new in names.items() if old != new})
 
 
-def _in_parts(
-    database: Database, table: Table, work: Callable[[Connection, Sequence[Row[Any]]], None]
-) -> None:
+def _in_parts(database: Database, table: Table, work: Callable[[Connection, Rows], None]) -> None:
     own = backfills.c.table == table.name
     left = select(table).where(table.c.id <= select(backfills.c.last_id).where(own).scalar_subquery())
     left = left.order_by(table.c.id.desc()).limit(ROWS_PER_TRANSACTION)
@@ -78,7 +75,7 @@ def _in_parts(
             connection.execute(update(backfills).where(own).values(last_id=rows[-1].id - 1))
 
 
-def _rejects(mapping: LogMapping, connection: Connection, rows: Sequence[Row[Any]]) -> None:
+def _rejects(mapping: LogMapping, connection: Connection, rows: Rows) -> None:
     secret = deletions.hash_secret(connection)
     for row in rows:
         values = {"excerpt": mask(row.excerpt), "detail": mask(row.detail)}
@@ -90,7 +87,7 @@ def _rejects(mapping: LogMapping, connection: Connection, rows: Sequence[Row[Any
         connection.execute(update(rejects).where(rejects.c.id == row.id).values(values))
 
 
-def _conversations(connection: Connection, rows: Sequence[Row[Any]]) -> None:
+def _conversations(connection: Connection, rows: Rows) -> None:
     secret, stored = deletions.hash_secret(connection), entries_of(connection, [row.id for row in rows])
     for row in rows:
         own = update(conversations).where(conversations.c.id == row.id)

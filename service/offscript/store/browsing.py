@@ -5,21 +5,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, select
+from sqlalchemy import Connection, and_, exists, func, select
 
 from offscript.rules.declared import NO_WORKFLOW
-from offscript.store.database import AnyRow, now
-from offscript.store.schema import (
-    aliases,
-    conversations,
-    events,
-    reference_versions,
-    rejects,
-    scores,
-    segments,
-)
+from offscript.store import schema
+from offscript.store.database import AnyRow, Where, among, count_rows, newest, now
+from offscript.store.schema import aliases, conversations, events, reference_versions, scores, segments
 from offscript.store.scores import LABEL_CHARACTERS, logged_at
-from offscript.store.statements import among
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import NotFound
 
@@ -34,7 +26,8 @@ FEWEST_REJECTS, READ_PER_REJECT = 10, 19
 # This many always deserve a look, which also bounds the events that are counted.
 ALWAYS_MANY_REJECTS = 1_000
 
-Scope = ColumnElement[bool]
+Scope = Where
+_NUMBER = conversations.c.id
 _FINISHED = conversations.c.status.in_(("scored", "unmatched"))
 _VERSION = func.coalesce(conversations.c.agent_version, NO_VERSION)
 _WORKFLOW = func.coalesce(conversations.c.workflow, NO_WORKFLOW)
@@ -86,7 +79,7 @@ def ids_containing(connection: Connection, part: str, limit: int) -> list[str]:
 
 def numbered(connection: Connection, numbers: Collection[int]) -> list[AnyRow]:
     """Each with the score of the reference that was active, if it has one."""
-    return _with_scores(connection, conversations.c.id, sorted(numbers), ~scores.c.shadow)
+    return _with_scores(connection, _NUMBER, sorted(numbers), ~scores.c.shadow)
 
 
 def with_scores(connection: Connection, ids: Sequence[int]) -> dict[int, AnyRow]:
@@ -95,10 +88,10 @@ def with_scores(connection: Connection, ids: Sequence[int]) -> dict[int, AnyRow]
 
 
 def _with_scores(connection: Connection, key: Any, values: Sequence[int], *which: Scope) -> list[AnyRow]:
-    own = and_(scores.c.conversation == conversations.c.id, *which)
+    own = and_(scores.c.conversation == _NUMBER, *which)
     query = select(
         *conversations.c["id", "status", "assembled", "has_text", "agent_version"],
-        logged_at(conversations.c.id),
+        logged_at(_NUMBER),
         scores.c.id.label("score_id"),
         *scores.c["window", "finished_at", "score"],
         segments.c.reference,
@@ -109,9 +102,7 @@ def _with_scores(connection: Connection, key: Any, values: Sequence[int], *which
 
 
 def late_events(connection: Connection, number: int) -> int:
-    return connection.execute(
-        select(func.count()).where(events.c.conversation == number, events.c.late)
-    ).scalar_one()
+    return count_rows(connection, events.c.conversation == number, events.c.late)
 
 
 def latest(
@@ -120,21 +111,21 @@ def latest(
     passes: Callable[[Conversation], bool] = lambda _: True,
     most: int | None = None,
 ) -> dict[int, Conversation]:
-    """Of the finished ones that have their text, by number, the earliest first."""
+    """The latest finished conversations that have their text, by number, the earliest first."""
     most, found = most or MOST_CONVERSATIONS, dict[int, Conversation]()
     query = select(*conversations.c["id", "assembled"]).where(_FINISHED, conversations.c.has_text, scope)
-    page = query = query.order_by(conversations.c.id.desc()).limit(most)
-    while len(found) < most and (rows := connection.execute(page).all()):
+    before = None
+    while len(found) < most and (rows := connection.execute(newest(query, _NUMBER, most, before)).all()):
         for number, data in rows:
             if len(found) < most and passes(conversation := Conversation.from_json(data)):
                 found[number] = conversation
-        page = query.where(conversations.c.id < rows[-1].id)
+        before = rows[-1].id
     return dict(reversed(found.items()))
 
 
 def scored(which: Scope) -> Scope:
     """Picks the conversations of these scores."""
-    return conversations.c.id.in_(select(scores.c.conversation).where(which))
+    return _NUMBER.in_(select(scores.c.conversation).where(which))
 
 
 def of_version(workflow: str, agent_version: str) -> Scope:
@@ -147,22 +138,17 @@ def lacks_text(connection: Connection, scope: Scope) -> bool:
 
 def agent_versions(connection: Connection, *scope: Scope) -> dict[str, list[str]]:
     """By workflow, in the order in which they first came."""
-    named = (
-        select(_WORKFLOW.label("name"), _VERSION.label("version"), conversations.c.id)
-        .where(_FINISHED, *scope)
-        .subquery()
-    )
-    query, found = (
-        select(*named.c["name", "version"]).group_by(*named.c["name", "version"]),
-        defaultdict(list),
-    )
-    for workflow, version in connection.execute(query.order_by(func.min(named.c.id))):
+    named = select(_WORKFLOW.label("name"), _VERSION.label("version"), _NUMBER).where(_FINISHED, *scope)
+    workflows, versions, numbers = named.subquery().c
+    query = select(workflows, versions).group_by(workflows, versions).order_by(func.min(numbers))
+    found = defaultdict(list)
+    for workflow, version in connection.execute(query):
         found[workflow].append(version)
     return dict(found)
 
 
 def count(connection: Connection, status: str) -> int:
-    return connection.execute(select(func.count()).where(conversations.c.status == status)).scalar_one()
+    return count_rows(connection, conversations.c.status == status)
 
 
 def with_status(connection: Connection, status: str) -> Group:
@@ -179,30 +165,25 @@ def unmatched(connection: Connection, most: int) -> tuple[int, list[Group]]:
     for number, workflow in (rows := connection.execute(query).all()):
         groups[workflow].append(number)
     largest = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0] or ""))[:most]
-    return len(rows), [
-        Group(len(own), _latest_ids(connection, conversations.c.id.in_(sorted(own)[-EXAMPLES:])), name)
-        for name, own in largest
-    ]
+    examples = {name: _latest_ids(connection, _NUMBER.in_(sorted(own)[-EXAMPLES:])) for name, own in largest}
+    return len(rows), [Group(len(own), examples[name], name) for name, own in largest]
 
 
 def many_rejects(connection: Connection) -> int:
     """How many records were rejected lately, or 0 if they are few beside those that were read."""
     since = now(connection) - REJECTS_PERIOD_SECONDS
-    rejected = connection.execute(select(func.count()).where(rejects.c.rejected_at >= since)).scalar_one()
-    if rejected < FEWEST_REJECTS:
-        return 0
-    if rejected >= ALWAYS_MANY_REJECTS:
-        return rejected
+    rejected = count_rows(connection, schema.rejects.c.rejected_at >= since)
+    if not FEWEST_REJECTS <= rejected < ALWAYS_MANY_REJECTS:
+        return 0 if rejected < FEWEST_REJECTS else rejected
     enough = READ_PER_REJECT * rejected
-    latest = select(events.c.conversation).order_by(events.c.id.desc()).limit(enough).subquery()
-    read = select(func.count()).select_from(latest.join(conversations))
-    is_few = connection.execute(read.where(conversations.c.created_at >= since)).scalar_one() >= enough
-    return 0 if is_few else rejected
+    latest = newest(select(events.c.conversation), events.c.id, enough).subquery()
+    read = count_rows(connection, latest.c.conversation == _NUMBER, conversations.c.created_at >= since)
+    return 0 if read >= enough else rejected
 
 
-def _latest_ids(connection: Connection, where: ColumnElement[bool]) -> list[str]:
-    alias = select(func.min(aliases.c.name)).where(aliases.c.conversation == conversations.c.id)
+def _latest_ids(connection: Connection, where: Where) -> list[str]:
+    alias = select(func.min(aliases.c.name)).where(aliases.c.conversation == _NUMBER)
     query = select(conversations.c.assembled, alias.scalar_subquery()).where(where)
-    rows = connection.execute(query.order_by(conversations.c.id.desc()).limit(EXAMPLES))
+    rows = connection.execute(query.order_by(_NUMBER.desc()).limit(EXAMPLES))
     names = (assembled["conversation_id"] if assembled else name for assembled, name in rows)
     return [name for name in names if name]

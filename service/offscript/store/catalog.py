@@ -40,7 +40,7 @@ class Catalog:
 
     @cached_property
     def encoder(self) -> Encoder | None:
-        """The one that the settings offer. A reference takes it only if it is the model that built it."""
+        """The encoder that the settings offer. A reference takes it only if it was built with that model."""
         return None if self._settings.encoder is None else load_encoder(self._settings.encoder)
 
     def parse(self, file: str, label: str) -> Rules:
@@ -49,13 +49,11 @@ class Catalog:
     def refresh(self) -> "Catalog":
         self._refreshed_at = time.monotonic()
         with self._database.read() as connection:
-            self.active, redactions = versions.in_use(connection).active, versions.redactions(connection)
-            parsed = {
-                one.id: self._parsed.get(one.id)
-                or self.parse(versions.rules.file(connection, one.id), "The rules")
-                for one in versions.rules.listed(connection, active=True)
-            }
-        self._parsed, self.rules = parsed, {own.workflow or EVERY_WORKFLOW: own for own in parsed.values()}
+            in_use, redactions = versions.in_use(connection), versions.redactions(connection)
+            parsed, file = self._parsed, partial(versions.rules.file, connection)
+            parsed = {n: parsed.get(n) or self.parse(file(n), "The rules") for n in in_use.rules.values()}
+        self._parsed, self.active = parsed, in_use.active
+        self.rules = {workflow: parsed[number] for workflow, number in in_use.rules.items()}
         # A deletion, here or on another copy, has taken text out of these.
         for number, _ in redactions - self._redactions:
             with self._loading:

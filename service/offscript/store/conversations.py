@@ -6,13 +6,11 @@ from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from offscript.store import deletions, positions
-from offscript.store.bulk import insert_rows
-from offscript.store.database import NeedsToBeAlone, now
+from offscript.store.database import NeedsExclusiveLock, among, insert_rows, now, stored_among, update_rows
 from offscript.store.schema import aliases, continuations, conversations, events, installation
-from offscript.store.statements import among, stored_among
 from offscript_consumers.assembly.directory import Alias, Directory
 from offscript_consumers.assembly.shared_history import restored, shortened
 from offscript_consumers.assembly.unnamed import continued_by
@@ -22,6 +20,7 @@ from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.calls import with_keyed_name
 
 Clock = Literal["watermark", "database", "none"]
+_NOT_JUDGED = ("open", "empty", "continued")
 
 
 class Arrival(NamedTuple):
@@ -68,9 +67,7 @@ class _State:
     @property
     def is_final(self) -> bool:
         """A conversation that was closed without being judged can reopen, unless its text is gone."""
-        return not (
-            self.status in ("open", "empty", "continued") or (self.status == "held" and self.has_text)
-        )
+        return not self.has_text if self.status == "held" else self.status not in _NOT_JUDGED
 
     def add(self, event: Event, clock: Clock, at: float) -> None:
         self.status = "open"
@@ -83,6 +80,9 @@ class _State:
         self.clock = "none" if self.clock == "none" else clock
         self.last_event_at = max(self.last_event_at, at)
         self.ended |= ended
+
+
+_States = dict[int, _State]
 
 
 def _characters(turns: Sequence[Turn]) -> int:
@@ -163,9 +163,7 @@ def _unseen(connection: Connection, arrivals: Sequence[Arrival]) -> list[Arrival
     return list(fresh.values())
 
 
-def _place(
-    connection: Connection, found: Sequence[Event], reserved: int | None
-) -> tuple[list[int], dict[int, _State]]:
+def _place(connection: Connection, found: Sequence[Event], reserved: int | None) -> tuple[list[int], _States]:
     """Each event's conversation, after creating and merging the conversations that its names call for."""
     names = {name for event in found for name in event.names}
     known = [Alias(*row) for row in among(connection, select(aliases), aliases.c.name, names)]
@@ -177,7 +175,7 @@ def _place(
     # Other writers have read the aliases without a lock, so no alias may change beside them.
     has_late = any(states[number].is_final for number in placed if number in states)
     if reserved is not None and (directory.merges or has_late):
-        raise NeedsToBeAlone
+        raise NeedsExclusiveLock
     states |= _create(connection, {alias.conversation for alias in directory.added} - states.keys())
     insert_rows(connection, aliases, [alias._asdict() for alias in sorted(directory.added)])
     groups: dict[int, list[int]] = {}
@@ -187,13 +185,13 @@ def _place(
     return [survivors.get(number, number) for number in placed], states
 
 
-def _create(connection: Connection, numbers: Collection[int]) -> dict[int, _State]:
+def _create(connection: Connection, numbers: Collection[int]) -> _States:
     blank = {**vars(_State()), "due_at": 0, "created_at": now(connection)}
     insert_rows(connection, conversations, [{"id": number, **blank} for number in numbers])
     return {number: _State() for number in numbers}
 
 
-def _lock(connection: Connection, numbers: Iterable[int]) -> dict[int, _State]:
+def _lock(connection: Connection, numbers: Iterable[int]) -> _States:
     """In order of id, so that writers wait for each other and do not deadlock."""
     query = select(conversations.c.id, *(conversations.c[column.name] for column in fields(_State)))
     query = query.order_by(conversations.c.id).with_for_update(key_share=True)
@@ -205,20 +203,14 @@ def _save(connection: Connection, states: Mapping[int, _State], patience: Patien
     clocks = {state.clock for state in states.values()} - {"none"}
     waits = {clock: positions.with_outages(connection, patience, clock, since) for clock in clocks}
     waits["none"] = Patience(0, 0)
-    rows = [
-        {"number": number, "due_at": waits[s.clock].due_at(s.last_event_at, has_ended=s.ended), **vars(s)}
-        for number, s in states.items()
-    ]
-    connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)
+    due = {n: waits[s.clock].due_at(s.last_event_at, has_ended=s.ended) for n, s in states.items()}
+    update_rows(connection, conversations, {n: {"due_at": due[n], **vars(s)} for n, s in states.items()})
 
 
-def _merge(connection: Connection, parts: Sequence[int], states: dict[int, _State]) -> int:
+def _merge(connection: Connection, parts: Sequence[int], states: _States) -> int:
     """Returns the survivor. A judged part keeps its score, and takes the others' events as late."""
-    judged = [
-        part
-        for part in parts
-        if states[part].is_final and not (states[part].status == "unmatched" and states[part].has_text)
-    ]
+    waiting = {part for part in parts if states[part].status == "unmatched" and states[part].has_text}
+    judged = [part for part in parts if states[part].is_final and part not in waiting]
     kept = states[survivor := min(judged or parts)]
     if not judged:
         kept.status = "open"
@@ -271,15 +263,13 @@ def split_finished(connection: Connection, number: int, patience: Patience, secr
     _move(connection, entries, moving)
 
 
-def _begin_visit(
-    connection: Connection, state: _State, visit: Sequence[Entry], patience: Patience
-) -> dict[str, int]:
+def _begin_visit(connection: Connection, state: _State, visit: list[Entry], wait: Patience) -> dict[str, int]:
     """Create its conversation, and lead its names there. Returns where each event is to move."""
     found = [entry.event for entry in visit]
     for event in found:
         state.add(event, state.clock, state.last_event_at)
     (number,) = _create(connection, [reserve(connection, found[:1])])
-    _save(connection, {number: state}, patience)
+    _save(connection, {number: state}, wait)
     for name in {event.conversation_id for event in found if event.conversation_id}:
         since = min(event.received_at if event.timestamp is None else event.timestamp for event in found)
         taken = set(connection.scalars(select(aliases.c.since).where(aliases.c.name == name)))
@@ -314,16 +304,10 @@ def _append(connection: Connection, entries: Sequence[Entry]) -> None:
     numbers = {entry.conversation for entry in entries if entry.event.history}
     stored = _shortened_entries(connection, numbers)
     marks = {number: {entry.event.history_mark for entry in stored[number]} for number in numbers}
-    rows = [
-        {
-            "key": key,
-            "conversation": number,
-            "timestamp": event.timestamp,
-            "late": late,
-            "body": (shortened(event, marks[number]) if event.history else event).as_json(),
-        }
-        for key, number, late, event in entries
-    ]
+    rows = []
+    for key, number, late, event in entries:
+        row = {"key": key, "conversation": number, "timestamp": event.timestamp, "late": late}
+        rows.append(row | {"body": (shortened(event, marks[number]) if event.history else event).as_json()})
     insert_rows(connection, events, rows)
 
 
@@ -340,9 +324,7 @@ def _move(connection: Connection, entries: Sequence[Entry], to: Mapping[str, int
 def collapse(connection: Connection, number: int, whole: Conversation) -> None:
     """Put the conversation in place of its events' text. Their keys stay, so a replay still adds nothing."""
     entries = entries_of(connection, [number])[number]
-    connection.execute(
-        update(events).where(events.c.conversation == number, ~events.c.late).values(body=None)
-    )
+    connection.execute(update(events).filter_by(conversation=number, late=False).values(body=None))
     rewrite(connection, [entry for entry in entries if entry.late])
     labels = {n: getattr(whole, n) for n in ("workflow", "agent", "agent_version", "handed_to", "metadata")}
     for key, _, _, last in [entry for entry in entries if not entry.late][-1:]:

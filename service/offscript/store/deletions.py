@@ -5,12 +5,10 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from sqlalchemy import Connection, bindparam, delete, or_, select, update
+from sqlalchemy import Connection, delete, or_, select, update
 
-from offscript.store.bulk import insert_rows
-from offscript.store.database import now
+from offscript.store.database import among, insert_rows, now, stored_among, update_rows
 from offscript.store.schema import aliases, conversations, deletions, events, installation, rejects
-from offscript.store.statements import among, stored_among
 from offscript_consumers.conversation import MODEL, TRACE_ID, Conversation, Turn
 from offscript_consumers.events import Event, digest
 from offscript_consumers.masking import mask
@@ -92,26 +90,18 @@ def drop_results(connection: Connection, numbers: Sequence[int]) -> None:
     query = select(*events.c["id", "body"]).where(events.c.body.is_not(None))
     for number, body in among(connection, query, events.c.conversation, numbers):
         if (event := Event.from_json(body)).results:
-            bare = event.without_details().as_json()
-            connection.execute(update(events).where(events.c.id == number).values(body=bare))
+            update_rows(connection, events, {number: {"body": event.without_details().as_json()}})
 
 
 def drop_old_text(connection: Connection, after: int, limit: int) -> int | None:
     """Drop the text that closed conversations and rejects still have. Returns the next `after`, if any."""
     status, is_recent = conversations.c.status, conversations.c.created_at > now(connection) - WAITING_SECONDS
-    query = select(*conversations.c["id", "assembled"]).where(
-        conversations.c.id > after,
-        conversations.c.has_text,
-        status.not_in(("open", "held")),
-        ~(status.in_(("unmatched", "empty")) & is_recent),
-    )
-    rows = connection.execute(query.order_by(conversations.c.id).limit(limit)).all()
-    if rows:
-        blanked = [
-            {"number": number, "assembled": data and without_text(Conversation.from_json(data)).as_json()}
-            for number, data in rows
-        ]
-        connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), blanked)
+    is_waiting = status.in_(("open", "held")) | (status.in_(("unmatched", "empty")) & is_recent)
+    query = select(*conversations.c["id", "assembled"]).where(conversations.c.has_text, ~is_waiting)
+    query = query.where(conversations.c.id > after)
+    if rows := connection.execute(query.order_by(conversations.c.id).limit(limit)).all():
+        blanked = {n: data and without_text(Conversation.from_json(data)).as_json() for n, data in rows}
+        update_rows(connection, conversations, {n: {"assembled": data} for n, data in blanked.items()})
         drop_text(connection, [row.id for row in rows])
         return int(rows[-1].id)
     # The scorer checks the rules on held conversations, and then drops their text.

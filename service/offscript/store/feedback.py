@@ -8,20 +8,9 @@ import msgspec
 from sqlalchemy import Connection, delete, insert, select, update
 
 from offscript.detector import NEW, Pattern, Step, numbered
-from offscript.store import versions
-from offscript.store.database import AnyRow, in_chunks, now
-from offscript.store.schema import (
-    aliases,
-    change_marks,
-    conversation_marks,
-    conversations,
-    incidents,
-    reference_versions,
-    step_matches,
-    step_names,
-    windows,
-)
-from offscript.store.statements import matching
+from offscript.store import schema, versions
+from offscript.store.database import AnyRow, among, in_chunks, insert_row, matching, newest, now, update_rows
+from offscript.store.schema import change_marks, conversation_marks, conversations, step_matches, step_names
 from offscript_consumers.errors import NotFound
 
 Mark = Literal["fine", "wrong"]
@@ -42,7 +31,7 @@ class Feedback:
     """A workflow's names and marks, placed among the steps of one version of its reference."""
 
     steps: Sequence[Step]
-    # The same by their texts, and by those of other versions' steps that mean the same.
+    # The steps by their texts, and by the texts of other versions' steps that mean the same.
     by_text: Mapping[str, Step]
     # By the text of a step in any version.
     names: Mapping[str, str]
@@ -74,18 +63,14 @@ class Feedback:
 
 def on_version(connection: Connection, reference: int) -> Feedback:
     version = versions.references.get(connection, reference)
-    name_rows, marks = (
-        connection.execute(select(table).filter_by(workflow=version.workflow).order_by(table.c.id)).all()
-        for table in (step_names, change_marks)
-    )
+    queries = (select(table).order_by(table.c.id) for table in (step_names, change_marks))
+    name_rows, marks = (connection.execute(q.filter_by(workflow=version.workflow)).all() for q in queries)
     steps = numbered(version.steps, version.tools)
     by_text, names = {step.text: step for step in steps}, {row.text: row.name for row in name_rows}
     if name_rows or marks:
-        query = select(step_matches, reference_versions.c.steps).join(reference_versions)
-        rows = connection.execute(
-            query.where(reference_versions.c.workflow == version.workflow, step_matches.c.step.is_not(None))
-        )
-        matches = [row for row in rows if row.steps]
+        fits = schema.reference_versions
+        query = select(step_matches, fits.c.steps).join(fits).where(fits.c.workflow == version.workflow)
+        matches = [row for row in connection.execute(query) if row.steps and row.step is not None]
         by_text = {row.text: steps[row.step] for row in matches if row.reference == reference} | by_text
         # A name passes to the steps that its text was found as, and on to the other texts found as those.
         names = {row.steps[row.step]: names[row.text] for row in matches if row.text in names} | names
@@ -95,10 +80,8 @@ def on_version(connection: Connection, reference: int) -> Feedback:
 
 def unmatched(connection: Connection, reference: int) -> dict[str, list[str]]:
     """Other versions' spoken steps that are yet to be looked for in this one, each with its siblings."""
-    feedback, workflow = (
-        on_version(connection, reference),
-        versions.references.get(connection, reference).workflow,
-    )
+    feedback = on_version(connection, reference)
+    workflow = versions.references.get(connection, reference).workflow
     wanted = {s.text: list[str]() for row in feedback.marks for s in row.pattern.steps if not s.is_tool}
     wanted |= {row.text: [] for row in feedback.name_rows if not row.is_tool}
     for other in versions.references.listed(connection, workflow=workflow):
@@ -106,23 +89,18 @@ def unmatched(connection: Connection, reference: int) -> dict[str, list[str]]:
             # A name must reach the incidents of every earlier version.
             if not step.is_tool and (feedback.name_rows or step.text in wanted):
                 wanted[step.text] = [text for text in other.steps if text != step.text]
-    done = {
-        *connection.scalars(select(step_matches.c.text).filter_by(reference=reference)),
-        *feedback.by_text,
-    }
-    return {text: siblings for text, siblings in wanted.items() if text not in done}
+    done = set(connection.scalars(select(step_matches.c.text).filter_by(reference=reference)))
+    return {text: others for text, others in wanted.items() if not (text in done or text in feedback.by_text)}
 
 
 def add_matches(connection: Connection, reference: int, matches: Mapping[str, int | None]) -> None:
-    """Two copies may both add one, and then agree."""
-    connection.execute(
-        insert(step_matches), [{"reference": reference, "text": t, "step": s} for t, s in matches.items()]
-    )
+    """Two copies may both add a match, and then agree."""
+    rows = [{"reference": reference, "text": text, "step": step} for text, step in matches.items()]
+    connection.execute(insert(step_matches), rows)
 
 
 def add_mark(connection: Connection, **values: object) -> int:
-    new = insert(change_marks).values(**values, marked_at=now(connection))
-    return int(connection.execute(new.returning(change_marks.c.id)).scalar_one())
+    return insert_row(connection, change_marks, **values, marked_at=now(connection))
 
 
 def workflow_of_mark(connection: Connection, number: int) -> str:
@@ -149,27 +127,21 @@ def remove_name(connection: Connection, number: int) -> None:
 
 
 def rename_steps(connection: Connection, texts: Mapping[str, str]) -> None:
-    """Give steps other texts of their own, wherever they are stored."""
+    """Replace steps' texts wherever they are stored."""
 
     def renamed(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: item if key in ("kind", "status") else renamed(item) for key, item in value.items()}
         return list(map(renamed, value)) if isinstance(value, list | tuple) else texts.get(value, value)
 
-    columns = (
-        reference_versions.c.steps,
-        *windows.c["verdict", "reviewed"],
-        incidents.c.faults,
-        change_marks.c.pattern,
-    )
-    for column in (*columns, step_names.c.text, step_matches.c.text) if texts else ():
+    columns = [schema.reference_versions.c.steps, schema.incidents.c.faults, change_marks.c.pattern]
+    columns += [*schema.windows.c["verdict", "reviewed"], step_names.c.text, step_matches.c.text]
+    for column in columns if texts else ():
         table = column.table
         for chunk in in_chunks(connection.scalars(select(table.c.id)).all()):
-            for number, value in connection.execute(
-                select(table.c.id, column).where(table.c.id.in_(chunk))
-            ).all():
+            for number, value in among(connection, select(table.c.id, column), table.c.id, chunk):
                 if (new := renamed(old := msgspec.json.decode(msgspec.json.encode(value)))) != old:
-                    connection.execute(update(table).filter_by(id=number).values({column.name: new}))
+                    update_rows(connection, table, {number: {column.name: new}})
 
 
 def mark_conversation(connection: Connection, number: int, name: str, mark: Mark, note: str) -> None:
@@ -181,7 +153,7 @@ def mark_conversation(connection: Connection, number: int, name: str, mark: Mark
 
 def unmark_conversation(connection: Connection, name: str) -> None:
     """The latest marked conversation with this id."""
-    marked = conversation_marks.c.conversation
+    marked, aliases = conversation_marks.c.conversation, schema.aliases
     query = select(marked).join(aliases, aliases.c.conversation == marked).where(aliases.c.name == name)
     if (number := connection.scalar(query.order_by(aliases.c.since.desc()).limit(1))) is None:
         raise NotFound("No conversation with this id has a mark.")
@@ -192,16 +164,7 @@ def marked_conversations(
     connection: Connection, limit: int | None = None, **equal: object
 ) -> dict[int, ConversationMark]:
     """By their numbers, newest first. `equal` are columns of the conversations."""
-    own = conversation_marks.c
-    query = select(
-        *own["conversation", "conversation_id"],
-        *conversations.c["workflow", "agent_version"],
-        *own["mark", "note", "marked_at"],
-    )
-    query = (
-        query.join(conversations)
-        .where(*matching(conversations, **equal))
-        .order_by(own.marked_at.desc())
-        .limit(limit)
-    )
+    marks, labels = conversation_marks.c, conversations.c["workflow", "agent_version"]
+    query = select(*marks["conversation", "conversation_id"], *labels, *marks["mark", "note", "marked_at"])
+    query = newest(query.join(conversations).where(*matching(conversations, **equal)), marks.marked_at, limit)
     return {number: ConversationMark(*rest) for number, *rest in connection.execute(query)}

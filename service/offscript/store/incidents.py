@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, delete, exists, func, select
 
-from offscript.monitor.monitor import Incident, Observation, Update
-from offscript.store.bulk import insert_rows
-from offscript.store.database import AnyRow, in_chunks
+from offscript.monitor.monitor import Incident, Members, Observation, Update
+from offscript.store.database import AnyRow, Rows, among, insert_row, insert_rows, newest, update_rows
 from offscript.store.schema import conversations, incidents, reference_versions, scores, segments
 from offscript.store.schema import incident_members as members
-from offscript.store.statements import among, matching
 
 # A workflow, an agent version, and a declared rule or None.
 Labels = tuple[str, str, str | None]
 _LABELS = ("workflow", "agent_version", "rule")
 _FIELDS = [own.name for own in fields(Incident)]
+_IS_AFFECTED = members.c.fault.is_not(None)
+CONVERSATION_ID = conversations.c.assembled["conversation_id"].as_string().label("conversation_id")
 
 
 def ongoing(connection: Connection, **equal: str | None) -> dict[Labels, Incident]:
@@ -24,9 +24,13 @@ def ongoing(connection: Connection, **equal: str | None) -> dict[Labels, Inciden
     return {(row.workflow, row.agent_version, row.rule): _incident(row) for row in rows}
 
 
-def latest_of(connection: Connection, workflow: str, agent_version: str) -> Incident | None:
-    """The latest drift incident, whether or not it has ended."""
-    rows = listed(connection, 1, workflow=workflow, agent_version=agent_version, rule=None)
+def ongoing_of(connection: Connection, labels: Labels) -> Incident | None:
+    return ongoing(connection, workflow=labels[0], rule=labels[2]).get(labels)
+
+
+def latest_of(connection: Connection, labels: Labels) -> Incident | None:
+    """Whether or not it has ended."""
+    rows = listed(connection, 1, None, **dict(zip(_LABELS, labels, strict=True)))
     return _incident(rows[0]) if rows else None
 
 
@@ -35,36 +39,26 @@ def latest_ids(connection: Connection) -> dict[Labels, int]:
     return {(row.workflow, row.agent_version, row.rule): row[-1] for row in connection.execute(query)}
 
 
-def listed(
-    connection: Connection, limit: int | None, before: int | None = None, **equal: object
-) -> Sequence[AnyRow]:
+def listed(connection: Connection, limit: int | None, before: int | None = None, **equal: object) -> Rows:
     """Newest first."""
-    query = select(incidents, reference_versions.c.version.label("reference_version"))
-    query = query.where(*matching(incidents, **equal))
-    query = query if before is None else query.where(incidents.c.id < before)
-    return connection.execute(
-        query.outerjoin(reference_versions).order_by(incidents.c.id.desc()).limit(limit)
-    ).all()
+    query = select(incidents).filter_by(**equal).outerjoin(reference_versions)
+    query = query.add_columns(reference_versions.c.version.label("reference_version"))
+    return connection.execute(newest(query, incidents.c.id, limit, before)).all()
 
 
 def save(connection: Connection, labels: Labels, done: Update[Any]) -> None:
     """Each incident that the update opened, extended or ended."""
     for incident, listed in done.members.items():
-        if incident.id is None:
-            new = insert(incidents).values(_values(incident) | dict(zip(_LABELS, labels, strict=True)))
-            incident.id = connection.scalar(new.returning(incidents.c.id))
+        named = dict(zip(_LABELS, labels, strict=True))
+        incident.id = incident.id or insert_row(connection, incidents, **named, **_values(incident))
         _add_members(connection, incident, listed, of_rule=labels[2] is not None)
         if incident in done.cleared:
             _clear(connection, incident, done.cleared[incident])
-        connection.execute(update(incidents).filter_by(id=incident.id).values(_values(incident)))
+        update_rows(connection, incidents, {incident.id: _values(incident)})
 
 
 def has_affected(connection: Connection, incident: Incident) -> bool:
-    return bool(
-        connection.scalar(
-            select(exists().where(members.c.incident == incident.id, members.c.fault.is_not(None)))
-        )
-    )
+    return bool(connection.scalar(select(exists().where(members.c.incident == incident.id, _IS_AFFECTED))))
 
 
 def members_of(
@@ -75,33 +69,25 @@ def members_of(
     fault: int | None = None,
     *,
     unaffected_too: bool = False,
-) -> Sequence[AnyRow]:
+) -> Rows:
     """Newest first."""
-    query = select(
-        members.c.conversation.label("id"),
-        conversations.c.assembled["conversation_id"].as_string().label("conversation_id"),
-        conversations.c.assembled["metadata"].label("metadata"),
-        *members.c["fault", "logged_at"],
-    ).select_from(members.join(conversations, conversations.c.id == members.c.conversation))
-    query = query.where(members.c.incident == incident)
-    if before is not None:
-        query = query.where(members.c.conversation < before)
+    number, metadata = members.c.conversation, conversations.c.assembled["metadata"].label("metadata")
+    query = select(number.label("id"), CONVERSATION_ID, metadata, *members.c["fault", "logged_at"])
+    query = query.join_from(members, conversations, conversations.c.id == number)
     if not unaffected_too:
-        own = (scores.c.conversation == members.c.conversation) & ~scores.c.shadow
-        query = (
-            query.add_columns(scores.c.score, segments.c.reference).outerjoin(scores, own).outerjoin(segments)
-        )
-        query = query.where(members.c.fault.is_not(None) if fault is None else members.c.fault == fault)
-    return connection.execute(query.order_by(members.c.conversation.desc()).limit(limit)).all()
+        query = query.outerjoin(scores, (scores.c.conversation == number) & ~scores.c.shadow)
+        query = query.outerjoin(segments).add_columns(scores.c.score, segments.c.reference)
+        query = query.where(_IS_AFFECTED if fault is None else members.c.fault == fault)
+    query = query.where(members.c.incident == incident)
+    return connection.execute(newest(query, number, limit, before)).all()
 
 
-def of_conversation(connection: Connection, number: int) -> Sequence[AnyRow]:
+def of_conversation(connection: Connection, number: int) -> Rows:
     """The incidents that list it as affected, each with its `fault` there."""
     own = list(connection.scalars(select(scores.c.id).filter_by(conversation=number)))
-    query = select(incidents, members.c.fault).join(members).where(members.c.fault.is_not(None))
-    return connection.execute(
-        query.where(members.c.score.in_(own) | (members.c.checked == number)).order_by(incidents.c.id)
-    ).all()
+    query = select(incidents, members.c.fault).join(members).order_by(incidents.c.id)
+    is_member = members.c.score.in_(own) | (members.c.checked == number)
+    return connection.execute(query.where(is_member, _IS_AFFECTED)).all()
 
 
 def _incident(row: AnyRow) -> Incident:
@@ -119,44 +105,28 @@ def _clear(connection: Connection, incident: Incident, cleared: Sequence[Observa
         incident.conversations -= 1
         if fault is not None:
             incident.faults[fault].affected -= 1
-    last = select(func.max(members.c.logged_at)).where(
-        members.c.incident == incident.id, members.c.fault.is_not(None)
-    )
+    last = select(func.max(members.c.logged_at)).where(members.c.incident == incident.id, _IS_AFFECTED)
     incident.last_affected_at = connection.scalar(last) or incident.last_affected_at
 
 
-def _add_members(
-    connection: Connection,
-    incident: Incident,
-    listed: Sequence[tuple[Observation, int | None]],
-    *,
-    of_rule: bool,
-) -> None:
+def _add_members(connection: Connection, incident: Incident, listed: Members, *, of_rule: bool) -> None:
     """A conversation keeps the first fault that it is listed under."""
-    found = {one.id: (one, fault) for one, fault in listed}
-    found |= {one.id: (one, fault) for one, fault in reversed(listed) if fault is not None}
+    found = {one.id: (one.logged_at, fault) for one, fault in listed}
+    found |= {one.id: (one.logged_at, fault) for one, fault in reversed(listed) if fault is not None}
     table, number = (conversations, conversations.c.id) if of_rule else (scores, scores.c.conversation)
-    own = members.c.incident == incident.id
-    for part in in_chunks(list(found)):
-        query = select(table.c.id, number.label("number"), *members.c["incident", "fault"]).where(
-            table.c.id.in_(part)
-        )
-        query = query.outerjoin(members, own & (members.c.conversation == number))
-        # The lock keeps a deletion from taking a conversation away between here and the insert.
-        rows = connection.execute(query.with_for_update(read=True, key_share=True, of=table)).all()
-        new = [r for r in rows if r.incident is None or (r.fault is None and found[r.id][1] is not None)]
-        if again := [row.number for row in new if row.incident is not None]:
-            connection.execute(delete(members).where(own, members.c.conversation.in_(again)))
-        incident.conversations += len(new) - len(again)
-        added = []
-        for row in new:
-            one, fault = found[row.id]
-            keys = {
-                "incident": incident.id,
-                "conversation": row.number,
-                "checked" if of_rule else "score": row.id,
-            }
-            added.append(keys | {"logged_at": one.logged_at, "fault": fault})
-            if fault is not None:
-                incident.count(fault, one.logged_at)
-        insert_rows(connection, members, added)
+    is_member = members.c.incident == incident.id
+    query = select(table.c.id, number.label("number"), *members.c["incident", "fault"])
+    query = query.outerjoin(members, is_member & (members.c.conversation == number))
+    # The lock keeps a deletion from taking a conversation away between here and the insert.
+    rows = among(connection, query.with_for_update(read=True, key_share=True, of=table), table.c.id, found)
+    new = [r for r in rows if r.incident is None or (r.fault is None and found[r.id][1] is not None)]
+    again, added = [row.number for row in new if row.incident is not None], []
+    among(connection, delete(members).where(is_member), members.c.conversation, again)
+    incident.conversations += len(new) - len(again)
+    for row in new:
+        logged_at, fault = found[row.id]
+        key = {"incident": incident.id, "conversation": row.number, "checked" if of_rule else "score": row.id}
+        added.append(key | {"logged_at": logged_at, "fault": fault})
+        if fault is not None:
+            incident.count(fault, logged_at)
+    insert_rows(connection, members, added)

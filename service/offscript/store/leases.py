@@ -6,14 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Update, bindparam, func, select, update
+from sqlalchemy import Connection, Update, func, select, update
 
 from offscript.store import positions
 from offscript.store.conversations import entries_of
-from offscript.store.database import now
+from offscript.store.database import Where, among, count_rows, now
 from offscript.store.schema import aliases, conversations
-from offscript.store.statements import among
-from offscript_consumers.conversation import Conversation
 from offscript_consumers.events import Event
 
 Closed = Literal["scored", "unmatched", "held", "empty", "continued", "failed"]
@@ -40,7 +38,7 @@ class Lease(NamedTuple):
         return self.earlier_attempts >= LAST_ATTEMPT
 
 
-def _finished(connection: Connection) -> list[ColumnElement[bool]]:
+def _finished(connection: Connection) -> list[Where]:
     """One condition for each clock, since each is then one range of the index."""
     time, watermark = now(connection), positions.watermark(connection)
     # Any later time lies in an outage that is not recorded yet.
@@ -55,8 +53,7 @@ def _finished(connection: Connection) -> list[ColumnElement[bool]]:
 
 def backlog(connection: Connection) -> int:
     """How many conversations are finished and not yet scored."""
-    counts = (select(func.count()).select_from(conversations).where(due) for due in _finished(connection))
-    return sum(connection.execute(count).scalar_one() for count in counts)
+    return sum(count_rows(connection, due) for due in _finished(connection))
 
 
 def available(connection: Connection, limit: int, *, locked: bool = False) -> list[Lease]:
@@ -65,9 +62,8 @@ def available(connection: Connection, limit: int, *, locked: bool = False) -> li
     columns = conversations.c["id", "revision", "due_at", "attempts", "mark", "characters", "clock"]
     query = select(*columns).order_by(conversations.c.due_at).limit(limit)
     query = query.with_for_update(key_share=True, skip_locked=True) if locked else query
-    found = [
-        Lease(*row) for due in _finished(connection) for row in connection.execute(query.where(due, free))
-    ]
+    due = _finished(connection)
+    found = [Lease(*row) for where in due for row in connection.execute(query.where(where, free))]
     return sorted(found, key=lambda lease: (lease.finished_at, lease.number))[:limit]
 
 
@@ -117,28 +113,6 @@ def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[
 def release_all(connection: Connection) -> None:
     leased = (conversations.c.status == "open") & conversations.c.lease.is_not(None)
     connection.execute(update(conversations).where(leased).values(lease=None, leased_until=None))
-
-
-def close(
-    connection: Connection,
-    results: Iterable[tuple[Lease, Closed, Conversation | None, str | None, str | None]],
-) -> None:
-    """Each result ends with the name of the reference that the conversation took, and its mark."""
-    rows = [
-        {
-            "number": lease.number,
-            "status": status,
-            "assembled": assembled and assembled.as_json(),
-            "workflow": reference or (assembled and assembled.workflow),
-            "agent_version": assembled and assembled.agent_version,
-            # A conversation that is not judged yet is assembled again, after the same earlier visits.
-            "mark": mark if status in ("scored", "failed") else lease.earlier_mark,
-            "has_text": True,
-        }
-        for lease, status, assembled, reference, mark in results
-    ]
-    if rows:
-        connection.execute(update(conversations).where(conversations.c.id == bindparam("number")), rows)
 
 
 def reopen_unmatched(connection: Connection, workflow: str) -> None:

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from offscript import detector
 from offscript.monitor.drift import DriftState
-from offscript.monitor.monitor import Incident, Observation, Window
+from offscript.monitor.monitor import Incident, Observed, Window
 from offscript.monitor.verdict import Verdict
-from offscript.store.database import AnyRow, in_chunks, now
+from offscript.store.database import AnyRow, Query, Rows, Where, among, insert_row, newest, now, update_rows
 from offscript.store.incidents import Labels
 from offscript.store.schema import alerts, incident_members, reference_versions, scores, segments, windows
 from offscript.store.scores import observations, segment_for
@@ -20,6 +21,9 @@ WINDOWS_SEARCHED, WINDOWS_COMPARED = 200, 50
 # With this many later conversations, the window in which a change came is left out of its drift.
 ENOUGH_CONVERSATIONS = 60
 _POINTERS = ("last_window", "last_judged_window", "last_drifted_window")
+_SAVED = ("state", *_POINTERS)
+_LABELS = {"workflow": reference_versions.c.workflow, "agent_version": segments.c.agent_version}
+_WINDOWS = windows.join(segments).join(reference_versions)
 
 
 def lock_of(workflow: str) -> str:
@@ -40,7 +44,7 @@ class Segment:
     shadow: bool
     state: DriftState
     last_window: int | None
-    # The latest that had enough conversations for a verdict, and the latest that drifted.
+    # The latest window that had enough conversations for a verdict, and the latest that drifted.
     last_judged_window: int | None
     last_drifted_window: int | None
 
@@ -49,7 +53,7 @@ class Segment:
         return self.workflow, self.agent_version, None
 
     def take_over(self, other: "Segment | None") -> None:
-        """Take the other's alert, with the windows that explain it. None starts afresh."""
+        """Take another segment's alert, with the windows that explain it. None starts afresh."""
         own, state = self.state, other.state if other else DriftState()
         own.firing, own.fired_at, own.streak = state.firing, state.fired_at, state.streak
         own.sums, own.settled = [], own.count
@@ -57,12 +61,9 @@ class Segment:
             setattr(self, name, getattr(other, name, None))
 
 
-def listed(connection: Connection, *where: ColumnElement[bool]) -> list[Segment]:
-    query = select(
-        *segments.c["id", "reference", "agent_version", "scored", "last_scored_at"],
-        *reference_versions.c["workflow", "active", "shadow"],
-        *alerts.c["state", *_POINTERS],
-    ).select_from(segments.join(reference_versions).outerjoin(alerts))
+def listed(connection: Connection, *where: Where) -> list[Segment]:
+    query = select(segments, *reference_versions.c["workflow", "active", "shadow"], *alerts.c[_SAVED])
+    query = query.select_from(segments.join(reference_versions).outerjoin(alerts))
     rows = connection.execute(query.where(*where).order_by(segments.c.id))
     return [replace(Segment(**row._asdict()), state=row.state or DriftState()) for row in rows]
 
@@ -73,6 +74,10 @@ def get(connection: Connection, segment: int) -> Segment:
 
 def of_workflow(connection: Connection, workflow: str) -> list[Segment]:
     return listed(connection, reference_versions.c.workflow == workflow)
+
+
+def with_labels(connection: Connection, labels: Labels) -> list[Segment]:
+    return [own for own in of_workflow(connection, labels[0]) if own.labels == labels]
 
 
 def of_version(connection: Connection, reference: int | None) -> dict[str, Segment]:
@@ -95,7 +100,7 @@ def silences(every: Sequence[Segment]) -> dict[Labels, float]:
 
 
 def save(connection: Connection, segment: Segment) -> None:
-    values = {name: getattr(segment, name) for name in ("state", *_POINTERS)}
+    values = {name: getattr(segment, name) for name in _SAVED}
     if not connection.execute(update(alerts).filter_by(segment=segment.id).values(values)).rowcount:
         connection.execute(insert(alerts).values(segment=segment.id, **values))
 
@@ -105,7 +110,7 @@ def unjudged(connection: Connection) -> list[Segment]:
 
 
 def waiting(connection: Connection, max_age_seconds: float) -> list[Segment]:
-    """Those with scores that the monitor has not taken, or with an open window that is due to close."""
+    """Segments with scores that the monitor has not taken, or with an open window that is due to close."""
     is_new = func.count(scores.c.position) < func.count()
     is_old = func.min(scores.c.scored_at) <= now(connection) - max_age_seconds
     query = select(scores.c.segment, (is_new | is_old).label("is_due")).where(scores.c.window.is_(None))
@@ -115,60 +120,51 @@ def waiting(connection: Connection, max_age_seconds: float) -> list[Segment]:
     return [own for own in found if due[own.id] or not (own.active or own.shadow)]
 
 
-def unseen(connection: Connection, segment: Segment, limit: int) -> list[Observation]:
+def _windowless(connection: Connection, segment: Segment, limit: int, *where: Where) -> Observed:
+    where += scores.c.window.is_(None), scores.c.segment == segment.id
+    return observations(connection, *where, order=scores.c["finished_at", "conversation"], limit=limit)
+
+
+def unseen(connection: Connection, segment: Segment, limit: int) -> Observed:
     """In order of finishing, but a candidate's scores apart from those that it made once it was active."""
-    where = scores.c.window.is_(None), scores.c.segment == segment.id, scores.c.position.is_(None)
-    found = observations(connection, *where, order=scores.c["finished_at", "conversation"], limit=limit)
+    found = _windowless(connection, segment, limit, scores.c.position.is_(None))
     return sorted(found, key=lambda one: one.shadow != segment.active)
 
 
-def seen_since(connection: Connection, segment: int, position: float) -> list[Observation]:
+def seen_since(connection: Connection, segment: int, position: float) -> Observed:
     where = scores.c.segment == segment, scores.c.position >= int(position)
     return observations(connection, *where, order=[scores.c.position])
 
 
-def latest_since(
-    connection: Connection, workflow: str, version: str, incident: Incident, most: int
-) -> list[Observation]:
+def during(connection: Connection, labels: Labels, incident: Incident, most: int) -> Observed:
     """The latest conversations from the incident's first on, whichever reference version scored them."""
-    own = [segment.id for segment in of_workflow(connection, workflow) if segment.agent_version == version]
-    first = connection.scalar(
-        select(func.min(incident_members.c.conversation)).filter_by(incident=incident.id)
-    )
-    where = scores.c.segment.in_(own), scores.c.conversation >= (first or 0), ~scores.c.shadow
-    return observations(connection, *where, order=[scores.c.id.desc()], limit=most)[::-1]
+    first = select(func.min(incident_members.c.conversation)).filter_by(incident=incident.id)
+    is_since = scores.c.conversation >= (connection.scalar(first) or 0)
+    where = scores.c.segment.in_(own.id for own in with_labels(connection, labels)), ~scores.c.shadow
+    return observations(connection, *where, is_since, order=[scores.c.id.desc()], limit=most)[::-1]
 
 
-def tested_in(connection: Connection, segment: int, window: AnyRow) -> list[Observation]:
+def tested_in(connection: Connection, segment: int, window: AnyRow) -> Observed:
     """What a window's verdict rests on. Nothing if another version judged it."""
     where = scores.c.segment == segment, scores.c.window <= window.id, scores.c.position.is_not(None)
     size = (window.verdict.sequence or window.verdict.conversations) * (window.segment == segment)
     return observations(connection, *where, order=[scores.c.position.desc()], limit=size)[::-1]
 
 
-def add_window(
-    connection: Connection,
-    segment: Segment,
-    window: Window,
-    published: float | None = None,
-    note: str | None = None,
-) -> int:
+def add_window(connection: Connection, segment: Segment, window: Window, **columns: object) -> int:
     """Save the segment and `place` the members afterwards."""
     members, verdict = window.members, window.verdict
-    created = insert(windows).values(
-        segment=segment.id,
-        started_at=min(one.finished_at for one in members),
-        ended_at=max(one.finished_at for one in members),
-        logged_from=min(one.logged_at for one in members),
-        logged_until=max(one.logged_at for one in members),
-        closed_at=now(connection),
-        alerting=window.alerting,
-        shadow=all(one.shadow for one in members),
-        flowkl_published=published,
-        verdict=replace(verdict, worst=tuple(window.tested[row].id for row in verdict.worst), affected=()),
-        note=note,
-    )
-    segment.last_window = number = int(connection.execute(created.returning(windows.c.id)).scalar_one())
+    columns |= {
+        "started_at": min(one.finished_at for one in members),
+        "ended_at": max(one.finished_at for one in members),
+        "logged_from": min(one.logged_at for one in members),
+        "logged_until": max(one.logged_at for one in members),
+        "closed_at": now(connection),
+        "alerting": window.alerting,
+        "shadow": all(one.shadow for one in members),
+        "verdict": replace(verdict, worst=tuple(window.tested[row].id for row in verdict.worst), affected=()),
+    }
+    segment.last_window = number = insert_row(connection, windows, segment=segment.id, **columns)
     if verdict.status != "too_little_data":
         segment.last_judged_window = number
     if verdict.drifted:
@@ -179,62 +175,50 @@ def add_window(
 def place(connection: Connection, positions: Mapping[int, int], closed: Mapping[int, Window]) -> None:
     """Give scores their positions, and these windows' members their window, writing each row once."""
     window_of = {one.id: number for number, window in closed.items() for one in window.members}
-    if rows := [{"own": n, "position": at, "window": window_of.get(n)} for n, at in positions.items()]:
-        connection.execute(update(scores).where(scores.c.id == bindparam("own")), rows)
+    placed = {n: {"position": at, "window": window_of.get(n)} for n, at in positions.items()}
+    update_rows(connection, scores, placed)
     for number, window in closed.items():
-        for part in in_chunks([one.id for one in window.members if one.id not in positions]):
-            connection.execute(update(scores).where(scores.c.id.in_(part)).values(window=number))
+        earlier = [one.id for one in window.members if one.id not in positions]
+        among(connection, update(scores).values(window=number), scores.c.id, earlier)
 
 
 def close_unjudged(connection: Connection, segment: Segment, limit: int, note: str) -> int:
-    """The alert stays as it is. Returns how many."""
-    where = scores.c.window.is_(None), scores.c.segment == segment.id
-    if left := observations(connection, *where, order=scores.c["finished_at", "conversation"], limit=limit):
+    """Put scores into a window without a verdict, and count them. The alert stays as it is."""
+    if left := _windowless(connection, segment, limit):
         window = Window(left, Verdict("too_little_data", len(left), 0, 0), (), segment.state.firing)
         place(connection, {}, {add_window(connection, segment, window, note=note): window})
     return len(left)
 
 
-def window_rows(
-    connection: Connection, *where: ColumnElement[bool], limit: int | None = None
-) -> Sequence[AnyRow]:
-    """Newest first."""
+def _latest_windows(*where: Where, limit: int | None = None, before: int | None = None) -> Query:
     version = reference_versions.c.workflow, reference_versions.c.version.label("reference_version")
-    query = select(windows, *segments.c["agent_version", "reference"], *version)
-    query = query.select_from(windows.join(segments).join(reference_versions))
-    return connection.execute(query.where(*where).order_by(windows.c.id.desc()).limit(limit)).all()
+    query = select(windows, *segments.c["agent_version", "reference"], *version).select_from(_WINDOWS)
+    return newest(query.where(*where), windows.c.id, limit, before)
 
 
 def windows_with(connection: Connection, numbers: Sequence[int | None]) -> list[AnyRow]:
-    parts = in_chunks([number for number in numbers if number is not None])
-    return [row for part in parts for row in window_rows(connection, windows.c.id.in_(part))]
+    return among(connection, _latest_windows(), windows.c.id, filter(None, numbers))
 
 
-def series(
-    connection: Connection, limit: int, before: int | None, shadow: bool, **labels: str | None
-) -> Sequence[AnyRow]:
-    columns = {"workflow": reference_versions.c.workflow, "agent_version": segments.c.agent_version}
-    where = [columns[name] == value for name, value in labels.items() if value is not None]
-    where += [] if before is None else [windows.c.id < before]
-    return window_rows(connection, windows.c.shadow == shadow, *where, limit=limit)
+def series(connection: Connection, limit: int, before: int | None, shadow: bool, **labels: Any) -> Rows:
+    """Newest first."""
+    where = [_LABELS[name] == value for name, value in labels.items() if value is not None]
+    query = _latest_windows(windows.c.shadow == shadow, *where, limit=limit, before=before)
+    return connection.execute(query).all()
 
 
 def beside(connection: Connection, number: int, most: int) -> tuple[int | None, list[int]]:
-    """The window before this one, and up to `most` after it. A candidate's are a series of their own."""
+    """The window before this one, and up to `most` after it. A candidate's windows are a separate series."""
     (own,) = windows_with(connection, [number])
-    alike = select(windows.c.id).select_from(windows.join(segments).join(reference_versions))
-    labels = reference_versions.c.workflow == own.workflow, segments.c.agent_version == own.agent_version
-    alike = (
-        alike.where(segments.c.id == own.segment) if own.shadow else alike.where(*labels, ~windows.c.shadow)
-    )
-    older = connection.scalar(alike.where(windows.c.id < number).order_by(windows.c.id.desc()).limit(1))
-    return older, list(
-        connection.scalars(alike.where(windows.c.id > number).order_by(windows.c.id).limit(most))
-    )
+    labels = [~windows.c.shadow, *(column == getattr(own, name) for name, column in _LABELS.items())]
+    where = [segments.c.id == own.segment] if own.shadow else labels
+    alike = select(windows.c.id).select_from(_WINDOWS).where(*where)
+    newer = connection.scalars(alike.where(windows.c.id > number).order_by(windows.c.id).limit(most)).all()
+    return connection.scalar(newest(alike, windows.c.id, 1, number)), list(newer)
 
 
 def review(connection: Connection, window: int, verdict: Verdict | None) -> None:
-    """Beside the first verdict, which stays as the record. None takes the second look back."""
+    """The first verdict stays as the record. None removes the reviewed verdict."""
     reviewed = verdict and replace(verdict, worst=(), affected=())
     connection.execute(update(windows).filter_by(id=window).values(reviewed=reviewed))
 
@@ -245,35 +229,25 @@ def paths_in(connection: Connection, window: int) -> list[list[int]]:
     return [[step for step in score.steps if step is not None] for score in stored]
 
 
-def shared_windows(
-    connection: Connection, candidate: Segment, active: int
-) -> list[tuple[int, int | None, int]]:
+def shared_windows(connection: Connection, candidate: Segment, active: int) -> Rows:
     """The candidate's latest windows, paired with the active segment's that overlap, and by how much."""
-    latest = select(windows.c.id).filter_by(segment=candidate.id, shadow=True).order_by(windows.c.id.desc())
-    numbers, other = list(connection.scalars(latest.limit(WINDOWS_COMPARED))), scores.alias()
-    both = select(scores.c.window, other.c.window, func.count()).join(
-        other, other.c.conversation == scores.c.conversation
-    )
-    both = both.where(scores.c.window.in_(numbers), other.c.segment == active)
-    return list(connection.execute(both.group_by(scores.c.window, other.c.window)).all())
+    latest, other = select(windows.c.id).filter_by(segment=candidate.id, shadow=True), scores.alias()
+    numbers = connection.scalars(newest(latest, windows.c.id, WINDOWS_COMPARED)).all()
+    both = select(scores.c.window, other.c.window, func.count()).group_by(scores.c.window, other.c.window)
+    both = both.join(other, other.c.conversation == scores.c.conversation)
+    return connection.execute(both.where(scores.c.window.in_(numbers), other.c.segment == active)).all()
 
 
-def present_drift(connection: Connection, segment: Segment) -> ColumnElement[bool] | None:
+def present_drift(connection: Connection, segment: Segment) -> Where | None:
     """Picks the scores since the segment's latest windows began to drift or were reworded, if they did."""
     # The drift may have begun before a refit, or before the alert was handed over.
-    refitted = set(
-        connection.scalars(select(reference_versions.c.id).filter_by(refitted_as=segment.reference))
-    )
-    alike = [own for own in of_workflow(connection, segment.workflow) if own.labels == segment.labels]
-    fired_at, references = (
-        segment.state.fired_at if segment.state.firing else -1,
-        {segment.reference, *refitted},
-    )
+    refitted = select(reference_versions.c.id).filter_by(refitted_as=segment.reference)
+    references = {segment.reference, *connection.scalars(refitted)}
+    fired_at = segment.state.fired_at if segment.state.firing else -1
+    alike = with_labels(connection, segment.labels)
     numbers = [own.id for own in alike if own.reference in references or own.state.fired_at == fired_at]
-    recent = window_rows(connection, windows.c.segment.in_(numbers), limit=WINDOWS_SEARCHED)
-    run = list(
-        takewhile(lambda row: row.alerting or row.verdict.status not in ("ok", "traffic_change"), recent)
-    )
+    recent = connection.execute(_latest_windows(windows.c.segment.in_(numbers), limit=WINDOWS_SEARCHED)).all()
+    run = list(takewhile(lambda w: w.alerting or w.verdict.status not in ("ok", "traffic_change"), recent))
     # Small windows count too, but not those from before the change was first seen.
     while run and run[-1].verdict.status == "too_little_data" and not run[-1].alerting:
         run.pop()

@@ -14,6 +14,8 @@ from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.sources.kafka.progress import Partition, Progress
 
 Positions = dict[Partition, Row[Any]]
+# How many records were lost, for each partition that lost any.
+Losses = dict[Partition, int]
 
 # A longer gap between two signs of life is an outage.
 GAP_SECONDS = 2
@@ -28,7 +30,7 @@ def load(connection: Connection, locking: Sequence[Partition] = ()) -> Positions
     return {Partition(r.topic, r.topic_id, r.partition): r for r in connection.execute(select(positions))}
 
 
-def subscribe(connection: Connection, partitions: Sequence[Partition]) -> dict[Partition, int]:
+def subscribe(connection: Connection, partitions: Sequence[Partition]) -> Losses:
     """Make these the partitions that the watermark waits for, whether or not they have an owner.
 
     Returns how many records were still unread in the topics that these have replaced.
@@ -48,10 +50,7 @@ def subscribe(connection: Connection, partitions: Sequence[Partition]) -> dict[P
     return losses
 
 
-def advance(
-    connection: Connection, stored: Positions, progress: Iterable[Progress], time: float
-) -> dict[Partition, int]:
-    """Returns how many records were lost, for each partition that lost any."""
+def advance(connection: Connection, stored: Positions, progress: Iterable[Progress], time: float) -> Losses:
     losses = {}
     for step in progress:
         row, lost = stored[step.partition], 0
@@ -66,10 +65,8 @@ def advance(
         elif step.restarted_below == row.next_offset:
             # How many more records the old log had is unknown.
             lost = row.next_offset - step.next_offset
-            values |= {
-                "next_offset": step.next_offset,
-                "reused_below": max(row.reused_below, row.next_offset),
-            }
+            values["next_offset"] = step.next_offset
+            values["reused_below"] = max(row.reused_below, row.next_offset)
         else:
             # Another copy has recorded this restart.
             continue
@@ -114,14 +111,12 @@ def with_outages(connection: Connection, patience: Patience, clock: str, since: 
     return replace(patience, outages=[(began, ended) for began, ended in rows])
 
 
-def add_outage(
-    connection: Connection, clock: str, began: float, ended: float, backoff_seconds: float = 0
-) -> None:
+def add_outage(connection: Connection, clock: str, began: float, ended: float, backoff: float = 0) -> None:
     """Open conversations wait that much longer. It needs the exclusive CONVERSATIONS lock."""
     last = connection.scalar(select(func.max(outages.c.ended_at)).where(outages.c.clock == clock)) or 0
     # Senders back off for about as long as the outage has lasted. They get at most half of the time since
     # the last outage, or frequent restarts would stop the clock for good.
-    ended += max(0, min(backoff_seconds, ended - began, (began - last) / 2))
+    ended += max(0, min(backoff, ended - began, (began - last) / 2))
     known = with_outages(connection, Patience(), clock, began)
     last_event, due = conversations.c["last_event_at", "due_at"]
     waiting = update(conversations).where(conversations.c.status == "open", conversations.c.clock == clock)
@@ -134,7 +129,3 @@ def add_outage(
     connection.execute(delete(outages).where(outages.c.clock == clock, outages.c.ended_at.in_(touched)))
     joined = insert(outages).values(began_at=min([began, *touched]), ended_at=max([ended, *touched]))
     connection.execute(joined.values(clock=clock))
-
-
-def expire_outages(connection: Connection, before: float) -> None:
-    connection.execute(delete(outages).where(outages.c.ended_at < before))

@@ -10,14 +10,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, case, delete, func, insert, select, update
+from sqlalchemy import Connection, case, delete, func, insert, select, update
 
-from offscript.store.bulk import insert_rows
 from offscript.store.conversations import Arrival, entries_of
-from offscript.store.database import in_chunks, now
+from offscript.store.database import Where, among, in_chunks, insert_rows, newest, now, stored_among
 from offscript.store.deletions import NOT_KEPT, deleted_among, without_quotes
 from offscript.store.schema import aliases, conversations, rejects, request_records, unknown_parts
-from offscript.store.statements import among, stored_among
 from offscript_consumers.assembly.visits import Lost
 from offscript_consumers.events import Event, digest
 from offscript_consumers.formats.fields import storable
@@ -107,31 +105,23 @@ def latest(
     connection: Connection, *, limit: int, before: int | None = None, ids: Sequence[int] | None = None
 ) -> list[dict[str, Any]]:
     shown = rejects.c["id", "reason", "detail", "source", "partition", "offset", "excerpt", "rejected_at"]
-    query = _newest_first(select(*shown), before).limit(limit)
+    query = newest(select(*shown), rejects.c.id, limit, before)
     rows = connection.execute(query if ids is None else query.where(rejects.c.id.in_(ids)))
     return [{**r._asdict(), "position": str(Position(r.source, r.offset, r.partition))} for r in rows]
 
 
 def details(connection: Connection, reason: str, before: int | None) -> Generator[Any, None, None]:
     """Each id and detail, newest first and read as needed. Close the iterator."""
-    query = _newest_first(select(*rejects.c["id", "detail"]).where(rejects.c.reason == reason), before)
+    query = newest(select(*rejects.c["id", "detail"]).filter_by(reason=reason), rejects.c.id, None, before)
     with connection.execute(query.execution_options(yield_per=ROWS_PER_READ)) as rows:
         yield from rows
 
 
-def _newest_first(query: Select[Any], before: int | None) -> Select[Any]:
-    return (query if before is None else query.where(rejects.c.id < before)).order_by(rejects.c.id.desc())
-
-
 def tallies(connection: Connection) -> Iterator[dict[str, Any]]:
     """For each reason and detail, how many there are, since when, and the id of the latest."""
-    query = select(
-        *rejects.c["reason", "detail"],
-        func.count().label("count"),
-        func.min(rejects.c.rejected_at).label("first_at"),
-        func.max(rejects.c.id).label("latest"),
-    ).group_by(*rejects.c["reason", "detail"])
-    query = query.order_by("latest").execution_options(yield_per=ROWS_PER_READ)
+    kind, first = rejects.c["reason", "detail"], func.min(rejects.c.rejected_at).label("first_at")
+    query = select(*kind, func.count().label("count"), first, func.max(rejects.c.id).label("latest"))
+    query = query.group_by(*kind).order_by("latest").execution_options(yield_per=ROWS_PER_READ)
     return (row._asdict() for row in connection.execute(query))
 
 
@@ -166,7 +156,7 @@ def end_holds(connection: Connection, before: float) -> None:
     connection.execute(update(rejects).where(is_old).values(held_since=None))
 
 
-def _reopen(connection: Connection, which: ColumnElement[bool]) -> None:
+def _reopen(connection: Connection, which: Where) -> None:
     names = select(rejects.c.conversation_id).where(which)
     numbers = select(aliases.c.conversation).where(aliases.c.name.in_(names))
     status = conversations.c.status
@@ -194,9 +184,8 @@ def resolve_resent(connection: Connection, records: Sequence[Read], secret: byte
     others, placed, resolved = list[Arrival](), dict[str, Arrival](), []
     for record_mark, (_, own) in zip(record_marks, records, strict=True):
         marks = [record_mark, *(mark for arrival in own for mark in _turn_marks(arrival.event, secret))]
-        places = {
-            n: (waiting[n].received_at, waiting[n].rank) for m in marks for n in by_mark[m] if n in waiting
-        }
+        numbers = [number for mark in marks for number in by_mark[mark] if number in waiting]
+        places = {number: (waiting[number].received_at, waiting[number].rank) for number in numbers}
         if not places:
             others += own
             continue
@@ -265,21 +254,13 @@ def recognise_request(connection: Connection, records: Sequence[Record], secret:
     return Request(again, request, replaced)
 
 
-def remember_request(
-    connection: Connection, request: Request, rejected: Collection[str], secret: bytes
-) -> None:
+def remember_request(connection: Connection, request: Request, rejected: set[str], secret: bytes) -> None:
     """`rejected` has the origins of the records that are still unreadable. Other earlier rejects go."""
     name, marks = request.earlier_id or request.records[0].origin, _numbered_marks(request.records, secret)
-    rows = [
-        {
-            "request": name,
-            "mark": mark,
-            "origin": r.origin,
-            "rejected": r.origin in rejected,
-            "received_at": r.received_at,
-        }
-        for mark, r in marks.items()
-    ]
+    rows = []
+    for mark, record in marks.items():
+        row = {"request": name, "mark": mark, "origin": record.origin, "received_at": record.received_at}
+        rows.append(row | {"rejected": record.origin in rejected})
     earlier = delete(request_records).where(request_records.c.request == name)
     among(connection, earlier, request_records.c.mark, marks)
     insert_rows(connection, request_records, rows)
@@ -295,9 +276,7 @@ def _numbered_marks(records: Sequence[Record], secret: bytes) -> dict[str, Recor
     return marks
 
 
-def count_unknown_parts(
-    connection: Connection, found: Iterable[tuple[Position, Counter[str]]]
-) -> Counter[str]:
+def add_unknown_parts(connection: Connection, found: Iterable[tuple[Position, Counter[str]]]) -> Counter[str]:
     """Add to the counts of the parts of messages that were not understood. Returns what it added, by type."""
     added, seen = Counter[str](), {}
     if not (parts := [(position, *item) for position, counts in found for item in counts.items()]):

@@ -1,7 +1,9 @@
 """Violations of declared rules, and each rule's monitor state by workflow and agent version."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, delete, func, select
@@ -9,18 +11,18 @@ from sqlalchemy import Connection, delete, func, select
 from offscript.detector import Violation
 from offscript.monitor.monitor import Observation
 from offscript.monitor.tolerance import RuleState
-from offscript.store.bulk import insert_rows
-from offscript.store.database import AnyRow, lock_key, now
+from offscript.store.database import AnyRow, Rows, Where, among, insert_rows, lock_key, matching, newest, now
+from offscript.store.incidents import CONVERSATION_ID
 from offscript.store.schema import conversations, rule_checks, violations
 from offscript.store.schema import rule_tallies as tallies
-from offscript.store.scores import LABEL_CHARACTERS, OVERFLOW_LABEL, REMEMBERED_SECONDS, logged_at
-from offscript.store.statements import among, matching
+from offscript.store.scores import REMEMBERED_SECONDS, bounded, logged_at
 
 # An alert ends a day after its last conversation at the latest, and Prometheus must still see that.
 EXPORTED_SECONDS = 2 * REMEMBERED_SECONDS
+_FOUND = ("rule", "turn", "description")
 
 
-@dataclass(slots=True)
+@dataclass
 class Tally:
     workflow: str
     agent_version: str
@@ -35,98 +37,73 @@ class Tally:
 
 
 def labels_for(
-    connection: Connection, workflow: str, agent_version: str, most: int, known: Collection[str]
+    connection: Connection, workflow: str, version: str, most: int, known: Collection[str]
 ) -> tuple[str, str]:
-    """Logs give these labels, so past `most` the new ones share one. `known` workflows always have theirs."""
+    """`known` workflows always keep their label."""
     recent = tallies.c.last_checked_at > now(connection) - REMEMBERED_SECONDS
-    rows = connection.execute(select(*tallies.c["workflow", "agent_version"]).where(recent).distinct()).all()
-
-    def bounded(label: str, others: set[str]) -> str:
-        label = label[:LABEL_CHARACTERS]
-        return label if label in others or len(others) < most else OVERFLOW_LABEL
-
+    rows = checked_labels(connection, recent)
     if workflow not in known:
-        workflow = bounded(workflow, {row.workflow for row in rows}.difference(known))
-    return workflow, bounded(agent_version, {row.agent_version for row in rows if row.workflow == workflow})
+        workflow = bounded(workflow, {row.workflow for row in rows}.difference(known), most)
+    return workflow, bounded(version, {row.agent_version for row in rows if row.workflow == workflow}, most)
+
+
+def checked_labels(connection: Connection, *where: Where) -> Rows:
+    return connection.execute(select(*tallies.c["workflow", "agent_version"]).where(*where).distinct()).all()
 
 
 def listed(connection: Connection, **equal: str) -> list[Tally]:
-    query = select(tallies).filter_by(**equal)
-    return [Tally(**row._asdict()) for row in connection.execute(query)]
+    return [Tally(**row._asdict()) for row in connection.execute(select(tallies).filter_by(**equal))]
 
 
-def silences(connection: Connection) -> dict[tuple[str, str], float]:
-    """For each workflow and agent version, how long the workflow has gone on since its last conversation."""
-    labels = tallies.c.workflow, tallies.c.agent_version
-    rows = connection.execute(select(*labels, func.max(tallies.c.last_checked_at)).group_by(*labels)).all()
-    newest = {workflow: time for workflow, _, time in sorted(rows, key=lambda row: row[2])}
-    return {(workflow, version): newest[workflow] - time for workflow, version, time in rows}
+def last_checked_at(connection: Connection, workflow: str) -> float:
+    return connection.scalar(select(func.max(tallies.c.last_checked_at)).filter_by(workflow=workflow)) or 0
 
 
-def locked(connection: Connection, workflow: str, agent_version: str) -> dict[str, Tally]:
-    """By rule. They are this transaction's alone until it ends."""
+@contextmanager
+def locked(connection: Connection, workflow: str, agent_version: str) -> Iterator[dict[str, Tally]]:
+    """The tallies by rule, which are saved afterwards. The lock lasts until the transaction ends."""
     if connection.dialect.name == "postgresql":
-        connection.execute(
-            select(func.pg_advisory_xact_lock(lock_key(f"tallies {workflow} {agent_version}")))
-        )
-    return {one.rule: one for one in listed(connection, workflow=workflow, agent_version=agent_version)}
-
-
-def save(connection: Connection, workflow: str, agent_version: str, own: Collection[Tally]) -> None:
-    connection.execute(delete(tallies).filter_by(workflow=workflow, agent_version=agent_version))
-    insert_rows(connection, tallies, [{c.name: getattr(one, c.name) for c in tallies.c} for one in own])
+        key = lock_key(f"tallies {workflow} {agent_version}")
+        connection.execute(select(func.pg_advisory_xact_lock(key)))
+    found = {one.rule: one for one in listed(connection, workflow=workflow, agent_version=agent_version)}
+    before = deepcopy(found)
+    yield found
+    if found != before:
+        connection.execute(delete(tallies).filter_by(workflow=workflow, agent_version=agent_version))
+        insert_rows(connection, tallies, list(map(vars, found.values())))
 
 
 def add_violations(connection: Connection, found: Sequence[tuple[int, Violation]], **shared: object) -> None:
     """Each with its conversation's number."""
-    rows = [
-        {"conversation": n, "rule": one.rule, "turn": one.turn, "description": one.description}
-        for n, one in found
-    ]
+    rows = [{name: getattr(one, name) for name in _FOUND} | {"conversation": n} for n, one in found]
     insert_rows(connection, violations, [row | shared for row in rows])
 
 
 def violators(connection: Connection, tally: Tally, since: float) -> list[Observation]:
     """Each has the number of its conversation."""
-    own = violations.c
-    query = select(
-        own.conversation, func.min(own.turn), func.min(own.checked_at), logged_at(own.conversation)
-    )
-    query = query.where(
-        *matching(violations, workflow=tally.workflow, agent_version=tally.agent_version, rule=tally.rule)
-    )
-    rows = connection.execute(query.where(own.checked_at >= since).group_by(own.conversation))
+    number, turn, checked_at = violations.c["conversation", "turn", "checked_at"]
+    query = select(number, func.min(turn), func.min(checked_at), logged_at(number)).group_by(number)
+    labels = matching(violations, workflow=tally.workflow, agent_version=tally.agent_version, rule=tally.rule)
+    rows = connection.execute(query.where(*labels, checked_at >= since))
     return [Observation(n, at, min(logged or at, at), broken_turn=turn) for n, turn, at, logged in rows]
 
 
-def logged_times(connection: Connection, numbers: Sequence[int]) -> dict[int, float | None]:
-    query = select(conversations.c.id, logged_at(conversations.c.id)).where(conversations.c.id.in_(numbers))
-    return dict(connection.execute(query).all())
+def logged_times(connection: Connection, numbers: Sequence[int]) -> list[tuple[int, float | None]]:
+    query = select(conversations.c.id, logged_at(conversations.c.id))
+    found = dict(among(connection, query, conversations.c.id, numbers))
+    return [(number, found[number]) for number in numbers]
 
 
 def violations_of(connection: Connection, numbers: Sequence[int]) -> list[AnyRow]:
     """In the order of their turns."""
-    query = select(*violations.c["conversation", "rule", "turn", "description"]).order_by(
-        *violations.c["turn", "id"]
-    )
+    query = select(*violations.c["conversation", *_FOUND]).order_by(*violations.c["turn", "id"])
     return among(connection, query, violations.c.conversation, numbers)
 
 
-def latest_violations(
-    connection: Connection, limit: int, before: int | None, **equal: str
-) -> Sequence[AnyRow]:
-    """Newest first."""
-    name = conversations.c.assembled["conversation_id"].as_string().label("conversation_id")
-    shown = violations.c["id", "rule", "turn", "description", "workflow", "agent_version", "checked_at"]
-    query = (
-        select(*shown, name)
-        .where(*matching(violations, **equal))
-        .join(conversations)
-        .order_by(violations.c.id.desc())
-    )
-    return connection.execute(
-        (query if before is None else query.where(violations.c.id < before)).limit(limit)
-    ).all()
+def latest_violations(connection: Connection, limit: int, before: int | None, **equal: str) -> Rows:
+    shown = violations.c["id", *_FOUND, "workflow", "agent_version", "checked_at"]
+    query = select(*shown, CONVERSATION_ID).join(conversations).where(*matching(violations, **equal))
+    return connection.execute(newest(query, violations.c.id, limit, before)).all()
 
 
 def checked_among(connection: Connection, numbers: Sequence[int]) -> set[int]:
@@ -135,17 +112,15 @@ def checked_among(connection: Connection, numbers: Sequence[int]) -> set[int]:
 
 
 def remember_checked(connection: Connection, is_final: Mapping[int, bool]) -> None:
-    insert_rows(
-        connection, rule_checks, [{"conversation": n, "is_final": own} for n, own in is_final.items()]
-    )
+    rows = [{"conversation": number, "is_final": final} for number, final in is_final.items()]
+    insert_rows(connection, rule_checks, rows)
 
 
 def take_provisional(connection: Connection, numbers: Sequence[int]) -> dict[int, Counter[str]]:
     """Remove what was found while these were held. Returns how often each had broken each rule."""
     taken = delete(rule_checks).where(rule_checks.c.conversation.in_(numbers), ~rule_checks.c.is_final)
     found = {n: Counter[str]() for n in connection.scalars(taken.returning(rule_checks.c.conversation))}
-    if found:
-        own = delete(violations).where(violations.c.conversation.in_(found))
-        for number, rule in connection.execute(own.returning(*violations.c["conversation", "rule"])):
-            found[number][rule] += 1
+    removal = delete(violations).returning(*violations.c["conversation", "rule"])
+    for number, rule in among(connection, removal, violations.c.conversation, found):
+        found[number][rule] += 1
     return found

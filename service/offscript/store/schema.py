@@ -1,25 +1,14 @@
-"""The tables. Times are seconds since the epoch. A change here needs a migration."""
+"""The tables. Times are seconds since the epoch. A change here needs a migration.
 
+Where links or verdicts hold ids, the migrations also keep SQLite from using a deleted row's id again.
+"""
+
+from functools import partial
 from typing import Any
 
 import msgspec
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    TypeDecorator,
-    UniqueConstraint,
-    true,
-)
+import sqlalchemy as sa
+from sqlalchemy import JSON, BigInteger, Boolean, Double, ForeignKey, Index, Integer, LargeBinary, Text
 
 from offscript.detector import Pattern, Score
 from offscript.monitor.drift import DriftState
@@ -27,7 +16,7 @@ from offscript.monitor.monitor import Fault
 from offscript.monitor.tolerance import RuleState
 from offscript.monitor.verdict import Verdict
 
-metadata = MetaData(
+metadata = sa.MetaData(
     naming_convention={
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
         "uq": "uq_%(table_name)s_%(column_0_N_name)s",
@@ -38,12 +27,13 @@ metadata = MetaData(
 
 # SQLite numbers rows only for a key that is declared INTEGER, which there has 64 bits.
 Id = BigInteger().with_variant(Integer, "sqlite")
+Json = JSON(none_as_null=True)
 
 
-class Typed(TypeDecorator[Any]):
+class Typed(sa.TypeDecorator[Any]):
     """JSON that is written from, and read as, one of the core's types."""
 
-    impl, cache_ok = JSON(none_as_null=True), True
+    impl, cache_ok = Json, True
 
     def __init__(self, kind: Any) -> None:
         super().__init__()
@@ -56,445 +46,344 @@ class Typed(TypeDecorator[Any]):
         return None if value is None else msgspec.convert(value, self.kind)
 
 
+_key = partial(sa.Column[Any], primary_key=True)
+_required, _optional = partial(sa.Column[Any], nullable=False), sa.Column[Any]
+_indexed = partial(_required, index=True)
+_LABELS = {"workflow": Text, "agent_version": Text}
+_MARK = {"mark": Text, "note": Text, "marked_at": Double}
+# `origin` says in words where the version came from.
+_VERSION = {"workflow": Text, "version": Integer, "origin": Text, "added_at": Double, "active": Boolean}
+
+
+def _part_of(table: str) -> ForeignKey:
+    return ForeignKey(f"{table}.id", ondelete="CASCADE")
+
+
+def _table(name: str, /, *constraints: Any, **given: Any) -> sa.Table:
+    """A bare type or foreign key stands for a required column. A table without a key gets an `id`."""
+    if not any(getattr(own, "primary_key", False) for own in given.values()):
+        given = {"id": _key(Id), **given}
+    columns = {title: own if isinstance(own, sa.Column) else _required(own) for title, own in given.items()}
+    for title, column in columns.items():
+        column.name = column.key = title
+    return sa.Table(name, metadata, *columns.values(), *constraints)
+
+
 # One row.
-installation = Table(
+installation = _table(
     "installation",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("hash_secret", LargeBinary, nullable=False),
-    Column("next_conversation", BigInteger, nullable=False),
+    id=_key(Integer),
+    hash_secret=LargeBinary,
+    next_conversation=BigInteger,
     # The latest sign of life of any copy.
-    Column("served_at", Double),
+    served_at=_optional(Double),
     # The same of any copy that is set to read Kafka, whether or not it reaches the broker.
-    Column("topics_wanted_at", Double),
+    topics_wanted_at=_optional(Double),
 )
 
-# Times in which senders could not deliver. Those of one clock do not overlap.
-outages = Table(
-    "outages",
-    metadata,
-    # As in `conversations`.
-    Column("clock", Text, primary_key=True),
-    Column("ended_at", Double, primary_key=True),
-    Column("began_at", Double, nullable=False),
-)
+# Times in which senders could not deliver, by `conversations.clock`. One clock's outages do not overlap.
+outages = _table("outages", clock=_key(Text), ended_at=_key(Double), began_at=Double)
 
-reference_versions = Table(
+# See `versions.ReferenceVersion`.
+reference_versions = _table(
     "reference_versions",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("workflow", Text, nullable=False),
-    Column("version", Integer, nullable=False),
-    Column("sha256", Text, nullable=False, unique=True),
-    Column("encoder", Text, nullable=False),
-    Column("dialogues", Integer, nullable=False),
+    sa.UniqueConstraint("workflow", "version"),
+    **_VERSION,
+    sha256=_required(Text, unique=True),
+    encoder=Text,
+    dialogues=Integer,
     # The steps' texts, and which of the steps are tools.
-    Column("steps", JSON, nullable=False),
-    Column("tools", JSON, nullable=False, server_default="[]"),
-    # Where its dialogues came from, in words.
-    Column("origin", Text, nullable=False),
-    Column("added_at", Double, nullable=False),
-    Column("active", Boolean, nullable=False),
+    steps=JSON,
+    tools=_required(JSON, server_default="[]"),
     # A candidate, which is scored and judged beside the active version and never alerts.
-    Column("shadow", Boolean, nullable=False),
-    Column("activated_at", Double),
-    # The id of the version that a rollback returns to.
-    Column("replaced", BigInteger),
+    shadow=Boolean,
+    activated_at=_optional(Double),
+    replaced=_optional(BigInteger),
     # Null once retention has removed it.
-    Column("file", LargeBinary),
+    file=_optional(LargeBinary),
     # The version of the detector that fitted it.
-    Column("format", Integer, nullable=False, server_default="2"),
-    # The id of the version that a later detector fitted from the same dialogues.
-    Column("refitted_as", BigInteger),
+    format=_required(Integer, server_default="2"),
+    refitted_as=_optional(BigInteger),
     # Counts the deletions that have taken text out of its file, so that copies load it again.
-    Column("redactions", Integer, nullable=False, server_default="0"),
-    UniqueConstraint("workflow", "version"),
+    redactions=_required(Integer, server_default="0"),
 )
 
-positions = Table(
+positions = _table(
     "positions",
-    metadata,
-    Column("topic_id", Text, primary_key=True),
-    Column("partition", Integer, primary_key=True),
-    Column("topic", Text, nullable=False),
-    Column("next_offset", BigInteger, nullable=False),
-    Column("end_offset", BigInteger),
+    topic_id=_key(Text),
+    partition=_key(Integer),
+    topic=Text,
+    next_offset=BigInteger,
+    end_offset=_optional(BigInteger),
     # Records that retention deleted before they were read.
-    Column("lost", BigInteger, nullable=False),
-    Column("read_until", Double, nullable=False),
+    lost=BigInteger,
+    read_until=Double,
     # False once the topic is deleted or no longer read. The row stays, in case it is read again.
-    Column("subscribed", Boolean, nullable=False),
+    subscribed=Boolean,
     # The log began anew, so offsets below this have named other records.
-    Column("reused_below", BigInteger, nullable=False, server_default="0"),
+    reused_below=_required(BigInteger, server_default="0"),
     # A LastRead, which shows whether the log is still the one that was read.
-    Column("last_read", JSON(none_as_null=True)),
+    last_read=_optional(Json),
     # When the broker last answered for it, and under which leader.
-    Column("seen_at", Double),
-    Column("leader_epoch", Integer),
+    seen_at=_optional(Double),
+    leader_epoch=_optional(Integer),
 )
 
-conversations = Table(
+conversations = _table(
     "conversations",
-    metadata,
-    Column("id", Id, primary_key=True, autoincrement=False),
+    Index(None, "status", "clock", "due_at"),
     # open, scored, unmatched (no reference), held (by rejects), incomplete (held, and its text not kept),
     # empty, continued (by a later call) or failed.
-    Column("status", Text, nullable=False),
+    status=Text,
     # Counts changes to its events, so that a score of an earlier state is not kept.
-    Column("revision", Integer, nullable=False),
+    revision=Integer,
     # What `due_at` is compared with: "watermark", "database", or "none" when it arrived whole.
-    Column("clock", Text, nullable=False),
-    Column("last_event_at", Double, nullable=False),
-    Column("ended", Boolean, nullable=False),
-    # It has an id of its own, and not only aliases.
-    Column("named", Boolean, nullable=False),
-    Column("due_at", Double, nullable=False),
-    Column("lease", Text),
-    Column("leased_until", Double),
+    clock=Text,
+    last_event_at=Double,
+    ended=Boolean,
+    # The log gave it an id, and not only aliases.
+    named=Boolean,
+    due_at=Double,
+    lease=_optional(Text),
+    leased_until=_optional(Double),
     # Leases that were taken and never ended, as when the process died.
-    Column("attempts", Integer, nullable=False, server_default="0"),
+    attempts=_required(Integer, server_default="0"),
     # On the database's clock, so that a backlog of old records is kept as long as any other.
-    Column("created_at", Double, nullable=False),
+    created_at=Double,
     # Its id, labels and masked turns, once its events have been merged.
-    Column("assembled", JSON(none_as_null=True)),
-    Column("has_text", Boolean, nullable=False),
+    assembled=_optional(Json),
+    has_text=Boolean,
     # The reference that it took, or else the workflow that it named.
-    Column("workflow", Text),
-    Column("agent_version", Text),
+    workflow=_optional(Text),
+    agent_version=_optional(Text),
     # A keyed hash of all that was said under its id: up to its end if it is judged, and else up to its start.
-    Column("mark", Text),
+    mark=_optional(Text),
     # Roughly, of its turns.
-    Column("characters", BigInteger, nullable=False, server_default="0"),
-    Index(None, "status", "clock", "due_at"),
+    characters=_required(BigInteger, server_default="0"),
 )
 
-aliases = Table(
-    "aliases",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("since", Double, primary_key=True),
-    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False, index=True),
+aliases = _table(
+    "aliases", name=_key(Text), since=_key(Double), conversation=_indexed(_part_of("conversations"))
 )
 
-events = Table(
+events = _table(
     "events",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("key", Text, nullable=False, unique=True),
-    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False, index=True),
-    Column("timestamp", Double),
-    Column("late", Boolean, nullable=False),
+    key=_required(Text, unique=True),
+    conversation=_indexed(_part_of("conversations")),
+    timestamp=_optional(Double),
+    late=Boolean,
     # Null where text is not kept.
-    Column("body", JSON(none_as_null=True)),
+    body=_optional(Json),
 )
 
 # Keyed hashes of the ids of deleted conversations.
-deletions = Table(
-    "deletions",
-    metadata,
-    Column("mark", Text, primary_key=True),
-    Column("deleted_at", Double, nullable=False, index=True),
-)
+deletions = _table("deletions", mark=_key(Text), deleted_at=_indexed(Double))
 
 # Conversations without an id that a later call has carried on.
-continuations = Table(
-    "continuations",
-    metadata,
-    Column("mark", Text, primary_key=True),
-    Column("seen_at", Double, nullable=False, index=True),
-)
+continuations = _table("continuations", mark=_key(Text), seen_at=_indexed(Double))
 
-rejects = Table(
+rejects = _table(
     "rejects",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("key", Text, nullable=False, unique=True),
-    Column("origin", Text, nullable=False, index=True),
-    Column("reason", Text, nullable=False),
-    Column("detail", Text, nullable=False),
-    Column("source", Text, nullable=False),
-    Column("partition", Integer),
-    Column("offset", BigInteger, nullable=False),
-    Column("excerpt", Text, nullable=False),
-    Column("rejected_at", Double, nullable=False, index=True),
-    Column("conversation_id", Text, index=True),
+    key=_required(Text, unique=True),
+    origin=_indexed(Text),
+    reason=Text,
+    detail=Text,
+    source=Text,
+    partition=_optional(Integer),
+    offset=BigInteger,
+    excerpt=Text,
+    rejected_at=_indexed(Double),
+    conversation_id=_optional(Text, index=True),
     # Keyed hashes, by which the record or its turn is known when it is sent again, and where it then belongs.
-    Column("record_mark", Text, index=True),
-    Column("turn_mark", Text),
-    Column("received_at", Double),
-    Column("rank", BigInteger),
-    Column("timestamp", Double),
+    record_mark=_optional(Text, index=True),
+    turn_mark=_optional(Text),
+    received_at=_optional(Double),
+    rank=_optional(BigInteger),
+    timestamp=_optional(Double),
     # Null if it holds no conversation back, or no longer does.
-    Column("held_since", Double, index=True),
+    held_since=_optional(Double, index=True),
 )
 
 # The records of each HTTP request that had rejects, as keyed hashes.
-request_records = Table(
+request_records = _table(
     "request_records",
-    metadata,
-    Column("request", Text, primary_key=True),
-    Column("mark", Text, primary_key=True, index=True),
-    Column("origin", Text, nullable=False),
-    Column("rejected", Boolean, nullable=False),
-    Column("received_at", Double, nullable=False, index=True),
+    request=_key(Text),
+    mark=_key(Text, index=True),
+    origin=Text,
+    rejected=Boolean,
+    received_at=_indexed(Double),
 )
 
 # Tables whose rows, up to this id, are yet to be masked as they would be today.
-backfills = Table(
-    "backfills",
-    metadata,
-    Column("table", Text, primary_key=True),
-    Column("last_id", BigInteger, nullable=False),
+backfills = _table("backfills", table=_key(Text), last_id=BigInteger)
+
+# Parts of messages that no reader understood, with the position of the latest record that had the type.
+unknown_parts = _table(
+    "unknown_parts", type=_key(Text), parts=BigInteger, first_at=Double, last_at=Double, position=Text
 )
 
-# Parts of messages that no reader understood, by their type.
-unknown_parts = Table(
-    "unknown_parts",
-    metadata,
-    Column("type", Text, primary_key=True),
-    Column("parts", BigInteger, nullable=False),
-    Column("first_at", Double, nullable=False),
-    Column("last_at", Double, nullable=False),
-    # Of the latest record that had one.
-    Column("position", Text, nullable=False),
-)
-
-segments = Table(
+segments = _table(
     "segments",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("reference", ForeignKey("reference_versions.id"), nullable=False),
-    Column("agent_version", Text, nullable=False),
+    sa.UniqueConstraint("reference", "agent_version"),
+    reference=ForeignKey("reference_versions.id"),
+    agent_version=Text,
     # While its reference was the active one.
-    Column("scored", BigInteger, nullable=False),
-    Column("last_scored_at", Double, nullable=False),
-    UniqueConstraint("reference", "agent_version"),
+    scored=BigInteger,
+    last_scored_at=Double,
 )
 
-windows = Table(
+windows = _table(
     "windows",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("segment", ForeignKey("segments.id"), nullable=False),
-    Column("started_at", Double, nullable=False),
-    Column("ended_at", Double, nullable=False),
-    Column("closed_at", Double, nullable=False),
-    Column("alerting", Boolean, nullable=False),
-    Column("shadow", Boolean, nullable=False),
-    Column("flowkl_published", Double),
-    # Its `worst` holds ids of scores. It has no live text, which may be deleted.
-    Column("verdict", Typed(Verdict), nullable=False),
-    # The verdict since one of its changes was marked fine.
-    Column("reviewed", Typed(Verdict)),
-    # Its span on the log's own clock.
-    Column("logged_from", Double),
-    Column("logged_until", Double),
-    # Why it has no verdict.
-    Column("note", Text),
     Index(None, "segment", "id"),
-    # Links and verdicts hold these ids, and SQLite would otherwise use a deleted row's again.
-    sqlite_autoincrement=True,
+    segment=ForeignKey("segments.id"),
+    started_at=Double,
+    ended_at=Double,
+    closed_at=Double,
+    alerting=Boolean,
+    shadow=Boolean,
+    flowkl_published=_optional(Double),
+    # Its `worst` holds ids of scores. It has no live text, which may be deleted.
+    verdict=Typed(Verdict),
+    # The verdict since one of its changes was marked fine.
+    reviewed=_optional(Typed(Verdict)),
+    # Its span on the log's own clock.
+    logged_from=_optional(Double),
+    logged_until=_optional(Double),
+    # Why it has no verdict.
+    note=_optional(Text),
 )
 
 # Apart from `segments`, so that the judge and the scorer never write the same row.
-alerts = Table(
+alerts = _table(
     "alerts",
-    metadata,
-    Column("segment", ForeignKey("segments.id"), primary_key=True, autoincrement=False),
-    Column("state", Typed(DriftState)),
-    Column("last_window", ForeignKey("windows.id")),
-    # The latest window that had enough conversations for a verdict.
-    Column("last_judged_window", ForeignKey("windows.id")),
+    segment=_key(ForeignKey("segments.id")),
+    state=_optional(Typed(DriftState)),
+    last_window=_optional(ForeignKey("windows.id")),
+    last_judged_window=_optional(ForeignKey("windows.id")),
     # Explains the alert for as long as it fires.
-    Column("last_drifted_window", ForeignKey("windows.id")),
+    last_drifted_window=_optional(ForeignKey("windows.id")),
 )
 
-scores = Table(
+scores = _table(
     "scores",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False),
-    Column("segment", ForeignKey("segments.id"), nullable=False),
-    Column("window", ForeignKey("windows.id")),
-    Column("finished_at", Double, nullable=False),
-    Column("scored_at", Double, nullable=False),
-    Column("published_likelihood", Double, nullable=False),
-    Column("score", Typed(Score), nullable=False),
-    Column("shadow", Boolean, nullable=False),
-    # Its place among the segment's conversations. Null until the monitor has taken it.
-    Column("position", BigInteger),
     Index(None, "segment", "position"),
-    UniqueConstraint("conversation", "segment"),
+    sa.UniqueConstraint("conversation", "segment"),
     Index(None, "window", "segment", "finished_at"),
-    sqlite_autoincrement=True,
+    conversation=_part_of("conversations"),
+    segment=ForeignKey("segments.id"),
+    window=_optional(ForeignKey("windows.id")),
+    finished_at=Double,
+    scored_at=Double,
+    published_likelihood=Double,
+    score=Typed(Score),
+    shadow=Boolean,
+    # Its place among the segment's conversations. Null until the monitor has taken it.
+    position=_optional(BigInteger),
 )
 
-incidents = Table(
+incidents = _table(
     "incidents",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("workflow", Text, nullable=False),
-    Column("agent_version", Text, nullable=False),
-    # The declared rule that it is of. Otherwise it has the version of the reference that last judged it,
-    # and its latest drifted window, which retention may have removed.
-    Column("rule", Text),
-    Column("reference", ForeignKey("reference_versions.id")),
-    Column("window", BigInteger),
-    # Of its first and last affected conversations, on the log's clock.
-    Column("began_at", Double, nullable=False),
-    Column("last_affected_at", Double),
-    Column("fired_at", Double, nullable=False),
-    Column("resolved_at", Double, index=True),
-    Column("ending", Text),
-    # It has no live text or metadata, so it can outlast the conversations.
-    Column("faults", Typed(list[Fault]), nullable=False),
-    Column("conversations", BigInteger, nullable=False),
     Index(None, "workflow", "agent_version", "id"),
-    sqlite_autoincrement=True,
+    **_LABELS,
+    # A declared rule's name. A drift incident has instead the reference version that last judged it,
+    # and its latest drifted window, which retention may have removed.
+    rule=_optional(Text),
+    reference=_optional(ForeignKey("reference_versions.id")),
+    window=_optional(BigInteger),
+    # Of its first and last affected conversations, on the log's clock.
+    began_at=Double,
+    last_affected_at=_optional(Double),
+    fired_at=Double,
+    resolved_at=_optional(Double, index=True),
+    ending=_optional(Text),
+    # It has no live text or metadata, so it can outlast the conversations.
+    faults=Typed(list[Fault]),
+    conversations=BigInteger,
 )
 
 # Every conversation since the onset. Those without a fault are what the others are compared with.
-incident_members = Table(
+incident_members = _table(
     "incident_members",
-    metadata,
-    Column("incident", ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True),
-    Column("conversation", BigInteger, primary_key=True),
+    incident=_key(_part_of("incidents")),
+    conversation=_key(BigInteger),
     # In a drift incident it is deleted through its score, so that the judge never waits for a conversation's
     # row. In a rule's incident it may have no score, and `checked` repeats `conversation`.
-    Column("score", ForeignKey("scores.id", ondelete="CASCADE"), index=True),
-    Column("checked", ForeignKey("conversations.id", ondelete="CASCADE"), index=True),
-    Column("logged_at", Double, nullable=False),
+    score=_optional(_part_of("scores"), index=True),
+    checked=_optional(_part_of("conversations"), index=True),
+    logged_at=Double,
     # A position in the incident's faults.
-    Column("fault", Integer),
+    fault=_optional(Integer),
 )
 
-rule_versions = Table(
-    "rule_versions",
-    metadata,
-    Column("id", Id, primary_key=True),
-    # Empty for rules that hold in every workflow.
-    Column("workflow", Text, nullable=False),
-    Column("version", Integer, nullable=False),
-    Column("file", Text, nullable=False),
-    Column("origin", Text, nullable=False),
-    Column("added_at", Double, nullable=False),
-    Column("active", Boolean, nullable=False),
-    # It is the last that a service was started with.
-    Column("offered", Boolean, nullable=False),
-    UniqueConstraint("workflow", "version"),
+# An empty `workflow` stands for every workflow.
+rule_versions = _table(
+    "rule_versions", sa.UniqueConstraint("workflow", "version"), **_VERSION, file=Text, offered=Boolean
 )
 
-rule_tallies = Table(
+# See `rules.Tally`.
+rule_tallies = _table(
     "rule_tallies",
-    metadata,
-    Column("workflow", Text, primary_key=True),
-    Column("agent_version", Text, primary_key=True),
-    Column("rule", Text, primary_key=True),
-    Column("violations", BigInteger, nullable=False),
-    Column("last_checked_at", Double, nullable=False),
-    # The monitor's state, and a hash of the rule that it was made under.
-    Column("state", Typed(RuleState)),
-    Column("definition", Text, nullable=False),
-    # Whether its steps have ever occurred, under that definition.
-    Column("occurred", JSON, nullable=False),
+    workflow=_key(Text),
+    agent_version=_key(Text),
+    rule=_key(Text),
+    violations=BigInteger,
+    last_checked_at=Double,
+    state=_optional(Typed(RuleState)),
+    definition=Text,
+    occurred=JSON,
 )
 
-violations = Table(
+violations = _table(
     "violations",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("conversation", ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False, index=True),
-    Column("workflow", Text, nullable=False),
-    Column("agent_version", Text, nullable=False),
-    Column("rule", Text, nullable=False),
-    Column("turn", Integer, nullable=False),
-    # In the rule's own words, and never the conversation's.
-    Column("description", Text, nullable=False),
-    Column("checked_at", Double, nullable=False),
     Index(None, "rule", "id"),
-    sqlite_autoincrement=True,
+    conversation=_indexed(_part_of("conversations")),
+    **_LABELS,
+    rule=Text,
+    turn=Integer,
+    # In the rule's own words, and never the conversation's.
+    description=Text,
+    checked_at=Double,
 )
 
 # Conversations that rules have counted, and that will be closed again: unmatched ones, and held ones.
-rule_checks = Table(
+rule_checks = _table(
     "rule_checks",
-    metadata,
-    Column(
-        "conversation",
-        ForeignKey("conversations.id", ondelete="CASCADE"),
-        primary_key=True,
-        autoincrement=False,
-    ),
+    conversation=_key(_part_of("conversations")),
     # False while turns may be missing.
-    Column("is_final", Boolean, nullable=False, server_default=true()),
+    is_final=_required(Boolean, server_default=sa.true()),
 )
 
-conversation_marks = Table(
-    "conversation_marks",
-    metadata,
-    Column(
-        "conversation",
-        ForeignKey("conversations.id", ondelete="CASCADE"),
-        primary_key=True,
-        autoincrement=False,
-    ),
-    # The id under which it was marked.
-    Column("conversation_id", Text, nullable=False),
-    # fine or wrong.
-    Column("mark", Text, nullable=False),
-    Column("note", Text, nullable=False),
-    Column("marked_at", Double, nullable=False),
+# `conversation_id` is the id under which the conversation was marked.
+conversation_marks = _table(
+    "conversation_marks", conversation=_key(_part_of("conversations")), conversation_id=Text, **_MARK
 )
 
-change_marks = Table(
+change_marks = _table(
     "change_marks",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("workflow", Text, nullable=False),
-    Column("pattern", Typed(Pattern)),
+    workflow=Text,
+    pattern=_optional(Typed(Pattern)),
     # Where it was marked.
-    Column("window", BigInteger),
-    Column("agent_version", Text),
-    Column("mark", Text, nullable=False),
-    Column("note", Text, nullable=False),
-    Column("marked_at", Double, nullable=False),
-    sqlite_autoincrement=True,
+    window=_optional(BigInteger),
+    agent_version=_optional(Text),
+    **_MARK,
 )
 
-step_names = Table(
-    "step_names",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("workflow", Text, nullable=False),
-    # A typical utterance, or a tool's name.
-    Column("text", Text, nullable=False),
-    Column("is_tool", Boolean, nullable=False),
-    Column("name", Text, nullable=False),
-    Column("named_at", Double, nullable=False),
-    sqlite_autoincrement=True,
-)
+# `text` is a typical utterance, or a tool's name.
+step_names = _table("step_names", workflow=Text, text=Text, is_tool=Boolean, name=Text, named_at=Double)
 
 # Finding an utterance among a version's steps needs the encoder, which those who only read do not load.
-step_matches = Table(
+# `step` is null if the version has no such step.
+step_matches = _table(
     "step_matches",
-    metadata,
-    Column("id", Id, primary_key=True),
-    Column("reference", ForeignKey("reference_versions.id"), nullable=False, index=True),
-    Column("text", Text, nullable=False),
-    # Null if the version has no such step.
-    Column("step", Integer),
+    reference=_indexed(ForeignKey("reference_versions.id")),
+    text=Text,
+    step=_optional(Integer),
 )
 
-sketches = Table(
+sketches = _table(
     "signatures",
-    metadata,
-    Column(
-        "conversation",
-        ForeignKey("conversations.id", ondelete="CASCADE"),
-        primary_key=True,
-        autoincrement=False,
-    ),
+    conversation=_key(_part_of("conversations")),
     # Its encoder made the sketch.
-    Column("reference", ForeignKey("reference_versions.id"), nullable=False),
-    Column("signature", LargeBinary, nullable=False),
+    reference=ForeignKey("reference_versions.id"),
+    signature=LargeBinary,
 )

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Any, Generic, Literal, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Table, func, insert, select, update
+from sqlalchemy import Connection, Table, func, select, update
 
 from offscript import detector
 from offscript.detector import learned_paths
 from offscript.references.archive import Archive, unpack
 from offscript.references.reference import Reference
-from offscript.store.database import now
+from offscript.store.database import Where, insert_row, now
 from offscript.store.schema import reference_versions, rule_versions
 from offscript.views import HIDDEN
 from offscript_consumers.errors import NotFound
@@ -34,7 +34,7 @@ class Version:
 
 @dataclass(frozen=True)
 class RulesVersion(Version):
-    # It is the last that a service was started with.
+    # The latest start of a service offered this version.
     offered: bool
 
     def as_json(self) -> dict[str, Any]:
@@ -76,24 +76,18 @@ class Versions(Generic[V]):
     kind: type[V]
     noun: str
 
-    def listed(self, connection: Connection, *where: ColumnElement[bool], **equal: object) -> list[V]:
-        query = (
-            select(*(self.table.c[own.name] for own in fields(self.kind))).filter_by(**equal).where(*where)
-        )
-        return [
-            self.kind(*row)
-            for row in connection.execute(query.order_by(*self.table.c["workflow", "version"]))
-        ]
+    def listed(self, connection: Connection, *where: Where, **equal: object) -> list[V]:
+        query = select(*(self.table.c[own.name] for own in fields(self.kind))).filter_by(**equal)
+        rows = connection.execute(query.where(*where).order_by(*self.table.c["workflow", "version"]))
+        return [self.kind(*row) for row in rows]
 
     def get(self, connection: Connection, number: int) -> V:
         return self.listed(connection, id=number)[0]
 
     def find(self, connection: Connection, workflow: str, version: int | None = None) -> V:
         """Without a version, the active one."""
-        own, whose = (
-            self.listed(connection, workflow=workflow),
-            repr(workflow) if workflow else "every workflow",
-        )
+        own = self.listed(connection, workflow=workflow)
+        whose = repr(workflow) if workflow else "every workflow"
         if found := [one for one in own if (one.active if version is None else one.version == version)]:
             return found[0]
         if not own:
@@ -102,38 +96,26 @@ class Versions(Generic[V]):
         wanted = "active version" if version is None else f"version {version}"
         raise NotFound(f"The {self.noun} for {whose} has no {wanted}; its latest is {own[-1].version}.")
 
-    def add(
-        self, connection: Connection, workflow: str, identity: Mapping[str, object], **values: object
-    ) -> V:
-        """Store a version, unused. One with the same `identity` as an earlier version keeps that number."""
-        if not self.listed(connection, workflow=workflow, **identity):
-            latest = connection.scalar(select(func.max(self.table.c.version)).filter_by(workflow=workflow))
-            row = {
-                "workflow": workflow,
-                "version": (latest or 0) + 1,
-                "added_at": now(connection),
-                "active": False,
-            }
-            connection.execute(insert(self.table).values(**row, **identity, **values))
-        return self.listed(connection, workflow=workflow, **identity)[0]
+    def add(self, connection: Connection, workflow: str, identity: Mapping[str, Any], **values: Any) -> V:
+        """Store a version, unused. A version with an earlier one's `identity` keeps that number."""
+        if known := self.listed(connection, workflow=workflow, **identity):
+            return known[0]
+        latest = connection.scalar(select(func.max(self.table.c.version)).filter_by(workflow=workflow)) or 0
+        values |= {"workflow": workflow, "version": latest + 1, "added_at": now(connection), "active": False}
+        return self.get(connection, insert_row(connection, self.table, **identity, **values))
 
     def choose(self, connection: Connection, workflow: str, number: int | None, flag: str = "active") -> None:
         """Set the flag for this version alone."""
         own = update(self.table).filter_by(workflow=workflow)
         connection.execute(own.values({flag: self.table.c.id == (number or 0)}))
 
-    def change(
-        self, connection: Connection, number: int, *where: ColumnElement[bool], **values: object
-    ) -> bool:
-        return (
-            connection.execute(update(self.table).filter_by(id=number).where(*where).values(values)).rowcount
-            > 0
-        )
+    def change(self, connection: Connection, number: int, *where: Where, **values: object) -> bool:
+        changed = update(self.table).filter_by(id=number).where(*where).values(values)
+        return connection.execute(changed).rowcount > 0
 
     def file(self, connection: Connection, number: int) -> Any:
-        version, file = connection.execute(
-            select(*self.table.c["version", "file"]).filter_by(id=number)
-        ).one()
+        query = select(*self.table.c["version", "file"]).filter_by(id=number)
+        version, file = connection.execute(query).one()
         if file is None:
             raise NotFound(f"Retention has removed the file of version {version}: add it again.")
         return file
@@ -146,16 +128,17 @@ HAS_FILE = reference_versions.c.file.is_not(None)
 
 @dataclass(frozen=True, slots=True)
 class InUse:
-    """For each workflow, the id of the reference version that alerts, and of the candidate beside it."""
+    """By workflow, the ids of the reference that alerts, of the candidate beside it, and of the rules."""
 
     active: Mapping[str, int]
     shadow: Mapping[str, int]
+    rules: Mapping[str, int]
 
 
 def in_use(connection: Connection) -> InUse:
-    own = reference_versions.c
-    rows = connection.execute(select(*own["workflow", "id", "active"]).where(own.active | own.shadow)).all()
-    return InUse(*({row.workflow: row.id for row in rows if row.active == role} for role in (True, False)))
+    flags = *reference_versions.c["active", "shadow"], rule_versions.c.active
+    queries = (select(*flag.table.c["workflow", "id"]).where(flag) for flag in flags)
+    return InUse(*(dict(connection.execute(query).all()) for query in queries))
 
 
 def add_reference(
@@ -164,12 +147,10 @@ def add_reference(
     tools = [step.is_tool for step in reference.window_test.steps]
     content = {"file": file, "steps": list(reference.steps), "tools": tools, "format": detector.VERSION}
     about = {"encoder": reference.encoder.name, "dialogues": len(reference.conversations), "origin": origin}
-    number = references.add(
-        connection, reference.name, {"sha256": sha256}, shadow=False, **about, **content
-    ).id
-    # Only where retention has removed it: a file that is still there may be the fit that scores refer to.
-    references.change(connection, number, ~HAS_FILE, **content)
-    return references.get(connection, number)
+    added = references.add(connection, reference.name, {"sha256": sha256}, shadow=False, **about, **content)
+    # Only where retention has removed the file: a file that is there may be the fit that scores refer to.
+    references.change(connection, added.id, ~HAS_FILE, **content)
+    return references.get(connection, added.id)
 
 
 def archive_of(connection: Connection, number: int) -> Archive:
@@ -183,10 +164,8 @@ def paths_of(connection: Connection, number: int) -> list[list[int]]:
 
 def redact(connection: Connection, number: int, file: bytes, *, in_place_of: bytes) -> bool:
     """False if the file has changed meanwhile. The row keeps its hash, so a restart brings no text back."""
-    own = reference_versions.c
-    return references.change(
-        connection, number, own.file == in_place_of, file=file, redactions=own.redactions + 1
-    )
+    is_unchanged, count = reference_versions.c.file == in_place_of, reference_versions.c.redactions
+    return references.change(connection, number, is_unchanged, file=file, redactions=count + 1)
 
 
 def redactions(connection: Connection) -> set[tuple[int, int]]:
@@ -195,9 +174,7 @@ def redactions(connection: Connection) -> set[tuple[int, int]]:
 
 
 def activate(connection: Connection, version: ReferenceVersion, *, is_rollback: bool = False) -> None:
-    earlier = way_back(connection, version.workflow)
-    if is_rollback:
-        earlier = earlier[1:]
+    earlier = way_back(connection, version.workflow)[1 if is_rollback else 0 :]
     known = {one.id: one for one in references.listed(connection, workflow=version.workflow)}
     links = dict(pairwise(_once_each([version.id, *earlier], known)))
     for number in [number for number, one in known.items() if one.replaced != links.get(number)]:
@@ -218,7 +195,7 @@ def way_back(connection: Connection, workflow: str) -> list[int]:
 
 
 def _once_each(numbers: Iterable[int], known: Mapping[int, ReferenceVersion]) -> list[int]:
-    """Each keeps its first place, so that the way back has an end. A version and its refit count as one."""
+    """A version keeps its first place, so that the way back ends. A version and its refit count as one."""
     found: dict[int, int] = {}
     for number in numbers:
         fits = [number]

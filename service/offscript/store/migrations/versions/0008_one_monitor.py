@@ -1,7 +1,8 @@
-"""Patterns in place of descriptions, the monitor's state, and incidents of declared rules."""
+"""Outages, holds that end, plain event bodies, patterns in place of descriptions, and the monitor's state."""
 
 import io
 import re
+import time
 import zipfile
 from collections.abc import Callable
 from typing import Any
@@ -10,19 +11,31 @@ import numpy as np
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0011"
-down_revision = "0010"
+revision = "0008"
+down_revision = "0007"
 
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-JSON = sa.JSON(none_as_null=True)
+JSON, TEXT = sa.JSON(none_as_null=True), sa.Text()
+# Each new table's key, and all of its columns.
+CREATED: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "outages": (["clock", "ended_at"], {"clock": TEXT, "ended_at": sa.Double, "began_at": sa.Double}),
+    "backfills": (["table"], {"table": TEXT, "last_id": sa.BigInteger}),
+    "request_records": (
+        ["request", "mark"],
+        {"request": TEXT, "mark": TEXT, "origin": TEXT, "rejected": sa.Boolean, "received_at": sa.Double},
+    ),
+}
 ADDED: dict[str, dict[str, Any]] = {
-    "windows": {"reviewed": JSON, "logged_from": sa.Double, "logged_until": sa.Double, "note": sa.Text},
+    "positions": {"last_read": JSON, "seen_at": sa.Double, "leader_epoch": sa.Integer},
+    "installation": {"served_at": sa.Double, "topics_wanted_at": sa.Double},
+    "rejects": {"timestamp": sa.Double, "held_since": sa.Double},
+    "windows": {"reviewed": JSON, "logged_from": sa.Double, "logged_until": sa.Double, "note": TEXT},
     "alerts": {"state": JSON},
     "scores": {"position": sa.BigInteger},
-    "incidents": {"rule": sa.Text},
+    "incidents": {"rule": TEXT},
     "incident_members": {"checked": ID},
     "rule_tallies": {"state": JSON},
-    "change_marks": {"pattern": JSON, "window": sa.BigInteger, "agent_version": sa.Text},
+    "change_marks": {"pattern": JSON, "window": sa.BigInteger, "agent_version": TEXT},
 }
 DROPPED = {
     "alerts": ("firing", "streak", "fired_at"),
@@ -30,17 +43,54 @@ DROPPED = {
     "rule_tallies": ("recent",),
     "change_marks": ("change",),
 }
+INDEXED = [
+    ("rejects", "held_since"),
+    ("request_records", "mark"),
+    ("request_records", "received_at"),
+    ("incident_members", "checked"),
+    ("scores", "segment", "position"),
+]
 MARKERS = {-1: "a new step", -2: "a rare step", -3: "the start", -4: "the end"}
 KINDS = {"vanished": "missing", "repeats": "repeated", "new_step": "appeared"}
 Json = dict[str, Any]
 
 
 def upgrade() -> None:
-    op.add_column("reference_versions", sa.Column("tools", sa.JSON(), nullable=False, server_default="[]"))
+    _add()
+    _fill()
+    _rewrite("events", lambda row: row.body and {"body": _event(row.body)}, rows_per_read=100)
+    _rewrite("reference_versions", lambda row: row.file and {"tools": _tools(row.file)}, rows_per_read=1)
+    _rewrite_monitoring()
+    _alter()
+    for table, *columns in INDEXED:
+        op.create_index("_".join(["ix", table, *columns]), table, columns)
+
+
+def _add() -> None:
+    for table, (key, columns) in CREATED.items():
+        required = (sa.Column(name, kind, nullable=False) for name, kind in columns.items())
+        op.create_table(table, *required, sa.PrimaryKeyConstraint(*key, name=f"pk_{table}"))
     for table, columns in ADDED.items():
         for name, kind in columns.items():
             op.add_column(table, sa.Column(name, kind))
-    _rewrite("reference_versions", lambda row: {"tools": _tools(row.file)}, rows_per_read=1)
+    op.add_column("reference_versions", sa.Column("tools", sa.JSON(), nullable=False, server_default="[]"))
+    op.add_column("rule_checks", sa.Column("is_final", sa.Boolean, nullable=False, server_default=sa.true()))
+
+
+def _fill() -> None:
+    # Earlier releases gave no sign of life, so the upgrade's outage counts from the last trace of their work.
+    latest = "SELECT max(last_event_at) FROM conversations WHERE status = 'open' AND clock = 'database'"
+    op.execute(f"UPDATE installation SET served_at = ({latest}), topics_wanted_at = {time.time()}")
+    op.execute("UPDATE positions SET seen_at = read_until WHERE subscribed AND read_until > 0")
+    # From now, or the upgrade would end every older hold at once.
+    holding = "received_at IS NOT NULL AND conversation_id IS NOT NULL"
+    op.execute(f"UPDATE rejects SET held_since = {time.time()} WHERE {holding}")
+    # With no upper bound, so that every row is masked again.
+    for table in ("reference_versions", "rejects", "conversations"):
+        op.execute(f"INSERT INTO backfills SELECT '{table}', {2**62} FROM {table} LIMIT 1")
+
+
+def _rewrite_monitoring() -> None:
     steps, workflows = {}, dict[str, list[Json]]()
     for row in _rows("reference_versions", "id", "workflow", "steps", "tools"):
         own = enumerate(zip(row.steps, row.tools, strict=True))
@@ -49,14 +99,14 @@ def upgrade() -> None:
     segments = {row.id: steps[row.reference] for row in _rows("segments", "id", "reference")}
     _rewrite("windows", lambda row: _window(row, segments[row.segment]))
     logged = {row.segment: row.logged_until for row in _rows("windows", "segment", "logged_until")}
-    _rewrite("alerts", lambda row: {"state": _state(row) | {"logged_at": logged.get(row.segment, 0)}})
+    _rewrite("alerts", lambda row: {"state": _state(row, logged.get(row.segment, 0))})
     _rewrite("scores", lambda row: _score(row.score))
     _rewrite("incidents", lambda row: {"faults": [_fault(f, steps[f["reference"]]) for f in row.faults]})
     _rewrite("change_marks", lambda row: _mark(row.change, workflows[row.workflow]))
-    for row in _rows("rule_tallies", "workflow", "agent_version", "rule", "recent"):
-        tally = _table("rule_tallies").update().filter_by(workflow=row[0], agent_version=row[1], rule=row[2])
-        op.execute(tally.values(state={"recent": row.recent}))
-    _alter()
+    tallies = _table("rule_tallies")
+    for workflow, version, rule, recent in _rows(tallies.name, "workflow", "agent_version", "rule", "recent"):
+        tally = tallies.update().filter_by(workflow=workflow, agent_version=version, rule=rule)
+        op.execute(tally.values(state={"recent": recent}))
 
 
 def _alter() -> None:
@@ -74,11 +124,8 @@ def _alter() -> None:
         table.alter_column("last_window", nullable=True)
     with op.batch_alter_table("incident_members") as table:
         table.alter_column("score", nullable=True)
-        table.create_foreign_key(
-            "fk_incident_members_checked", "conversations", ["checked"], ["id"], ondelete="CASCADE"
-        )
-    op.create_index("ix_incident_members_checked", "incident_members", ["checked"])
-    op.create_index("ix_scores_segment_position", "scores", ["segment", "position"])
+        key = "fk_incident_members_checked"
+        table.create_foreign_key(key, "conversations", ["checked"], ["id"], ondelete="CASCADE")
 
 
 def _table(name: str) -> sa.Table:
@@ -93,22 +140,29 @@ def _rows(name: str, *columns: str) -> Any:
 def _rewrite(name: str, change: Callable[[Any], Json | None], rows_per_read: int = 1_000) -> None:
     table, connection, last = _table(name), op.get_bind(), -1
     (key,) = table.primary_key
-    while rows := connection.execute(
-        table.select().where(key > last).order_by(key).limit(rows_per_read)
-    ).all():
+    query = table.select().order_by(key).limit(rows_per_read)
+    while rows := connection.execute(query.where(key > last)).all():
         last = getattr(rows[-1], key.name)
         if changed := [new | {"own": getattr(row, key.name)} for row in rows if (new := change(row))]:
             connection.execute(table.update().where(key == sa.bindparam("own")), changed)
 
 
-def _tools(file: bytes | None) -> Any:
-    if file is None:
-        return []
+def _event(body: Json) -> Json:
+    """Release 0.2 hid its new fields in `coarse_time`, and a turn was a pair."""
+    hidden = body["coarse_time"] if isinstance(body.get("coarse_time"), dict) else {}
+    plain = body | hidden
+    for name in body.keys() & {"turns", "history"}:
+        details, turns = hidden.get(name, {}), enumerate(body[name])
+        plain[name] = [{"role": role, "text": text, **details.get(str(n), {})} for n, (role, text) in turns]
+    return plain
+
+
+def _tools(file: bytes) -> Any:
     return np.load(io.BytesIO(zipfile.ZipFile(io.BytesIO(file)).read("arrays/steps.is_tool.npy"))).tolist()
 
 
-def _state(alert: Any) -> Json:
-    return {"firing": bool(alert.firing), "streak": alert.streak, "fired_at": alert.fired_at}
+def _state(alert: Any, logged: float) -> Json:
+    return {"firing": alert.firing, "streak": alert.streak, "fired_at": alert.fired_at, "logged_at": logged}
 
 
 def _score(score: Json) -> Json | None:
@@ -122,11 +176,9 @@ def _window(row: Any, steps: list[Json]) -> Json:
     reviewed, _ = verdict.pop("reviewed", None), verdict.pop("affected", None)
     moved = {"logged_from": row.started_at, "logged_until": row.ended_at, "note": None}
     moved = {name: verdict.pop(name, default) for name, default in moved.items()}
-    verdicts = {"verdict": verdict, "reviewed": reviewed and verdict | reviewed}
-    return moved | {
-        n: own and own | {"changes": [_change(c, steps) for c in own["changes"]]}
-        for n, own in verdicts.items()
-    }
+    for name, own in ("verdict", verdict), ("reviewed", reviewed and verdict | reviewed):
+        moved[name] = own and own | {"changes": [_change(change, steps) for change in own["changes"]]}
+    return moved
 
 
 def _fault(fault: Json, steps: list[Json]) -> Json:
@@ -143,10 +195,8 @@ def _change(change: Json, steps: list[Json]) -> Json:
 
 def _mark(change: Json, steps: list[Json]) -> Json:
     kind = change["cause"] or KINDS.get(change["kind"], change["kind"])
-    return {
-        "pattern": _pattern(kind, change, steps),
-        **{key: change[key] for key in ("window", "agent_version")},
-    }
+    where = {key: change[key] for key in ("window", "agent_version")}
+    return {"pattern": _pattern(kind, change, steps), **where}
 
 
 def _pattern(kind: object, change: Json, steps: list[Json]) -> Json:
@@ -161,9 +211,8 @@ def _pattern(kind: object, change: Json, steps: list[Json]) -> Json:
 
     own, words = None if change["step"] is None else step(change["step"]), _escaped(change["description"])
     after = [] if change["after"] is None else [step(change["after"])]
-    after += [other for other in steps if after and f"{_label(after[0])} or {_label(other)} " in f"{words} "][
-        :1
-    ]
+    others = [other for other in steps if after and f"{_label(after[0])} or {_label(other)} " in f"{words} "]
+    after += others[:1]
     for name, label in ("after", " or ".join(map(_label, after))), ("step", own and _label(own)):
         words = re.sub(rf"(?<!\S){re.escape(label)}(?!\S)", f"{{{name}}}", words) if label else words
     return {"kind": kind, "step": own, "after": after, "words": words}
