@@ -178,8 +178,9 @@ def test_a_silent_version_is_not_green_and_its_days_are_drawn_as_days(busy, page
 def test_a_candidate_that_would_alert_says_so(busy, page):
     page.goto(f"{busy.url}/?agent_version=8.0")
     expect(page.locator("#candidate .pill")).to_have_text("Would alert")
+    # The candidate's alert cuts its first window in two.
     expect(page.locator("#candidate td")).to_have_text(
-        ["Active, v1", "0 of 6", "No", "Candidate, v2", "6 of 6 · the latest", "Yes"]
+        ["Active, v1", "0 of 6", "No", "Candidate, v2", "7 of 7 · the latest", "Yes"]
     )
     page.get_by_role("link", name="the latest").click()
     expect(page.locator("#window .pill")).to_have_text(["Drift", "Candidate reference"])

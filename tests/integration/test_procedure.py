@@ -110,7 +110,7 @@ def caught_among(wrong, clinic, encoder):
     """How many of these forks a reference sets aside. It must still tell forks from healthy traffic."""
     reference = offscript.build_reference(clinic.reference + wrong, encoder=encoder)
     report = assess(reference, Strictness(), 100)
-    aside = {odd["conversation_id"] for odd in report.odd_dialogues if odd["set_aside"]}
+    aside = {odd.conversation_id for odd in report.odd_dialogues[: report.set_aside]}
     caught = aside & {c.conversation_id for c in wrong}
     assert len(aside - caught) <= 1
     assert verdict_on(reference, clinic.healthy + clinic.forked[48::2]).drifted
