@@ -51,8 +51,9 @@ def test_a_dropped_question_fires_the_alert_and_is_named_first(new_rig, clinic):
 
 def test_a_survey_is_a_new_step_and_its_text_reaches_no_metric(new_rig, clinic):
     rig = new_rig(window=100)
-    rig.run(renamed(traffic(clinic.healthy, 100, with_survey), "c"))
-    (window,) = rig.windows()
+    rig.run(renamed(traffic(clinic.healthy, 200, with_survey), "c"))
+    window = rig.windows()[-1]
+    assert (window["conversations"], window["alerting"]) == (100, True)
     assert window["changes"][0]["kind"] == "new_step"
     assert re.match(r'new step after ".*(booked|reference)', window["changes"][0]["description"])
     assert SURVEY[0].text in [worst["said"] for worst in window["worst"]]
