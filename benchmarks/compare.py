@@ -100,7 +100,7 @@ def main(data: Path, splits: int = 5, first_seed: int = 0) -> None:
     encoder, results = offscript.load_encoder(), defaultdict(lambda: defaultdict(list))
     for name, (case, old, new) in trials(data, range(first_seed, first_seed + splits)):
         result = compare_versions(version("old", old), version("new", new), encoder)
-        results[case][name].append(result["different"])
+        results[case][name].append(result.status == "different")
     for case, by_workflow in results.items():
         every = [found for own in by_workflow.values() for found in own]
         print(f"{case:32}{sum(every):4} of {len(every):3} differ  {sum(every) / len(every):6.1%}")

@@ -44,10 +44,11 @@ def test_stored_versions_are_compared_on_the_screen_and_in_a_report(tmp_path):
         report, database = tmp_path / "report.html", f"sqlite:///{tmp_path}/offscript.db"
         done = compare("1.0", MARKUP, "--database", database, "--html", report)
         assert done.exit_code == 1
-        assert "100% ->   0%  (-100 to -84)  the tool get_booking is missing" in done.stdout
+        assert "  0% -> 100%  (+84 to +100)  the tool get_booking is missing" in done.stdout
         with browser_page(http_credentials={"username": "", "password": "r"}) as page:
             page.goto(report.as_uri())
-            expect(page.locator(".changes")).to_contain_text("the tool get_booking is missing")
+            cells = ["the tool get_booking is missing", "0%", "100%", "+100", "+84 to +100", ""]
+            expect(page.locator(".changes tr").nth(1).locator("td")).to_have_text(cells)
             page.goto(f"{server.url}/?view=compare")
             page.get_by_label("Old").select_option("1.0")
             page.get_by_label("New").select_option(MARKUP)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from offscript import Turn
 from offscript.operations.comparison import Version, compare_versions
 from offscript.references.embedding import checked
+from offscript.views import as_json
 from tests.support import airline
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, without_exchange
@@ -17,7 +19,7 @@ OLD, NEW = airline.conversations(0, 50), airline.conversations(100, 50)
 
 @pytest.fixture
 def compare(encoder):
-    return lambda old, new: compare_versions(Version("1.0", old), Version("2.0", new), encoder)
+    return lambda old, new: as_json(compare_versions(Version("1.0", old), Version("2.0", new), encoder))
 
 
 def partly(fault, talks=NEW):
@@ -40,6 +42,9 @@ def test_a_lost_step_leads_with_its_size_and_its_conversations(compare):
         0.6,
     )
     assert -0.6 < lead["interval"][0] < -0.4 < lead["interval"][1] < -0.2
+    showing = lead["showing"]
+    assert (showing["old_share"], showing["new_share"], showing["difference"]) == pytest.approx((0, 0.4, 0.4))
+    assert showing["interval"] == pytest.approx([-end for end in reversed(lead["interval"])])
     faulty = {("new", talk.conversation_id, 6) for talk in NEW[:20]}
     examples = {(e["version"], e["conversation_id"], e["turn"]) for e in lead["examples"]}
     assert len(examples) == 3
@@ -55,6 +60,11 @@ def test_a_step_that_the_old_version_never_took_is_named(compare):
         1,
     )
     assert lead["interval"][0] > 0.8
+    assert (lead["description"], lead["showing"]["new_share"]) == (
+        "the tool get_booking appears more often",
+        1,
+    )
+    assert [(example["version"], example["turn"]) for example in lead["examples"]] == [("old", 6)] * 3
 
 
 @pytest.mark.parametrize(
@@ -106,6 +116,26 @@ def test_the_route_compares_stored_versions_and_names_what_is_not_there(rig, cli
     ):
         answer = rig.http.get(f"/v1/compare?{query}")
         assert (answer.status_code, words in answer.json()["detail"]) == (status, True)
+
+
+@on_sqlite
+def test_a_name_reaches_the_step_that_a_stored_version_words_differently(rig, reference, clinic):
+    step = next(text for text in reference.steps if "birth" in text)
+    name = {"workflow": "clinic_appointment", "step": step, "name": "Verify identity"}
+    rig.http.post("/v1/feedback/names", json=name).raise_for_status()
+    question = Turn("agent", "May I have your birth date, please?")
+    old = [
+        replace(
+            talk, turns=tuple(question if t.role == "agent" and "birth" in t.text else t for t in talk.turns)
+        )
+        for talk in clinic.reference[:30]
+    ]
+    new = [without_exchange(talk, "birth") for talk in clinic.healthy[:30]]
+    rig.run([*renamed(old, "a", agent_version="1.0"), *renamed(new, "b", agent_version="2.0")])
+    for query, words in (("old=1.0&new=2.0", "is missing"), ("old=2.0&new=1.0", "appears more often")):
+        lead = rig.http.get(f"/v1/compare?{query}").json()["changes"][0]
+        assert (lead["description"], lead["step"]) == (f'"Verify identity" {words}', question.text)
+    assert "Verify identity" in rig.http.get("/?view=compare&old=1.0&new=2.0").text
 
 
 @on_sqlite

@@ -1,20 +1,18 @@
 """`compare`."""
 
-import json
 import os
 import textwrap
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit
 
 from offscript.cli import console, options
-from offscript.cli.console import note, plural, say
+from offscript.cli.console import note, plural, say, say_json
 from offscript.cli.inputs import check_output, conversations_in, of_one_workflow
 from offscript.cli.stored import opened
 from offscript.encoding.loading import load_encoder
-from offscript.operations.comparison import Version, compare_versions
+from offscript.operations.comparison import Comparison, Version, compare_versions
 from offscript.references.files import write_bytes
 from offscript.settings import Settings, load_settings
 from offscript_consumers.errors import OffscriptError
@@ -42,27 +40,27 @@ def compare(
     if html is not None:
         check_output(html, [Path(name) for name in logs])
     result = _of_logs(old, new, workflow, settings) if logs else _of_stored(old, new, workflow, settings)
-    for own in (result["old"], result["new"]):
-        if own["left_out"]:
-            count = plural(own["left_out"], "conversation")
-            note(f"Left out {count} of {own['name']}: unfinished, or without a turn of the agent.")
+    for side in (result.old, result.new):
+        if side.left_out:
+            count = plural(side.left_out, "conversation")
+            note(f"Left out {count} of {side.name}: unfinished, or without a turn of the agent.")
     if html is not None:
         from offscript.display.rendering import render
 
         write_bytes(html, render("compare_report.html", result=result).encode())
     if as_json:
-        print(json.dumps(result))
+        say_json(result)
     else:
         _say(result)
-    raise Exit(_EXIT_STATUS.get(result["status"], console.NO_DRIFT))
+    raise Exit(_EXIT_STATUS.get(result.status, console.NO_DRIFT))
 
 
 def _is_log(name: str) -> bool:
-    # Unlike Path's, this takes an empty or overlong name for no file.
+    # Unlike `Path.exists`, this is false for an empty or overlong name.
     return name == "-" or os.path.exists(name)  # noqa: PTH110
 
 
-def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> dict[str, Any]:
+def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> Comparison:
     if old == new == "-":
         raise OffscriptError("Only one of the two logs can come from standard input.")
     for name in (old, new):
@@ -72,33 +70,30 @@ def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> di
         Version(storable(name), of_one_workflow(conversations_in([Path(name)], settings.mapping), workflow))
         for name in (old, new)
     )
-    return {"workflow": workflow, **compare_versions(first, second, load_encoder(settings.encoder))}
+    return compare_versions(first, second, load_encoder(settings.encoder), workflow)
 
 
-def _of_stored(old: str, new: str, workflow: str | None, settings: Settings) -> dict[str, Any]:
+def _of_stored(old: str, new: str, workflow: str | None, settings: Settings) -> Comparison:
     try:
         with opened(settings) as parts:
-            names = workflow and storable(workflow), storable(old), storable(new)
-            return parts.comparisons.compare(*names)
+            return parts.comparisons.compare(workflow and storable(workflow), storable(old), storable(new))
     except OffscriptError as error:
         if "database" in settings.model_fields_set:
             raise
-        raise OffscriptError(
-            f"Neither {old} nor {new} is a file, so they were taken for versions. {error}"
-        ) from None
+        guess = f"Neither {old} nor {new} is a file, so they were taken for versions."
+        raise OffscriptError(f"{guess} {error}") from None
 
 
-def _say(result: Mapping[str, Any]) -> None:
-    say(result["summary"], style=f"bold {_STYLES[result['status']]}")
-    for side in ("old", "new"):
-        say(f"  {side}: {result[side]['name']}, {plural(result[side]['conversations'], 'conversation')}")
-    if result["changes"]:
+def _say(result: Comparison) -> None:
+    say(result.summary, style=f"bold {_STYLES[result.status]}")
+    for label, side in (("old", result.old), ("new", result.new)):
+        say(f"  {label}: {side.name}, {plural(side.conversations, 'conversation')}")
+    if result.changes:
         say("What moved (share of conversations, old -> new, with a 95% interval in points):", style="bold")
-    for change in result["changes"]:
-        low, high = (100 * end for end in change["interval"])
-        shares = "{old_share:4.0%} -> {new_share:4.0%}".format_map(change)
-        say(f"  {shares}  ({low:+.0f} to {high:+.0f})  {change['description']}")
-        for example in change["examples"]:
-            said = example["said"]
-            did = "it ends" if said is None else f'"{textwrap.shorten(said, 80, placeholder="...")}"'
-            say("      {version} {conversation_id}, turn {turn}: ".format_map(example) + did, style="dim")
+    for change in result.changes:
+        shares = f"{change.showing.old_share:4.0%} -> {change.showing.new_share:4.0%}"
+        low, high = change.showing.interval
+        say(f"  {shares}  ({100 * low:+.0f} to {100 * high:+.0f})  {change.description}")
+        for one in change.examples:
+            did = "it ends" if one.said is None else f'"{textwrap.shorten(one.said, 80, placeholder="...")}"'
+            say(f"      {one.version} {one.conversation_id}, turn {one.turn}: {did}", style="dim")

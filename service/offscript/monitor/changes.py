@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from offscript.detector import MINOR, NEW, PARAMETERS, START, Finding, Pattern, Score, Step, step_at
-from offscript.monitor.step_frequency import Shift
+from offscript.monitor.statistics import Shift
 from offscript.monitor.verdict import Change
 
 

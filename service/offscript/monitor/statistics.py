@@ -1,12 +1,20 @@
-"""Sampling error, as several tests need it."""
+"""The two-sample tests between a reference's held-out scores and a window's, and their sampling error."""
 
 import math
+from collections.abc import Container
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv, chdtri, expit, ndtri
 
-from offscript.arrays import Floats, Ints
+from offscript.arrays import Bools, Floats, Ints
+from offscript.detector import NEW, PARAMETERS, FindingKind, Sample
 
 Z_95 = 1.96
+# With thousands of conversations any two samples differ, so a smaller move in a share never counts.
+LEAST_MOVE = 0.08
+# A missing step is left to the test on steps.
+BREACHES: tuple[FindingKind, ...] = ("too_early", "swapped", "doubled", "refused", "failed")
 
 
 def design_effect(values: Floats, families: Ints) -> float:
@@ -27,3 +35,198 @@ def wilson_interval(share: float, size: int) -> tuple[float, float]:
     centre = (share + Z_95**2 / (2 * size)) / (1 + Z_95**2 / size)
     half = Z_95 * math.sqrt(share * (1 - share) / size + Z_95**2 / (4 * size**2)) / (1 + Z_95**2 / size)
     return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def compare_traffic(reference: Floats, families: Ints, live: Floats) -> tuple[bool, float]:
+    """Whether users open with other requests, and the *doubt* by which the drift tests scale their variance.
+
+    A chi-squared test on the means of the request coordinates, which are all but uncorrelated.
+    """
+    variance = np.maximum((reference.var(axis=0) + live.var(axis=0)) / 2, PARAMETERS.least_opening_spread**2)
+    moved = live.mean(axis=0) - reference.mean(axis=0)
+    # The last coordinate is familiarity. It rises when the reference's own tasks are run again.
+    moved[-1] = min(moved[-1], 0)
+    squares = moved**2 / variance
+    noise = np.array([design_effect(own, families) for own in reference.T]) / len(reference) + 1 / len(live)
+    distance = max(0.0, float((squares - noise).sum()))
+    significant = (squares / noise).sum() > chdtri(len(squares), PARAMETERS.traffic_false_alarm_rate)
+    doubt = 1 + PARAMETERS.doubt_per_distance * max(0, distance - PARAMETERS.doubt_from_distance)
+    has_changed = bool(significant) and distance > PARAMETERS.least_traffic_distance
+    return has_changed, min(doubt, PARAMETERS.most_doubt)
+
+
+class SurpriseTest:
+    """FlowKL: the least KL(live || reference) that explains a rise in mean rarity.
+
+    A surprise's *rarity* is -ln P(a correct dialogue is more surprising). On healthy traffic it is close to
+    exponential whatever the workflow, so the threshold has a closed form.
+    """
+
+    def __init__(self, surprises: Floats, families: Ints, talk: float) -> None:
+        self._surprises, self._least_rise = surprises, float(np.interp(talk, (0, 1), PARAMETERS.least_ratio))
+        self._width = max(PARAMETERS.surprise_smoothing * float(surprises.std()), PARAMETERS.least_smoothing)
+        own = self._rarity(surprises)
+        self._mean = float(own.mean())
+        self._effective_size = len(own) / design_effect(own, families)
+
+    def flowkl(self, surprises: Floats) -> float:
+        if len(surprises) < 2:
+            return 0.0
+        rarity = np.sort(self._rarity(surprises))
+        # The worst counts as the second worst, so that one oddity never drifts a window.
+        rarity[-1] = rarity[-2]
+        return _divergence(float(rarity.mean()) / self._mean)
+
+    def threshold(self, size: int, rate: float, doubt: float, *, minimum_effect: bool, times: float) -> float:
+        """Both the window and the reference are samples, so their mean rarities have an F ratio."""
+        live, own = max(size, 1) / doubt, self._effective_size / doubt
+        quantile = max(float(betaincinv(own, live, rate)), 1e-9)
+        significant = (1 - quantile) / quantile * own / live
+        return _divergence(times * max(significant, self._least_ratio(doubt) if minimum_effect else 0))
+
+    def excess(self, surprises: Floats) -> Floats:
+        """Each conversation's rarity beyond the least ratio that is worth a page."""
+        ratios = (self._rarity(surprises) / self._mean).clip(max=PARAMETERS.most_rarity)
+        return np.asarray(ratios - self._least_ratio(1.0))
+
+    def _least_ratio(self, doubt: float) -> float:
+        return self._least_rise + PARAMETERS.reference_errors * math.sqrt(doubt / self._effective_size)
+
+    def _rarity(self, surprises: Floats) -> Floats:
+        # Large windows go in parts, to bound the matrix of gaps.
+        parts = np.array_split(surprises, len(surprises) // 1_000 + 1)
+        above = [expit((self._surprises - part[:, None]) / self._width).mean(axis=1) for part in parts]
+        rarity = -np.log(np.concatenate(above).clip(1e-300))
+        knee = PARAMETERS.rarity_knee
+        return np.asarray(np.minimum(rarity, knee) + np.log1p(np.maximum(rarity - knee, 0)))
+
+
+def _divergence(ratio: float) -> float:
+    """KL between two exponential distributions whose means have this ratio."""
+    return ratio - 1 - float(np.log(ratio)) if ratio > 1 else 0.0
+
+
+class Shift(NamedTuple):
+    step: int
+    reference_share: float
+    live_share: float
+    # As multiples of what chance allows: without, and with, allowing for the traffic.
+    plain: float
+    adjusted: float
+    # The step has clearly moved, and mostly because the conversations call for it.
+    is_explained: bool
+
+
+class StepFrequencyTest:
+    """The share of conversations that have each step. Arrays have a last column for `NEW`.
+
+    A share also moves when customers change, so it is compared with what these very conversations call for.
+    """
+
+    def __init__(self, reference: Sample, families: Ints, telling: Bools) -> None:
+        has, expected = reference.has, _expected(reference)
+        self._size, self._shares, self._expected = len(reference), has.mean(axis=0), expected.mean(axis=0)
+        self._errors = has - expected
+        self._design = np.array([design_effect(own, families) for own in self._errors.T])
+        # A step that the reference never has shows no design effect, so count families.
+        self._design[NEW] = len(reference) / len(set(families.tolist()))
+        self._telling = np.append(telling, True)
+        self._is_usual = np.append(telling & (self._shares[:NEW] >= PARAMETERS.usual_share), False)
+
+    def shifts(self, live: Sample, rate: float, doubt: float, keen: Container[int]) -> list[Shift]:
+        """Steps that have hardly moved are left out. For the `keen` steps, smaller moves count."""
+        has, expected, found = live.has, _expected(live), []
+        counts = self._shares * self._size + has.sum(axis=0)
+        # Chosen on the pooled share alone, which says nothing of the difference.
+        tested = np.flatnonzero(self._telling & (counts >= min(PARAMETERS.fewest_occurrences, len(live) / 4)))
+        # Predictions are less sure the more often other steps come than they do in the reference.
+        leverage = (has.mean(axis=0) - self._shares).clip(0) ** 2 / (
+            self._size * self._shares * (1 - self._shares) + PARAMETERS.ridge
+        )
+        others = leverage[:NEW].sum() - leverage
+        # The tests for a loss and for a new step have one side, and the others two.
+        tests = {"loss": int(self._is_usual.sum()), "new": 1, "step": 2 * len(tested)}
+        for column in tested.tolist():
+            step = NEW if column == len(counts) - 1 else column
+            before, now = float(self._shares[step]), float(has[:, step].mean())
+            smallest = max(PARAMETERS.least_difference, PARAMETERS.least_relative_difference * before)
+            smallest = LEAST_MOVE if step in keen else smallest
+            if abs(now - before) < smallest / 2 or (step == NEW and now < before):
+                continue
+            part = "new" if step == NEW else "loss" if self._is_usual[step] and now < before else "step"
+            limit = -float(ndtri(rate * PARAMETERS.shift_budgets[part] / tests[part]))
+            pooled = counts[step] / (self._size + len(live))
+            own, errors = self._errors[:, step], has[:, step] - expected[:, step]
+            spread = np.average([own.var(), errors.var()], weights=[len(own), len(errors)])
+            variance = (pooled * (1 - pooled) if step == NEW else spread) * (
+                1 / len(live) + self._design[step] / self._size + others[step] * (step != NEW)
+            ) + (PARAMETERS.model_error * (expected[:, step].mean() - self._expected[step])) ** 2
+            unexplained = float(errors.mean() - own.mean())
+            # A share that stood still is no change, even if the steps around it moved.
+            moved = max(0.0, math.copysign(1, now - before) * unexplained)
+            allowed = max(limit * math.sqrt(variance * doubt), smallest)
+            chance = limit * math.sqrt(pooled * (1 - pooled) * (1 / self._size + 1 / len(live)))
+            plain = abs(now - before) / max(chance, smallest)
+            adjusted = min(moved / allowed, abs(now - before) / smallest)
+            is_explained = plain > 1 > adjusted and (now - unexplained - before) / (now - before) > 0.5
+            if step in keen and doubt == 1 and not is_explained:
+                # The requests are alike, so the plain test holds too.
+                adjusted = max(adjusted, plain)
+            found.append(Shift(step, before, now, plain, adjusted, is_explained))
+        return found
+
+    def excess(self, live: Sample) -> Floats:
+        """Conversations by checks: the loss of each usual step, and a new step, beyond what is usual."""
+        errors = live.has - _expected(live) - self._errors.mean(axis=0)
+        return np.column_stack([-errors[:, self._is_usual], errors[:, NEW]])
+
+
+def _expected(sample: Sample) -> Floats:
+    return np.column_stack([sample.due, np.zeros(len(sample))])
+
+
+class BrokenRulesTest:
+    """How often, and how badly, conversations break the reference's rules.
+
+    Each kind of breach is tested apart, or the noise of skipped look-ups would hide a repeated change.
+    """
+
+    def __init__(self, reference: Sample) -> None:
+        self._loads, self._shares = _loads(reference), reference.has.mean(axis=0)
+        self._high = np.quantile(self._loads, 1 - PARAMETERS.unusual_share, axis=0)
+
+    def shift(self, live: Sample, rate: float, most: int, talk: float, *, is_keen: bool) -> float:
+        """The largest rise, as a multiple of what chance allows in a window of at most `most`."""
+        loads, size, own_size = _loads(live), min(len(live), most), len(self._loads)
+        seen, own = self._rarity(loads), self._rarity(self._loads)
+        rise, part = seen.mean(axis=0) - own.mean(axis=0), size / (size + own_size)
+        pooled = part * seen.var(axis=0) + (1 - part) * own.var(axis=0) + part * (1 - part) * rise**2
+        allowed = -ndtri(rate) * np.sqrt(pooled * (1 / size + 1 / own_size))
+        more = (loads > 0).mean(axis=0) - (self._loads > 0).mean(axis=0)
+        # Where a step has become common, the reference knows little of that many conversations.
+        unknown = PARAMETERS.unknown_breaches * (live.has.mean(axis=0) - self._shares)[:NEW].max(initial=0)
+        least = np.maximum([PARAMETERS.least_breaches[breach] for breach in BREACHES], unknown)
+        least = talk * least + (1 - talk) * PARAMETERS.least_breaches_in_tasks
+        effect = more / (LEAST_MOVE if is_keen else least)
+        return float(np.minimum(rise / allowed.clip(1e-9), effect).max(initial=0))
+
+    def excess(self, live: Sample) -> Floats:
+        """Conversations by checks: breaking rules in each way, as badly as few in the reference do."""
+        return np.asarray((_loads(live) > self._high) - (self._loads > self._high).mean(axis=0))
+
+    def _rarity(self, loads: Floats) -> Floats:
+        """-ln of the reference's share with a greater load. Ties count half."""
+        below = [
+            np.searchsorted(known, seen, "left") + np.searchsorted(known, seen, "right")
+            for known, seen in zip(np.sort(self._loads, axis=0).T, loads.T, strict=True)
+        ]
+        return np.asarray(-np.log(1 - (np.transpose(below) + 1) / (2 * len(self._loads) + 2)))
+
+
+def _loads(sample: Sample) -> Floats:
+    """Conversations by breaches."""
+    loads = np.zeros((len(sample), len(BREACHES)))
+    for row, finding in sample.findings:
+        if finding.kind in BREACHES:
+            loads[row, BREACHES.index(finding.kind)] += finding.weight - PARAMETERS.least_finding
+    return loads

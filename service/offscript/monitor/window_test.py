@@ -20,13 +20,16 @@ from offscript.detector import (
     Score,
     numbered,
 )
-from offscript.monitor.broken_rules import BrokenRulesTest
 from offscript.monitor.changes import of_findings, of_shift, shares_of
 from offscript.monitor.excuses import excused
-from offscript.monitor.flowkl import SurpriseTest
-from offscript.monitor.statistics import rise_interval
-from offscript.monitor.step_frequency import Shift, StepFrequencyTest
-from offscript.monitor.traffic import Traffic, compare_traffic
+from offscript.monitor.statistics import (
+    BrokenRulesTest,
+    Shift,
+    StepFrequencyTest,
+    SurpriseTest,
+    compare_traffic,
+    rise_interval,
+)
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Status, Verdict
 from offscript_consumers.errors import OffscriptError
 
@@ -47,18 +50,18 @@ class Strictness:
     # Replaces the calibrated threshold, and makes FlowKL the only test of the procedure.
     fixed_threshold: float | None = None
     alert_on_rewording: bool = False
+    # The false-alarm rate of the test on steps, for a test that is made once. Small moves then count too.
+    step_rate: float | None = None
 
 
 class WindowTest:
-    def __init__(self, detector: Detector) -> None:
-        baseline, families = detector.baseline, detector.families
+    def __init__(self, detector: Detector, baseline: Sample | None = None) -> None:
+        """`baseline` replaces the detector's held-out scores. Each further row is a family of its own."""
+        self._baseline = baseline = baseline or detector.baseline
+        further = np.arange(len(baseline) - len(detector.families))
+        self._families = families = np.append(detector.families, detector.families.max() + 1 + further)
         self.steps = numbered(detector.steps.names, detector.steps.is_tool)
-        self._baseline, self._families, self._fit, self._talk = (
-            baseline,
-            families,
-            detector.name,
-            detector.talk,
-        )
+        self._fit, self._talk = detector.name, detector.talk
         self._surprise = SurpriseTest(baseline.surprises, families, detector.talk)
         self._frequencies = StepFrequencyTest(baseline, families, detector.telling_steps)
         self._rules = BrokenRulesTest(baseline)
@@ -86,43 +89,50 @@ class WindowTest:
     def compare(self, scores: Sequence[Score], strictness: Strictness) -> Verdict:
         scores = self._prepared(scores)
         live = Sample.of(scores)
-        is_enough, traffic, reworded = len(scores) >= FEWEST_CONVERSATIONS, Traffic(False, 1.0), 0.0
+        is_enough = len(scores) >= FEWEST_CONVERSATIONS
+        new_traffic, doubt, reworded = False, 1.0, 0.0
         if is_enough:
-            traffic = compare_traffic(self._baseline.requests, self._families, live.requests)
+            new_traffic, doubt = compare_traffic(self._baseline.requests, self._families, live.requests)
             reworded = float((live.new_wording > self._reworded_above).mean())
         # Rules hold whatever users ask for, so other traffic, like other words, casts doubt only on the flow.
-        doubt = 1 + self._talk * (traffic.doubt - 1)
+        flow_doubt = 1 + self._talk * (doubt - 1)
         times = 1 + self._talk * PARAMETERS.reworded_rarity * (reworded >= PARAMETERS.wholly_reworded_share)
+        is_reworded = reworded >= PARAMETERS.reworded_share
+        is_alert = strictness.minimum_effect and not strictness.step_rate
         verdict = Verdict(
             status="too_little_data",
             conversations=len(scores),
             flowkl=self._surprise.flowkl(live.surprises),
-            threshold=self.threshold(len(scores), strictness, doubt, times),
-            step_shift_threshold=PARAMETERS.alerting_step_shift if strictness.minimum_effect else 1.0,
-            wording_changed=reworded >= PARAMETERS.reworded_share,
+            threshold=self.threshold(len(scores), strictness, flow_doubt, times),
+            step_shift_threshold=PARAMETERS.alerting_step_shift if is_alert else 1.0,
+            wording_changed=is_reworded,
         )
         if not is_enough:
             return verdict
 
         rate = (1 - PARAMETERS.flowkl_budget) * strictness.false_alarm_rate
-        shifts = [s for s in self._frequencies.shifts(live, rate, traffic.doubt) if not self._is_fine(s)]
-        most = PARAMETERS.most_rule_window if strictness.minimum_effect else len(live)
-        breaches = self._rules.shifts(live, rate * PARAMETERS.rule_budget, most, self._talk)
-        largest = max([*(shift.adjusted for shift in shifts), *breaches.values()])
+        # In other words a spoken step is now and then mistaken, so its small moves never count.
+        keen = [s.number for s in self.steps if strictness.step_rate and (s.is_tool or not is_reworded)]
+        shifts = self._frequencies.shifts(live, strictness.step_rate or rate, doubt, keen)
+        shifts = [shift for shift in shifts if not self._is_fine(shift)]
+        is_keen = bool(strictness.step_rate) and not new_traffic
+        most = PARAMETERS.most_rule_window if is_alert else len(live)
+        breaches = self._rules.shift(live, rate * PARAMETERS.rule_budget, most, self._talk, is_keen=is_keen)
+        largest = max([*(shift.adjusted for shift in shifts), breaches])
         verdict = replace(
             verdict,
             step_shift=largest if strictness.fixed_threshold is None else 0.0,
-            traffic_changed=traffic.changed or any(shift.is_explained for shift in shifts),
+            traffic_changed=new_traffic or any(shift.is_explained for shift in shifts),
         )
         unusual = float((live.surprises > self._unusual_above).mean())
         status: Status = "traffic_change" if verdict.traffic_changed else "ok"
         changes: list[Change] = []
         if verdict.flowkl > verdict.threshold or verdict.step_shift > verdict.step_shift_threshold:
-            status, changes = "drift", self._changes(scores, shifts, is_reworded=verdict.wording_changed)
+            status, changes = "drift", self._changes(scores, shifts, is_reworded=is_reworded)
             changes = changes or [Change(OFF_PROCEDURE, PARAMETERS.unusual_share, unusual)]
-        elif verdict.wording_changed and self._minds_wording(strictness):
+        elif is_reworded and self._minds_wording(strictness):
             status, changes = "drift", [Change(REWORDED, PARAMETERS.unusual_share, reworded)]
-        elif verdict.wording_changed:
+        elif is_reworded:
             status = "reworded"
         elif verdict.traffic_changed:
             changes = self._changes(scores, shifts, is_reworded=False)
@@ -227,9 +237,7 @@ class WindowTest:
         if lead and lead.interval and turns and lead.pattern != REWORDED:
             estimate = max(estimate, np.array([lead.observed - lead.expected, *lead.interval]), key=tuple)
         share, low, high = estimate.clip(0, 1).tolist()
-        examples = turns or self.showing(OFF_PROCEDURE, scores)
-        # The clearest examples are those in which this is what went wrong first.
-        ranked = sorted(examples, key=lambda n: (scores[n].worst_turn != examples[n], -scores[n].surprise))
+        ranked = clearest(turns or self.showing(OFF_PROCEDURE, scores), scores)
         return replace(
             verdict,
             off_procedure_share=share,
@@ -237,6 +245,11 @@ class WindowTest:
             worst=tuple(ranked[:WORST_KEPT]),
             affected=tuple((row, scores[row].worst_turn or 0) for row in turns),
         )
+
+
+def clearest(turns: dict[int, int], scores: Sequence[Score]) -> list[int]:
+    """Ranks what `showing` gives. The clearest examples are those in which the pattern went wrong first."""
+    return sorted(turns, key=lambda row: (scores[row].worst_turn != turns[row], -scores[row].surprise))
 
 
 def _high(values: Floats) -> float:

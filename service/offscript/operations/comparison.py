@@ -1,17 +1,24 @@
-"""Compare two versions of an agent, with no reference: each is the other's."""
+"""Compare two versions of an agent, with no reference.
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+A detector knows only what its own dialogues keep to, so each version is the standard in turn: an added step
+is one that the old version lacks, and a repaired rule is one that the old version breaks.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from offscript.detector import MINOR, NEW, Finding, Pattern, Sample, Steps, numbered
+from offscript.detector import MINOR, NEW, PARAMETERS, Finding, Pattern, Sample, Score, outcome_of
 from offscript.encoding.encoder import Encoder
-from offscript.monitor.comparison import Lapse, View, lapses
+from offscript.monitor.statistics import rise_interval
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS
-from offscript.monitor.window_test import Strictness
+from offscript.monitor.window_test import Strictness, WindowTest, clearest
 from offscript.references.building import FEWEST_DIALOGUES, learn
+from offscript.references.reference import Reference
+from offscript.views import INLINE, as_json
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.whole_masking import masked
 
@@ -22,11 +29,16 @@ AMPLE_CONVERSATIONS = 60
 # More would add to the wait, and find only moves too small to count.
 MOST_CONVERSATIONS = 1_000
 MOST_CHANGES, MOST_EXAMPLES = 12, 3
+# The false-alarm rate of the test on steps, by the standard version. Most goes to the loss of an old step.
+STEP_RATES = {"old": 0.05, "new": 0.008}
+_CAVEAT = f" With under {AMPLE_CONVERSATIONS} conversations of a version, only a large change would show."
 _OF_STEPS = ("vanished", "appeared")
 _IN_GENERAL = {
     "off_procedure": "conversations stray from the {} version's procedure, at no step in particular",
     "new_step": "the agent says things that the {} version does not",
 }
+# Gives users' names for the steps of a fit, by each step's text.
+Naming = Callable[[Reference], Mapping[str, str]]
 
 
 class Version(NamedTuple):
@@ -34,132 +46,209 @@ class Version(NamedTuple):
     conversations: Sequence[Conversation]
 
 
-def compare_versions(old: Version, new: Version, encoder: Encoder) -> dict[str, Any]:
-    """The result as JSON. The same input gives the same result."""
-    given = {"old": old, "new": new}
-    usable = {side: _usable(version.conversations) for side, version in given.items()}
-    taken = {side: _sampled(own) for side, own in usable.items()}
-    views = {
-        side: _view(taken[side], taken[other], encoder, is_old=side == "old")
-        for side, other in (("old", "new"), ("new", "old"))
-        if len(taken[side]) >= FEWEST_DIALOGUES and len(taken[other]) >= FEWEST_CONVERSATIONS
-    }
-    found = [_change(lapse, side, view, taken) for side, view in views.items() for lapse in lapses(view)]
+@dataclass(frozen=True)
+class Side:
+    name: str
+    conversations: int
+    left_out: int
+    more_needed: int
+
+
+@dataclass(frozen=True)
+class Move:
+    old_share: float
+    new_share: float
+    difference: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Example:
+    version: str
+    conversation_id: str
+    turn: int
+    # None where the conversation ends.
+    said: str | None
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: str
+    description: str
+    step: str | None
+    # Counts the conversations that show what `description` says.
+    showing: Move
+    # The same, except that for a vanished step it counts those that have the step.
+    move: Move = field(metadata=INLINE)
+    examples: list[Example]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workflow: str | None
+    wording_changed: bool
+    traffic_changed: bool
+    changes: list[Difference]
+    old: Side
+    new: Side
+
+    @property
+    def status(self) -> str:
+        if self.changes:
+            return "different"
+        if self.old.more_needed or self.new.more_needed:
+            return "too_little_data"
+        return "reworded" if self.wording_changed else "same"
+
+    @property
+    def summary(self) -> str:
+        sides, traffic = (self.old, self.new), " Users open with other requests." * self.traffic_changed
+        if self.changes:
+            return "The procedure differs." + " So does the wording." * self.wording_changed + traffic
+        if more := " and ".join(f"{s.more_needed} more of {s.name}" for s in sides if s.more_needed):
+            return (
+                f"Too little data: it takes {ENOUGH_CONVERSATIONS} conversations of each version, so {more}."
+            )
+        caveat = _CAVEAT * any(side.conversations < AMPLE_CONVERSATIONS for side in sides)
+        return f"The same procedure{', in other words' * self.wording_changed}.{traffic}{caveat}"
+
+    def as_json(self) -> Any:
+        verdict = {"status": self.status, "different": bool(self.changes), "summary": self.summary}
+        return as_json(verdict | vars(self))
+
+
+def compare_versions(
+    old: Version, new: Version, encoder: Encoder, workflow: str | None = None, naming: Naming | None = None
+) -> Comparison:
+    """The same input gives the same result."""
+    before, after = _sampled(old), _sampled(new)
+    directions = [
+        _Direction(standard, learn("compared", encoder, own), other)
+        for standard, own, other in (("old", before, after), ("new", after, before))
+        if len(own) >= FEWEST_DIALOGUES and len(other) >= FEWEST_CONVERSATIONS
+    ]
+    found = {change.description: change for one in directions for change in one.differences(naming)}.values()
     changes = [change for change in found if not _is_echo(change, found)]
     # A lost step takes rules and order with it, and is their cause. What is specific says more.
-    changes.sort(key=lambda c: (c["step"] is None, c["kind"] not in _OF_STEPS, -abs(c["difference"])))
-    needed = {side: 0 if changes else max(0, ENOUGH_CONVERSATIONS - len(own)) for side, own in taken.items()}
-    verdict = next((view.verdict for view in views.values()), None)
-    is_reworded = any(view.verdict.wording_changed for view in views.values())
-    status = "too_little_data" if any(needed.values()) else "reworded" if is_reworded else "same"
-    result = {
-        "status": "different" if changes else status,
-        "different": bool(changes),
-        "wording_changed": is_reworded,
-        "traffic_changed": verdict is not None and verdict.traffic_changed,
-        "changes": changes[:MOST_CHANGES],
+    changes.sort(key=lambda c: (c.step is None, c.kind not in _OF_STEPS, -abs(c.move.difference)))
+
+    def side(version: Version, taken: int) -> Side:
+        needed = 0 if changes else max(0, ENOUGH_CONVERSATIONS - taken)
+        return Side(version.name, taken, sum(not _is_usable(c) for c in version.conversations), needed)
+
+    is_reworded = any(one.verdict.wording_changed for one in directions)
+    new_traffic = bool(directions) and directions[0].verdict.traffic_changed
+    sides = side(old, len(before)), side(new, len(after))
+    return Comparison(workflow, is_reworded, new_traffic, changes[:MOST_CHANGES], *sides)
+
+
+class _Direction:
+    """The other version's conversations, tested as one window against a reference of the standard version."""
+
+    def __init__(self, standard: str, reference: Reference, other: Sequence[Conversation]) -> None:
+        self._standard, self._reference, self._other = standard, reference, other
+        fit = reference.detector
+        own = [reference.conversations[position] for position in (*fit.kept, *fit.set_aside)]
+        # The other version has its odd conversations too, so those that the fit set aside count again.
+        held_out = [*_scores_in(fit.baseline), *reference.score(own[len(fit.kept) :])]
+        self._test = WindowTest(fit, Sample.of(list(map(self._with_failures, held_out, own))))
+        self._scores = list(map(self._with_failures, reference.score(other), other))
+        strictness = Strictness(step_rate=STEP_RATES[standard])
+        self.verdict = self._test.compare(self._scores, strictness)
+        if self.verdict.wording_changed:
+            # One step may be put in two ways, and then seem to be two branches of which the other lacks one.
+            is_branch = (fit.baseline.has.mean(axis=0)[:NEW] < PARAMETERS.usual_share) & ~fit.steps.is_tool
+            branches = [Pattern("missing", step) for step in compress(self._test.steps, is_branch)]
+            self.verdict = self._test.excusing(branches).compare(self._scores, strictness)
+
+    def differences(self, naming: Naming | None) -> Iterator[Difference]:
+        # A known step that appears is left to the opposite direction, which has examples of its absence.
+        changes = [
+            change for change in self.verdict.changes if self.verdict.drifted and change.kind != "appeared"
+        ]
+        names = naming(self._reference) if naming and changes else {}
+        for change in [c for c in changes if c.interval and c.interval[0] > 0] or changes[:1]:
+            pattern = change.pattern
+            kind, words = self._in_words(pattern.named(names))
+            step = pattern.step.text if pattern.step and pattern.number != NEW else None
+            move = self._move(change.reference_share, change.live_share)
+            showing = self._move(change.expected, change.observed) if kind == "vanished" else move
+            yield Difference(kind, words, step, showing, move, list(self._examples(pattern)))
+
+    def _with_failures(self, score: Score, conversation: Conversation) -> Score:
+        """The detector has no finding for a tool that often fails anyway, nor for an unknown tool."""
+        tools = {step.text: step.number for step in self._reference.window_test.steps if step.is_tool}
+        found = {finding.turn for finding in score.findings if finding.kind == "failed"}
+        failures = (
+            Finding("failed", index, tools.get(turn.text, MINOR), PARAMETERS.clear_finding)
+            for index, turn in enumerate(conversation.turns)
+            if turn.role == "tool_call" and index not in found and outcome_of(turn) == "failed"
+        )
+        return replace(score, findings=(*score.findings, *failures))
+
+    def _in_words(self, pattern: Pattern) -> tuple[str, str]:
+        """A change's kind and description, as they read from the old version to the new."""
+        is_rise, kind = self._standard == "old", "new_step" if pattern.number == NEW else pattern.kind
+        if kind == "missing":
+            return (
+                ("vanished", str(pattern))
+                if is_rise
+                else ("appeared", str(Pattern("appeared", pattern.step)))
+            )
+        if kind in _IN_GENERAL and pattern.number in (None, NEW):
+            return kind, _IN_GENERAL[kind].format(self._standard)
+        return kind, str(pattern) if is_rise else f"less often: {pattern}"
+
+    def _move(self, own_share: float, other_share: float) -> Move:
+        own, other = (own_share, len(self._reference.conversations)), (other_share, len(self._other))
+        old, new = (own, other) if self._standard == "old" else (other, own)
+        return Move(old[0], new[0], new[0] - old[0], rise_interval(*old, *new))
+
+    def _examples(self, pattern: Pattern) -> Iterator[Example]:
+        turns, version = (
+            self._test.showing(pattern, self._scores),
+            "new" if self._standard == "old" else "old",
+        )
+        if pattern.kind == "missing" and pattern.step:
+            turns = _turns_without(pattern.step.number, self._scores) | turns
+        for row in clearest(turns, self._scores)[:MOST_EXAMPLES]:
+            shown, turn = self._other[row], turns[row]
+            said = shown.turns[turn].text if turn < len(shown.turns) else None
+            yield Example(version, shown.conversation_id, turn, said)
+
+
+def _is_usable(conversation: Conversation) -> bool:
+    """A conversation that was cut short lacks steps through no fault of the agent."""
+    return conversation.finished and any(turn.role != "user" for turn in conversation.turns)
+
+
+def _sampled(version: Version) -> list[Conversation]:
+    usable = list(filter(_is_usable, version.conversations))
+    return masked(usable[n] for n in np.random.default_rng(0).permutation(len(usable))[:MOST_CONVERSATIONS])
+
+
+def _scores_in(sample: Sample) -> Iterator[Score]:
+    """As much of each score as `Sample.of` reads."""
+    findings = {
+        row: tuple(f for _, f in own) for row, own in groupby(sample.findings, lambda found: found[0])
     }
-    for side, version in given.items():
-        result[side] = {
-            "name": version.name,
-            "conversations": len(taken[side]),
-            "left_out": len(version.conversations) - len(usable[side]),
-            "more_needed": needed[side],
-        }
-    return result | {"summary": _summary(result)}
+    for row, path in enumerate(sample.paths):
+        score = Score(sample.surprises[row], None, steps=tuple(path), findings=findings.get(row, ()))
+        yield replace(
+            score, request=sample.requests[row], due=sample.due[row], new_wording=sample.new_wording[row]
+        )
 
 
-def _view(
-    own: Sequence[Conversation], other: Sequence[Conversation], encoder: Encoder, *, is_old: bool
-) -> View:
-    reference = learn("compared", encoder, own)
-    detector, scores = reference.detector, reference.score(other)
-    aside = reference.score([own[position] for position in detector.set_aside.tolist()])
-    return View(
-        steps=detector.steps,
-        telling=detector.telling_steps,
-        own=[detector.baseline, *([Sample.of(aside)] if aside else [])],
-        families=np.append(detector.families, detector.families.max() + 1 + np.arange(len(aside))),
-        other=scores,
-        verdict=reference.window_test.compare(scores, Strictness()),
-        own_conversations=[own[position] for position in np.append(detector.kept, detector.set_aside)],
-        other_conversations=other,
-        is_old=is_old,
-    )
-
-
-def _usable(conversations: Sequence[Conversation]) -> list[Conversation]:
-    """One that was cut short lacks steps through no fault of the agent."""
-    return [c for c in conversations if c.finished and any(turn.role != "user" for turn in c.turns)]
-
-
-def _sampled(conversations: Sequence[Conversation]) -> list[Conversation]:
-    order = np.random.default_rng(0).permutation(len(conversations))
-    return masked(conversations[position] for position in order[:MOST_CONVERSATIONS].tolist())
-
-
-def _change(lapse: Lapse, standard: str, view: View, taken: dict[str, list[Conversation]]) -> dict[str, Any]:
-    """A step's shares are of the conversations that have it, and any other's of those that show the fault."""
-    found, side = lapse.finding, "new" if standard == "old" else "old"
-    shares, (low, high) = {standard: lapse.own_share, side: lapse.other_share}, lapse.interval
-    kind, words = _in_words(found, view.steps, standard)
-    if kind in _OF_STEPS:
-        shares = {name: 1 - share for name, share in shares.items()}
-    difference = shares["new"] - shares["old"]
+def _turns_without(step: int, scores: Sequence[Score]) -> dict[int, int]:
+    """The first turn in the step's place, by conversation. Steps are numbered in their usual order."""
     return {
-        "kind": kind,
-        "description": words,
-        "step": None if found is None or found.step in (NEW, MINOR) else view.steps.name(found.step),
-        "old_share": shares["old"],
-        "new_share": shares["new"],
-        "difference": difference,
-        "interval": [low, high] if difference > 0 else [-high, -low],
-        "examples": list(islice(_examples(lapse, side, taken[side]), MOST_EXAMPLES)),
+        row: next((turn for turn, taken in enumerate(score.steps) if (taken or 0) > step), len(score.steps))
+        for row, score in enumerate(scores)
+        if step not in score.steps
     }
 
 
-def _is_echo(change: dict[str, Any], changes: Sequence[dict[str, Any]]) -> bool:
-    """A step that one version lacks is also, by its standard, something strange that the other does."""
-    cause = "appeared" if change["difference"] > 0 else "vanished"
-    is_vague = change["kind"] in _IN_GENERAL and change["step"] is None
-    return is_vague and any(other["kind"] == cause for other in changes)
-
-
-def _in_words(found: Finding | None, steps: Steps, standard: str) -> tuple[str, str]:
-    is_rise = standard == "old"
-    if found is not None and found.kind == "missing":
-        step = numbered(steps.names, steps.is_tool)[found.step]
-        return ("vanished", f"{step} is missing") if is_rise else ("appeared", f"{step} appears more often")
-    if found is None or (found.kind == "new_step" and found.step in (NEW, MINOR)):
-        kind = "off_procedure" if found is None else "new_step"
-        return kind, _IN_GENERAL[kind].format(standard)
-    words = str(Pattern.of(found, numbered(steps.names, steps.is_tool)))
-    return found.kind, words if is_rise else f"less often: {words}"
-
-
-def _examples(lapse: Lapse, side: str, conversations: Sequence[Conversation]) -> Iterator[dict[str, Any]]:
-    """`said` is None where the conversation ends."""
-    for row, turn in lapse.turns.items():
-        turns = conversations[row].turns
-        yield {
-            "version": side,
-            "conversation_id": conversations[row].conversation_id,
-            "turn": turn,
-            "said": turns[turn].text if turn < len(turns) else None,
-        }
-
-
-def _summary(result: dict[str, Any]) -> str:
-    if result["status"] == "too_little_data":
-        lacking = [own for own in (result["old"], result["new"]) if own["more_needed"]]
-        more = " and ".join("{more_needed} more of {name}".format_map(own) for own in lacking)
-        return f"Too little data: it takes {ENOUGH_CONVERSATIONS} conversations of each version, so {more}."
-    words = {
-        "different": "The procedure differs." + " So does the wording." * result["wording_changed"],
-        "reworded": "The same procedure, in other words.",
-        "same": "The same procedure.",
-    }
-    traffic = " Users open with other requests." if result["traffic_changed"] else ""
-    is_few = min(result[side]["conversations"] for side in ("old", "new")) < AMPLE_CONVERSATIONS
-    caveat = f" With under {AMPLE_CONVERSATIONS} conversations of a version, only a large change would show."
-    return f"{words[result['status']]}{traffic}{caveat if is_few and not result['different'] else ''}"
+def _is_echo(change: Difference, changes: Iterable[Difference]) -> bool:
+    """A step that one version lacks is also, by that version's standard, something strange in the other."""
+    cause = "appeared" if change.move.difference > 0 else "vanished"
+    return change.kind in _IN_GENERAL and change.step is None and any(c.kind == cause for c in changes)

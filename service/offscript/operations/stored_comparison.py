@@ -1,13 +1,15 @@
 """Compare two versions of the agent whose conversations are in the database."""
 
 import threading
-from typing import Any
+from functools import partial
 
 from offscript.encoding.loading import load_encoder
-from offscript.operations.comparison import MOST_CONVERSATIONS, Version, compare_versions
+from offscript.operations.comparison import MOST_CONVERSATIONS, Comparison, Version, compare_versions
 from offscript.operations.versions import ReferenceVersions
 from offscript.pipeline.context import Context
-from offscript.store import browsing
+from offscript.references.matching import find_step
+from offscript.references.reference import Reference
+from offscript.store import browsing, feedback, versions
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
 # A comparison embeds both versions again. Several at once would starve the scoring, and the other routes.
@@ -19,7 +21,7 @@ class Comparisons(Context):
         with self.database.read() as connection:
             return browsing.agent_versions(connection)
 
-    def compare(self, workflow: str | None, old: str, new: str) -> dict[str, Any]:
+    def compare(self, workflow: str | None, old: str, new: str) -> Comparison:
         """Without a workflow, it takes the one that has both versions."""
         if not self.settings.keep_text:
             raise OffscriptError("A comparison needs text, and keep_text is off: compare two logs instead.")
@@ -27,40 +29,48 @@ class Comparisons(Context):
             raise OffscriptError(f"Name two different versions, not {old!r} twice.")
         workflow = _workflow_of(self.versions(), workflow, old, new)
         # The reference's model suits the workflow's language, and is at hand where nothing can be downloaded.
-        encoder = (
-            self.catalog.encoder or ReferenceVersions(**vars(self)).encoder_for(workflow) or load_encoder()
-        )
+        encoder = self.catalog.encoder or ReferenceVersions(**vars(self)).encoder_for(workflow)
         if not _comparing.acquire(timeout=5):
             raise Unavailable("Another comparison is running: try again when it has ended.")
         try:
-            return {
-                "workflow": workflow,
-                **compare_versions(self._stored(workflow, old), self._stored(workflow, new), encoder),
-            }
+            both = self._stored(workflow, old), self._stored(workflow, new)
+            return compare_versions(
+                *both, encoder or load_encoder(), workflow, partial(self._names, workflow)
+            )
         finally:
             _comparing.release()
 
-    def _stored(self, workflow: str, version: str) -> Version:
+    def _stored(self, workflow: str, name: str) -> Version:
         with self.database.read() as connection:
-            found = browsing.latest(
-                connection, browsing.of_version(workflow, version), most=MOST_CONVERSATIONS
-            )
+            found = browsing.latest(connection, browsing.of_version(workflow, name), most=MOST_CONVERSATIONS)
         if not found:
             raise OffscriptError(
-                f"A comparison needs text, and version {version!r} was stored with keep_text off."
+                f"A comparison needs text, and version {name!r} was stored with keep_text off."
             )
-        return Version(version, list(found.values()))
+        return Version(name, list(found.values()))
+
+    def _names(self, workflow: str, fit: Reference) -> dict[str, str]:
+        """A fit words its spoken steps anew, so each named step is found in it by meaning."""
+        with self.database.read() as connection:
+            listed = versions.references.listed(connection, workflow=workflow)
+            rows = feedback.on_version(connection, listed[0].id).name_rows if listed else ()
+        names = {row.text: row.name for row in rows}
+        for row in rows:
+            siblings = next((set(one.steps) - {row.text} for one in listed if row.text in one.steps), ())
+            if not row.is_tool and (step := find_step(fit, row.text, sorted(siblings))) is not None:
+                names.setdefault(fit.steps[step], row.name)
+        return names
 
 
 def _workflow_of(stored: dict[str, list[str]], workflow: str | None, old: str, new: str) -> str:
     if workflow is not None and workflow not in stored:
         raise NotFound(f"No stored conversation has the workflow {workflow!r}; found {sorted(stored)[:10]}.")
     among = stored if workflow is None else {workflow: stored[workflow]}
-    known = list(dict.fromkeys(version for versions in among.values() for version in versions))
+    known = list(dict.fromkeys(version for own in among.values() for version in own))
     for version in (old, new):
         if version not in known:
             raise NotFound(f"No stored conversation has the agent version {version!r}; found {known[-10:]}.")
-    both = sorted(name for name, versions in among.items() if {old, new} <= set(versions))
+    both = sorted(name for name, own in among.items() if {old, new} <= set(own))
     if not both:
         raise NotFound(f"No workflow has both {old!r} and {new!r}.")
     if len(both) > 1:
