@@ -207,8 +207,10 @@ class BrokenRulesTest:
         unknown = PARAMETERS.unknown_breaches * (live.has.mean(axis=0) - self._shares)[:NEW].max(initial=0)
         least = np.maximum([PARAMETERS.least_breaches[breach] for breach in BREACHES], unknown)
         least = talk * least + (1 - talk) * PARAMETERS.least_breaches_in_tasks
-        effect = more / (LEAST_MOVE if is_keen else least)
-        return float(np.minimum(rise / allowed.clip(1e-9), effect).max(initial=0))
+        if is_keen:
+            # Failures have a high bar only because they vary with the requests, and these are alike.
+            least[BREACHES.index("failed")] = LEAST_MOVE
+        return float(np.minimum(rise / allowed.clip(1e-9), more / least).max(initial=0))
 
     def excess(self, live: Sample) -> Floats:
         """Conversations by checks: breaking rules in each way, as badly as few in the reference do."""
