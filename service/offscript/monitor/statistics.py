@@ -37,11 +37,12 @@ def wilson_interval(share: float, size: int) -> tuple[float, float]:
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
-def compare_traffic(reference: Floats, families: Ints, live: Floats) -> tuple[bool, float]:
+def compare_traffic(baseline: Sample, families: Ints, window: Sample) -> tuple[bool, float]:
     """Whether users open with other requests, and the *doubt* by which the drift tests scale their variance.
 
     A chi-squared test on the means of the request coordinates, which are all but uncorrelated.
     """
+    reference, live = baseline.requests, window.requests
     variance = np.maximum((reference.var(axis=0) + live.var(axis=0)) / 2, PARAMETERS.least_opening_spread**2)
     moved = live.mean(axis=0) - reference.mean(axis=0)
     # The last coordinate is familiarity. It rises when the reference's own tasks are run again.
@@ -77,7 +78,7 @@ class SurpriseTest:
         rarity[-1] = rarity[-2]
         return _divergence(float(rarity.mean()) / self._mean)
 
-    def threshold(self, size: int, rate: float, doubt: float, *, minimum_effect: bool, times: float) -> float:
+    def threshold(self, size: int, rate: float, doubt: float, times: float, minimum_effect: bool) -> float:
         """Both the window and the reference are samples, so their mean rarities have an F ratio."""
         live, own = max(size, 1) / doubt, self._effective_size / doubt
         quantile = max(float(betaincinv(own, live, rate)), 1e-9)
@@ -115,6 +116,10 @@ class Shift(NamedTuple):
     adjusted: float
     # The step has clearly moved, and mostly because the conversations call for it.
     is_explained: bool
+
+    def is_listed(self, is_reworded: bool) -> bool:
+        """A reworded step is now and then mistaken for another, so only sure shifts explain a rewording."""
+        return self.adjusted > 1 if is_reworded else max(self.plain, self.adjusted) >= PARAMETERS.listed_from
 
 
 class StepFrequencyTest:

@@ -18,18 +18,10 @@ from offscript.detector import (
     Pattern,
     Sample,
     Score,
-    numbered,
 )
+from offscript.monitor import statistics
 from offscript.monitor.changes import of_findings, of_shift, shares_of
 from offscript.monitor.excuses import excused
-from offscript.monitor.statistics import (
-    BrokenRulesTest,
-    Shift,
-    StepFrequencyTest,
-    SurpriseTest,
-    compare_traffic,
-    rise_interval,
-)
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Status, Verdict
 from offscript_consumers.errors import OffscriptError
 
@@ -60,11 +52,11 @@ class WindowTest:
         self._baseline = baseline = baseline or detector.baseline
         further = np.arange(len(baseline) - len(detector.families))
         self._families = families = np.append(detector.families, detector.families.max() + 1 + further)
-        self.steps = numbered(detector.steps.names, detector.steps.is_tool)
+        self.steps = detector.steps.listed
         self._fit, self._talk = detector.name, detector.talk
-        self._surprise = SurpriseTest(baseline.surprises, families, detector.talk)
-        self._frequencies = StepFrequencyTest(baseline, families, detector.telling_steps)
-        self._rules = BrokenRulesTest(baseline)
+        self._surprise = statistics.SurpriseTest(baseline.surprises, families, detector.talk)
+        self._frequencies = statistics.StepFrequencyTest(baseline, families, detector.telling_steps)
+        self._rules = statistics.BrokenRulesTest(baseline)
         self._prerequisites = {tool for habit in detector.procedure.habits for tool in habit.rule.after}
         self._usual = shares_of(baseline.findings, len(baseline), self.steps)
         # The margins keep rounding from making a uniform reference's own twin unusual.
@@ -78,32 +70,26 @@ class WindowTest:
         test._fine = fine
         return test
 
-    def threshold(self, size: int, strictness: Strictness, doubt: float = 1.0, times: float = 1.0) -> float:
-        if strictness.fixed_threshold is not None:
-            return strictness.fixed_threshold
-        rate = PARAMETERS.flowkl_budget * strictness.false_alarm_rate
-        return self._surprise.threshold(
-            size, rate, doubt, minimum_effect=strictness.minimum_effect, times=times
-        )
-
     def compare(self, scores: Sequence[Score], strictness: Strictness) -> Verdict:
         scores = self._prepared(scores)
         live = Sample.of(scores)
-        is_enough = len(scores) >= FEWEST_CONVERSATIONS
+        size, is_enough = len(scores), len(scores) >= FEWEST_CONVERSATIONS
         new_traffic, doubt, reworded = False, 1.0, 0.0
         if is_enough:
-            new_traffic, doubt = compare_traffic(self._baseline.requests, self._families, live.requests)
+            new_traffic, doubt = statistics.compare_traffic(self._baseline, self._families, live)
             reworded = float((live.new_wording > self._reworded_above).mean())
         # Rules hold whatever users ask for, so other traffic, like other words, casts doubt only on the flow.
         flow_doubt = 1 + self._talk * (doubt - 1)
         times = 1 + self._talk * PARAMETERS.reworded_rarity * (reworded >= PARAMETERS.wholly_reworded_share)
+        flow_rate = PARAMETERS.flowkl_budget * strictness.false_alarm_rate
+        threshold = self._surprise.threshold(size, flow_rate, flow_doubt, times, strictness.minimum_effect)
         is_reworded = reworded >= PARAMETERS.reworded_share
         is_alert = strictness.minimum_effect and not strictness.step_rate
         verdict = Verdict(
             status="too_little_data",
-            conversations=len(scores),
+            conversations=size,
             flowkl=self._surprise.flowkl(live.surprises),
-            threshold=self.threshold(len(scores), strictness, flow_doubt, times),
+            threshold=threshold if strictness.fixed_threshold is None else strictness.fixed_threshold,
             step_shift_threshold=PARAMETERS.alerting_step_shift if is_alert else 1.0,
             wording_changed=is_reworded,
         )
@@ -111,12 +97,12 @@ class WindowTest:
             return verdict
 
         rate = (1 - PARAMETERS.flowkl_budget) * strictness.false_alarm_rate
-        # In other words a spoken step is now and then mistaken, so its small moves never count.
+        # A reworded step is now and then mistaken for another, so its small moves never count.
         keen = [s.number for s in self.steps if strictness.step_rate and (s.is_tool or not is_reworded)]
         shifts = self._frequencies.shifts(live, strictness.step_rate or rate, doubt, keen)
         shifts = [shift for shift in shifts if not self._is_fine(shift)]
         is_keen = bool(strictness.step_rate) and not new_traffic
-        most = PARAMETERS.most_rule_window if is_alert else len(live)
+        most = PARAMETERS.most_rule_window if is_alert else size
         breaches = self._rules.shift(live, rate * PARAMETERS.rule_budget, most, self._talk, is_keen=is_keen)
         largest = max([*(shift.adjusted for shift in shifts), breaches])
         verdict = replace(
@@ -127,16 +113,17 @@ class WindowTest:
         unusual = float((live.surprises > self._unusual_above).mean())
         status: Status = "traffic_change" if verdict.traffic_changed else "ok"
         changes: list[Change] = []
+        listed = [shift for shift in shifts if shift.is_listed(is_reworded)]
         if verdict.flowkl > verdict.threshold or verdict.step_shift > verdict.step_shift_threshold:
-            status, changes = "drift", self._changes(scores, shifts, is_reworded=is_reworded)
+            status, changes = "drift", self._changes(scores, listed)
             changes = changes or [Change(OFF_PROCEDURE, PARAMETERS.unusual_share, unusual)]
         elif is_reworded and self._minds_wording(strictness):
             status, changes = "drift", [Change(REWORDED, PARAMETERS.unusual_share, reworded)]
         elif is_reworded:
             status = "reworded"
         elif verdict.traffic_changed:
-            changes = self._changes(scores, shifts, is_reworded=False)
-        changes = [replace(c, interval=self._interval(c.expected, c.observed, len(scores))) for c in changes]
+            changes = self._changes(scores, listed)
+        changes = [replace(c, interval=self._interval(c.expected, c.observed, size)) for c in changes]
         return self._with_examples(replace(verdict, status=status, changes=tuple(changes)), scores, unusual)
 
     def evidence(self, scores: Sequence[Score], strictness: Strictness) -> Floats:
@@ -155,7 +142,7 @@ class WindowTest:
         return {row: turn for row, turn in enumerate(turns) if turn is not None}
 
     def background(self, change: Change) -> float:
-        """The share of correct conversations that `showing` gives for it."""
+        """The share of correct conversations that `showing` gives for the change's pattern."""
         if change.pattern.kind == "missing":
             rows = groupby(self._baseline.findings, lambda found: found[0])
             turns = (self._first_turn(change.pattern, [finding for _, finding in own]) for _, own in rows)
@@ -180,27 +167,16 @@ class WindowTest:
             return own.turn if is_needed or own.weight > -np.log(CONVERSATION_FALSE_ALARM_RATE) else None
         return own.turn if own else None
 
-    def _changes(
-        self, scores: Sequence[Score], shifts: Sequence[Shift], *, is_reworded: bool
-    ) -> list[Change]:
-        """Causes first. In other words a step is now and then mistaken, so only sure shifts count then."""
-        changes = [
-            of_shift(shift, scores, self.steps)
-            for shift in shifts
-            if (
-                shift.adjusted > 1
-                if is_reworded
-                else max(shift.plain, shift.adjusted) >= PARAMETERS.listed_from
-            )
-        ]
+    def _changes(self, scores: Sequence[Score], shifts: Sequence[statistics.Shift]) -> list[Change]:
+        """Causes first."""
+        changes = [of_shift(shift, scores, self.steps) for shift in shifts]
         has_new = any(change.step == NEW for change in changes)
-        changes += [
-            c for c in of_findings(scores, self.steps, self._usual) if not (has_new and c.step == NEW)
-        ]
+        found = of_findings(scores, self.steps, self._usual)
+        changes += [change for change in found if not (has_new and change.step == NEW)]
         return sorted(changes, key=lambda change: -self._importance(change, scores))[:MOST_CHANGES]
 
     def _importance(self, change: Change, scores: Sequence[Score]) -> float:
-        """Its rise, less the part that comes after another finding and may follow from that."""
+        """The change's rise, less the part that comes after another finding and may follow from that."""
         pattern, follows = change.pattern, 0
         for score in (score for score in scores if score.findings):
             turn = self._turn_of(pattern, score)
@@ -208,11 +184,10 @@ class WindowTest:
                 turn = len(score.steps)
             follows += turn is not None and turn > score.findings[0].turn
         leading = 1 - follows / max(change.observed * len(scores), 1)
-        return (
-            (change.observed - change.expected) * leading * (_LOSS_WEIGHT if pattern.kind == "missing" else 1)
-        )
+        weight = _LOSS_WEIGHT if pattern.kind == "missing" else 1
+        return (change.observed - change.expected) * leading * weight
 
-    def _is_fine(self, shift: Shift) -> bool:
+    def _is_fine(self, shift: statistics.Shift) -> bool:
         kind = "missing" if shift.live_share < shift.reference_share else "appeared"
         return shift.step != NEW and any((p.kind, p.number) == (kind, shift.step) for p in self._fine)
 
@@ -226,7 +201,7 @@ class WindowTest:
         return [excused(score, self._fine) for score in scores] if self._fine else scores
 
     def _interval(self, expected: float, observed: float, size: int) -> tuple[float, float]:
-        return rise_interval(expected, len(self._baseline), observed, size)
+        return statistics.rise_interval(expected, len(self._baseline), observed, size)
 
     def _with_examples(self, verdict: Verdict, scores: Sequence[Score], unusual: float) -> Verdict:
         # A faulty conversation counts only if it would not have been unusual anyway.

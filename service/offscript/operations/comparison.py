@@ -7,6 +7,7 @@ is one that the old version lacks, and a repaired rule is one that the old versi
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ MOST_CONVERSATIONS = 1_000
 MOST_CHANGES, MOST_EXAMPLES = 12, 3
 # The false-alarm rate of the test on steps, by the standard version. Most goes to the loss of an old step.
 STEP_RATES = {"old": 0.05, "new": 0.008}
+_NEEDED = f"it takes {ENOUGH_CONVERSATIONS} conversations of each version"
 _CAVEAT = f" With under {AMPLE_CONVERSATIONS} conversations of a version, only a large change would show."
 _OF_STEPS = ("vanished", "appeared")
 _IN_GENERAL = {
@@ -106,9 +108,7 @@ class Comparison:
         if self.changes:
             return "The procedure differs." + " So does the wording." * self.wording_changed + traffic
         if more := " and ".join(f"{s.more_needed} more of {s.name}" for s in sides if s.more_needed):
-            return (
-                f"Too little data: it takes {ENOUGH_CONVERSATIONS} conversations of each version, so {more}."
-            )
+            return f"Too little data: {_NEEDED}, so {more}."
         caveat = _CAVEAT * any(side.conversations < AMPLE_CONVERSATIONS for side in sides)
         return f"The same procedure{', in other words' * self.wording_changed}.{traffic}{caveat}"
 
@@ -163,10 +163,9 @@ class _Direction:
 
     def differences(self, naming: Naming | None) -> Iterator[Difference]:
         # A known step that appears is left to the opposite direction, which has examples of its absence.
-        changes = [
-            change for change in self.verdict.changes if self.verdict.drifted and change.kind != "appeared"
-        ]
+        changes = [c for c in self.verdict.changes if self.verdict.drifted and c.kind != "appeared"]
         names = naming(self._reference) if naming and changes else {}
+        # The verdict also lists small rises. Those within chance are left out, unless there is no other.
         for change in [c for c in changes if c.interval and c.interval[0] > 0] or changes[:1]:
             pattern = change.pattern
             kind, words = self._in_words(pattern.named(names))
@@ -177,7 +176,7 @@ class _Direction:
 
     def _with_failures(self, score: Score, conversation: Conversation) -> Score:
         """The detector has no finding for a tool that often fails anyway, nor for an unknown tool."""
-        tools = {step.text: step.number for step in self._reference.window_test.steps if step.is_tool}
+        tools = {step.text: step.number for step in self._reference.detector.steps.listed if step.is_tool}
         found = {finding.turn for finding in score.findings if finding.kind == "failed"}
         failures = (
             Finding("failed", index, tools.get(turn.text, MINOR), PARAMETERS.clear_finding)
@@ -190,11 +189,8 @@ class _Direction:
         """A change's kind and description, as they read from the old version to the new."""
         is_rise, kind = self._standard == "old", "new_step" if pattern.number == NEW else pattern.kind
         if kind == "missing":
-            return (
-                ("vanished", str(pattern))
-                if is_rise
-                else ("appeared", str(Pattern("appeared", pattern.step)))
-            )
+            added = Pattern("appeared", pattern.step)
+            return ("vanished", str(pattern)) if is_rise else ("appeared", str(added))
         if kind in _IN_GENERAL and pattern.number in (None, NEW):
             return kind, _IN_GENERAL[kind].format(self._standard)
         return kind, str(pattern) if is_rise else f"less often: {pattern}"
@@ -205,16 +201,13 @@ class _Direction:
         return Move(old[0], new[0], new[0] - old[0], rise_interval(*old, *new))
 
     def _examples(self, pattern: Pattern) -> Iterator[Example]:
-        turns, version = (
-            self._test.showing(pattern, self._scores),
-            "new" if self._standard == "old" else "old",
-        )
+        turns = self._test.showing(pattern, self._scores)
         if pattern.kind == "missing" and pattern.step:
             turns = _turns_without(pattern.step.number, self._scores) | turns
         for row in clearest(turns, self._scores)[:MOST_EXAMPLES]:
             shown, turn = self._other[row], turns[row]
             said = shown.turns[turn].text if turn < len(shown.turns) else None
-            yield Example(version, shown.conversation_id, turn, said)
+            yield Example("new" if self._standard == "old" else "old", shown.conversation_id, turn, said)
 
 
 def _is_usable(conversation: Conversation) -> bool:
@@ -229,14 +222,11 @@ def _sampled(version: Version) -> list[Conversation]:
 
 def _scores_in(sample: Sample) -> Iterator[Score]:
     """As much of each score as `Sample.of` reads."""
-    findings = {
-        row: tuple(f for _, f in own) for row, own in groupby(sample.findings, lambda found: found[0])
-    }
+    findings = {row: tuple(f for _, f in own) for row, own in groupby(sample.findings, itemgetter(0))}
     for row, path in enumerate(sample.paths):
-        score = Score(sample.surprises[row], None, steps=tuple(path), findings=findings.get(row, ()))
-        yield replace(
-            score, request=sample.requests[row], due=sample.due[row], new_wording=sample.new_wording[row]
-        )
+        found = findings.get(row, ())
+        score = Score(sample.surprises[row], None, request=sample.requests[row], due=sample.due[row])
+        yield replace(score, steps=tuple(path), findings=found, new_wording=sample.new_wording[row])
 
 
 def _turns_without(step: int, scores: Sequence[Score]) -> dict[int, int]:
