@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 from contextlib import chdir, contextmanager
@@ -54,6 +55,9 @@ def invoke(*arguments, cwd=".", stdin="", **settings):
             main()
         except SystemExit as ending:
             status = ending.code or 0
+    if status == 128 + signal.SIGINT:
+        # The command caught a Ctrl-C that was meant for pytest.
+        raise KeyboardInterrupt
     out.seek(0)
     err.seek(0)
     return subprocess.CompletedProcess(argv, status, out.read(), err.read())
