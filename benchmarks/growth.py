@@ -10,7 +10,7 @@ from statistics import median
 import psycopg
 
 from benchmarks.workbench import Workbench
-from offscript.store import retention, schema
+from offscript.store import deletions, schema
 from offscript.store.database import CONVERSATIONS, Database, now
 from tests.support.offscript import Server
 from tests.support.processes import eventually
@@ -98,14 +98,14 @@ def _sweeps(url: str) -> dict[str, float]:
 
     def sweep(age: float) -> None:
         with database.write(CONVERSATIONS) as connection:
-            is_more = retention.expire(connection, before=now(connection) - age, deletions_before=0)
+            is_more = deletions.expire(connection, before=now(connection) - age, deletions_before=0)
             assert is_more == (age == 0)
             connection.rollback()
 
     with closing(Database(url)) as database:
         return {
             "idle sweep": _milliseconds(lambda: sweep(86_400)),
-            f"sweep of {retention.ROWS_PER_CALL}": _milliseconds(lambda: sweep(0)),
+            f"sweep of {deletions.ROWS_PER_CALL}": _milliseconds(lambda: sweep(0)),
         }
 
 

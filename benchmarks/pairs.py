@@ -13,7 +13,7 @@ from statistics import fmean
 
 import offscript
 from benchmarks.corpus import load_workflows
-from offscript.evaluation.measures import order_tau
+from offscript.evaluation.trials import order_tau
 
 
 def taus(corpus: Path, method: str) -> dict[str, float]:

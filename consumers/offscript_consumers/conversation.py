@@ -1,5 +1,7 @@
-"""What everything is read into."""
+"""What everything is read into: turns, conversations, and the placeholders for masked values in them."""
 
+import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -15,6 +17,13 @@ Scalar = str | int | float | bool
 Metadata = Mapping[str, Scalar]
 # Keys of metadata that every format spells alike.
 TRACE_ID, MODEL = "trace_id", "model"
+
+# A masked value is `[email]` in speech, and `[email]#mrkdzqbcfh` in a tool call. The token is equal for
+# equal values, so that rules can compare what nobody may read.
+_KINDS = "email|phone|card|iban|ssn|ip|secret|cut"
+PLACEHOLDER = re.compile(rf"\[(?P<kind>{_KINDS})\](?:#(?P<token>[a-z]{{10}}))?")
+# No digit and no vowel, so that a token never looks like a number or a word that is masked in turn.
+_LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnqrstxz")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +59,7 @@ class Conversation:
     metadata: Metadata = field(default_factory=dict, hash=False)
     # The other workflows or agents that took it over, in order.
     handed_to: tuple[str, ...] = ()
-    # If a record was rejected: how many turns are known to precede the lost one.
+    # If a record was rejected: how many turns are known to precede the lost turn.
     gap: int | None = None
 
     def as_json(self) -> dict[str, Any]:
@@ -73,3 +82,22 @@ def without_defaults(item: Any) -> dict[str, Any]:
 @cache
 def _defaults(kind: type) -> list[tuple[str, Any]]:
     return [(f.name, f.default_factory() if callable(f.default_factory) else f.default) for f in fields(kind)]
+
+
+def placeholder(kind: str, value: str, key: bytes | None) -> str:
+    """Without a key it has no token."""
+    return f"[{kind}]" if key is None else f"[{kind}]#{token(value, key)}"
+
+
+def token(value: str, key: bytes) -> str:
+    data = value.encode(errors="replace")
+    return hashlib.blake2b(data, key=key, digest_size=5, person=b"mask").hexdigest().translate(_LETTERS)
+
+
+def without_tokens(text: str) -> str:
+    return PLACEHOLDER.sub(r"[\g<kind>]", text) if "#" in text else text
+
+
+def lacks_token(text: str) -> bool:
+    """Whether it has a masked value that cannot be compared, as a log that was masked upstream does."""
+    return any(found["token"] is None for found in PLACEHOLDER.finditer(text))

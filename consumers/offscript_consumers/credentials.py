@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from offscript_consumers.placeholders import PLACEHOLDER, placeholder
+from offscript_consumers.conversation import PLACEHOLDER, placeholder
 
 # No language has longer words in everyday use.
 LONGEST_WORD = 40

@@ -1,19 +1,80 @@
-"""What one record says about one conversation, whatever its format."""
+"""A raw record with its position, and the events that it tells of, whatever its format."""
 
 import hashlib
 import json
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
+from offscript_consumers import limits
 from offscript_consumers.conversation import Metadata, Turn, without_defaults
+from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.masking import mask_arguments, mask_metadata, mask_result, mask_turns
 from offscript_consumers.pairing import Call, Result, is_by_user, sure_id_of
+
+# Control characters other than white space, and bytes that are not UTF-8.
+_BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]")
+# A name is stripped, its NULs become U+FFFD, and its bytes that are not UTF-8 are written \xNN.
+_LOST_IN_A_NAME = re.compile(r"\A\s|\s\Z|\ufffd|\\(?=x)")
 
 # "new": turns not told before. "whole": a finished conversation. "call": a model call, whose `history`
 # may repeat known turns and whose `turns` are the reply. "so_far": a conversation marked as unfinished.
 Extent = Literal["new", "whole", "call", "so_far"]
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A topic, partition and offset; or, without a partition, a file or request and a line."""
+
+    source: str
+    offset: int
+    partition: int | None = None
+
+    def __str__(self) -> str:
+        if self.partition is None:
+            return f"{self.source}, line {self.offset}" if self.offset else self.source
+        return f"topic {self.source}, partition {self.partition}, offset {self.offset}"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    value: bytes
+    position: Position
+    # Equal for two deliveries of one record, and for nothing else.
+    origin: str
+    # When the broker or the server took it, in seconds. Orders turns that carry no time.
+    received_at: float = 0.0
+    key: bytes | None = None
+    headers: tuple[tuple[str, bytes | None], ...] = ()
+    # Set by a source that could not make a record of these bytes.
+    problem: Unreadable | None = None
+    # Also after decompression.
+    most_bytes: int = limits.RECORD_BYTES
+
+    def with_distinct_labels(self) -> Self:
+        """Escape binary keys and headers, so that different bytes give different names."""
+        key, headers = _escaped(self.key), tuple((name, _escaped(value)) for name, value in self.headers)
+        return self if (key, headers) == (self.key, self.headers) else replace(self, key=key, headers=headers)
+
+
+def _escaped(label: bytes | None) -> bytes | None:
+    if not label or not _BINARY.search(text := label.decode(errors="surrogateescape")):
+        return label
+    text = _LOST_IN_A_NAME.sub(lambda lost: "".join(f"\\x{byte:02x}" for byte in lost[0].encode()), text)
+    return text.encode(errors="surrogateescape")
+
+
+class Reject(NamedTuple):
+    reason: Reason
+    detail: str
+    record: Record
+    subject: Subject = Subject()
+
+    def __str__(self) -> str:
+        return f"{self.record.position}: {self.detail}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,3 +201,28 @@ def _with_calls(data: dict[str, Any], name: str) -> tuple[Turn, ...]:
 
 def digest(value: object, secret: bytes = b"") -> str:
     return hashlib.blake2b(json.dumps(value).encode(), key=secret, digest_size=16).hexdigest()
+
+
+def shortened(event: Event, stored: set[str | None]) -> Event:
+    """Drop the longest prefix of the history whose hash is in `stored`, and add the history's hash there."""
+    # Each call repeats the history of the call before, so storing them whole would cost quadratic space.
+    running, marks = hashlib.blake2b(digest_size=8), []
+    for turn in event.history:
+        running.update(ascii(turn).encode())
+        marks.append(running.hexdigest())
+    # One turn always stays, so that the event still reads as a call.
+    shared = next((count for count in range(len(marks) - 1, 0, -1) if marks[count - 1] in stored), 0)
+    stored.add(marks[-1])
+    after = marks[shared - 1] if shared else None
+    return replace(event, history=event.history[shared:], history_mark=marks[-1], history_after=after)
+
+
+def restored(events: Iterable[Event]) -> Iterator[Event]:
+    """One conversation's events, in the order in which they were shortened."""
+    histories: dict[str | None, tuple[Turn, ...]] = {}
+    for event in events:
+        if event.history_mark is None:
+            yield event
+            continue
+        history = histories[event.history_mark] = histories.get(event.history_after, ()) + event.history
+        yield replace(event, history=history, history_mark=None, history_after=None)

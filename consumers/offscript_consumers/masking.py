@@ -5,7 +5,7 @@ With a `key`, each placeholder has a token. Only tool calls are given a key, so 
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -13,10 +13,8 @@ from typing import Any
 
 import phonenumbers
 
-from offscript_consumers import limits
-from offscript_consumers.conversation import Metadata, Scalar, Turn
-from offscript_consumers.credentials import holds_only_secrets, is_secret_name, without_credentials
-from offscript_consumers.placeholders import PLACEHOLDER, placeholder
+from offscript_consumers import credentials, limits
+from offscript_consumers.conversation import PLACEHOLDER, Conversation, Metadata, Turn, placeholder, token
 
 Hide = Callable[[str], str]
 # With the no-break spaces and the dashes of word processors.
@@ -43,6 +41,14 @@ _BARE = re.compile(r"\d{9,}(?:\.\d+)?")
 
 _GROUP = re.compile(r"\d+")
 _SPACE, _DASH = f"[{_SPACES}]", f"[{_DASHES}]"
+
+# A shorter word equals a secret by chance.
+SHORTEST_SECRET = 3
+# An ordinary word seldom has more letters.
+ORDINARY_LETTERS = 11
+PIN_DIGITS = range(4, 7)
+# A longer reply says what each of its values is.
+LONGEST_ANSWER = 80
 
 
 def _phones(hide: Hide, match: re.Match[str]) -> str:
@@ -150,7 +156,7 @@ _TRACE = re.compile(r"[0-9a-fA-F-]{16,64}")
 def mask(text: str, key: bytes | None = None) -> str:
     """Speech, or JSON with any escapes."""
     # A placeholder can expose the edge of a neighbour, so go on until nothing changes.
-    while (masked := _without_shapes(without_credentials(text, key), key)) != text:
+    while (masked := _without_shapes(credentials.without_credentials(text, key), key)) != text:
         text = masked
     return text
 
@@ -204,8 +210,8 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
     if isinstance(value, dict):
         # {"name": "password", "value": "x"}, as headers and form fields are listed.
         listed = str(value.get("name") or value.get("key") or value.get("field"))
-        names = dict.fromkeys(value, name) if holds_only_secrets(name) else {}
-        names |= {"value": listed} if is_secret_name(listed) else {}
+        names = dict.fromkeys(value, name) if credentials.holds_only_secrets(name) else {}
+        names |= {"value": listed} if credentials.is_secret_name(listed) else {}
         return {
             mask_arguments(field, key, "id"): mask_arguments(item, key, names.get(field) or str(field))
             for field, item in value.items()
@@ -215,7 +221,7 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
     if value is None or isinstance(value, bool) or value == "":
         return value
     text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-    if is_secret_name(name):
+    if credentials.is_secret_name(name):
         return text if PLACEHOLDER.fullmatch(text) else placeholder("secret", text, key)
     if _PERSONAL_NAME.search(name) and not isinstance(value, float):
         # Under such a name, any long run of digits is personal.
@@ -229,7 +235,7 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
     return mask(value, key)
 
 
-def mask_metadata(metadata: Metadata) -> dict[str, Scalar]:
+def mask_metadata(metadata: Metadata) -> Metadata:
     found = {}
     for key, value in metadata.items():
         if not (_TRACE_NAME.search(key) and _TRACE.fullmatch(str(value))):
@@ -255,3 +261,72 @@ def _cut(text: str, length: int) -> str:
             break
         length = start + min(halved)
     return text[:length]
+
+
+def masked(conversations: Iterable[Conversation]) -> list[Conversation]:
+    """For use without a database and its key, as in a reference. Tokens then only number the values."""
+    return [_numbered(mask_conversation(conversation, b"")) for conversation in conversations]
+
+
+def mask_conversation(conversation: Conversation, key: bytes) -> Conversation:
+    turns = without_told_secrets(mask_turns(conversation.turns, key), key)
+    return replace(conversation, turns=turns, metadata=mask_metadata(conversation.metadata))
+
+
+def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
+    """In masked turns, hide the answer to "What is your PIN?" and any word that a call has as a secret."""
+    details = (_details(turn) for turn in turns if turn.role == "tool_call")
+    tokens = {m["token"] for text in details for m in PLACEHOLDER.finditer(text) if m["kind"] == "secret"}
+
+    def is_known(word: str) -> bool:
+        return len(word) >= SHORTEST_SECRET and token(word, key) in tokens
+
+    def is_repeated(word: str) -> bool:
+        """An agent's ordinary word stays, even if it is also somebody's password."""
+        return (len(word) > ORDINARY_LETTERS or credentials.looks_secret(word)) and is_known(word)
+
+    def is_in_result(word: str) -> bool:
+        """In a result, a number that equals a PIN is likelier an amount or a status."""
+        return not word.isdigit() and is_repeated(word)
+
+    def hidden(turn: Turn, before: Turn | None) -> Turn:
+        role, text = turn.role, turn.text
+        if role == "tool_call":
+            result = turn.result and tokens and credentials.without_words(turn.result, is_in_result, key)
+            return replace(turn, result=result) if result else turn
+        is_bare = role == "user" and len(text) <= LONGEST_ANSWER and "[secret]" not in text
+        if is_bare and before and before.role == "agent" and credentials.asks_for_secret(before.text):
+            text = credentials.without_words(
+                text, lambda word: credentials.looks_secret(word) or is_known(word)
+            )
+        elif role == "user" and re.search(r"(?i)\bpin\b", text):
+            # People think aloud: "I remember my PIN now. Try 4821, or else 4812."
+            text = credentials.without_words(
+                text, lambda w: (w.isdigit() and len(w) in PIN_DIGITS) or is_known(w)
+            )
+        elif tokens:
+            text = credentials.without_words(text, is_known if role == "user" else is_repeated)
+        return turn if text == turn.text else Turn(role, text)
+
+    return tuple(map(hidden, turns, [None, *turns]))
+
+
+def _details(call: Turn) -> str:
+    return json.dumps([call.arguments, call.result])
+
+
+def _numbered(conversation: Conversation) -> Conversation:
+    """A token without a secret key would give its value away to anyone who tried enough guesses."""
+    numbers: dict[str, int] = {}
+
+    def renamed(found: re.Match[str]) -> str:
+        number = numbers.setdefault(found[0], len(numbers))
+        return placeholder(found["kind"], str(number), b"") if found["token"] else found[0]
+
+    def numbered(call: Turn) -> Turn:
+        if call.role != "tool_call" or "]#" not in (details := _details(call)):
+            return call
+        arguments, result = json.loads(PLACEHOLDER.sub(renamed, details))
+        return replace(call, arguments=arguments, result=result)
+
+    return replace(conversation, turns=tuple(map(numbered, conversation.turns)))

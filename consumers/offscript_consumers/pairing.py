@@ -51,7 +51,7 @@ def is_by_user(turn: Turn) -> bool:
     return isinstance(turn, Call) and turn.by_user
 
 
-def settled(turns: Iterable[Turn]) -> tuple[Turn, ...]:
+def as_plain_turns(turns: Iterable[Turn]) -> tuple[Turn, ...]:
     """Without the user's calls, and without the fields that only pairing needs."""
     own = (turn for turn in turns if not is_by_user(turn))
     return tuple(Turn(t.role, t.text, t.arguments, t.result, t.error) if type(t) is Call else t for t in own)

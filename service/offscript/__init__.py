@@ -11,12 +11,11 @@ if TYPE_CHECKING:
     from offscript.encoding.encoder import Encoder
     from offscript.encoding.loading import load_encoder
     from offscript.monitor.verdict import Verdict
-    from offscript.references.building import build_reference
+    from offscript.references.building import build_reference, load_reference, save_reference
     from offscript.references.distances import flow_score, published_flowkl
-    from offscript.references.files import load_reference, save_reference
     from offscript.references.reference import Reference
     from offscript.rules.declared import Rules
-    from offscript.rules.files import load_rules
+    from offscript.rules.parsing import load_rules
     from offscript_consumers.conversation import Conversation, Turn
     from offscript_consumers.errors import OffscriptError
 
@@ -47,14 +46,9 @@ _MODULES = (
     "offscript_consumers.errors",
     "offscript.detector",
     "offscript.monitor.verdict",
-    "offscript.encoding.encoder",
-    "offscript.encoding.loading",
     "offscript.references.building",
     "offscript.references.distances",
-    "offscript.references.files",
-    "offscript.references.reference",
-    "offscript.rules.declared",
-    "offscript.rules.files",
+    "offscript.rules.parsing",
 )
 
 

@@ -19,18 +19,16 @@ from offscript.operations.rules import DeclaredRules
 from offscript.operations.search import Search
 from offscript.operations.stored_comparison import Comparisons
 from offscript.operations.versions import ReferenceVersions
-from offscript.pipeline.alerts import DriftAlerts
 from offscript.pipeline.check import RuleChecker
-from offscript.pipeline.counters import Counters
+from offscript.pipeline.context import Counters
 from offscript.pipeline.ingest import Ingest, KafkaIngest
-from offscript.pipeline.judge import Judge
+from offscript.pipeline.judge import DriftAlerts, Judge
 from offscript.pipeline.refit import Refitter
 from offscript.pipeline.score import Scorer
 from offscript.pipeline.stage import Stage
-from offscript.pipeline.sweep import Sweeper
-from offscript.pipeline.uptime import Uptime
-from offscript.references.files import read_bytes
-from offscript.rules.files import read_text
+from offscript.pipeline.upkeep import Sweeper, Uptime
+from offscript.references.building import read_bytes
+from offscript.rules.parsing import read_text
 from offscript.settings import Settings
 from offscript.store import backfills
 from offscript.store.catalog import Catalog
@@ -50,10 +48,10 @@ class Parts:
         self.database, self.catalog, self.settings = context = database, Catalog(database, settings), settings
         self.registry = CollectorRegistry()
         counters, checker, alerts = Counters(self.registry), RuleChecker(*context), DriftAlerts(*context)
-        self.ingest = Ingest(database, settings, counters)
-        self.scorer = Scorer(database, self.catalog, checker, settings, counters)
-        self.judge = Judge(alerts, checker)
-        self.uptime, self.sweeper = Uptime(database, settings), Sweeper(database, settings)
+        self.ingest = Ingest(*context, counters)
+        self.scorer = Scorer(*context, counters)
+        self.judge = Judge(*context)
+        self.uptime, self.sweeper = Uptime(*context), Sweeper(*context)
         self.monitoring, self.incidents = Monitoring(*context), Incidents(*context)
         self.conversations, self.rules = Conversations(*context, checker), DeclaredRules(*context, checker)
         self.feedback, self.rejects = Feedback(*context, alerts), Rejects(*context, self.ingest)
@@ -105,7 +103,7 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
                 settings.topic,
                 group=settings.kafka_group,
                 installation=parts.ingest.installation,
-                session_timeout_seconds=settings.kafka_session_timeout_seconds,
+                session_seconds=settings.kafka_session_timeout_seconds,
             )
             steps["ingest"] = KafkaIngest(opening.enter_context(closing(source)), parts.ingest).step
         resources = opening.pop_all()

@@ -22,9 +22,8 @@ from offscript.monitor.window_test import Strictness
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.text import file_text
-from offscript_consumers.sources.kafka.connection import Cluster
-from offscript_consumers.sources.kafka.tokens import AmazonIam, ClientCredentials
+from offscript_consumers.formats.payloads import file_text
+from offscript_consumers.sources.kafka.connection import AmazonIam, ClientCredentials, Cluster
 
 
 def _split_commas(value: object) -> Any:

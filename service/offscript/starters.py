@@ -5,7 +5,7 @@ from pathlib import Path
 
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.sources.files.opening import read_file
+from offscript_consumers.sources.files import read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
 STARTER_WORKFLOWS = ("clinic_appointment", "order_return")

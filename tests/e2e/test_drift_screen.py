@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 import offscript
-from offscript.periods import written
-from offscript.references.files import to_bytes
+from offscript.notation import written
+from offscript.references.building import to_bytes
 from tests.support.browser import browser_page
 from tests.support.offscript import Server, invoke
 from tests.support.processes import eventually

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 from tests.support.ledger import Ledger
 from tests.support.offscript import Server
 from tests.support.traffic import encoded, renamed, turn_events

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import offscript
 from offscript import Turn
 from offscript.cli import app
-from offscript.references.files import to_bytes
+from offscript.references.building import to_bytes
 from offscript.store import schema
 from tests.support import airline
 from tests.support.rig import on_sqlite

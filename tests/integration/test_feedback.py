@@ -10,8 +10,8 @@ import pytest
 import offscript
 from offscript import Turn
 from offscript.monitor.window_test import Strictness
-from offscript.references.files import to_bytes
-from offscript.store import retention
+from offscript.references.building import to_bytes
+from offscript.store import deletions
 from offscript.store.feedback import marked_conversations
 from tests.support import airline
 from tests.support.monitor import replayed
@@ -135,7 +135,7 @@ def test_a_marked_conversation_outlasts_retention_but_not_deletion(rig, clinic):
         rig.http.put(f"/v1/feedback/conversations/{name}", json={"mark": mark, "note": "@SUM(A1)\nwhy"})
     assert rig.http.delete("/v1/feedback/conversations/=a/b-2").status_code == 204
     with rig.parts.database.write() as connection:
-        retention.expire(connection, before=2e10, deletions_before=0)
+        deletions.expire(connection, before=2e10, deletions_before=0)
         assert sorted(own.mark for own in marked_conversations(connection).values()) == ["fine", "wrong"]
     assert rig.conversation("=a/b-0")["mark"]["mark"] == "fine"
     assert rig.http.get("/v1/conversations/=a/b-2").status_code == 404

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from offscript.store import schema
-from offscript_consumers.records import Position, Record
+from offscript_consumers.events import Position, Record
 from tests.support.offscript import invoke
 from tests.support.rig import on_sqlite
 from tests.support.traffic import encoded, renamed, turn_events, write_lines

@@ -12,7 +12,7 @@ from sqlalchemy import update
 
 from offscript import Turn, build_reference
 from offscript.cli import demo
-from offscript.references.files import to_bytes
+from offscript.references.building import to_bytes
 from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript.store.schema import segments
 from tests.support import airline

@@ -3,9 +3,8 @@
 import pytest
 
 from offscript.pipeline.check import RuleChecker
-from offscript.references.building import build_reference
-from offscript.references.files import to_bytes
-from offscript.store import browsing, deletions, retention
+from offscript.references.building import build_reference, to_bytes
+from offscript.store import browsing, deletions
 from offscript.store.database import CONVERSATIONS, now
 from tests.support.traffic import renamed
 
@@ -60,10 +59,10 @@ def test_a_violation_that_only_a_resent_turn_shows_opens_an_incident_that_lists_
 def test_an_incident_ends_when_retention_forgets_its_agent_version(rig, changed):
     rig.run(renamed(changed[:20], "a"))
     with rig.parts.database.write(CONVERSATIONS) as connection:
-        retention.expire(connection, before=0, deletions_before=0)
+        deletions.expire(connection, before=0, deletions_before=0)
     assert incidents(rig) == [(None, 20)]
     with rig.parts.database.write(CONVERSATIONS) as connection:
-        retention.expire(connection, before=now(connection), deletions_before=0)
+        deletions.expire(connection, before=now(connection), deletions_before=0)
     assert incidents(rig) == [("retired", 20)]
 
 

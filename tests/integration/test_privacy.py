@@ -10,8 +10,8 @@ from sqlalchemy import update
 
 import offscript
 from offscript import Turn
-from offscript.references.files import to_bytes
-from offscript.store import deletions, retention, schema
+from offscript.references.building import to_bytes
+from offscript.store import deletions, schema
 from offscript.store.database import CONVERSATIONS
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, turn_events
@@ -90,8 +90,8 @@ def test_without_keep_text_none_stays_and_what_needs_it_says_so(new_rig, clinic,
 def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
     new_rig, clinic, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(retention, "ROWS_PER_CALL", 7)
-    monkeypatch.setattr(retention, "REFERENCE_FILES_KEPT", 1)
+    monkeypatch.setattr(deletions, "ROWS_PER_CALL", 7)
+    monkeypatch.setattr(deletions, "REFERENCE_FILES_KEPT", 1)
     rules = [tmp_path / f"{workflow}.yaml" for workflow in ("clinic_appointment", "lost")]
     for file in rules:
         file.write_text(f"{{workflow: {file.stem}, rules: [{{name: bill, step: bill, required: true}}]}}")

@@ -11,7 +11,7 @@ from sqlalchemy import text
 
 import offscript
 from offscript.references import archive
-from offscript.references.files import to_bytes
+from offscript.references.building import to_bytes
 from offscript.starters import starter_set
 from offscript.store.database import CONVERSATIONS
 from offscript.web import api as routes

@@ -9,7 +9,7 @@ import pytest
 import offscript
 from offscript import OffscriptError, Turn
 from offscript.references import archive
-from offscript.references.files import to_bytes
+from offscript.references.building import to_bytes
 
 
 def rewritten(path, member, change):

@@ -8,7 +8,7 @@ import offscript
 from offscript import detector
 from offscript.detector import steps
 from offscript.pipeline import refit
-from offscript.references.files import to_bytes
+from offscript.references.building import to_bytes
 from offscript.store import schema
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed

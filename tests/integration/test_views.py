@@ -11,7 +11,7 @@ from sqlalchemy import insert, update
 
 import offscript
 from offscript.operations import overview
-from offscript.references.files import to_bytes
+from offscript.references.building import to_bytes
 from offscript.store import browsing, schema
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed

@@ -31,7 +31,7 @@ from tests.support.traffic import json_lines, renamed, write_lines
 REQUIRES = ": requires "
 # docs/interfaces.md leaves these out of what is public.
 INTERNAL = {
-    "Reference": {"conversations", "corpus", "detector", "window_test"},
+    "Reference": {"conversations", "detector", "published", "sketches", "window_test"},
     "Rules": {"declared", "outcomes"},
 }
 

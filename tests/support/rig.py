@@ -11,7 +11,7 @@ from offscript.references.archive import unpack
 from offscript.settings import Settings
 from offscript.store.schema import metadata
 from offscript.web.app import create_app
-from offscript_consumers.records import Position, Record
+from offscript_consumers.events import Position, Record
 from offscript_consumers.sources.kafka.progress import Partition, Progress
 from offscript_consumers.sources.kafka.source import Batch
 from tests.support.offscript import metric

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.sources.files.opening import read_stream
+from offscript_consumers.sources.files import read_stream
 from offscript_consumers.sources.reading import Account, read_conversations
 from tests.support.traffic import json_lines
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript_consumers.assembly import alignment
+from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.reading import Account, read_conversations
 from tests.support.samples import SAMPLES, UNTIMED, expected, script, turns_by_id, values_of
 

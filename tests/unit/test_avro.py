@@ -9,10 +9,10 @@ import pytest
 
 from offscript.settings import Settings
 from offscript_consumers.errors import Unavailable
+from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.records import Position, Record
-from offscript_consumers.sources.avro import SchemaRegistry
+from offscript_consumers.sources.schema_registry import SchemaRegistry
 from tests.support.processes import free_port
 from tests.support.stubs import answering
 
@@ -105,7 +105,7 @@ def test_a_key_that_no_mapping_uses_needs_no_registry():
 
 
 def test_a_schema_that_is_registered_late_is_found(registry, monkeypatch):
-    monkeypatch.setattr("offscript_consumers.sources.avro.ASK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr("offscript_consumers.sources.schema_registry.ASK_AGAIN_SECONDS", 0)
     assert registry.as_json(framed(9)) == framed(9)
     monkeypatch.setitem(ROUTES, "/schemas/ids/9", ROUTES["/schemas/ids/7"])
     assert decode(registry.as_json(framed(9)), LogMapping()).events

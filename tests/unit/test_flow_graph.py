@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from offscript.detector import MINOR, NEW, Pattern, numbered, step_at
 from offscript.display.graph import draw
-from offscript.monitor.flow_graph import flow_graph
-from offscript.monitor.path_features import PathFeatures
+from offscript.monitor.flow_graph import PathFeatures, flow_graph
 from offscript.monitor.verdict import Change
 
 STEPS = numbered(np.array([f"step {'word ' * n}" for n in range(30)]), np.arange(30) % 2 == 0)

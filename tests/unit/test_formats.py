@@ -12,10 +12,10 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
 from offscript import OffscriptError
 from offscript_consumers import limits
+from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.times import read_time
-from offscript_consumers.records import Position, Record
+from offscript_consumers.formats.values import read_time
 from tests.support.samples import SAMPLES, read, script, values_of
 
 HI = [{"role": "user", "content": "Hi"}]

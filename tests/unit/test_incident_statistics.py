@@ -1,7 +1,7 @@
 import random
 
 from offscript.monitor.concentration import concentrations
-from offscript.monitor.faults import change_point as change_among
+from offscript.monitor.drift import change_point as change_among
 
 
 def change_point(shows, usual):

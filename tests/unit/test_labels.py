@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript import OffscriptError
-from offscript.evaluation.datasets import read_examples
-from offscript.evaluation.examples import FORK_TYPES, POSITIONS
+from offscript.evaluation.datasets import FORK_TYPES, POSITIONS, read_examples
+from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.records import Position, Record
 from offscript_consumers.sources.reading import Account
 
 ROW = {

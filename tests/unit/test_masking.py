@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript import Conversation, Turn
-from offscript_consumers.formats.reprs import parsed_result
-from offscript_consumers.masking import _mask_once, mask, mask_arguments, mask_result
-from offscript_consumers.placeholders import without_tokens
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.conversation import without_tokens
+from offscript_consumers.formats.values import parsed_result
+from offscript_consumers.masking import _mask_once, mask, mask_arguments, mask_result, masked
 
 
 @pytest.mark.parametrize(

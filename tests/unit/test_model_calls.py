@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from offscript.cli import app
 from offscript_consumers.events import Event
-from offscript_consumers.formats.reprs import revived
-from offscript_consumers.formats.unknown import MOST_TYPES
+from offscript_consumers.formats.found import MOST_TYPES
+from offscript_consumers.formats.values import revived
 from tests.support.samples import read, script
 from tests.support.traffic import json_lines
 from tests.unit.test_formats import accounted_for, decoded

@@ -8,7 +8,7 @@ from offscript import Turn
 from offscript.detector import outcome_of
 from offscript.detector.calls import comparable, values_named
 from offscript.references.embedding import checked
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 LONG = [{"row": n, "mail": f"u{n}@example.org"} for n in range(500)]
 RESULTS = {

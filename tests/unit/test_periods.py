@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript import OffscriptError
-from offscript.periods import period, written
+from offscript.notation import period, written
 
 
 def test_dates_epochs_and_ages():

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 import offscript
 from offscript import OffscriptError
 from offscript.detector import Habit, Rule, Says
-from offscript.rules.files import MOST_BYTES, rules_in
-from offscript.rules.parsing import parse_rules
+from offscript.rules.parsing import MOST_BYTES, parse_rules, rules_in
 from offscript.rules.suggesting import _written
 
 FILE = """\

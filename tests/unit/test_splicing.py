@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offscript import Conversation, Turn
-from offscript.evaluation.measures import guard_score, order_tau
-from offscript.evaluation.splicing import Splicer
+from offscript.evaluation.forks import Splicer
+from offscript.evaluation.trials import guard_score, order_tau
 
 texts = st.sampled_from(
     ["はい。", "お名前は？ 住所は？", "¿Qué tal?", "مرحبا", "OK", "look_up", "a b c d e. f"]

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from offscript import Turn
 from offscript.references.embedding import checked, in_any_format
 from offscript_consumers import limits
-from offscript_consumers.masking import mask
-from offscript_consumers.placeholders import without_tokens
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.conversation import without_tokens
+from offscript_consumers.masking import mask, masked
 from tests.support.samples import read
 
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.records import Position, Record
 
 FIRST, LAST = 1_770_000_000, 1_770_000_060
 

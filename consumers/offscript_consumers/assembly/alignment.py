@@ -201,7 +201,7 @@ def with_whole_calls(events: Sequence[Event]) -> list[Event]:
         calls.setdefault(event.piece_of or number, []).append(event)
     is_split = any(sum(bool(piece.history) for piece in pieces) > 1 for pieces in calls.values())
     if is_split and all(event.conversation_id is None for event in events):
-        # No record has the history that would show which earlier calls this one carries on.
+        # No record has the history that would show which earlier calls a call continues.
         problem = "a call's messages are in several records and have no conversation id"
         raise Unreadable(Reason.MISSING_FIELD, f"{problem}: set session.id on a span")
     return [pieces[0] if len(pieces) == 1 else _whole_call(pieces) for pieces in calls.values()]

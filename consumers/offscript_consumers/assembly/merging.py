@@ -16,8 +16,9 @@ from offscript_consumers.assembly.alignment import Transcript, bare, squashed
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
 from offscript_consumers.formats.details import bounded, spoken
-from offscript_consumers.formats.metadata import merged
-from offscript_consumers.pairing import Call, Placed, paired, settled
+from offscript_consumers.formats.values import merged
+from offscript_consumers.masking import mask_turns, without_told_secrets
+from offscript_consumers.pairing import Call, Placed, as_plain_turns, paired
 
 # A guardrail or a title may end between two spans of one call.
 NEARBY_EVENTS = 8
@@ -39,7 +40,7 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     others = [name for name in dict.fromkeys(takers) if name and name not in (workflow, agent)]
     return Conversation(
         conversation_id=_earliest(event.conversation_id for event in labels) or labels[0].names[0],
-        turns=settled(_turns([*_with_whole_replies(e for e in ordered if e.has_turns or e.results)])),
+        turns=as_plain_turns(_turns([*_with_whole_replies(e for e in ordered if e.has_turns or e.results)])),
         workflow=workflow,
         agent=agent,
         handed_to=tuple(others[: limits.HANDOFFS]),
@@ -80,7 +81,7 @@ def _in_order(events: Sequence[Event]) -> list[Event]:
         return sorted(events, key=lambda event: event.sequence or 0)
     # An emitter's clock and ours do not compare, so one turn without a timestamp rules out all timestamps.
     is_timed = all(event.timestamp is not None for event in telling)
-    # Where every history starts at the beginning, the longer one is the later.
+    # Where every history starts at the beginning, a longer history is a later call.
     is_cumulative = len({bare(event.history[:1]) for event in telling}) == 1
     depths = _chain_depths(telling)
 
@@ -153,7 +154,7 @@ def without_outlines(events: Sequence[Event]) -> list[Event]:
     """An outline whose calls are logged keeps only its labels. A remote agent logs only its outline."""
     if not any(event.is_outline for event in events):
         return list(events)
-    # An inner span comes before the one around it.
+    # An inner span comes before the span around it.
     telling = sorted((event for event in events if event.has_turns), key=lambda e: (_end(e), -_start(e)))
     calls = sorted((event for event in telling if not event.is_outline), key=_start_or_end)
     traces = {name for call in calls for name in call.aliases}
@@ -179,7 +180,7 @@ def without_outlines(events: Sequence[Event]) -> list[Event]:
 
 
 def _with_tools(outline: Event, ran: Sequence[Event]) -> Event:
-    """If its output is only the answer, the tools' own spans tell the calls."""
+    """If an outline's output is only the answer, its tool calls are taken from the tools' spans."""
     if outline.started is None or any(turn.role == "tool_call" for turn in outline.turns):
         return outline
     within = ran[bisect_right(ran, outline.started, key=_end) : bisect_right(ran, _end(outline), key=_end)]
@@ -247,3 +248,11 @@ def _end(event: Event) -> float:
 
 def _start_or_end(event: Event) -> float:
     return event.started or _end(event)
+
+
+def masked_again(whole: Conversation, events: Sequence[Event], key: bytes) -> tuple[Conversation, bool]:
+    """Mask a conversation made from masked events, and say whether that hid more."""
+    # The fragments of a streamed reply can split an address.
+    is_streamed = any(event.part_of is not None for event in events)
+    turns = without_told_secrets(mask_turns(whole.turns, key) if is_streamed else whole.turns, key)
+    return replace(whole, turns=turns), turns != whole.turns

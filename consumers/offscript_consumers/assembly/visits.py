@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from offscript_consumers.assembly.alignment import shared_length
+from offscript_consumers.assembly.directory import call_mark, speech_marks
 from offscript_consumers.assembly.merging import assemble
-from offscript_consumers.assembly.unnamed import call_mark, speech_marks
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event

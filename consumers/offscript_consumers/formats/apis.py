@@ -8,23 +8,12 @@ from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats import calls
-from offscript_consumers.formats.fields import (
-    Json,
-    at,
-    first,
-    has_any,
-    maybe_json,
-    objects,
-    read_name,
-    respelled,
-)
-from offscript_consumers.formats.found import Found, Skipped, guarded
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
+from offscript_consumers.formats.found import Found, Skipped, guarded, not_understood
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.messages import messages_in
-from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.plain import last_time
-from offscript_consumers.formats.reprs import structured
-from offscript_consumers.formats.unknown import not_understood
+from offscript_consumers.formats.values import read_metadata, read_name, structured
 
 _REPLIES = ("chat.completion", "chat.completion.chunk", "response")
 _TIMES = ("timestamp", "time", "ts", "@timestamp", "created", "created_at", "createTime", "create_time")

@@ -10,30 +10,12 @@ from typing import Any
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Unreadable
 from offscript_consumers.events import Event, digest
+from offscript_consumers.formats import messages
 from offscript_consumers.formats.details import read_arguments, result_in
-from offscript_consumers.formats.fields import (
-    Json,
-    at,
-    first,
-    has_any,
-    maybe_json,
-    objects,
-    read_name,
-    storable,
-)
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects
+from offscript_consumers.formats.found import counted_in, not_understood
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.messages import (
-    listed_calls,
-    message_of,
-    messages_in,
-    prompt_messages,
-    read_messages,
-    text_of,
-    with_blocks,
-)
-from offscript_consumers.formats.metadata import ID_LABELS
-from offscript_consumers.formats.reprs import structured
-from offscript_consumers.formats.unknown import counted_in, not_understood
+from offscript_consumers.formats.values import ID_LABELS, read_name, storable, structured
 from offscript_consumers.masking import mask
 from offscript_consumers.pairing import Result
 
@@ -60,9 +42,11 @@ _NO_REPLY |= {"usage", "usage_metadata", "usageMetadata", "metadata", "status", 
 
 def call_event(history: list[Json], reply: list[Json], mapping: LogMapping, system: object = None) -> Event:
     prompts = (first(m, "content", "parts") for m in history if m.get("role") in ("system", "developer"))
-    prompt = text_of(system or next(prompts, None))[:300]
-    earlier, results = read_messages(history, mapping)
-    turns, _ = read_messages(({"role": "assistant", **m} if "type" not in m else m for m in reply), mapping)
+    prompt = messages.text_of(system or next(prompts, None))[:300]
+    earlier, results = messages.read_messages(history, mapping)
+    turns, _ = messages.read_messages(
+        ({"role": "assistant", **m} if "type" not in m else m for m in reply), mapping
+    )
     mark = digest(re.sub(r"\d+", "", prompt)[:PROMPT_OPENING])[:8] if prompt else None
     is_auxiliary = _AUXILIARY.search(prompt) is not None
     return Event(None, turns, "call", earlier, results=results, prompt=mark, auxiliary=is_auxiliary)
@@ -94,14 +78,14 @@ def _history(request: Json) -> list[Json]:
     if (contents := structured(request.get("contents"))) is not None:
         # Gemini's SDKs take a bare text or part in place of a user's message.
         items = [structured(item) for item in (contents if isinstance(contents, list) else [contents])]
-        return messages_in([i if at(i, "parts") is not None else {"parts": [i]} for i in items])
+        return messages.messages_in([i if at(i, "parts") is not None else {"parts": [i]} for i in items])
     if (given := first(request, "messages", "input", "history")) is not None:
-        return messages_in(given)
+        return messages.messages_in(given)
     prompt = first(request, "prompt", "prompts", "inputText")
     # Several prompts are a batch, of which only the first is read.
     if isinstance(text := at(prompt, 0) or prompt, str):
-        return prompt_messages(text)
-    return messages_in(prompt) if isinstance(prompt, list) else []
+        return messages.prompt_messages(text)
+    return messages.messages_in(prompt) if isinstance(prompt, list) else []
 
 
 def _is_fragment(responses: list[Json]) -> bool:
@@ -119,7 +103,7 @@ def _fragment(part: str | Json, mapping: LogMapping) -> Sequence[Turn]:
         return [Turn("agent", storable(part))]
     # Anthropic starts every call with an empty input, which must not pass for its arguments.
     block = {name: value for name, value in part.items() if (name, value) != ("input", {})}
-    return read_messages([{"role": "assistant", "content": [block]}], mapping)[0]
+    return messages.read_messages([{"role": "assistant", "content": [block]}], mapping)[0]
 
 
 def traced_call(given: object, output: object, mapping: LogMapping) -> Event:
@@ -144,10 +128,10 @@ def traced_outline(given: object, output: object, mapping: LogMapping) -> Event:
     if isinstance(answer, dict):
         output = first(answer, "answer", "reply", "result") or answer
     with suppress(Unreadable), counted_in(Counter()):
-        event = call_event(messages_in(at(answer, "messages")), [], mapping)
+        event = call_event(messages.messages_in(at(answer, "messages")), [], mapping)
         # A graph's final state includes the input.
         if not any(turn.role == "user" for turn in event.history):
-            event = call_event(messages_in(given), reply_in(responses_in(output)), mapping)
+            event = call_event(messages.messages_in(given), reply_in(responses_in(output)), mapping)
         if event.history:
             return replace(event, is_outline=True)
     return Event(None)
@@ -158,7 +142,7 @@ def traced_results(run: Json, arguments: object) -> tuple[Result, ...]:
     output = maybe_json(run.get("result"))
     kind = at(output, "id", -1) if at(output, "type") == "constructor" else at(output, "type")
     if kind in ("tool", "ToolMessage"):
-        message = {name: value for name, value in message_of(output).items() if value is not None}
+        message = {name: value for name, value in messages.message_of(output).items() if value is not None}
         run = {**message, **{name: value for name, value in run.items() if value and name != "result"}}
     results = (result for result in result_in(run) if result.text is not None or result.error)
     return tuple(replace(result, arguments=read_arguments(arguments), kind="trace") for result in results)
@@ -202,7 +186,11 @@ def responses_in(given: object) -> list[Json]:
             return [_final_response(events)]
         if any(map(_is_response, chunks)):
             return chunks
-        if not isinstance(given, str) or any(map(_is_known, chunks)) or with_blocks(given) is not given:
+        if (
+            not isinstance(given, str)
+            or any(map(_is_known, chunks))
+            or messages.with_blocks(given) is not given
+        ):
             return [{"output": value}] if value else []
     # The model's text may itself be JSON.
     if isinstance(given, str) and not (isinstance(value, dict) and _is_known(value)):
@@ -238,7 +226,7 @@ def reply_in(responses: list[Json]) -> list[Json]:
 def _by_model(said: Json) -> Json:
     """A message in a reply is the model's, whatever role it names."""
     is_message = said.get("type") in (None, "message", "text") or "role" in said
-    return {**message_of(said), "role": "assistant"} if is_message else message_of(said)
+    return {**messages.message_of(said), "role": "assistant"} if is_message else messages.message_of(said)
 
 
 def _listed_reply(items: list[object]) -> list[Json]:
@@ -250,7 +238,7 @@ def _listed_reply(items: list[object]) -> list[Json]:
     if has_block and not any(item.get("role") for item in found):
         return [{"role": "assistant", "content": found}]
     # LangSmith also takes a reply as a pair of a role and a text.
-    return messages_in(items if found else [items])
+    return messages.messages_in(items if found else [items])
 
 
 def _is_response(data: Json) -> bool:
@@ -348,7 +336,7 @@ class _Stream:
         self._add_text(first(delta, "content", "refusal") or at(delta, "audio", "transcript"))
         for part in objects(delta.get("tool_calls")) or objects([delta.get("function_call")]):
             index = part.get("index")
-            for call in listed_calls({"tool_calls": [part]}):
+            for call in messages.listed_calls({"tool_calls": [part]}):
                 # Some servers repeat the name and the id with every piece.
                 if not call.get("id") or call["id"] != at(self._calls.get(index, [None])[0], "id"):
                     self._start_part(index, {**call, "type": "tool_call"})

@@ -1,5 +1,6 @@
-"""Recognise a record's format and read it."""
+"""Recognise a record's format and read it, or find out what the rejected record was about."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -9,25 +10,21 @@ from itertools import count
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event
-from offscript_consumers.formats import apis, envelopes, frameworks, mapped, plain
+from offscript_consumers.errors import Reason, Subject, Unreadable
+from offscript_consumers.events import Event, Record, Reject
+from offscript_consumers.formats import apis, envelopes, frameworks, otel, plain
 from offscript_consumers.formats.calls import generated_name
-from offscript_consumers.formats.fields import Json, has_any, maybe_json, quoted, read_name, respelled
-from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, guarded
-from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.formats.otel import otlp
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
+from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, counted_in, guarded
+from offscript_consumers.formats.mapping import LogMapping, look_up
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
-from offscript_consumers.formats.subjects import NOBODY, of_bytes, of_object
-from offscript_consumers.formats.unknown import counted_in
-from offscript_consumers.records import Record, Reject
+from offscript_consumers.formats.values import quoted, read_metadata, read_name
 
 Reader = Callable[[Json, LogMapping], Iterable[Found]]
 
 # Each format's name, test and reader. The first match wins, so specific formats precede general ones.
 FORMATS: tuple[tuple[str, Callable[[Json], bool], Reader], ...] = (
-    ("OpenTelemetry", otlp.is_otlp, otlp.read_otlp),
+    ("OpenTelemetry", otel.is_otlp, otel.read_otlp),
     ("Rasa", frameworks.is_rasa, frameworks.read_rasa),
     ("LiteLLM", apis.is_litellm, apis.read_litellm),
     ("ShareGPT", frameworks.is_sharegpt, frameworks.read_sharegpt),
@@ -36,7 +33,7 @@ FORMATS: tuple[tuple[str, Callable[[Json], bool], Reader], ...] = (
     ("Langfuse", apis.is_langfuse, apis.read_langfuse),
     ("Bedrock", apis.is_bedrock, apis.read_bedrock),
     ("Google ADK", frameworks.is_adk, frameworks.read_adk),
-    *((platform.name, platform.recognises, platform.read) for platform in mapped.PLATFORMS),
+    *((platform.name, platform.recognises, platform.read) for platform in plain.PLATFORMS),
     ("model API", apis.is_api_call, apis.read_api_call),
     ("wrapped messages", plain.is_wrapped, plain.read_wrapped),
     ("plain", plain.is_plain, plain.read_plain),
@@ -50,6 +47,15 @@ _MESSAGE_FIELDS |= {"parts", "refusal", "annotations", "audio", "function_call",
 # A line of an application's log opens with a time or a level.
 _LOG_OPENING = re.compile(r".{0,40}?(\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|WARN(ING)?|ERROR|CRITICAL|FATAL)\b)")
 _CUT_OFF = " (a shipper may have split a long line: enable its multiline parser for Docker)"
+
+QUOTED_CHARACTERS = 10_000
+NOBODY = Subject(quote="")
+# Finds an id in JSON that is damaged, or that an envelope has escaped.
+_ID = re.compile(
+    r"""(?:conversation|session|thread|chat|dialogue|sender)_?id\\*["']\s*:\s*"""
+    r"""(?:\\*["']([^"'\\]{1,512})\\*["']|(\d{1,64})\s*[,}])""",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True)
@@ -88,7 +94,7 @@ def decode(record: Record, mapping: LogMapping, *, rank: int = 0) -> Decoded:
                 decoded.skipped[str(found)] += 1
             elif isinstance(found, Unreadable):
                 # A batch's bytes may name other conversations than the rejected item's.
-                subject = found.subject or (NOBODY if reading.is_batch else of_bytes(record, mapping))
+                subject = found.subject or (NOBODY if reading.is_batch else _spotted_in(record, mapping))
                 decoded.rejects.append(Reject(found.reason, str(found), record, subject))
             if len(decoded.rejects) > limits.RECORD_REJECTS or len(decoded.events) > limits.RECORD_EVENTS:
                 most = f"{limits.RECORD_EVENTS:,} items, or {limits.RECORD_REJECTS:,} that cannot be read"
@@ -144,11 +150,11 @@ class _Reading:
         subject = None
         for found in findings:
             if isinstance(found, Unreadable) and found.subject is None:
-                subject = subject or of_object(data, self.record, self.mapping, is_alone=depth == 0)
+                subject = subject or subject_of(data, self.record, self.mapping, is_alone=depth == 0)
                 details = [str(found)]
                 if found.reason in (Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD):
                     with suppress(Unreadable):
-                        details += mapped.empty_paths(data, self.mapping)
+                        details += plain.empty_paths(data, self.mapping)
                 found = Unreadable(found.reason, "; ".join(details), subject)
             yield found
 
@@ -156,8 +162,8 @@ class _Reading:
         labels = labels | self.mapping.labels(data, self.record)
         if self.mapping.metadata:
             labels["metadata"] = labels.get("metadata", {}) | self.mapping.metadata_in(data, self.record)
-        if mapped.is_mapped(data, self.mapping):
-            known: tuple[str, Reader] | None = "mapped", mapped.read_mapped
+        if plain.is_mapped(data, self.mapping):
+            known: tuple[str, Reader] | None = "mapped", plain.read_mapped
         # Most traffic is simple turns, which need no other format's test.
         elif "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS:
             known = "plain", plain.read_plain
@@ -215,3 +221,33 @@ def _parsed_line(text: str, inner: Inner) -> Inner | Skipped:
     if text.strip() and not is_log:
         raise Unreadable(Reason.MALFORMED, "the record is not JSON")
     return LOG_LINE if text.strip() else Skipped("empty records")
+
+
+def subject_of(data: Json, record: Record, mapping: LogMapping, *, is_alone: bool) -> Subject:
+    """Finds a reject's conversation, so that it is held back and its deletion finds the reject."""
+    if otel.is_otlp(data):
+        # A batch of spans has many conversations, and their ids may be in other batches.
+        return NOBODY
+    fields, written = respelled(data), json.dumps(data, ensure_ascii=False, default=str)
+    name = text = time = None
+    with suppress(Unreadable):
+        places = objects([fields, fields.get("metadata"), at(data, "request", "metadata")])
+        name = read_name(mapping.labels(data, record).get("conversation_id"), "conversation_id")
+        name = name or next(filter(None, (plain.id_in(respelled(place)) for place in places)), None)
+        name = name or read_name(data.get("id") if "turns" in data else None, "conversation_id")
+        text = look_up(data, mapping.text) or first(fields, *plain.TEXT_FIELDS)
+        time = mapping.read_time(plain.time_in(data, mapping))
+    quote = None if is_alone else written[:QUOTED_CHARACTERS]
+    return Subject(name or _id_in_text(written), True, text if isinstance(text, str) else None, time, quote)
+
+
+def _spotted_in(record: Record, mapping: LogMapping) -> Subject:
+    name = None
+    with suppress(Unreadable):
+        name = read_name(mapping.labels({}, record).get("conversation_id"), "conversation_id")
+    return Subject(name or _id_in_text(record.value.decode(errors="replace")))
+
+
+def _id_in_text(text: str) -> str | None:
+    found = _ID.search(text)
+    return found and read_name(found[1] or found[2], "conversation_id")

@@ -1,12 +1,18 @@
 """What log shippers and exports wrap records in, and the ordinary log lines that travel beside them."""
 
+import json
 import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
+from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, quoted, spelling
+from offscript_consumers.events import Record
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, spelling
 from offscript_consumers.formats.found import LOG_LINE, Found, Inner
-from offscript_consumers.formats.mapping import ROLES, LogMapping
-from offscript_consumers.formats.metadata import ID_LABELS
+from offscript_consumers.formats.mapping import LogMapping, usual_role
+from offscript_consumers.formats.values import ID_LABELS, quoted
 
 _TIMES = ("time", "@timestamp", "timestamp")
 _SHIPPER_FIELDS = ("@metadata", "source_type", "stream", "kubernetes", "host", "file", *_TIMES)
@@ -23,6 +29,11 @@ _SPEECH_FIELD = re.compile(
     "|agent_(reply|response)|(input_)?transcript|chat_history"
 )
 _EXCHANGES = ({"question", "answer"}, {"prompt", "completion"}, {"user", "assistant"}, {"user", "bot"})
+
+# Docker counts bytes, and a character may take four.
+PIECE_CHARACTERS = 16 * 1024 // 4
+MOST_OPEN = 100
+_SOURCES = ("container_id", "container_name", "kubernetes", "file", "host", "stream")
 
 
 def is_envelope(data: Json) -> bool:
@@ -68,7 +79,32 @@ def _speech_field(data: Json) -> str | None:
     keys = {spelling(key): key for key, value in data.items() if value and isinstance(value, str | list)}
     names = [name for name in keys if _SPEECH_FIELD.fullmatch(name)]
     names += [min(pair) for pair in _EXCHANGES if pair <= keys.keys()]
-    if any(ROLES.get(spelling(str(data[keys[name]]))) for name in keys.keys() & _SPEAKERS):
+    if any(usual_role(data[keys[name]]) for name in keys.keys() & _SPEAKERS):
         # A logger's `message` is no speech, even if the line is about a user.
         names += sorted(keys.keys() & (_TEXTS - {"message"} if has_any(keys, *_LEVELS) else _TEXTS))
     return keys[names[0]] if names else None
+
+
+def rejoined(records: Iterable[Record]) -> Iterator[Record]:
+    """Joins the log lines that Docker cut at 16 KiB. Pieces that stay alone pass through, to be rejected."""
+    unfinished: dict[str, list[tuple[Record, str]]] = {}
+    for record in records:
+        could_be_piece = b'"log"' in record.value and (unfinished or len(record.value) > PIECE_CHARACTERS)
+        envelope: Any = maybe_json(record.value.decode(errors="replace")) if could_be_piece else None
+        if not isinstance(envelope, dict) or not isinstance(line := envelope.get("log"), str):
+            yield record
+            continue
+        source = json.dumps([envelope.get(name) for name in _SOURCES])
+        pieces = [*unfinished.pop(source, []), (record, line)]
+        joined = "".join(text for _, text in pieces)
+        # Only the last piece ends in a newline.
+        is_cut = not line.endswith("\n") and len(line) >= PIECE_CHARACTERS and joined.startswith("{")
+        has_room = len(joined) < limits.RECORD_BYTES and len(unfinished) < MOST_OPEN
+        is_whole = (not is_cut or joined.endswith("}")) and maybe_json(joined) is not joined
+        if is_whole and len(pieces) > 1:
+            yield replace(record, value=json.dumps(envelope | {"log": joined}).encode())
+        elif is_cut and has_room and not is_whole:
+            unfinished[source] = pieces
+        else:
+            yield from (piece for piece, _ in pieces)
+    yield from (piece for pieces in unfinished.values() for piece, _ in pieces)

@@ -1,4 +1,4 @@
-"""Look up and check the values that every format has: names, text and flags."""
+"""Look up fields in parsed JSON, however their names are spelled."""
 
 import json
 import re
@@ -8,27 +8,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from offscript_consumers import limits
-from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.masking import cut
-
 Json = Mapping[str, Any]
 
 # Most objects have only these keys, which are in snake case already.
 _COMMON_KEYS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version"}
 _COMMON_KEYS |= {"end", "arguments", "result", "error", "metadata"}
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-
-
-def storable(text: str) -> str:
-    """PostgreSQL refuses NUL, and UTF-8 has no lone surrogates."""
-    return _UNSTORABLE.sub("\ufffd", text)
-
-
-def quoted(value: object) -> str:
-    """A short, safe rendering of a user's value for a message."""
-    shown = ascii(value) if not isinstance(value, str) else repr(storable(value[:400]))
-    return shown if len(shown) <= 60 else cut(shown, 57) + "..."
 
 
 def has_any(data: Json, *keys: str) -> bool:
@@ -81,14 +65,3 @@ def respelled(data: Json) -> Json:
     if data.keys() <= _COMMON_KEYS:
         return data
     return {spelling(key): value for key, value in data.items()} | dict(data)
-
-
-def read_name(value: object, field: str) -> str | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise Unreadable(Reason.INVALID_FIELD, f"{field} must be text or a number, not {quoted(value)}")
-    name = storable(str(int(value) if isinstance(value, float) and value.is_integer() else value).strip())
-    if len(name) > limits.NAME_CHARACTERS:
-        raise Unreadable(Reason.TOO_LARGE, f"{field} is longer than {limits.NAME_CHARACTERS} characters")
-    return name or None

@@ -9,23 +9,12 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.calls import call_event, labelled
 from offscript_consumers.formats.details import Item, call_in, gathered, read_result, result_in, spoken
-from offscript_consumers.formats.fields import (
-    Json,
-    at,
-    first,
-    has_any,
-    maybe_json,
-    objects,
-    quoted,
-    read_name,
-    respelled,
-    spelling,
-)
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import Found, Skipped
-from offscript_consumers.formats.mapping import ROLES, LogMapping
+from offscript_consumers.formats.mapping import LogMapping, usual_role
 from offscript_consumers.formats.messages import read_messages
-from offscript_consumers.formats.metadata import read_metadata
 from offscript_consumers.formats.plain import TEXT_FIELDS, last_time, read_conversation
+from offscript_consumers.formats.values import quoted, read_metadata, read_name
 from offscript_consumers.pairing import Result
 
 # Rasa's built-in actions, which are no tool calls.
@@ -150,7 +139,7 @@ def read_sdialog(data: Json, mapping: LogMapping) -> list[Found]:
         if event.get("action") == "utter":
             turns += objects([next(speech, None)])
         elif event.get("action") == "tool" and isinstance(content := event.get("content"), dict):
-            fields = {**content, "requestor": ROLES.get(spelling(str(event.get("agent"))))}
+            fields = {**content, "requestor": usual_role(event.get("agent"))}
             if event.get("actionLabel") == "call":
                 turns.append(fields | {"role": "tool_call", "text": content.get("name")})
             elif event.get("actionLabel") == "output":

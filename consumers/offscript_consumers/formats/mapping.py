@@ -14,9 +14,9 @@ from jmespath.parser import ParsedResult
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import at, maybe_json, quoted, respelled, spelling
-from offscript_consumers.formats.times import DateOrder, read_time
-from offscript_consumers.records import Record
+from offscript_consumers.events import Record
+from offscript_consumers.formats.fields import at, maybe_json, respelled, spelling
+from offscript_consumers.formats.values import DateOrder, quoted, read_time
 
 _RESULT_ROLES = ("tool", "tool_result", "function", "observation")
 # None marks a role that is known and is not a turn: prompts and tool results.
@@ -116,6 +116,10 @@ class LogMapping:
         """Not yet cut to size."""
         found = {key: _label(path, data, record) for key, path in self.metadata.items()}
         return {key: value for key, value in found.items() if value not in (None, "")}
+
+
+def usual_role(name: object) -> Role | None:
+    return ROLES.get(spelling(str(name)))
 
 
 def _label(path: str, data: object, record: Record | None) -> Any:

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.details import Gathered, Item, call_in, gathered, result_in, spoken
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, spelling
+from offscript_consumers.formats.found import not_understood
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.reprs import revived, structured
-from offscript_consumers.formats.unknown import not_understood
+from offscript_consumers.formats.values import revived, structured
 
 _PENDING_CALL = {"type", "id", "name", "arguments"}
 _CLASS = re.compile(r"([A-Z]\w*)\(")

@@ -1,4 +1,4 @@
-"""From a record's bytes to parsed JSON, or to a line of text."""
+"""From bytes to text, to parsed JSON, or from OTLP's protobuf to its JSON."""
 
 import base64
 import json
@@ -6,8 +6,11 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
+import chardet
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
@@ -16,7 +19,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.fields import Json, at, has_any, objects
+from offscript_consumers.events import Record
+from offscript_consumers.formats.fields import Json, at, has_any, objects, spelling
 
 GZIP_MAGIC = b"\x1f\x8b"
 # Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
@@ -32,6 +36,16 @@ _MESSAGES: tuple[tuple[Signal, Any, tuple[str, ...]], ...] = (
     (("resourceMetrics", "scopeMetrics", "metrics"), MetricsData, ("name",)),
     (LOGS, LogsData, ("timeUnixNano", "observedTimeUnixNano", "body")),
 )
+
+WHOLE_BYTES = 4 * 1024 * 1024
+PART_ITEMS = 100
+
+# Unicode, and the code pages in which Windows saves text.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030"),
+)
+_LINES_SAMPLED = 200
 
 
 def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
@@ -117,3 +131,57 @@ def scopes_in(data: object, signal: Signal) -> Iterator[tuple[Json, Json, list[J
     for resource in objects(at(data, resources)):
         for scope in objects(resource.get(scopes)):
             yield resource, scope, objects(scope.get(items))
+
+
+def in_parts(batch: Record) -> Iterator[Record]:
+    """Splits a large OTLP batch into parts, each within the limits of one record, unless it is unreadable."""
+    number = 0
+    if len(batch.value) > WHOLE_BYTES:
+        for number, value in enumerate(chain(_protobuf_parts(batch.value), _json_parts(batch.value)), 1):
+            yield replace(batch, value=value, origin=f"{batch.origin}/{number}")
+    if not number:
+        yield batch
+
+
+def _json_parts(value: bytes) -> Iterator[bytes]:
+    try:
+        data = parse_text(value.decode(json.detect_encoding(value)))
+    except (Unreadable, UnicodeDecodeError):
+        return
+    for resources, scopes, items in SPANS, LOGS:
+        for source, scope, found in scopes_in(data, (resources, scopes, items)):
+            for start in range(0, len(found), PART_ITEMS):
+                some = found[start : start + PART_ITEMS]
+                part = {resources: [{**source, scopes: [{**scope, items: some}]}]}
+                text = json.dumps(part, ensure_ascii=False, separators=(",", ":"))
+                yield text.encode(errors="backslashreplace")
+
+
+def _protobuf_parts(value: bytes) -> Iterator[bytes]:
+    """Logs that parse as spans keep the fields that spans lack, so their parts are still right."""
+    message: Any
+    for message, signal in (TracesData, SPANS), (LogsData, LOGS):
+        resources, scopes, items = map(spelling, signal)
+        with suppress(DecodeError):
+            for source in getattr(message.FromString(value), resources):
+                for scope in getattr(source, scopes):
+                    for start in range(0, len(found := getattr(scope, items)), PART_ITEMS):
+                        some = found[start : start + PART_ITEMS]
+                        part = {"resource": source.resource, scopes: [{"scope": scope.scope, items: some}]}
+                        yield message(**{resources: [part]}).SerializeToString()
+            return
+
+
+def is_plain(data: bytes) -> bool:
+    """Plain ASCII says nothing about a file's encoding."""
+    return data.isascii() and 0 not in data
+
+
+def encoding_of(data: bytes) -> str:
+    """Plain lines are left out of the guess, because they would outweigh the others."""
+    telling = islice((line for line in data.splitlines(True) if not is_plain(line)), _LINES_SAMPLED)
+    return chardet.detect(b"".join(telling), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+
+def file_text(data: bytes) -> str:
+    return data.decode(encoding_of(data))

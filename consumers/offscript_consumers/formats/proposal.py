@@ -10,11 +10,11 @@ from statistics import mean
 from typing import Any
 
 from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Record
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.fields import maybe_json, spelling
 from offscript_consumers.formats.mapping import ROLES, LogMapping
-from offscript_consumers.formats.times import read_time
-from offscript_consumers.records import Record
+from offscript_consumers.formats.values import read_time
 
 Columns = dict[str, list[Any]]
 

@@ -9,17 +9,15 @@ from itertools import groupby, pairwise
 from sqlite3 import Connection, connect
 from typing import Any, NamedTuple
 
-from offscript_consumers.assembly.directory import Directory
+from offscript_consumers.assembly.directory import Directory, continued_by
 from offscript_consumers.assembly.merging import are_backwards, assemble
-from offscript_consumers.assembly.unnamed import continued_by
 from offscript_consumers.assembly.visits import Lost, Patience, as_visit, split_visits, visit_mark
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import Unreadable
-from offscript_consumers.events import Event, digest
+from offscript_consumers.events import Event, Record, digest
 from offscript_consumers.formats.decoding import Decoded, decode
+from offscript_consumers.formats.found import bounded_type
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.unknown import bounded_type
-from offscript_consumers.records import Record
 
 EXAMPLES_KEPT = 10
 HELD_BACK = "conversations with rejected records"
@@ -34,7 +32,7 @@ _IS_CONTINUED = "SELECT 1 FROM continued WHERE mark = ?"
 
 
 class Timed(NamedTuple):
-    """With the times of its first and last events: the broker's, else its own, else 0."""
+    """A conversation with the times of its first and last events: the broker's, else the log's, else 0."""
 
     conversation: Conversation
     first: float

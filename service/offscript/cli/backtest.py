@@ -19,14 +19,14 @@ from offscript.cli.options import AsJson, Files, Workflow, with_settings
 from offscript.display import charts
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
+from offscript.notation import period, written
 from offscript.operations import backtest as operations
 from offscript.operations.backtest import PastWindow, Replay, RuleAlert, lies_in, report_on, topic_records
-from offscript.periods import period, written
-from offscript.references.files import load_reference, write_bytes
+from offscript.references.building import load_reference, write_bytes
 from offscript.references.reference import Reference
 from offscript.references.routing import taken_by
 from offscript.rules.declared import Rules
-from offscript.rules.files import read_text, rules_in
+from offscript.rules.parsing import read_text, rules_in
 from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import mask
@@ -126,7 +126,7 @@ class _Log:
         self._sources = list(map(str, files)) if files else [f"topic {topic}" for topic in settings.topic]
         self.account, self._warnings, mapping = Account(), list[str](), settings.mapping
         records = records_in(files, mapping, self._warn) if files else topic_records(settings, *times)
-        self.conversations = list(read_timed(records, mapping, self.account))
+        self.conversations = list(read_timed(records, mapping, self.account, patience=settings.patience))
         # Rules can allow for the rejected turns of a held conversation.
         self.conversations += self.account.held.values() if settings.rules else ()
         self._warnings += report(self.account, files, anything_read=bool(self.conversations))

@@ -10,13 +10,12 @@ from typer import Argument, Exit
 from offscript.cli import console, options
 from offscript.cli.console import note, plural, say, say_json
 from offscript.cli.inputs import check_output, conversations_in, of_one_workflow
-from offscript.cli.stored import opened
 from offscript.encoding.loading import load_encoder
 from offscript.operations.comparison import Comparison, Version, compare_versions
-from offscript.references.files import write_bytes
+from offscript.references.building import write_bytes
 from offscript.settings import Settings, load_settings
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.fields import storable
+from offscript_consumers.formats.values import storable
 
 _EXIT_STATUS = {"different": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
 _STYLES = {"same": "green", "different": "red", "reworded": "magenta", "too_little_data": "yellow"}
@@ -74,8 +73,11 @@ def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> Co
 
 
 def _of_stored(old: str, new: str, workflow: str | None, settings: Settings) -> Comparison:
+    # The store is slow to import, and two logs do without it.
+    from offscript.bootstrap import open_for_command
+
     try:
-        with opened(settings) as parts:
+        with open_for_command(settings) as parts:
             return parts.comparisons.compare(workflow and storable(workflow), storable(old), storable(new))
     except OffscriptError as error:
         if "database" in settings.model_fields_set:

@@ -15,7 +15,7 @@ from offscript.cli.options import on_database
 from offscript.operations.search import NumberedTurn
 from offscript.references.distances import Method
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.fields import storable
+from offscript_consumers.formats.values import storable
 
 COLUMN_CELLS = 56
 _ROLES = {"user": "user", "agent": "agent", "tool_call": "tool"}

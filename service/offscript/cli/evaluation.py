@@ -18,20 +18,18 @@ from offscript.cli.options import with_settings
 from offscript.display import charts
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
+from offscript.evaluation.datasets import FORK_TYPES, Fork, Task, planned_forks, tasks_of
 from offscript.evaluation.endpoint import Endpoint
-from offscript.evaluation.examples import FORK_TYPES, Fork, Task, planned_forks, tasks_of
-from offscript.evaluation.measures import figures, predictions
-from offscript.evaluation.prompting import prompted_fork
-from offscript.evaluation.splicing import Splicer, shared_words
-from offscript.evaluation.trials import CORRECT, SHARES, Trials, run_trials, splits_of
-from offscript.ordering import natural
-from offscript.references.files import write_bytes
+from offscript.evaluation.forks import Splicer, prompted_fork, shared_words
+from offscript.evaluation.trials import CORRECT, SHARES, Trials, figures, predictions, run_trials, splits_of
+from offscript.notation import natural
+from offscript.references.building import write_bytes
 from offscript.settings import Settings
 from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.text import file_text
+from offscript_consumers.formats.payloads import file_text
 
 # Unrelated workflows in one language share about half of their running words.
 SAME_LANGUAGE_SHARE = 0.3
@@ -201,11 +199,10 @@ def evaluate(
         task.forks = [fork for source in sources for fork in splicer.forks(source)]
     halves = {task.name: splits_of(task, splits, seed) for task in tasks}
 
-    judging = settings.window, settings.strictness, settings.conversation_false_alarm_rate
     model, trials = load_encoder(settings.encoder), []
     for number, task in enumerate(tasks, 1):
         with progress_bar(f"Embedding workflow {number} of {len(tasks)}") as progress:
-            trials.append(run_trials(task, halves[task.name], model, progress, *judging))
+            trials.append(run_trials(task, halves[task.name], model, progress, settings))
     result = {
         "encoder": model.name,
         "window": settings.window,

@@ -3,7 +3,7 @@
 import textwrap
 
 from offscript.cli.console import plural, say, warn
-from offscript.monitor.departures import Departure
+from offscript.detector import Departure
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Verdict
 from offscript.operations.backtest import RulesReport
 

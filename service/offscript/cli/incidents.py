@@ -9,8 +9,8 @@ from offscript.bootstrap import Parts
 from offscript.cli import options
 from offscript.cli.console import plural, say, say_json, table
 from offscript.cli.options import LARGEST_ID, ExportFormat, on_database
+from offscript.notation import written
 from offscript.operations.incidents import IncidentView, Listing
-from offscript.periods import written
 
 Number = Annotated[int, Argument(metavar="INCIDENT", min=0, max=LARGEST_ID, help="Its id.")]
 Fault = Annotated[int | None, Option(min=0, help="Only this fault, as `show` numbers them.")]

@@ -7,16 +7,15 @@ from pathlib import Path
 from offscript.cli.console import note, plural, warn
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.evaluation.datasets import read_examples
-from offscript.evaluation.examples import Example
+from offscript.evaluation.datasets import Example, read_examples
 from offscript.references.conditions import Sieve
 from offscript.references.routing import route
 from offscript.settings import Settings
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.events import Record
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.records import Record
-from offscript_consumers.sources.files.opening import files_under, read_file
+from offscript_consumers.sources.files import files_under, read_file
 from offscript_consumers.sources.reading import Account, read_conversations
 
 Paths = Sequence[Path]

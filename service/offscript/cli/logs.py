@@ -17,12 +17,12 @@ from offscript.cli.options import with_settings
 from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.decoding import decode
+from offscript_consumers.formats.envelopes import rejoined
 from offscript_consumers.formats.proposal import proposed
-from offscript_consumers.formats.split_lines import rejoined
-from offscript_consumers.sources.kafka.reader import topic_reader
-from offscript_consumers.sources.kafka.sink import publish
+from offscript_consumers.masking import masked
+from offscript_consumers.sources.kafka.connection import publish
+from offscript_consumers.sources.kafka.source import topic_reader
 from offscript_consumers.sources.reading import Account, read_conversations
-from offscript_consumers.whole_masking import masked
 
 TURNS_SHOWN = 30
 
@@ -43,7 +43,9 @@ def inspect(
     else:
         raise OffscriptError("Say what to inspect: a file, or --kafka HOST:PORT --topic NAME.")
     account = Account()
-    conversations = list(read_conversations(records, settings.mapping, account, holds_back=False))
+    conversations = list(
+        read_conversations(records, settings.mapping, account, holds_back=False, patience=settings.patience)
+    )
     found = {
         **vars(account),
         "conversations": len(conversations),

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from offscript.exports import Format
+from offscript.notation import Format
 from offscript.settings import Settings, load_settings
-from offscript_consumers.formats.fields import storable
+from offscript_consumers.formats.values import storable
 
 LARGEST_ID = 2**63 - 1
 _FILES = "Logs or dialogues: files, folders, or - for standard input."

@@ -14,12 +14,18 @@ from offscript.cli.explanation import say_departure
 from offscript.cli.inputs import check_output, examples_in, of_one_workflow, offered_encoder, report
 from offscript.cli.options import ReferenceName, on_database, with_settings
 from offscript.encoding.encoder import Encoder
+from offscript.notation import written
 from offscript.operations import learning
-from offscript.periods import written
 from offscript.references import building
-from offscript.references.building import FEWEST_DIALOGUES, FEWEST_POSSIBLE, check_name
+from offscript.references.building import (
+    FEWEST_DIALOGUES,
+    FEWEST_POSSIBLE,
+    check_name,
+    read_bytes,
+    save_reference,
+    write_bytes,
+)
 from offscript.references.conditions import Sieve
-from offscript.references.files import read_bytes, save_reference, write_bytes
 from offscript.references.quality import QualityReport, assess
 from offscript.settings import Settings
 from offscript.store.browsing import Selection

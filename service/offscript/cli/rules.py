@@ -12,15 +12,14 @@ from offscript.cli.console import note, progress_bar, say, say_json, table
 from offscript.cli.inputs import conversations_in, of_one_workflow, offered_encoder
 from offscript.cli.options import on_database, with_settings
 from offscript.encoding.loading import load_encoder
+from offscript.notation import written
 from offscript.operations.rules import RulesView
-from offscript.periods import written
 from offscript.references.archive import is_archive
-from offscript.references.building import FEWEST_DIALOGUES, build_reference
-from offscript.references.files import load_reference
+from offscript.references.building import FEWEST_DIALOGUES, build_reference, load_reference
 from offscript.rules import suggesting
-from offscript.rules.files import read_text
+from offscript.rules.parsing import read_text
 from offscript.settings import Settings
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 Sources = Annotated[list[Path], Argument(metavar="FILE...", help="Logs, or one reference.")]
 Scope = Annotated[str | None, Option("--workflow", metavar="NAME", help="The workflow that the file names.")]

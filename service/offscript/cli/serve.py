@@ -28,14 +28,13 @@ from offscript.cli.options import with_settings
 from offscript.encoding.loading import load_encoder
 from offscript.logs import configure_logging
 from offscript.operations.monitoring import WindowView
-from offscript.references.building import build_reference
-from offscript.references.files import save_reference, to_bytes
+from offscript.references.building import build_reference, save_reference, to_bytes
 from offscript.service import Service, run_service
 from offscript.settings import Settings, load_settings
 from offscript.starters import StarterSet, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.sources.kafka.sink import publish
+from offscript_consumers.sources.kafka.connection import publish
 
 log = logging.getLogger(__name__)
 

@@ -16,5 +16,6 @@ from offscript.detector.patterns import Step, numbered, step_at
 from offscript.detector.procedure import Habit, learn_procedure
 from offscript.detector.rules import Breach, History, Rule, Says, step_in_words
 from offscript.detector.score import Guidance, NextStep, Sample, Score, Violation
+from offscript.detector.score import Departure, departure, finding, flagged_turn
 from offscript.detector.steps import Steps, renamed_steps
 from offscript.detector.wording import sentences, steps_said, wording_of

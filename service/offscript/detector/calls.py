@@ -12,11 +12,10 @@ from typing import Any, Literal
 from offscript.detector.consent import Consent, Stance
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.parameters import PARAMETERS
-from offscript_consumers.conversation import Turn
+from offscript_consumers.conversation import Turn, lacks_token
+from offscript_consumers.formats.details import REST
 from offscript_consumers.formats.fields import maybe_json, spelling
-from offscript_consumers.formats.fitting import REST
-from offscript_consumers.formats.reprs import parsed_result
-from offscript_consumers.placeholders import lacks_token
+from offscript_consumers.formats.values import parsed_result
 
 _FORM = re.compile(r"""\{\s*["'][^"']{0,40}["']|\[""")
 _DECIMAL = re.compile(r"-?(?:0|[1-9]\d*)\.\d+")

@@ -109,10 +109,10 @@ class Detector:
 _ARRAY_PARTS = {name: kind for name, kind in Detector.__annotations__.items() if kind is not Procedure}
 
 
-def learned_paths(arrays: Arrays) -> tuple[list[str], list[list[int]]]:
-    """A fit's steps and its dialogues' paths. Every format stores these alike, so history can be drawn."""
+def learned_paths(arrays: Arrays) -> list[list[int]]:
+    """The paths of a fit's dialogues. Every format stores these alike, so history can be drawn."""
     paths = split_by(arrays["baseline.path_lengths"], arrays["baseline.path_steps"])
-    return arrays["steps.names"].tolist(), [path.tolist() for path in paths]
+    return [path.tolist() for path in paths]
 
 
 class Reading:

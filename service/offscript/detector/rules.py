@@ -12,7 +12,7 @@ from itertools import cycle, islice
 from typing import Literal
 
 from offscript.detector.calls import Call
-from offscript_consumers.placeholders import lacks_token, without_tokens
+from offscript_consumers.conversation import lacks_token, without_tokens
 
 # How a rule is broken.
 Breach = Literal["too_early", "missing", "doubled", "refused", "failed"]

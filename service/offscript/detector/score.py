@@ -9,7 +9,8 @@ from typing import Self, get_args
 import numpy as np
 
 from offscript.arrays import Floats, Ints, split_by
-from offscript.detector.patterns import NEW, Finding, FindingKind
+from offscript.detector.patterns import NEW, Finding, FindingKind, Pattern, Step, step_at
+from offscript_consumers.conversation import Conversation
 
 _KINDS: tuple[FindingKind, ...] = tuple(kind for part in get_args(FindingKind) for kind in get_args(part))
 
@@ -136,3 +137,33 @@ class Sample:
             after = tuple(int(earlier) for earlier in padded if not math.isnan(earlier))
             findings.append((int(row), Finding(_KINDS[int(kind)], int(turn), int(step), weight, after)))
         return findings
+
+
+@dataclass(frozen=True, slots=True)
+class Departure:
+    """The turn at which a conversation went wrong, and how. Every surface shows this."""
+
+    conversation_id: str
+    surprise: float
+    turn: int | None
+    # None where the surprise is that the conversation ends.
+    said: str | None
+    expected: list[str]
+    finding: str | None
+
+
+def departure(conversation: Conversation, score: Score, steps: Sequence[Step]) -> Departure:
+    turn, turns = score.worst_turn, conversation.turns
+    said = turns[turn].text if turn is not None and turn < len(turns) else None
+    expected = [step_at(steps, step).text for step in score.expected_steps]
+    words = finding(score, steps)
+    return Departure(conversation.conversation_id, score.surprise, turn, said, expected, words)
+
+
+def finding(score: Score, steps: Sequence[Step]) -> str | None:
+    return str(Pattern.of(score.findings[0], steps)) if score.findings else None
+
+
+def flagged_turn(score: Score) -> int | None:
+    """The first turn that went wrong, if one did. The evidence may pass its limit only at a later turn."""
+    return score.worst_turn if score.findings or score.off_track_turn is not None else None

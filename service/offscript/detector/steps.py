@@ -20,9 +20,8 @@ from offscript.detector.model import MEANING, SPEECH, FlowModel, Trace
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.patterns import END, MINOR, NEW, Step, numbered, step_at
 from offscript.detector.wording import LETTER, LONGEST_TEXT, UNSPACED, sentences
-from offscript_consumers.conversation import Turn
+from offscript_consumers.conversation import PLACEHOLDER, Turn
 from offscript_consumers.masking import mask
-from offscript_consumers.placeholders import PLACEHOLDER
 
 GAP = "…"
 NAME_CHARACTERS = 120

@@ -6,7 +6,7 @@ from statistics import fmean, median
 from typing import Any
 
 from offscript.display.rendering import STATUS_WORDS
-from offscript.periods import written
+from offscript.notation import written
 
 Figure = dict[str, Any]
 Window = Mapping[str, Any]

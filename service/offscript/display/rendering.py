@@ -10,8 +10,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from offscript.ordering import natural
-from offscript.periods import written
+from offscript.notation import natural, written
 
 _HERE = Path(__file__).parent
 STATUS_WORDS = {

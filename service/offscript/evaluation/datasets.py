@@ -1,31 +1,120 @@
-"""Read labelled dialogues: any log, the output of `offscript fork`, or DialFork in any of its forms."""
+"""Dialogues with DialFork's labels, read from any log, from `offscript fork`, or from DialFork itself."""
 
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from offscript.evaluation.examples import FORK_TYPES, POSITIONS, Example, Label
-from offscript_consumers.conversation import Conversation
+from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
-from offscript_consumers.formats.fields import first, quoted, read_name
+from offscript_consumers.events import Record
+from offscript_consumers.formats.fields import first
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import parse_bytes
 from offscript_consumers.formats.plain import read_conversation
-from offscript_consumers.pairing import settled
-from offscript_consumers.records import Record
+from offscript_consumers.formats.values import quoted, read_name
+from offscript_consumers.pairing import as_plain_turns
 from offscript_consumers.sources.reading import Account, read_conversations
 
+FORK_TYPES = {
+    "WIC": "the wrong workflow",
+    "SSPC": "steps repeated, skipped or reordered",
+    "GR": "another goal",
+    "CSC": "an added behaviour",
+}
+POSITIONS = (1, 2, 3, 4)
+NO_WORKFLOW = "default"
 HUB_NAME = "DialFork/dialfork"
 SPLITS_FILE = "task3_splits.csv"
 # In a task's folder, in sdialog's format. A fork's first folder is its type.
 _ORIGINALS, _FORKS = "originals/dialog_*.json", "*/n_hallucinations_4/fork_at_segment_*/dialog_*.json"
 # Raised by a value of the wrong shape.
 _MISSHAPEN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    # The id of the correct dialogue whose opening the fork keeps.
+    source: str
+    type: str
+    position: int
+    # The first turn that departs.
+    turn: int
+    variant: str = ""
+
+    @property
+    def fork_id(self) -> str:
+        return f"{self.source.removesuffix('-conformant')}-{self.type}-k{self.position}"
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    conversation: Conversation
+    # None for a correct dialogue.
+    label: Label | None = None
+    # DialFork's "train" or "test".
+    split: str | None = None
+
+    @property
+    def in_dialfork(self) -> bool:
+        return self.split is not None or self.conversation.conversation_id.endswith("-conformant")
+
+
+@dataclass(frozen=True, slots=True)
+class Fork:
+    conversation: Conversation
+    label: Label
+
+
+@dataclass
+class Task:
+    name: str
+    correct: list[Conversation] = field(default_factory=list)
+    forks: list[Fork] = field(default_factory=list)
+    # The only dialogues that a guard may learn from, where the data says so.
+    train: set[str] = field(default_factory=set)
+
+
+def tasks_of(examples: Iterable[Example]) -> list[Task]:
+    tasks: dict[str, Task] = {}
+    uses = Counter[tuple[str, str]]()
+    for example in examples:
+        conversation = example.conversation
+        name = conversation.workflow or conversation.agent or NO_WORKFLOW
+        task = tasks.setdefault(name, Task(name))
+        if example.label is not None:
+            task.forks.append(Fork(conversation, example.label))
+        elif conversation.finished and move_places(conversation):
+            # Forks name their source, so two exports that both count from one must not collide.
+            uses[name, given := conversation.conversation_id] += 1
+            unique = given if uses[name, given] == 1 else f"{given}#{uses[name, given]}"
+            task.correct.append(replace(conversation, conversation_id=unique))
+            if example.split == "train":
+                task.train.add(unique)
+    return [tasks[name] for name in sorted(tasks)]
+
+
+def move_places(conversation: Conversation) -> list[int]:
+    return [index for index, turn in enumerate(conversation.turns) if turn.role != "user"]
+
+
+def planned_forks(source: Conversation) -> Iterator[Label]:
+    """Each type of fork, at the move that begins each quarter of the dialogue. A short dialogue has fewer."""
+    places, positions = move_places(source), dict[int, int]()
+    for position in POSITIONS:
+        positions.setdefault(places[len(places) * (position - 1) // len(POSITIONS)], position)
+    for kind in FORK_TYPES:
+        yield from (Label(source.conversation_id, kind, k, turn) for turn, k in positions.items())
+
+
+def make_fork(source: Conversation, label: Label, variant: str, rest: Iterable[Turn]) -> Fork:
+    forked = replace(source, conversation_id=label.fork_id, turns=(*source.turns[: label.turn], *rest))
+    return Fork(forked, replace(label, variant=variant))
 
 
 def read_examples(
@@ -76,7 +165,7 @@ def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example
         # Labels count turns, so an empty turn must keep its place.
         turns = [t if str(t.get("text", "x") or "").strip() else {**t, "text": "..."} for t in row["turns"]]
         event = read_conversation({**row, "turns": turns}, mapping)
-        read = settled((event if mapping.tool_details else event.without_details()).turns)
+        read = as_plain_turns((event if mapping.tool_details else event.without_details()).turns)
         name, workflow = event.conversation_id or where, event.workflow or event.agent
         conversation = Conversation(name, read, workflow, event.agent_version)
         is_fork = row.get("kind") == "fork" or first(row, "fork_turn_index") is not None

@@ -7,7 +7,8 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.fields import at, storable
+from offscript_consumers.formats.fields import at
+from offscript_consumers.formats.values import storable
 
 TEMPERATURE = 0.7
 _KEY = "OFFSCRIPT_FORK_API_KEY"

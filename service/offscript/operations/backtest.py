@@ -5,24 +5,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from offscript.detector import Violation
-from offscript.monitor.departures import Departure, departure
+from offscript.detector import Departure, Violation, departure
 from offscript.monitor.drift import AlertRule, DriftMonitor, DriftState
 from offscript.monitor.monitor import Observation
 from offscript.monitor.tolerance import RuleState
 from offscript.monitor.verdict import Verdict
-from offscript.ordering import natural
+from offscript.notation import natural
 from offscript.references.reference import Reference
 from offscript.rules.declared import Outcome, Rules
 from offscript.settings import Settings
 from offscript.views import INLINE, View
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.split_lines import rejoined
-from offscript_consumers.records import Record
-from offscript_consumers.sources.kafka.reader import topic_reader
+from offscript_consumers.events import Record
+from offscript_consumers.formats.envelopes import rejoined
+from offscript_consumers.masking import masked
+from offscript_consumers.sources.kafka.source import topic_reader
 from offscript_consumers.sources.reading import Timed
-from offscript_consumers.whole_masking import masked
 
 
 class AffectedTurn(View):

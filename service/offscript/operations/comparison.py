@@ -21,7 +21,7 @@ from offscript.references.building import FEWEST_DIALOGUES, learn
 from offscript.references.reference import Reference
 from offscript.views import INLINE, as_json
 from offscript_consumers.conversation import Conversation
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 # With fewer on either side, finding no difference says too little.
 ENOUGH_CONVERSATIONS = 30

@@ -7,21 +7,18 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from offscript.detector import Guidance, Violation, step_at
-from offscript.monitor.departures import departure, flagged_turn
+from offscript.detector import Guidance, Violation, departure, flagged_turn, step_at
 from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.context import Context
-from offscript.references.archive import pack, unpack
-from offscript.references.redaction import without_conversation
+from offscript.references.archive import pack, unpack, without_conversation
 from offscript.store import browsing, deletions, feedback, incidents, leases, rules, versions
 from offscript.store.database import CONVERSATIONS, AnyRow
 from offscript.store.feedback import ConversationMark
 from offscript.store.versions import ReferenceVersion
 from offscript.views import HIDDEN, INLINE, View
-from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.assembly.merging import assemble, masked_again
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import NotFound, Unavailable, Unreadable
-from offscript_consumers.whole_masking import masked_again
 
 log = logging.getLogger(__name__)
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from offscript.exports import Format, csv_line, iso_time, json_lines
 from offscript.monitor.verdict import Change
+from offscript.notation import Format, csv_line, iso_time, json_lines
 from offscript.operations.monitoring import window_row
-from offscript.pipeline.alerts import DriftAlerts
 from offscript.pipeline.context import Context
+from offscript.pipeline.judge import DriftAlerts
 from offscript.store import browsing, feedback, monitoring, versions
 from offscript.store.database import CONVERSATIONS
 from offscript.store.feedback import ConversationMark, Mark
 from offscript.views import View, as_json
 from offscript_consumers.errors import NotFound, OffscriptError
-from offscript_consumers.formats.fields import quoted, storable
+from offscript_consumers.formats.values import quoted, storable
 
 log = logging.getLogger(__name__)
 

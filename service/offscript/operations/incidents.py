@@ -8,11 +8,11 @@ from itertools import islice
 
 from sqlalchemy import Connection
 
-from offscript import exports
-from offscript.links import trace_link
+from offscript import notation
+from offscript.detector import finding
 from offscript.monitor.concentration import Concentration, as_written, concentrations
-from offscript.monitor.departures import finding
 from offscript.monitor.monitor import Ending
+from offscript.notation import trace_link
 from offscript.operations.monitoring import MarkedChange, marked
 from offscript.pipeline.context import Context
 from offscript.references import conditions
@@ -117,10 +117,10 @@ class Incidents(Context):
         found = list(islice(self._affected(wanted, before), limit + 1))
         return AffectedPage(found[:limit], found[limit - 1].id if found[limit:] else None)
 
-    def exported(self, wanted: Listing, form: exports.Format) -> Iterator[str]:
+    def exported(self, wanted: Listing, form: notation.Format) -> Iterator[str]:
         rows = self._affected(wanted)
         if form == "jsonl":
-            return exports.json_lines(map(as_json, rows))
+            return notation.json_lines(map(as_json, rows))
         keys = Counter(key for row in self._affected(wanted) for key in row.metadata)
         return _csv(wanted.incident, rows, sorted(key for key, _ in keys.most_common(MOST_METADATA_COLUMNS)))
 
@@ -184,8 +184,8 @@ def _one(connection: Connection, number: int) -> IncidentView:
 def _csv(number: int, rows: Iterator[Affected], keys: Sequence[str]) -> Iterator[str]:
     columns = ("incident", "conversation_id", "turn", "description", "logged_at", "trace_url")
     # Without the byte order mark, Excel reads UTF-8 as the machine's own code page.
-    yield "\ufeff" + exports.csv_line([*columns, *(f"metadata.{key}" for key in keys)])
+    yield "\ufeff" + notation.csv_line([*columns, *(f"metadata.{key}" for key in keys)])
     for row in rows:
-        logged = exports.iso_time(row.logged_at)
+        logged = notation.iso_time(row.logged_at)
         cells = number, row.conversation_id, row.turn, row.description, logged, row.trace_url
-        yield exports.csv_line([*cells, *(as_written(row.metadata.get(key, "")) for key in keys)])
+        yield notation.csv_line([*cells, *(as_written(row.metadata.get(key, "")) for key in keys)])

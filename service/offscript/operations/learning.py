@@ -12,11 +12,10 @@ from sqlalchemy import Connection
 
 from offscript.encoding.encoder import Progress
 from offscript.monitor.verdict import Change
+from offscript.notation import natural, period, written
 from offscript.operations.backtest import lies_in, topic_records
 from offscript.operations.monitoring import Monitoring
 from offscript.operations.versions import ReferenceVersions
-from offscript.ordering import natural
-from offscript.periods import period, written
 from offscript.pipeline.context import Context
 from offscript.references.building import FEWEST_DIALOGUES
 from offscript.references.conditions import Sieve
@@ -190,7 +189,9 @@ def on_topic(settings: Settings, wanted: Selection, sieve: Sieve, account: Accou
     records = sieve.watching(topic_records(settings, wanted.since, wanted.until))
     sample = _sampled(
         c
-        for c, first, last in read_timed(records, sieve.widened(settings.mapping), account)
+        for c, first, last in read_timed(
+            records, sieve.widened(settings.mapping), account, patience=settings.patience
+        )
         if route(c, [wanted.workflow], wanted.workflow)
         and wanted.agent_version in (None, c.agent_version)
         and lies_in(first, last, wanted.since, wanted.until)

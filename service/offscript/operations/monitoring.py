@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from sqlalchemy import Connection
 
-from offscript.monitor.departures import Departure, departure
+from offscript.detector import Departure, departure
 from offscript.monitor.verdict import Change, Verdict
 from offscript.pipeline.context import Context
 from offscript.store import browsing, feedback, incidents, leases, monitoring, positions

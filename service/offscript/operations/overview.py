@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from offscript.detector import Step
-from offscript.monitor.flow_graph import FlowGraph, flow_graph
-from offscript.monitor.path_features import PathFeatures
+from offscript.monitor.flow_graph import FlowGraph, PathFeatures, flow_graph
+from offscript.notation import natural
 from offscript.operations.conversations import ConversationView, conversation_view
 from offscript.operations.feedback import Feedback, MarkOnChange
 from offscript.operations.incidents import IncidentView, incident_views
 from offscript.operations.monitoring import Monitoring, SegmentView, WindowView, window_views
-from offscript.ordering import natural
 from offscript.pipeline.context import Context
 from offscript.references.building import FEWEST_DIALOGUES, check_name
 from offscript.rules.declared import NO_WORKFLOW

@@ -17,7 +17,7 @@ from offscript.store.database import CONVERSATIONS, in_chunks
 from offscript.views import HIDDEN, View
 from offscript_consumers.errors import NotFound, OffscriptError, Reason
 from offscript_consumers.events import digest
-from offscript_consumers.sources.kafka.reader import topic_reader
+from offscript_consumers.sources.kafka.source import topic_reader
 
 MOST_GROUPS_OF_A_REASON = 10
 BATCH_RECORDS = 1_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from offscript.detector import Violation
-from offscript.ordering import natural
+from offscript.notation import natural
 from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.context import Context
 from offscript.store import incidents, rules, versions

@@ -4,14 +4,13 @@ from dataclasses import field, replace
 
 import numpy as np
 
-from offscript.detector import Dialogue
+from offscript.detector import Dialogue, flagged_turn
 from offscript.encoding.encoder import INT8
-from offscript.monitor.departures import flagged_turn
 from offscript.operations.conversations import conversation_view
 from offscript.pipeline.context import Context
+from offscript.references.archive import DELETED
 from offscript.references.distances import Method
 from offscript.references.embedding import embed
-from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript.similarity import dialfork
 from offscript.similarity.alignment import pair_turns
@@ -21,7 +20,7 @@ from offscript.store.versions import references
 from offscript.views import INLINE, View
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 # A search reads every sketch, so this bounds its time.
 MOST_SEARCHED = 500_000
@@ -136,13 +135,13 @@ class Search(Context):
 
 
 def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> NearestDialogue:
-    corpus, own = reference.corpus, query.dialogue
-    distances = corpus.sketches.distances(query.sketch)
+    exemplars, own = reference.detector.exemplars, query.dialogue
+    distances = reference.sketches.distances(query.sketch)
     if method == "published" and own is not None:
-        distances = np.array([dialfork.flow_score(own, exemplar) for exemplar in corpus.dialogues])
-    positions = reference.detector.kept[: len(corpus.dialogues)].tolist()
+        distances = np.array([dialfork.flow_score(own, exemplar) for exemplar in exemplars])
+    positions = reference.detector.kept[: len(exemplars)].tolist()
     is_deleted = [reference.conversations[kept].conversation_id == DELETED for kept in positions]
-    other = corpus.dialogues[index := int(np.where(is_deleted, np.inf, distances).argmin())]
+    other = exemplars[index := int(np.where(is_deleted, np.inf, distances).argmin())]
 
     def turn(dialogue: Dialogue, place: int | None) -> NumberedTurn | None:
         return None if place is None else NumberedTurn(place, dialogue.turns[place])

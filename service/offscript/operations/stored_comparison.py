@@ -7,8 +7,7 @@ from offscript.encoding.loading import load_encoder
 from offscript.operations.comparison import MOST_CONVERSATIONS, Comparison, Version, compare_versions
 from offscript.operations.versions import ReferenceVersions
 from offscript.pipeline.context import Context
-from offscript.references.matching import find_step
-from offscript.references.reference import Reference
+from offscript.references.reference import Reference, find_step
 from offscript.store import browsing, feedback, versions
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
@@ -29,7 +28,7 @@ class Comparisons(Context):
             raise OffscriptError(f"Name two different versions, not {old!r} twice.")
         workflow = _workflow_of(self.versions(), workflow, old, new)
         # The reference's model suits the workflow's language, and is at hand where nothing can be downloaded.
-        encoder = self.catalog.encoder or ReferenceVersions(**vars(self)).encoder_for(workflow)
+        encoder = self.catalog.encoder or ReferenceVersions.of(self).encoder_for(workflow)
         if not _comparing.acquire(timeout=5):
             raise Unavailable("Another comparison is running: try again when it has ended.")
         try:

@@ -6,14 +6,13 @@ from dataclasses import field
 from pathlib import PurePath
 
 from offscript.encoding.encoder import Encoder, Progress
+from offscript.monitor.flow_graph import PathFeatures
 from offscript.monitor.monitor import Ending
-from offscript.monitor.path_features import PathFeatures
-from offscript.pipeline.alerts import DriftAlerts
 from offscript.pipeline.context import Context
+from offscript.pipeline.judge import DriftAlerts
 from offscript.pipeline.refit import Refitter
 from offscript.references.archive import unpack
-from offscript.references.building import build_reference
-from offscript.references.files import restore, to_bytes
+from offscript.references.building import build_reference, restore, to_bytes
 from offscript.store import leases, monitoring, versions
 from offscript.store.database import CONVERSATIONS
 from offscript.store.versions import ReferenceVersion, Use, references
@@ -132,7 +131,7 @@ class ReferenceVersions(Context):
         self, given: ReferenceVersion, ending: Ending = "reference_changed", accepted: str | None = None
     ) -> ReferenceVersion:
         """Unless an agent version is `accepted`, each incident's conversations decide whether it goes on."""
-        target, alerts = self._usable(given), DriftAlerts(**vars(self))
+        target, alerts = self._usable(given), DriftAlerts.of(self)
         needs_retest = accepted is None and not target.active
         retested = alerts.retest(target, [given.id, target.id]) if needs_retest else {}
         with self.database.write(CONVERSATIONS, monitoring.lock_of(target.workflow)) as connection:
@@ -149,9 +148,9 @@ class ReferenceVersions(Context):
         with self.database.read() as connection:
             # Raises if retention has removed the file, which other copies need even if this one does not.
             references.file(connection, version.id)
-        version = Refitter(**vars(self)).refit(version) if version.is_outdated else version
+        version = Refitter.of(self).refit(version) if version.is_outdated else version
         self.catalog.get(version.id)
-        DriftAlerts(**vars(self)).carry_over(version.id)
+        DriftAlerts.of(self).carry_over(version.id)
         return version
 
     def _changed(self, version: ReferenceVersion) -> ReferenceVersion:

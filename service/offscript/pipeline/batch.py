@@ -14,13 +14,12 @@ from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store.leases import Closed, Lease
-from offscript_consumers.assembly.merging import assemble
+from offscript_consumers.assembly.merging import assemble, masked_again
 from offscript_consumers.assembly.visits import Lost, Patience, as_visit
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event
-from offscript_consumers.records import Position, Record, Reject
-from offscript_consumers.whole_masking import masked, masked_again
+from offscript_consumers.events import Event, Position, Record, Reject
+from offscript_consumers.masking import masked
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +101,7 @@ def measured(reference: Reference, dialogue: Dialogue, settings: Settings, one: 
     score = reference.detector.score(dialogue, settings.conversation_false_alarm_rate)
     if not math.isfinite(score.surprise):
         raise FloatingPointError("the surprise is not a number")
-    return replace(one, score=score, published_likelihood=reference.corpus.published.likelihood(dialogue))
+    return replace(one, score=score, published_likelihood=reference.published.likelihood(dialogue))
 
 
 def embedded_ahead(

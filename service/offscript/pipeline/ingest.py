@@ -11,16 +11,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from offscript.pipeline.counters import Counters
-from offscript.settings import Settings
-from offscript.store import conversations, deletions, leases, positions, rejects
+from offscript.pipeline.context import CountingContext
+from offscript.store import conversations, leases, positions, rejects
 from offscript.store.conversations import Arrival, Clock, Filed
-from offscript.store.database import CONVERSATIONS, Database, NeedsExclusiveLock, T, now
+from offscript.store.database import CONVERSATIONS, NeedsExclusiveLock, T, now
 from offscript_consumers import limits
-from offscript_consumers.events import Event, digest
+from offscript_consumers.events import Event, Record, Reject, digest
 from offscript_consumers.formats.decoding import Decoded, decode
-from offscript_consumers.formats.split_lines import rejoined
-from offscript_consumers.records import Record, Reject
+from offscript_consumers.formats.envelopes import rejoined
 from offscript_consumers.sources.kafka.progress import Cursor, LastRead, Partition
 from offscript_consumers.sources.kafka.source import Batch, KafkaSource
 
@@ -68,12 +66,8 @@ def origin_at_reused_offset(record: Record) -> str:
     return f"{record.origin}@{record.received_at}"
 
 
-class Ingest:
-    def __init__(self, database: Database, settings: Settings, counters: Counters) -> None:
-        self.database, self.settings, self.counters = database, settings, counters
-        self._reused_below: Counter[Partition] = Counter()
-        with database.read() as connection:
-            self.secret = deletions.hash_secret(connection)
+class Ingest(CountingContext):
+    _reused_below: Mapping[Partition, int] = Counter()
 
     def is_backed_up(self) -> bool:
         """Open conversations do not count: pausing for them would keep them from ever finishing."""

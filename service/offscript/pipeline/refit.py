@@ -3,18 +3,18 @@
 import logging
 
 from offscript.monitor.monitor import Observation
-from offscript.pipeline.alerts import DriftAlerts
 from offscript.pipeline.batch import measured
+from offscript.pipeline.judge import DriftAlerts
 from offscript.references.archive import unpack
+from offscript.references.building import to_bytes
 from offscript.references.embedding import embed
-from offscript.references.files import to_bytes
 from offscript.store import monitoring, scores, versions
 from offscript.store.database import CONVERSATIONS
 from offscript.store.monitoring import Segment
 from offscript.store.versions import HAS_FILE, ReferenceVersion, references
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unavailable
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 log = logging.getLogger(__name__)
 

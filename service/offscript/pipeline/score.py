@@ -12,18 +12,15 @@ from sqlalchemy import Connection
 from offscript.monitor.monitor import Observation
 from offscript.pipeline.batch import Job, Renew, dialogues_of, embedded_ahead, measured
 from offscript.pipeline.check import Checked, RuleChecker
-from offscript.pipeline.context import Context
-from offscript.pipeline.counters import Counters
-from offscript.settings import Settings
+from offscript.pipeline.context import CountingContext
 from offscript.similarity.sketch import Sketches
 from offscript.store import conversations, deletions, leases, positions, rejects, schema, scores, versions
-from offscript.store.catalog import Catalog
-from offscript.store.database import CONVERSATIONS, Database, Overtaxed, now, update_rows
+from offscript.store.database import CONVERSATIONS, Overtaxed, now, update_rows
 from offscript.store.leases import Lease
 from offscript.store.versions import InUse
 from offscript_consumers.assembly.visits import split_visits
 from offscript_consumers.errors import OffscriptError, Reason, Unavailable
-from offscript_consumers.records import Reject
+from offscript_consumers.events import Reject
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +32,11 @@ _UNMATCHED = (
 )
 
 
-class Scorer(Context):
+class Scorer(CountingContext):
     # Rises while a long batch is worked on.
     progress = 0
     _unusable_candidates = frozenset[int]()
     _interrupted: Sequence[Lease] = ()
-
-    def __init__(
-        self, database: Database, catalog: Catalog, _: RuleChecker, settings: Settings, counters: Counters
-    ) -> None:
-        super().__init__(database, catalog, settings)
-        self.counters = counters
-        with database.read() as connection:
-            self.secret = deletions.hash_secret(connection)
 
     def recover(self) -> None:
         """At start-up. SQLite serves one process, so any lease is left over from a crash."""

@@ -1,4 +1,4 @@
-"""The reference file: a zip archive of JSON and NumPy arrays, with a hash over all of it."""
+"""The reference file, a hashed zip archive of JSON and NumPy arrays, and taking personal data out of it."""
 
 import hashlib
 import io
@@ -6,7 +6,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,16 @@ import msgspec
 import numpy as np
 
 from offscript import detector
+from offscript.detector import renamed_steps
+from offscript_consumers.conversation import Conversation, without_tokens
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.masking import masked
 
 MOST_BYTES = 512 * 1024 * 1024
 _MANIFEST, _DIALOGUES, _ARRAYS = "manifest.json", "dialogues.jsonl", "arrays/"
 _UNZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+# Replaces a deleted conversation's id, and all that was said in it.
+DELETED = "[deleted]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,3 +88,37 @@ def is_archive(path: Path) -> bool:
 def _hash(manifest: Mapping[str, Any], members: Mapping[str, bytes]) -> str:
     parts = {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
     return hashlib.sha256(json.dumps([manifest, parts], sort_keys=True).encode()).hexdigest()
+
+
+def without_conversation(archive: Archive, name: str) -> Archive | None:
+    """None if the archive lacks the conversation. Its vectors stay until the reference is rebuilt."""
+    if name == DELETED or all(dialogue.get("conversation_id") != name for dialogue in archive.dialogues):
+        return None
+    dialogues = [_blank(d) if d.get("conversation_id") == name else d for d in archive.dialogues]
+    return replace(_with_shared_names(archive), dialogues=dialogues)
+
+
+def step_names(archive: Archive) -> list[str]:
+    """The names, in words that many dialogues share, also for a file of an earlier format."""
+    if archive.format > 3:
+        return list(archive.arrays["steps.names"].tolist())
+    turns = [Conversation.from_json(dialogue).turns for dialogue in archive.dialogues]
+    return renamed_steps(archive.arrays, turns, archive.exemplars)
+
+
+def masked_archive(archive: Archive) -> Archive | None:
+    """None if masking finds nothing more in the archive."""
+    dialogues = [d.as_json() for d in masked(map(Conversation.from_json, archive.dialogues))]
+    before, after = ([dialogue["turns"] for dialogue in listed] for listed in (archive.dialogues, dialogues))
+    is_same = without_tokens(str(before)) == without_tokens(str(after))
+    return None if is_same else replace(_with_shared_names(archive), dialogues=dialogues)
+
+
+def _with_shared_names(archive: Archive) -> Archive:
+    return replace(archive, arrays={**archive.arrays, "steps.names": np.array(step_names(archive), str)})
+
+
+def _blank(dialogue: dict[str, Any]) -> dict[str, Any]:
+    said = ((turn["role"], turn["text"]) for turn in dialogue["turns"])
+    turns = [{"role": role, "text": text if role == "tool_call" else DELETED} for role, text in said]
+    return {"conversation_id": DELETED, "turns": turns}

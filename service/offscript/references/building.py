@@ -1,19 +1,22 @@
-"""Build a reference from correct dialogues."""
+"""Build, save and load references, always with the encoder that built them."""
 
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from offscript.detector import fit
-from offscript.encoding.encoder import Encoder, Progress
-from offscript.encoding.loading import load_encoder
+from offscript.detector import VERSION, Detector, fit
+from offscript.encoding.encoder import Encoder, Progress, fingerprint, has_fingerprint
+from offscript.encoding.loading import in_precision_of, load_encoder
+from offscript.monitor.verdict import FEWEST_CONVERSATIONS
+from offscript.references.archive import DELETED, MOST_BYTES, Archive, pack, unpack
 from offscript.references.embedding import Log, checked, consent_of, embed
-from offscript.references.redaction import DELETED
 from offscript.references.reference import Reference
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 FEWEST_DIALOGUES = 20
 # The size of the train split of DialFork's smallest task. Such a reference is nearly blind.
@@ -62,3 +65,72 @@ def learn(
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name) or name != name.strip():
         raise OffscriptError("A reference's name must be 1 to 100 printable characters with no outer spaces.")
+
+
+def save_reference(reference: Reference, path: str | os.PathLike[str]) -> None:
+    """A reader sees the whole old file or the whole new file."""
+    write_bytes(Path(path), to_bytes(reference))
+
+
+def write_bytes(target: Path, data: bytes) -> None:
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(target)
+    except OSError as error:
+        raise OffscriptError(f"Cannot write {target}: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_reference(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Reference:
+    """`encoder` is used if it is the model that built the reference; otherwise that model is loaded."""
+    return restore(unpack(read_bytes(Path(path)), str(path))[0], encoder, str(path))
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise OffscriptError(f"{path} is larger than {MOST_BYTES >> 20} MiB, so it is not a reference.")
+        return path.read_bytes()
+    except OSError as error:
+        raise OffscriptError(f"Cannot read the reference {path}: {error.strerror}.") from None
+
+
+def to_bytes(reference: Reference) -> bytes:
+    arrays = {"fingerprint": fingerprint(reference.encoder), **reference.detector.as_arrays()}
+    dialogues = [conversation.as_json() for conversation in reference.conversations]
+    exemplars = len(reference.detector.exemplars)
+    return pack(Archive(reference.name, reference.encoder.name, exemplars, dialogues, arrays, VERSION))
+
+
+def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
+    check_name(archive.name)
+    try:
+        encoder, conversations = _encoder_of(archive, offered), checked(archive.dialogues)
+        if archive.is_outdated:
+            # An earlier detector learned other things, so learn again from the dialogues.
+            remaining = masked(c for c in conversations if c.conversation_id != DELETED)
+            return learn(archive.name, encoder, remaining)
+        fitted = Detector.from_arrays(archive.arrays, [c.turns for c in conversations], archive.exemplars)
+        reference = Reference(archive.name, encoder, conversations, fitted)
+        # The hash shows only that the file is as it was written, so try the reference out.
+        reference.compare([fitted.score(fitted.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        raise OffscriptError(f"{label} has parts that do not fit together: rebuild it.") from None
+    return reference
+
+
+def _encoder_of(archive: Archive, offered: Encoder | None) -> Encoder:
+    expected = archive.arrays["fingerprint"]
+    if offered is not None and has_fingerprint(same := in_precision_of(archive.encoder, offered), expected):
+        return same
+    built = f"The reference {archive.name!r} was built with {archive.encoder}"
+    try:
+        encoder = load_encoder(archive.encoder)
+    except OffscriptError as error:
+        remedy = "provide that model (--encoder FOLDER), or rebuild the reference"
+        raise OffscriptError(f"{built}: {remedy}. {error}") from error
+    if not has_fingerprint(encoder, expected):
+        raise OffscriptError(f"{built}, whose weights have changed since: rebuild the reference.")
+    return encoder

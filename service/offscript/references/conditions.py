@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from offscript_consumers import limits
 from offscript_consumers.conversation import Conversation, Metadata, Scalar
 from offscript_consumers.errors import OffscriptError, Unreadable
-from offscript_consumers.formats.fields import quoted, spelling
+from offscript_consumers.events import Record
+from offscript_consumers.formats.fields import spelling
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.metadata import flattened
 from offscript_consumers.formats.payloads import parse_bytes
-from offscript_consumers.records import Record
+from offscript_consumers.formats.values import flattened, quoted
 
 MOST_CONDITIONS = 10
 # Limits on the field names and values that an error lists.

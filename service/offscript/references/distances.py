@@ -8,7 +8,7 @@ from offscript.references.embedding import ConversationLike, Log, checked, embed
 from offscript.similarity import dialfork
 from offscript.similarity.sketch import Sketches
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 Method = Literal["procedural", "published"]
 

@@ -11,11 +11,11 @@ from offscript.detector import EXAMPLES, Consent, Dialogue, learn_consent
 from offscript.encoding.encoder import Encoder, Progress
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
+from offscript_consumers.events import Record
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.plain import read_conversation
-from offscript_consumers.pairing import settled
-from offscript_consumers.records import Record
-from offscript_consumers.sources.files.opening import read_stream
+from offscript_consumers.pairing import as_plain_turns
+from offscript_consumers.sources.files import read_stream
 from offscript_consumers.sources.reading import Account, read_conversations
 
 ConversationLike = Conversation | Mapping[str, Any]
@@ -36,7 +36,7 @@ def checked(conversations: Log) -> list[Conversation]:
         except Unreadable as error:
             raise OffscriptError(f"Cannot read conversation {index}: {error}.") from None
         name, is_whole = event.conversation_id or str(index), event.extent == "whole"
-        result.append(Conversation(name, settled(event.turns), event.workflow, finished=is_whole))
+        result.append(Conversation(name, as_plain_turns(event.turns), event.workflow, finished=is_whole))
     return result
 
 

@@ -6,8 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, Dialogue, Score
-from offscript.monitor.departures import Departure, departure
+from offscript.detector import (
+    CONVERSATION_FALSE_ALARM_RATE,
+    PARAMETERS,
+    Departure,
+    Dialogue,
+    Score,
+    departure,
+)
 from offscript.monitor.window_test import Strictness
 from offscript.references.reference import Reference
 

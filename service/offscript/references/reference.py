@@ -2,19 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
+
+from offscript.arrays import Floats, unit
 from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Detector, Guidance, Score
 from offscript.encoding.encoder import Encoder
 from offscript.monitor.verdict import Verdict
 from offscript.monitor.window_test import Strictness, WindowTest
 from offscript.references.embedding import Log, checked, embed, in_any_format
-from offscript.similarity.corpus import Corpus
+from offscript.similarity.dialfork import PublishedFlow
+from offscript.similarity.sketch import Sketches
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.whole_masking import masked
+from offscript_consumers.masking import masked
 
 # Bounds the vectors held at once, however many conversations a caller passes.
 SCORED_TOGETHER = 512
+PUBLISHED_DIALOGUES = 200
+# Between an utterance and the centre of a step. Below it, another wording cannot be told from another step.
+LEAST_COSINE = 0.5
 
 
 class Reference:
@@ -27,7 +35,14 @@ class Reference:
         self.conversations = log
         self.detector = fit
         self.window_test = WindowTest(fit)
-        self.corpus = Corpus(fit.exemplars)
+
+    @cached_property
+    def published(self) -> PublishedFlow:
+        return PublishedFlow(self.detector.exemplars[:PUBLISHED_DIALOGUES])
+
+    @cached_property
+    def sketches(self) -> Sketches:
+        return Sketches.unpacked(b"".join(Sketches.of(d).packed() for d in self.detector.exemplars))
 
     def __repr__(self) -> str:
         return f"<Reference {self.name!r} of {len(self.conversations)} dialogues>"
@@ -84,3 +99,27 @@ class Reference:
 def _check_rate(false_alarm_rate: float) -> None:
     if not 0 < false_alarm_rate < 1:
         raise OffscriptError(f"false_alarm_rate must lie between 0 and 1, not {false_alarm_rate}.")
+
+
+def find_step(reference: Reference, text: str, siblings: Sequence[str]) -> int | None:
+    """The step that means what `text` does.
+
+    `siblings` name the other steps of the version that `text` is from. A step that is closer to a sibling is
+    no match, so that a removed step does not pass its name to its neighbour.
+    """
+    cosines = reference.encoder.encode([text, *siblings]) @ _centres(reference).T
+    if not cosines.size:
+        return None
+    best = int(cosines[0].argmax())
+    return best if cosines[0, best] >= max(LEAST_COSINE, cosines[:, best].max()) else None
+
+
+def _centres(reference: Reference) -> Floats:
+    """Steps by dimensions. A tool's row is zero."""
+    fit = reference.detector
+    sums = np.zeros((len(fit.steps.names), fit.exemplars[0].vectors.shape[1]))
+    for dialogue, path in zip(fit.exemplars, fit.baseline.paths, strict=False):
+        for turn, step in zip(dialogue.places[:-1], path, strict=True):
+            if step >= 0 and not fit.steps.is_tool[step]:
+                sums[step] += dialogue.vectors[turn]
+    return unit(sums)

@@ -4,7 +4,11 @@ Pydantic validates YAML's nodes, which know their lines and keep a name such as 
 """
 
 import difflib
+import os
+import re
+from collections.abc import Callable
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import pydantic
@@ -13,8 +17,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from offscript.detector import Rule, Says
-from offscript.rules.declared import Declared
+from offscript.encoding.encoder import Encoder
+from offscript.encoding.loading import load_encoder
+from offscript.rules.declared import Declared, Rules
 from offscript_consumers.errors import OffscriptError
+from offscript_consumers.formats.payloads import file_text
 
 T = TypeVar("T")
 
@@ -30,6 +37,7 @@ _SYNTAX_FIXES = {
     "flow": "close each [ and {, and put a sentence in quotes",
     "quoted": "close the quotes",
 }
+MOST_BYTES = 256 * 1024
 
 
 class _Mistake(Exception):
@@ -176,3 +184,30 @@ def _keys(node: Node, model: type[BaseModel], what: str) -> dict[str, Any]:
             raise _Mistake(key, f"`{name}` is given twice; write a list, or start a new rule with `- name:`")
         found[name] = value
     return found
+
+
+def load_rules(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Rules:
+    """`encoder` reads `says` and `confirmed`. The default one is loaded only if a rule needs it."""
+    return rules_in(read_text(Path(path)), str(path), lambda: encoder or load_encoder())
+
+
+def rules_in(text: str, label: str, encoder: Callable[[], Encoder]) -> Rules:
+    return Rules(*parse_rules(text, label), encoder)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return as_text(file.read(MOST_BYTES + 1), str(path))
+    except OSError as error:
+        raise OffscriptError(f"Cannot read the rules {path}: {error.strerror}.") from None
+
+
+def as_text(data: bytes, label: str) -> str:
+    """In any encoding that a log may have."""
+    if len(data) > MOST_BYTES:
+        raise OffscriptError(f"{label} is larger than {MOST_BYTES >> 10} KiB, the limit for a rules file.")
+    try:
+        return re.sub(r"\r\n?", "\n", file_text(data))
+    except UnicodeError:
+        raise OffscriptError(f"Cannot read {label}: save it as UTF-8.") from None

@@ -6,8 +6,7 @@ from functools import partial
 
 from sqlalchemy import Connection, Table, delete, select, update
 
-from offscript.references.archive import pack, unpack
-from offscript.references.redaction import masked_archive, step_names
+from offscript.references.archive import masked_archive, pack, step_names, unpack
 from offscript.settings import Settings
 from offscript.store import deletions, feedback, versions
 from offscript.store.conversations import collapse, entries_of, rewrite
@@ -17,12 +16,11 @@ from offscript.store.schema import backfills, conversations, reference_versions,
 from offscript.store.versions import references
 from offscript_consumers.assembly.visits import visit_mark
 from offscript_consumers.conversation import Conversation
-from offscript_consumers.formats import subjects
+from offscript_consumers.events import Position, Record
+from offscript_consumers.formats.decoding import subject_of
 from offscript_consumers.formats.fields import maybe_json
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.masking import mask, mask_turns
-from offscript_consumers.records import Position, Record
-from offscript_consumers.whole_masking import mask_conversation
+from offscript_consumers.masking import mask, mask_conversation, mask_turns
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +80,7 @@ def _rejects(mapping: LogMapping, connection: Connection, rows: Rows) -> None:
         is_stale = row.turn_mark and values["excerpt"] != row.excerpt
         if is_stale and isinstance(data := maybe_json(row.excerpt), dict):
             # A turn that is sent again is recognised by its masked text, which has changed.
-            turn = subjects.of_object(data, Record(b"", Position("", 0), ""), mapping, is_alone=True)
+            turn = subject_of(data, Record(b"", Position("", 0), ""), mapping, is_alone=True)
             values["turn_mark"] = turn_mark(row.conversation_id, turn.text or "", turn.timestamp, secret)
         connection.execute(update(rejects).where(rejects.c.id == row.id).values(values))
 

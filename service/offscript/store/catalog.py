@@ -8,11 +8,11 @@ from functools import cached_property, partial
 
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.references.files import restore
+from offscript.references.building import restore
 from offscript.references.reference import Reference
 from offscript.references.routing import default_among, route
 from offscript.rules.declared import NO_WORKFLOW, Declared, Rules
-from offscript.rules.files import rules_in
+from offscript.rules.parsing import rules_in
 from offscript.settings import Settings
 from offscript.store import versions
 from offscript.store.database import Database

@@ -11,12 +11,10 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from offscript.store import deletions, positions
 from offscript.store.database import NeedsExclusiveLock, among, insert_rows, now, stored_among, update_rows
 from offscript.store.schema import aliases, continuations, conversations, events, installation
-from offscript_consumers.assembly.directory import Alias, Directory
-from offscript_consumers.assembly.shared_history import restored, shortened
-from offscript_consumers.assembly.unnamed import continued_by
+from offscript_consumers.assembly.directory import Alias, Directory, continued_by
 from offscript_consumers.assembly.visits import Judged, Patience, split_visits, visit_mark
 from offscript_consumers.conversation import Conversation, Turn
-from offscript_consumers.events import Event, digest
+from offscript_consumers.events import Event, digest, restored, shortened
 from offscript_consumers.formats.calls import with_keyed_name
 
 Clock = Literal["watermark", "database", "none"]

@@ -17,11 +17,10 @@ from offscript.store.database import Where, among, in_chunks, insert_rows, newes
 from offscript.store.deletions import NOT_KEPT, deleted_among, without_quotes
 from offscript.store.schema import aliases, conversations, rejects, request_records, unknown_parts
 from offscript_consumers.assembly.visits import Lost
-from offscript_consumers.events import Event, digest
-from offscript_consumers.formats.fields import storable
-from offscript_consumers.formats.unknown import bounded_type
+from offscript_consumers.events import Event, Position, Record, Reject, digest
+from offscript_consumers.formats.found import bounded_type
+from offscript_consumers.formats.values import storable
 from offscript_consumers.masking import cut, mask
-from offscript_consumers.records import Position, Record, Reject
 
 EXCERPT_CHARACTERS = 2_000
 ROWS_PER_READ = 1_000

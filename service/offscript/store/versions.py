@@ -159,7 +159,7 @@ def archive_of(connection: Connection, number: int) -> Archive:
 
 def paths_of(connection: Connection, number: int) -> list[list[int]]:
     """Its dialogues' steps, as the version's own detector saw them. This needs no encoder."""
-    return learned_paths(archive_of(connection, number).arrays)[1]
+    return learned_paths(archive_of(connection, number).arrays)
 
 
 def redact(connection: Connection, number: int, file: bytes, *, in_place_of: bytes) -> bool:

@@ -13,13 +13,13 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, Field
 
 from offscript.bootstrap import Parts
-from offscript.exports import MEDIA_TYPES, Format
+from offscript.notation import MEDIA_TYPES, Format
 from offscript.operations.incidents import Listing
 from offscript.operations.learning import Source, selection
 from offscript.references.conditions import Sieve
 from offscript.references.distances import Method
 from offscript.references.embedding import one_conversation
-from offscript.rules.files import MOST_BYTES, as_text
+from offscript.rules.parsing import MOST_BYTES, as_text
 from offscript.store.browsing import Selection
 from offscript.store.feedback import Mark
 from offscript.store.versions import Use

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
 from offscript.bootstrap import Pipeline
-from offscript.pipeline.uptime import RETRY_AFTER_SECONDS
+from offscript.pipeline.upkeep import RETRY_AFTER_SECONDS
 from offscript.web.access import Access, sign_in_routes
 from offscript.web.api import api_routes
 from offscript.web.bodies import Lanes

@@ -16,11 +16,10 @@ from fastapi import Depends, HTTPException, Request
 
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unavailable, Unreadable
-from offscript_consumers.events import digest
+from offscript_consumers.events import Position, Record, digest
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import GZIP_MAGIC, inflated
-from offscript_consumers.records import Position, Record
-from offscript_consumers.sources.files.opening import read_stream
+from offscript_consumers.sources.files import read_stream
 
 UPLOAD_SECONDS = 120
 # Up to this size a request is quick, and never waits behind a larger request.

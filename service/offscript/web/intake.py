@@ -15,11 +15,11 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from offscript.pipeline.ingest import Ingest
-from offscript.pipeline.uptime import RETRY_AFTER_SECONDS, Uptime
+from offscript.pipeline.upkeep import RETRY_AFTER_SECONDS, Uptime
 from offscript.store.conversations import Filed
 from offscript.web.bodies import RequestBody
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.otel.batches import in_parts
+from offscript_consumers.formats.payloads import in_parts
 
 # Each OTLP route's answer, and the field of its partial success that counts rejects.
 OTLP = {

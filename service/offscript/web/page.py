@@ -11,13 +11,11 @@ from offscript.bootstrap import Parts
 from offscript.display import charts
 from offscript.display.graph import draw
 from offscript.display.rendering import render, static_files
-from offscript.links import trace_link
+from offscript.notation import lasting, natural, trace_link
 from offscript.operations.incidents import Listing
-from offscript.ordering import natural
-from offscript.periods import lasting
 from offscript.views import as_json
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
-from offscript_consumers.formats.fields import quoted, storable
+from offscript_consumers.formats.values import quoted, storable
 
 Name = Annotated[str, AfterValidator(storable)]
 Id = Annotated[int | None, Field(ge=0, lt=2**63)]

@@ -1,20 +1,78 @@
-"""How to reach a cluster."""
+"""How to reach a cluster, sign in to it, and publish to it."""
 
 import ssl
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kafka import KafkaConsumer, errors
+from kafka import KafkaConsumer, KafkaProducer, errors
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from offscript_consumers import limits
 from offscript_consumers.errors import OffscriptError, Unavailable
-from offscript_consumers.records import Record
-from offscript_consumers.sources.avro import SchemaRegistry
-from offscript_consumers.sources.kafka.tokens import AmazonIam, ClientCredentials
+from offscript_consumers.events import Record
+from offscript_consumers.sources.schema_registry import SchemaRegistry
+
+REQUEST_SECONDS = 5
 
 CONNECT_TIMEOUT_MS = 10_000
+
+
+@dataclass
+class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
+    """OAuth's client credentials grant, as Confluent Cloud, Aiven and Strimzi take it."""
+
+    url: str
+    client_id: str
+    secret: str = field(repr=False)
+    scope: str | None
+    sasl_extensions: Mapping[str, str]
+    _token: str = field(default="", repr=False)
+    _renew_at: float = 0.0
+
+    def token(self) -> str:
+        import requests
+
+        if time.monotonic() >= self._renew_at:
+            client = self.client_id, self.secret
+            form = {"grant_type": "client_credentials", "scope": self.scope}
+            try:
+                answer = requests.post(self.url, form, auth=client, timeout=REQUEST_SECONDS)
+                answer.raise_for_status()
+                grant = answer.json()
+                self._token, seconds = grant["access_token"], float(grant.get("expires_in", 60))
+            except (requests.RequestException, LookupError, TypeError, ValueError) as error:
+                refusal = getattr(error, "response", None)
+                cause = type(error).__name__ if refusal is None else f"it answered {refusal.status_code}"
+                raise Unavailable(f"Cannot get a token for Kafka from {self.url} ({cause}).") from None
+            self._renew_at = time.monotonic() + seconds / 2
+        return self._token
+
+    def extensions(self) -> Mapping[str, str]:
+        return self.sasl_extensions
+
+
+@dataclass
+class AmazonIam(AbstractTokenProvider):  # type: ignore[misc]
+    """A token for Amazon MSK, signed with the credentials that the AWS SDK finds."""
+
+    region: str
+
+    def token(self) -> str:
+        try:
+            from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
+        except ImportError:
+            advice = "run pip install '.[msk]' in Offscript's folder"
+            raise OffscriptError(f"kafka_aws_region needs the msk extra: {advice}.") from None
+        try:
+            return str(MSKAuthTokenProvider.generate_auth_token(self.region)[0])
+        # The signer raises the SDK's many error types, and others when it finds no credentials.
+        except Exception as error:
+            cause = type(error).__name__
+            raise Unavailable(f"Cannot sign in to MSK ({cause}): check the AWS credentials.") from None
 
 
 @dataclass(frozen=True)
@@ -90,3 +148,33 @@ class Cluster:
             raise Unavailable(f"Cannot reach Kafka at {where} over {protocol}: {advice}.") from None
         except errors.KafkaError as error:
             raise Unavailable(f"Kafka at {where} answered: {str(error).rstrip('.')}.") from None
+
+
+def publish(cluster: Cluster, topic: str, messages: Iterable[tuple[bytes | None, bytes]]) -> int:
+    """Send (key, value) pairs, and return their count once the broker has acknowledged them all."""
+    failures: list[Exception] = []
+    count = 0
+    with cluster.explained():
+        producer = KafkaProducer(
+            **cluster.client_options(),
+            acks="all",
+            linger_ms=20,
+            compression_type="gzip",
+            max_block_ms=CONNECT_TIMEOUT_MS,
+            max_request_size=limits.RECORD_BYTES + 1024,
+        )
+        try:
+            for key, value in messages:
+                producer.send(topic, value, key=key).add_errback(failures.append)
+                count += 1
+                # The client's queue has no bound of its own.
+                if count % 5_000 == 0:
+                    producer.flush()
+                if failures:
+                    break
+            producer.flush()
+        finally:
+            producer.close(timeout=5)
+        if failures:
+            raise failures[0]
+    return count

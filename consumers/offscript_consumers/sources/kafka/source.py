@@ -1,4 +1,4 @@
-"""Batches of records from a consumer group.
+"""Batches of records from a consumer group, and ranges of a topic's records.
 
 The caller's store decides where each partition resumes. Offsets are committed to Kafka too, but only
 so that other tools can show the group's lag.
@@ -8,21 +8,24 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kafka import ConsumerRebalanceListener, KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
+from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, errors
 from kafka.admin import OffsetSpec
+from kafka.structs import OffsetAndMetadata, TopicPartition
 
-from offscript_consumers.records import Position, Record
+from offscript_consumers.errors import OffscriptError, Unavailable
+from offscript_consumers.events import Position, Record
 from offscript_consumers.sources.kafka.connection import Cluster
 from offscript_consumers.sources.kafka.progress import Cursor, Partition, Progress, RecentTimes, SeenEnds
 
 log = logging.getLogger(__name__)
 
 POLL_MS = 250
-# kafka-python restarts a group join that completes between two polls, so a join gets a long one.
+# kafka-python restarts a group join that completes between two polls, so a join gets a long poll.
 JOIN_POLL_MS = 5_000
 REQUEST_MS = 5_000
 # A call log's records are a thousand times a turn's, so a batch is sized by the records of the last.
@@ -32,6 +35,8 @@ _CLIENT_PREFIX = "offscript-"
 
 Partitions = dict[TopicPartition, Partition]
 StoredCursors = Callable[[], Mapping[Partition, Cursor]]
+
+PATIENCE_SECONDS = 15
 
 
 @dataclass
@@ -69,17 +74,11 @@ class KafkaSource:
     """Not thread safe. Methods raise Unavailable while the cluster is away, and `poll` connects."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        topics: Sequence[str],
-        *,
-        group: str,
-        installation: str,
-        session_timeout_seconds: float,
+        self, cluster: Cluster, topics: Sequence[str], group: str, installation: str, session_seconds: float
     ) -> None:
         self._cluster, self._topics, self._unframed = cluster, list(topics), cluster.unframing()
         self._shared_group = self._group = group
-        self._installation, self._session_seconds = installation, session_timeout_seconds
+        self._installation, self._session_seconds = installation, session_seconds
         self._admin: KafkaAdminClient = None
         self._consumer: Any = None
         # Owned partitions whose position is known to follow on from the store, and those positions.
@@ -278,3 +277,62 @@ def as_record(partition: Partition, message: Any) -> Record:
         key=message.key,
         headers=tuple(message.headers or ()),
     )
+
+
+class TopicReader:
+    """Looks at a topic without joining a group, so that no offset is committed and no consumer disturbed."""
+
+    def __init__(self, consumer: KafkaConsumer, partitions: Partitions, cluster: Cluster) -> None:
+        self._consumer, self._partitions, self._unframed = consumer, partitions, cluster.unframing()
+        self._starts = consumer.beginning_offsets(list(partitions), timeout_ms=REQUEST_MS)
+        self._ends = consumer.end_offsets(list(partitions), timeout_ms=REQUEST_MS)
+
+    def latest(self, count: int) -> Iterator[Record]:
+        """About this many records, from the ends of all partitions in proportion to their sizes."""
+        total = sum(self._ends[tp] - self._starts[tp] for tp in self._partitions)
+        for tp in self._partitions:
+            size = self._ends[tp] - self._starts[tp]
+            share = math.ceil(size * min(count, total) / max(total, 1))
+            yield from self._range(tp, self._ends[tp] - share, self._ends[tp])
+
+    def between(self, since: float | None, until: float | None) -> Iterator[Record]:
+        """The records whose Kafka timestamps lie in a period."""
+        for tp in self._partitions:
+            start = self._starts[tp] if since is None else self._offset_at(tp, since)
+            yield from self._range(tp, start, self._ends[tp] if until is None else self._offset_at(tp, until))
+
+    def at(self, topic: str, number: int, offsets: Iterable[int]) -> Iterator[Record]:
+        """The records at these offsets that the topic still has."""
+        tp, wanted = TopicPartition(topic, number), set(offsets)
+        if tp in self._partitions and wanted:
+            records = self._range(tp, min(wanted), min(max(wanted) + 1, self._ends[tp]))
+            yield from (record for record in records if record.position.offset in wanted)
+
+    def _offset_at(self, tp: TopicPartition, timestamp: float) -> int:
+        found = self._consumer.offsets_for_times({tp: max(0, int(timestamp * 1000))})[tp]
+        return int(self._ends[tp] if found is None else min(found.offset, self._ends[tp]))
+
+    def _range(self, tp: TopicPartition, start: int, end: int) -> Iterator[Record]:
+        position = max(start, self._starts[tp])
+        self._consumer.assign([tp])
+        self._consumer.seek(tp, position)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while position < end:
+            for message in self._consumer.poll(500).get(tp, ()):
+                if message.offset < end:
+                    yield self._unframed(as_record(self._partitions[tp], message))
+            if (reached := self._consumer.position(tp, timeout_ms=REQUEST_MS) or 0) > position:
+                position, deadline = reached, time.monotonic() + PATIENCE_SECONDS
+            elif time.monotonic() > deadline:
+                raise Unavailable(f"Kafka stopped answering for partition {tp.partition} of {tp.topic}.")
+
+
+@contextmanager
+def topic_reader(cluster: Cluster, topics: list[str]) -> Iterator[TopicReader]:
+    with cluster.explained():
+        with closing(KafkaAdminClient(**cluster.client_options())) as admin:
+            partitions = describe(admin, topics)
+        if missing := sorted(set(topics) - {tp.topic for tp in partitions}):
+            raise OffscriptError(f"Kafka has no topic named {' or '.join(missing)}.")
+        with closing(cluster.consumer(fetch_max_wait_ms=100)) as consumer:
+            yield TopicReader(consumer, partitions, cluster)

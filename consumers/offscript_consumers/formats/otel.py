@@ -8,15 +8,14 @@ from dataclasses import replace
 from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.events import Event, digest
+from offscript_consumers.formats import spans
 from offscript_consumers.formats.calls import call_event, traced_call
-from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, read_name
-from offscript_consumers.formats.found import Found, Inner, Skipped, guarded
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json
+from offscript_consumers.formats.found import Found, Inner, Skipped, counted_in, guarded
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.metadata import read_metadata
-from offscript_consumers.formats.otel import conventions
-from offscript_consumers.formats.otel.conventions import Item
 from offscript_consumers.formats.payloads import LOGS, SPANS, scopes_in
-from offscript_consumers.formats.unknown import counted_in
+from offscript_consumers.formats.spans import Item
+from offscript_consumers.formats.values import read_metadata, read_name
 from offscript_consumers.pairing import id_of
 
 _WITHOUT_CONTENT = {
@@ -54,8 +53,8 @@ _BODIES = (
     ("gen_ai.prompt", "gen_ai.completion"),
     ("request_data", "response_data"),
 )
-_WHOLE_INPUTS = (conventions.INPUT, "ai.prompt.messages")
-_WHOLE_OUTPUTS = (conventions.OUTPUT, "ai.response.text", "ai.response.toolCalls")
+_WHOLE_INPUTS = (spans.INPUT, "ai.prompt.messages")
+_WHOLE_OUTPUTS = (spans.OUTPUT, "ai.response.text", "ai.response.toolCalls")
 # OpenInference writes these attributes last, whatever else is dropped.
 _PROTECTED = (
     *("openinference.", "llm.system", "llm.provider", "llm.model_name", "llm.prompt_template."),
@@ -92,7 +91,7 @@ def read_otlp(data: Json, mapping: LogMapping) -> Iterator[Found]:
             yield Unreadable(error.reason, str(error), subject) if name else error
 
     for source, scope, items in (*scopes_in(data, SPANS), *scopes_in(data, LOGS)):
-        resource = conventions.attributes_in(source.get("resource"))
+        resource = spans.attributes_in(source.get("resource"))
         for fields in items:
             yield from guarded(read_or_gather, fields, resource, scope)
     for messages in calls.values():
@@ -114,7 +113,7 @@ def _read_item(item: Item, mapping: LogMapping) -> Iterator[Found]:
             if item.fields.get("kind") in (3, "SPAN_KIND_CLIENT"):
                 raise
         event = replace(event, is_outline=True) if event and event.has_turns else None
-    elif kind == "tool" and mapping.tool_details and (results := conventions.read_tool_span(item)):
+    elif kind == "tool" and mapping.tool_details and (results := spans.read_tool_span(item)):
         # With the extent of a call, the result lets calls without an id still be linked by their histories.
         event = Event(None, extent="call", results=results)
     if event is None:
@@ -134,7 +133,7 @@ def _read_message_events(items: Sequence[Item], mapping: LogMapping) -> Found:
         raise Unreadable(Reason.MISSING_FIELD, problem)
     timed = sorted(((mapping.read_time(item.time()), item) for item in items), key=lambda pair: pair[0] or 0)
     messages = ((str(item.event_name), item.body or item.attributes) for _, item in timed)
-    event = call_event(*conventions.messages_in_events(messages, has_blocks=False), mapping)
+    event = call_event(*spans.messages_in_events(messages, has_blocks=False), mapping)
     is_only_prompt = event.prompt and not event.has_turns
     if not (_has_content(event) or is_only_prompt) or _is_elided(event):
         return Skipped("message events without content (its capture is off, or they are other choices)")
@@ -167,7 +166,7 @@ def _labelled(event: Event, item: Item, mapping: LogMapping) -> Event:
 
 def _read_call(item: Item, mapping: LogMapping) -> Event | None:
     """None if no content was captured. A hidden or dropped turn raises, lest it pass for a skipped step."""
-    history, reply = conventions.messages_of(item)
+    history, reply = spans.messages_of(item)
     instructions = maybe_json(item.attributes.get("gen_ai.system_instructions"))
     event = call_event(history, reply, mapping, instructions)
     bodies = ([v if maybe_json(v) else None for v in map(item.attributes.get, names)] for names in _BODIES)
@@ -201,8 +200,8 @@ def _read_call(item: Item, mapping: LogMapping) -> Event | None:
 
 
 def _read_bodies(given: object, output: object, mapping: LogMapping) -> Event:
-    conventions.check_not_cut_off(given)
-    conventions.check_not_cut_off(output)
+    spans.check_not_cut_off(given)
+    spans.check_not_cut_off(output)
     return replace(traced_call(given or {}, output, mapping), part_of=None)
 
 
@@ -235,7 +234,7 @@ def _possible_losses(item: Item) -> tuple[bool, bool]:
     is_closed = drops_oldest and edge.split(".")[2:3] == ["0"] and edge.endswith(".role")
     history, reply = (
         (edge.startswith(prefixes) and not is_closed) or not _is_complete(item, prefixes)
-        for prefixes in (conventions.NUMBERED_INPUT, conventions.NUMBERED_OUTPUT)
+        for prefixes in (spans.NUMBERED_INPUT, spans.NUMBERED_OUTPUT)
     )
     return history, reply
 

@@ -1,23 +1,40 @@
-"""A text file as lines, and as the JSON values or the rows of CSV and TSV in them."""
+"""Records from files, as people save them: the content tells the kind, and everything streams.
 
+Each row of a table, Avro or Parquet becomes a JSON object.
+"""
+
+import base64
 import codecs
 import csv
+import gzip
 import io
 import json
+import logging
 import re
+import shutil
+import sys
+import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from itertools import islice, product
-from typing import IO, NamedTuple
+from contextlib import nullcontext, suppress
+from importlib.util import find_spec
+from itertools import chain, islice, product
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import fastavro
 
 from offscript_consumers import limits
-from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.errors import OffscriptError, Reason, Unreadable
+from offscript_consumers.events import Position, Record
 from offscript_consumers.formats import plain
 from offscript_consumers.formats.decoding import is_bare_message
 from offscript_consumers.formats.details import RESULT_FIELDS
-from offscript_consumers.formats.fields import maybe_json, quoted, spelling, storable
+from offscript_consumers.formats.envelopes import rejoined
+from offscript_consumers.formats.fields import maybe_json, spelling
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.text import encoding_of, is_plain
+from offscript_consumers.formats.payloads import GZIP_MAGIC, JSON_OPENING, encoding_of, is_plain
+from offscript_consumers.formats.values import quoted, storable
 
 Warn = Callable[[str], None]
 # A longer line comes in parts, so that a file without line breaks still streams.
@@ -36,6 +53,24 @@ DELIMITERS = ",;\t|"
 # Columns whose cells hold JSON.
 _NESTED = ("turns", "messages", "conversations", "request", "response")
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+STANDARD_INPUT = "-"
+HEAD_BYTES, HEAD_LINES = 4096, 30
+_LOG_SUFFIX = re.compile(r".\.(jsonl?|ndjson|log|txt|[ct]sv|parquet|avro|b64|pb|gz)(\.|$)", re.IGNORECASE)
+_OTLP_OPENING = re.compile(rb"\n(?!\x00).{1,4}[\n\x12].*[\x00-\x08\x12\x1a]", re.DOTALL)
+_OTHER_KINDS = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet: unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel file: save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
+    b"\xfd7zXZ": "compressed with xz: unpack it, or use gzip",
+    b"BZh91": "compressed with bzip2: unpack it, or use gzip",
+}
+
+BATCH_ROWS = 256
+# What fastavro raises on bytes that do not follow their schema.
+AVRO_ERRORS = (ArithmeticError, EOFError, LookupError, MemoryError, RecursionError, TypeError, ValueError)
 
 
 class Piece(NamedTuple):
@@ -250,3 +285,116 @@ def _piece(number: int, cells: list[str], raw: str, header: Header) -> Piece:
     text = json.dumps(row, ensure_ascii=False)
     # An escape in a JSON cell can stand for half a character, which has no UTF-8.
     return as_piece(number, raw)._replace(value=storable(text).encode())
+
+
+def files_under(path: Path) -> tuple[list[Path], int]:
+    """The file itself, or a folder's logs in order of name and the number of its other files."""
+    if not path.is_dir():
+        return [path], 0
+    files = [p for p in path.rglob("*") if p.is_file() and "/." not in f"/{p.relative_to(path).as_posix()}"]
+    logs = sorted(file for file in files if _LOG_SUFFIX.search(file.name))
+    return logs, len(files) - len(logs)
+
+
+def read_file(path: Path, mapping: LogMapping, warn: Warn = log.warning) -> Iterator[Record]:
+    label = "standard input" if str(path) == STANDARD_INPUT else str(path)
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == STANDARD_INPUT else path.open("rb") as stream:
+            yield from read_stream(stream, label, mapping, origin=str(path.resolve()), warn=warn)
+    except OSError as error:
+        raise OffscriptError(f"Cannot read {label}: {error.strerror or error}.") from None
+
+
+def read_stream(
+    stream: IO[bytes], label: str, mapping: LogMapping, *, origin: str, warn: Warn = log.warning
+) -> Iterator[Record]:
+    """`label` is the name in messages, and its suffix is a hint where the content does not tell."""
+    return rejoined(
+        Record(piece.value, Position(label, piece.line), f"{origin}/{number}", problem=piece.problem)
+        for number, piece in enumerate(_pieces(stream, label, mapping, warn))
+    )
+
+
+def _pieces(source: Any, label: str, mapping: LogMapping, warn: Warn) -> Iterator[Piece]:
+    # The buffer lets the head of a pipe be seen before it is read.
+    stream = buffer = io.BufferedReader(source, HEAD_BYTES)
+    try:
+        if is_gzipped := stream.peek().startswith(GZIP_MAGIC):
+            stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), HEAD_BYTES)
+        head = stream.peek()
+        for magic, what in _OTHER_KINDS.items():
+            if head.startswith(magic):
+                raise OffscriptError(f"Cannot read {label}: it is {what}.")
+        if head.startswith(b"PAR1"):
+            yield from parquet_rows(stream, label, can_seek=source.seekable() and not is_gzipped)
+        elif head.startswith(b"Obj\x01"):
+            yield from avro_rows(stream, label)
+        elif _OTLP_OPENING.match(head):
+            yield Piece(1, stream.read(limits.RECORD_BYTES + 1))
+        else:
+            yield from _text_pieces(lines_of(stream, label, mapping.encoding, warn), label, mapping)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise OffscriptError(f"Cannot read {label}: its gzip data is damaged or cut off.") from None
+    finally:
+        # Otherwise the buffer would close the caller's stream.
+        if not source.closed:
+            buffer.detach()
+
+
+def _text_pieces(lines: Iterator[str], label: str, mapping: LogMapping) -> Iterator[Piece]:
+    suffix = label.lower().removesuffix(".gz").rpartition(".")[2]
+    if suffix == "b64":
+        whole = enumerate(whole_lines(lines, 2 * limits.RECORD_BYTES), 1)
+        return (_from_base64(number, line) for number, line in whole if line.strip())
+    opening = []
+    for line in islice(lines, HEAD_LINES):
+        opening.append(line)
+        if len(line) > HEAD_BYTES:
+            break
+    lines, is_table = chain(opening, lines), suffix in ("csv", "tsv")
+    if (text := "".join(opening)).strip() and not JSON_OPENING.match(text):
+        if header := find_header(opening, mapping, is_table=is_table):
+            return table_rows(lines, header)
+        if is_table:
+            problem = f"none of its first {HEAD_LINES} lines is a header with several columns"
+            raise OffscriptError(f"Cannot read {label}: {problem}.")
+    return json_values(lines)
+
+
+def _from_base64(number: int, line: str) -> Piece:
+    try:
+        return Piece(number, base64.b64decode(line.strip(), validate=True))
+    except ValueError:
+        return as_piece(number, line[:200], Unreadable(Reason.MALFORMED, "it is not base64"))
+
+
+def avro_rows(stream: IO[bytes], label: str) -> Iterator[Piece]:
+    try:
+        yield from (Piece(number, row_as_json(row)) for number, row in enumerate(fastavro.reader(stream), 1))
+    except AVRO_ERRORS as error:
+        raise OffscriptError(f"Cannot read {label} as Avro: {str(error).rstrip('.')}.") from None
+
+
+def parquet_rows(stream: IO[bytes], label: str, *, can_seek: bool) -> Iterator[Piece]:
+    if find_spec("pyarrow") is None:
+        advice = "run pip install '.[parquet]' in Offscript's folder"
+        raise OffscriptError(f"Reading {label} needs the parquet extra: {advice}.")
+    from pyarrow import ArrowException, parquet
+
+    with tempfile.TemporaryFile() as copy:
+        # Parquet's index is at the end, so a pipe must be saved first.
+        if not can_seek:
+            shutil.copyfileobj(stream, copy)
+        try:
+            batches = parquet.ParquetFile(stream if can_seek else copy).iter_batches(BATCH_ROWS)
+            rows = (row for batch in batches for row in batch.to_pylist())
+            yield from (Piece(number, row_as_json(row)) for number, row in enumerate(rows, 1))
+        except (ArrowException, OSError, ValueError) as error:
+            raise OffscriptError(f"Cannot read {label} as Parquet: {str(error).rstrip('.')}.") from None
+
+
+def row_as_json(row: object) -> bytes:
+    """Leaves out nulls, which a typed row has in every column that it does not use."""
+    present = {k: v for k, v in row.items() if v is not None} if isinstance(row, dict) else row
+    text = json.dumps(present, default=lambda v: v.decode(errors="replace") if type(v) is bytes else str(v))
+    return text.encode()

@@ -13,8 +13,8 @@ from urllib.parse import quote
 import fastavro
 
 from offscript_consumers.errors import Reason, Unavailable, Unreadable
-from offscript_consumers.records import Record
-from offscript_consumers.sources.files.opening import AVRO_ERRORS, row_as_json
+from offscript_consumers.events import Record
+from offscript_consumers.sources.files import AVRO_ERRORS, row_as_json
 
 REQUEST_SECONDS = 5
 MOST_SCHEMAS = 10_000

@@ -10,8 +10,9 @@ from typing import Any, Literal
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.calls import traced_results
 from offscript_consumers.formats.details import are_blocks
-from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, read_name
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects
 from offscript_consumers.formats.messages import text_of, with_blocks, without_keyed_blocks
+from offscript_consumers.formats.values import read_name
 from offscript_consumers.pairing import Result
 
 # A "chain" repeats what the calls inside it say, in an arbitrary shape.

@@ -1,1 +1,0 @@
-"""Records from files, as people save them. Everything here streams."""
