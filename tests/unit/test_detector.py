@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from offscript import Turn
-from offscript.detector import END, NEW, Detector, fit, wording_of
+from offscript.detector import END, NEW, Detector, fit, step_at, wording_of
 from offscript.detector.dialogue import families
 from offscript.detector.model import _cusum
 from offscript.detector.wording import Lexicon
@@ -48,7 +48,7 @@ def test_advancing_by_turns_gives_the_guard_the_monitor_s_answer(detector):
     guidance, score = answers[-1], detector.score(dialogue(*lines, finished=False), 0.1)
     assert (guidance.surprise, guidance.off_track_turn) == (score.surprise, score.off_track_turn)
     assert guidance.departure_turn == score.worst_turn
-    expected = [detector.steps.name(step) for step in score.expected_steps]
+    expected = [step_at(detector.steps.listed, step).text for step in score.expected_steps]
     assert [step.name for step in guidance.expected_steps] == expected
 
 

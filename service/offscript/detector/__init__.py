@@ -17,5 +17,5 @@ from offscript.detector.procedure import Habit, learn_procedure
 from offscript.detector.rules import Breach, History, Rule, Says, step_in_words
 from offscript.detector.score import Guidance, NextStep, Sample, Score, Violation
 from offscript.detector.score import Departure, departure, finding, flagged_turn
-from offscript.detector.steps import Steps, renamed_steps
+from offscript.detector.steps import renamed_steps
 from offscript.detector.wording import sentences, steps_said, wording_of

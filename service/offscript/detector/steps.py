@@ -18,7 +18,7 @@ from offscript.arrays import Bools, Floats, Ints, cluster_similarities, sums_by,
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.model import MEANING, SPEECH, FlowModel, Trace
 from offscript.detector.parameters import PARAMETERS
-from offscript.detector.patterns import END, MINOR, NEW, Step, numbered, step_at
+from offscript.detector.patterns import END, MINOR, NEW, Step, numbered
 from offscript.detector.wording import LETTER, LONGEST_TEXT, UNSPACED, sentences
 from offscript_consumers.conversation import PLACEHOLDER, Turn
 from offscript_consumers.masking import mask
@@ -53,9 +53,6 @@ class Steps:
     @cached_property
     def listed(self) -> list[Step]:
         return numbered(self.names, self.is_tool)
-
-    def name(self, step: int) -> str:
-        return step_at(self.listed, step).text
 
     def path(self, dialogue: Dialogue, trace: Trace, model: FlowModel) -> Ints:
         """The step of each move, with hindsight, by its meaning, its place, and the reply that it got.

@@ -29,9 +29,9 @@ class Lease(NamedTuple):
     finished_at: float
     earlier_attempts: int
     # Hash of what was said in the earlier visits under its id.
-    earlier_mark: str | None = None
-    characters: int = 0
-    clock: str = "none"
+    earlier_mark: str | None
+    characters: int
+    clock: str
 
     @property
     def is_given_up(self) -> bool:
