@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import offscript
 from offscript import OffscriptError
 from offscript.detector import Habit, Rule, Says
-from offscript.rules.parsing import MOST_BYTES, parse_rules, rules_in
+from offscript.rules.parsing import MOST_BYTES, rules_in
 from offscript.rules.suggesting import _written
 
 FILE = """\
@@ -20,6 +20,11 @@ rules:
     tolerate: 2%
   - {name: never-delete, step: delete, never: yes}
 """
+
+
+def parse_rules(text, label):
+    rules = rules_in(text, label, lambda: pytest.fail("parsing needs no encoder"))
+    return rules.declared, rules.workflow
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

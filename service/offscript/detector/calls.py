@@ -204,13 +204,7 @@ def outcome_of(call: Turn) -> Outcome:
     return _of_result(call.result, bool(_LOOK_UP.match(spelling(call.text)))) if call.result else "succeeded"
 
 
-# The guard asks about the same results again at every turn.
-@lru_cache(4096)
-def _of_result(result: str, is_look_up: bool) -> Outcome:
-    return _of_value(result, is_look_up, 0)
-
-
-def _of_value(value: Any, is_look_up: bool, depth: int) -> Outcome:
+def _of_value(value: Any, is_look_up: bool, depth: int = 0) -> Outcome:
     if depth > MOST_ENVELOPES:
         return "succeeded"
     match parsed_result(value) if isinstance(value, str) else value:
@@ -229,6 +223,10 @@ def _of_value(value: Any, is_look_up: bool, depth: int) -> Outcome:
         case dict(fields):
             return _of_object(fields, is_look_up, depth)
     return "succeeded"
+
+
+# The guard asks about the same results again at every turn.
+_of_result = lru_cache(4096)(_of_value)
 
 
 def _of_object(given: Mapping[str, Any], is_look_up: bool, depth: int) -> Outcome:

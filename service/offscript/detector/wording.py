@@ -76,15 +76,14 @@ class Lexicon:
 
     def __init__(self, exemplars: Sequence[Sequence[Wording]]) -> None:
         # One bit for each exemplar.
-        users: dict[str, int] = defaultdict(int)
+        self._users: dict[str, int] = defaultdict(int)
         uses: Counter[str] = Counter()
         for number, exemplar in enumerate(exemplars):
             terms = [term for wording in exemplar for term in wording.terms]
             uses.update(terms)
             for term in dict.fromkeys(terms):
-                users[term] |= 1 << number
-        self._users = dict(users)
-        common = [term for term, bits in users.items() if bits.bit_count() >= PARAMETERS.term_dialogues]
+                self._users[term] |= 1 << number
+        common = [term for term, bits in self._users.items() if bits.bit_count() >= PARAMETERS.term_dialogues]
         self._columns = {term: column for column, term in enumerate(common)}
         moves = sum(len(exemplar) - 1 for exemplar in exemplars)
         self._weights = np.log1p(moves / np.array([uses[term] for term in common], np.float32))

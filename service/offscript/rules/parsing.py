@@ -6,7 +6,6 @@ Pydantic validates YAML's nodes, which know their lines and keep a name such as 
 import difflib
 import os
 import re
-from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -19,7 +18,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from offscript.detector import Rule, Says
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.rules.declared import Declared, Rules
+from offscript.rules.declared import Declared, GetEncoder, Rules
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.payloads import file_text
 
@@ -117,12 +116,11 @@ class _File(BaseModel):
 _DEMANDS = [key for key in _Entry.model_fields if key not in ("name", "step", "same", "tolerate")]
 
 
-def parse_rules(text: str, label: str) -> tuple[list[Declared], str | None]:
-    """The rules, and the one workflow in which they hold if the file names one."""
+def rules_in(text: str, label: str, encoder: GetEncoder) -> Rules:
     try:
         # Text that is pasted from a web page is often indented with no-break spaces.
         if (root := yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)) is not None:
-            return _file(root)
+            return _file(root, encoder)
     except _Mistake as mistake:
         raise OffscriptError(f"{label}, {mistake}.") from None
     except yaml.MarkedYAMLError as error:
@@ -140,7 +138,7 @@ def _syntax(error: yaml.MarkedYAMLError) -> str:
     return f"line {mark.line + 1 if mark else 1}: this is not valid YAML ({error.problem}); {fix}"
 
 
-def _file(root: Node) -> tuple[list[Declared], str | None]:
+def _file(root: Node, encoder: GetEncoder) -> Rules:
     file = _File(rules=root) if isinstance(root, SequenceNode) else _File(**_keys(root, _File, "the file"))
     if not isinstance(listed := file.rules or root, SequenceNode):
         raise _Mistake(listed, "write `rules:`, and under it a list whose items start with `- name:`")
@@ -150,7 +148,7 @@ def _file(root: Node) -> tuple[list[Declared], str | None]:
     for node in listed.value:
         if declared.setdefault((rule := _declared(node)).name, rule) is not rule:
             raise _Mistake(node, f"an earlier rule is also named {rule.name}; give this one another name")
-    return list(declared.values()), file.workflow or None
+    return Rules(list(declared.values()), file.workflow or None, encoder)
 
 
 def _declared(node: Node) -> Declared:
@@ -189,10 +187,6 @@ def _keys(node: Node, model: type[BaseModel], what: str) -> dict[str, Any]:
 def load_rules(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Rules:
     """`encoder` reads `says` and `confirmed`. The default one is loaded only if a rule needs it."""
     return rules_in(read_text(Path(path)), str(path), lambda: encoder or load_encoder())
-
-
-def rules_in(text: str, label: str, encoder: Callable[[], Encoder]) -> Rules:
-    return Rules(*parse_rules(text, label), encoder)
 
 
 def read_text(path: Path) -> str:
