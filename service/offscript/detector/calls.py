@@ -245,13 +245,12 @@ def _of_object(given: Mapping[str, Any], is_look_up: bool, depth: int) -> Outcom
     has_http_error = any(re.match(r"[45]\d\d(_|$)", status) for status in statuses)
     if not success and (has_error or has_http_error or statuses & _FAILED):
         return "failed"
-    answers = (
-        v for k, v in fields.items() if k in _ANSWERS or (len(fields) == 1 and k.split("_")[-1] in _ANSWERS)
-    )
+    is_alone = len(fields) == 1
+    answers = (v for k, v in fields.items() if k in _ANSWERS or (is_alone and k.split("_")[-1] in _ANSWERS))
     if statuses & _REFUSED or any(str(answer).lower() == "false" for answer in answers):
         return "no"
     inner = next((key for key in _ENVELOPES if fields.get(key) is not None), None)
-    if inner is None and len(fields) == 1:
+    if inner is None and is_alone:
         inner = next((key for key in _MESSAGES if key in fields), None)
     if inner is None or (is_look_up and isinstance(fields[inner], dict) and inner == "data"):
         return "succeeded"

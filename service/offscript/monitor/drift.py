@@ -202,9 +202,8 @@ class DriftMonitor(Monitor[DriftState]):
         return _since(update, max(update.state.count - reach, update.state.settled))
 
     def _onset(self, incident: Incident, observed: Observed) -> int:
-        shown = {
-            row for pattern in self._patterns(incident.faults) for row in self._showing(pattern, observed)
-        }
+        patterns = self._patterns(incident.faults)
+        shown = {row for pattern in patterns for row in self._showing(pattern, observed)}
         return change_point(shown, len(observed), sum(fault.background for fault in incident.faults))
 
     def _fault_of(self, one: Observation, incident: Incident) -> int | None:

@@ -145,9 +145,8 @@ class StepFrequencyTest:
         # Chosen on the pooled share alone, which says nothing of the difference.
         tested = np.flatnonzero(self._telling & (counts >= min(PARAMETERS.fewest_occurrences, len(live) / 4)))
         # Predictions are less sure the more often other steps come than they do in the reference.
-        leverage = (has.mean(axis=0) - self._shares).clip(0) ** 2 / (
-            self._size * self._shares * (1 - self._shares) + PARAMETERS.ridge
-        )
+        rises = (has.mean(axis=0) - self._shares).clip(0)
+        leverage = rises**2 / (self._size * self._shares * (1 - self._shares) + PARAMETERS.ridge)
         others = leverage[:NEW].sum() - leverage
         # The tests for a loss and for a new step have one side, and the others two.
         tests = {"loss": int(self._is_usual.sum()), "new": 1, "step": 2 * len(tested)}
