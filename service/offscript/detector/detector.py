@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
@@ -73,10 +73,14 @@ class Detector:
         """Identifies this fit. It survives saving, and changes with dialogues, encoder or parameters."""
         return digest([self.steps.names.tolist(), self.baseline.surprises.tolist()])[:12]
 
-    def score(self, dialogue: Dialogue, false_alarm_rate: float, *, without: int | None = None) -> Score:
-        """`without` hides one exemplar from the model, so that it can be scored as a new dialogue."""
-        reading = Reading(self, dialogue, self.model.trace(dialogue, without), held_out=without is not None)
+    def score(self, dialogue: Dialogue, false_alarm_rate: float) -> Score:
+        reading = Reading(self, dialogue, self.model.trace(dialogue), held_out=False)
         return replace(reading.score(false_alarm_rate), fit=self.name)
+
+    def score_held_out(self, dialogues: Iterable[Dialogue]) -> list[Score]:
+        """The exemplars, or altered copies in the same order. Each is scored with its exemplar hidden."""
+        readings = (Reading(self, d, self.model.trace(d, n), held_out=True) for n, d in enumerate(dialogues))
+        return [replace(reading.score(CONVERSATION_FALSE_ALARM_RATE), fit=self.name) for reading in readings]
 
     def guidance(self, dialogue: Dialogue, false_alarm_rate: float, workflow: str) -> Guidance:
         so_far = replace(dialogue, finished=False)

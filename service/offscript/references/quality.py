@@ -1,19 +1,11 @@
 """What a reference has learned, which of its dialogues look wrong, and what it can detect."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offscript.detector import (
-    CONVERSATION_FALSE_ALARM_RATE,
-    PARAMETERS,
-    Departure,
-    Dialogue,
-    Score,
-    departure,
-)
+from offscript.detector import PARAMETERS, Departure, Dialogue, Score, departure
 from offscript.monitor.window_test import Strictness
 from offscript.references.reference import Reference
 
@@ -47,11 +39,7 @@ class QualityReport:
 def assess(reference: Reference, strictness: Strictness, window: int) -> QualityReport:
     """Detection is estimated by spoiling the reference's own dialogues, each scored held out."""
     fit, rng = reference.detector, np.random.default_rng(0)
-
-    def held_out(dialogues: Iterable[Dialogue]) -> list[Score]:
-        return [fit.score(d, CONVERSATION_FALSE_ALARM_RATE, without=n) for n, d in enumerate(dialogues)]
-
-    healthy = held_out(fit.exemplars)
+    healthy = fit.score_held_out(fit.exemplars)
     windows = rng.integers(len(healthy), size=(TRIALS, min(window, 500)))
 
     def detected_from(spoiled: list[Score]) -> float | None:
@@ -67,7 +55,7 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
     for step in fit.steps.listed:
         lacking = [replace(s, steps=tuple(n for n in s.steps if n != step.number)) for s in healthy]
         steps.append(StepReport(step.text, step.is_tool, shares[step.number], detected_from(lacking)))
-    disorder = detected_from(held_out(_disordered(dialogue, rng) for dialogue in fit.exemplars))
+    disorder = detected_from(fit.score_held_out(_disordered(dialogue, rng) for dialogue in fit.exemplars))
     clear = (habit for habit in fit.procedure.habits if habit.weight() > PARAMETERS.clear_finding)
     rules = [(rule.in_words(), support, exceptions) for rule, support, exceptions in clear]
     return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), disorder)
