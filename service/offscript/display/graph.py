@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from rich.cells import cell_len
 
 from offscript.detector import END, NEW, START, Step, step_at
 from offscript.monitor.flow_graph import FlowGraph, Part
+from offscript.views import View
 
 Point = tuple[float, float]
 
@@ -19,8 +19,7 @@ GAP, LANE, CORNER, LABEL_WIDTH = 30, 14, 8, 88
 _NAMES = {START: "Start", END: "End", NEW: "A step that the reference lacks"}
 
 
-@dataclass(frozen=True, slots=True)
-class Box:
+class Box(View):
     part: Part
     name: str
     kind: str
@@ -31,16 +30,14 @@ class Box:
     lines: int
 
 
-@dataclass(frozen=True, slots=True)
-class Arrow:
+class Arrow(View):
     part: Part
     path: str
     # Where a marked transition's shares go.
     label: Point | None
 
 
-@dataclass(frozen=True, slots=True)
-class Drawing:
+class Drawing(View):
     width: float
     height: float
     boxes: list[Box]

@@ -5,7 +5,7 @@ is one that the old version lacks, and a repaired rule is one that the old versi
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import compress, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from offscript.monitor.verdict import FEWEST_CONVERSATIONS
 from offscript.monitor.window_test import Strictness, WindowTest, clearest
 from offscript.references.building import FEWEST_DIALOGUES, learn
 from offscript.references.reference import Reference
-from offscript.views import INLINE, as_json
+from offscript.views import INLINE, View, as_json
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.masking import masked
 
@@ -48,24 +48,21 @@ class Version(NamedTuple):
     conversations: Sequence[Conversation]
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(View):
     name: str
     conversations: int
     left_out: int
     more_needed: int
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(View):
     old_share: float
     new_share: float
     difference: float
     interval: tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(View):
     version: str
     conversation_id: str
     turn: int
@@ -73,8 +70,7 @@ class Example:
     said: str | None
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(View):
     kind: str
     description: str
     step: str | None
@@ -85,8 +81,7 @@ class Difference:
     examples: list[Example]
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(View):
     workflow: str | None
     wording_changed: bool
     traffic_changed: bool
