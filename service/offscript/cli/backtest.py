@@ -34,7 +34,6 @@ from offscript_consumers.sources.reading import Account, Timed, read_timed
 
 Period = tuple[float | None, float | None]
 _CHANGES_OF_STATE = {(False, True): "FIRES", (True, True): "firing", (True, False): "resolves"}
-_EXIT_STATUS = {"drift": console.DRIFT, "too_little_data": TOO_LITTLE_DATA}
 
 
 @with_settings("reference rules threshold encoder encoding")
@@ -55,7 +54,7 @@ def check(settings: Settings, files: Files, as_json: AsJson = False, workflow: W
         say_rules(broken)
     if broken and any(rule.exceeded for rule in broken.rules):
         raise Exit(console.DRIFT)
-    raise Exit(_EXIT_STATUS.get(judged.verdict.status if judged else "", console.NO_DRIFT))
+    raise Exit(console.EXIT_STATUS.get(judged.verdict.status if judged else "", console.NO_DRIFT))
 
 
 @with_settings("reference rules kafka topic window threshold encoder encoding")

@@ -10,48 +10,43 @@ from typer import Argument, Exit
 from offscript.cli import console, options
 from offscript.cli.console import note, plural, say, say_json
 from offscript.cli.inputs import check_output, conversations_in, of_one_workflow
+from offscript.cli.options import with_settings
+from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
 from offscript.operations.comparison import Comparison, Version, compare_versions
 from offscript.references.building import write_bytes
-from offscript.settings import Settings, load_settings
+from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.values import storable
 
-_EXIT_STATUS = {"different": console.DRIFT, "too_little_data": console.TOO_LITTLE_DATA}
 _STYLES = {"same": "green", "different": "red", "reworded": "magenta", "too_little_data": "yellow"}
 
 
+@with_settings("database encoder encoding")
 def compare(
+    settings: Settings,
     old: Annotated[str, Argument(help="A log (a file, a folder or -), or an agent version in the database.")],
     new: Annotated[str, Argument(help="The same for the other version.")],
     as_json: options.AsJson = False,
     html: options.Html = None,
     workflow: options.Workflow = None,
     database: options.Database = None,
-    encoder: options.EncoderName = None,
-    config: options.Config = None,
-    encoding: options.Encoding = None,
 ) -> None:
-    """Compare two versions. Exits 0 for the same procedure, 1 different, 2 error, 3 too little data."""
-    settings = load_settings(config, encoding=encoding, database=database, encoder=encoder)
     # A folder may well have a version's name, so the option settles it.
     logs = [name for name in (old, new) if database is None and _is_log(name)]
-    if html is not None:
-        check_output(html, [Path(name) for name in logs])
+    check_output(html, [Path(name) for name in logs])
     result = _of_logs(old, new, workflow, settings) if logs else _of_stored(old, new, workflow, settings)
     for side in (result.old, result.new):
         if side.left_out:
             count = plural(side.left_out, "conversation")
             note(f"Left out {count} of {side.name}: unfinished, or without a turn of the agent.")
     if html is not None:
-        from offscript.display.rendering import render
-
         write_bytes(html, render("compare_report.html", result=result).encode())
     if as_json:
         say_json(result)
     else:
         _say(result)
-    raise Exit(_EXIT_STATUS.get(result.status, console.NO_DRIFT))
+    raise Exit(console.EXIT_STATUS.get(result.status, console.NO_DRIFT))
 
 
 def _is_log(name: str) -> bool:

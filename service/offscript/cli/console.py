@@ -14,6 +14,7 @@ from rich.text import Text
 from offscript.views import as_json
 
 NO_DRIFT, DRIFT, ERROR, TOO_LITTLE_DATA = 0, 1, 2, 3
+EXIT_STATUS = {"drift": DRIFT, "different": DRIFT, "too_little_data": TOO_LITTLE_DATA}
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _FIGURE = re.compile(r"[-+]?[\d,.]*%?|[\d,]+ of [\d,]+")

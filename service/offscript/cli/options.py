@@ -27,9 +27,7 @@ AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
 ExportFormat = Annotated[Format, Option("--format", help="JSON Lines or CSV.")]
 
-Config = Annotated[Path | None, Option(envvar="OFFSCRIPT_CONFIG", help="Settings, as YAML or TOML.")]
 Database = Annotated[str | None, Option(metavar="URL", help="SQLite (./offscript.db) or PostgreSQL.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Of the files, such as windows-1250.")]
 EncoderName = Annotated[str | None, Option("--encoder", metavar="MODEL", help="A model's name or folder.")]
 Kafka = Annotated[list[str] | None, Option(metavar="HOST:PORT", help="A broker; repeat it, or use commas.")]
 Topic = Annotated[list[str] | None, Option(metavar="NAME", help="The topic with the agent's logs.")]
@@ -48,8 +46,8 @@ _SETTINGS = {
     "window": Annotated[int | None, Option(help="Conversations in a window.", show_default="100")],
     "threshold": Annotated[float | None, Option(help="A fixed FlowKL threshold.", show_default="calibrated")],
     "encoder": EncoderName,
-    "encoding": Encoding,
-    "config": Config,
+    "encoding": Annotated[str | None, Option(metavar="NAME", help="Of the files, such as windows-1250.")],
+    "config": Annotated[Path | None, Option(envvar="OFFSCRIPT_CONFIG", help="Settings, as YAML or TOML.")],
 }
 
 Command = Callable[..., None]
