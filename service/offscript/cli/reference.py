@@ -17,14 +17,7 @@ from offscript.encoding.encoder import Encoder
 from offscript.notation import written
 from offscript.operations import learning
 from offscript.references import building
-from offscript.references.building import (
-    FEWEST_DIALOGUES,
-    FEWEST_POSSIBLE,
-    check_name,
-    read_bytes,
-    save_reference,
-    write_bytes,
-)
+from offscript.references.building import FEWEST_DIALOGUES, FEWEST_POSSIBLE
 from offscript.references.conditions import Sieve
 from offscript.references.quality import QualityReport, assess
 from offscript.settings import Settings
@@ -61,7 +54,7 @@ def build(
 ) -> None:
     """Learn a procedure from correct dialogues: in files, in the database, or on a topic."""
     check_output(out, files or [])
-    check_name(name)
+    building.check_name(name)
     if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.kafka):
         raise OffscriptError("Give one source of dialogues: files, --stored, or --kafka and --topic.")
     model, fewest, sieve = None, FEWEST_DIALOGUES, Sieve(where or ())
@@ -76,7 +69,7 @@ def build(
         model = offered_encoder(settings)
     with progress_bar("Embedding turns") as progress:
         reference = building.build(conversations, model, name, progress, fewest=fewest)
-    save_reference(reference, out)
+    building.save_reference(reference, out)
     used = len(reference.conversations)
     say(f"Wrote {out}: the reference {name!r}, from {used:,} dialogues.")
     _say_quality(assess(reference, settings.strictness, settings.window), settings.window)
@@ -163,7 +156,7 @@ def add(
     if activate and shadow:
         raise OffscriptError("Choose either --activate or --shadow.")
     use: Use | None = "active" if activate else "shadow" if shadow else None
-    _say_use(parts.versions.add(read_bytes(file), str(file), use, f"the file {file.name}"))
+    _say_use(parts.versions.add(building.read_bytes(file), str(file), use, f"the file {file.name}"))
 
 
 @on_database()
@@ -190,7 +183,7 @@ def show(
     """Show a version's steps."""
     shown = parts.versions.show(workflow, version)
     if out is not None:
-        write_bytes(out, parts.versions.file(workflow, version))
+        building.write_bytes(out, parts.versions.file(workflow, version))
     if as_json:
         say_json(shown)
         return

@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse, Response
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from offscript.web import intake
 from offscript.web.page import page_answer, wants_page
 
 Tokens = Mapping[str, Sequence[str]]
@@ -24,9 +25,7 @@ MOST_FORM_BYTES = 8_192
 _PROBES = ("/healthz", "/readyz")
 _SIGNING = ("/sign-in", "/sign-out")
 _POSTS = {
-    "/v1/events": ("ingest",),
-    "/v1/traces": ("ingest",),
-    "/v1/logs": ("ingest",),
+    **dict.fromkeys(intake.PATHS, ("ingest",)),
     # The agent that sends the logs also asks the guard.
     "/v1/guard": ("ingest", "read"),
     "/v1/similar": ("read",),
