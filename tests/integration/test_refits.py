@@ -1,13 +1,16 @@
 """An upgrade to a release whose detector scores differently, on both databases."""
 
 from collections import Counter
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import offscript
 from offscript import detector
 from offscript.detector import steps
 from offscript.pipeline import refit
+from offscript.references import archive
 from offscript.references.building import to_bytes
 from offscript.store import schema
 from tests.support.rig import on_sqlite
@@ -64,6 +67,18 @@ def test_refits_are_new_versions_and_history_and_the_alert_stay(new_rig, clinic,
     new.run(renamed(clinic.healthy, "good"))
     assert new.metric("drift_alerting") == 0
     assert new_rig().versions() == new.versions()
+
+
+def test_a_candidate_with_the_same_dialogues_becomes_the_same_refit(new_rig, clinic, reference_file, upgrade):
+    original = archive.unpack(reference_file.read_bytes(), "")[0]
+    twin = archive.pack(replace(original, arrays={**original.arrays, "unused": np.zeros(1)}))
+    old = new_rig()
+    assert old.http.post("/v1/references?use=shadow", content=twin).json()["version"] == 2
+    old.run(renamed(clinic.healthy[:5], "c"))
+    upgrade()
+    new = new_rig()
+    assert new.versions() == {1: "stored", 2: "stored", 3: "active"}
+    assert [row.shadow for row in new.rows(schema.scores)] == [False] * 5
 
 
 def test_scores_without_text_are_accounted_for_and_fire_nothing(new_rig, clinic, upgrade):

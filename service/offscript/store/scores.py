@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from offscript.monitor.monitor import Observation, Observed
 from offscript.store.database import Rows, Where, insert_row, insert_rows, matching, newest, now
@@ -64,7 +64,12 @@ def unjudged_with_text(connection: Connection, segment: int, limit: int) -> Rows
 def move(connection: Connection, segment: int, to: int, again: Iterable[Observation]) -> None:
     """Put these in place of the segment's scores that have no window."""
     for one in again:
-        earlier = update(scores).filter_by(segment=segment, window=None, conversation=one.id)
+        # The active version and its candidate may have one refit, which then keeps the active one's score.
+        own = scores.c.conversation == one.id
+        if connection.scalar(select(scores.c.id).where(own, scores.c.segment == to)):
+            spare = scores.c.segment == (segment if one.shadow else to)
+            connection.execute(delete(scores).where(own, scores.c.shadow, spare))
+        earlier = update(scores).where(own).filter_by(segment=segment, window=None)
         connection.execute(earlier.values(**_row(one, to, now(connection)), position=None))
 
 
