@@ -16,7 +16,8 @@ def test_the_demo_replays_nothing_from_its_reference(clinic):
 def test_build_then_check_gives_each_exit_status(clinic, tmp_path):
     reference = tmp_path / "clinic.reference"
     correct = write_lines(tmp_path / "correct.jsonl", clinic.reference)
-    built = invoke("reference", "build", correct, "--name", "clinic_appointment", "--out", reference)
+    # In a process of its own, since cached vectors would leave no progress to show.
+    built = offscript("reference", "build", correct, "--name", "clinic_appointment", "--out", reference)
     assert built.returncode == 0, built.stderr
     assert "Embedding turns" in built.stderr
 
