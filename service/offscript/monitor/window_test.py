@@ -101,6 +101,9 @@ class WindowTest:
         keen = [s.number for s in self.steps if strictness.step_rate and (s.is_tool or not is_reworded)]
         shifts = self._frequencies.shifts(live, strictness.step_rate or rate, doubt, keen)
         shifts = [shift for shift in shifts if not self._is_fine(shift)]
+        if strictness.step_rate:
+            # A comparison finds a known step's rise in the opposite direction, as a loss.
+            shifts = [s for s in shifts if s.step == NEW or s.live_share < s.reference_share]
         is_keen = bool(strictness.step_rate) and not new_traffic
         most = PARAMETERS.most_rule_window if is_alert else size
         breaches = self._rules.shift(live, rate * PARAMETERS.rule_budget, most, self._talk, is_keen=is_keen)

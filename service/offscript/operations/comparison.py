@@ -122,6 +122,10 @@ def compare_versions(
         for standard, own, other in (("old", before, after), ("new", after, before))
         if len(own) >= FEWEST_DIALOGUES and len(other) >= FEWEST_CONVERSATIONS
     ]
+    # Often only one direction sees it, since the more varied wording contains the other.
+    is_reworded = any(one.verdict.wording_changed for one in directions)
+    for direction in directions if is_reworded else ():
+        direction.allow_for_rewording()
     found = {change.description: change for one in directions for change in one.differences(naming)}.values()
     changes = [change for change in found if not _is_echo(change, found)]
     # A lost step takes rules and order with it, and is their cause. What is specific says more.
@@ -131,7 +135,6 @@ def compare_versions(
         needed = 0 if changes else max(0, ENOUGH_CONVERSATIONS - taken)
         return Side(version.name, taken, sum(not _is_usable(c) for c in version.conversations), needed)
 
-    is_reworded = any(one.verdict.wording_changed for one in directions)
     new_traffic = bool(directions) and directions[0].verdict.traffic_changed
     sides = side(old, len(before)), side(new, len(after))
     return Comparison(workflow, is_reworded, new_traffic, changes[:MOST_CHANGES], *sides)
@@ -148,17 +151,18 @@ class _Direction:
         held_out = [*_scores_in(fit.baseline), *reference.score(own[len(fit.kept) :])]
         self._test = WindowTest(fit, Sample.of(list(map(self._with_failures, held_out, own))))
         self._scores = list(map(self._with_failures, reference.score(other), other))
-        strictness = Strictness(step_rate=STEP_RATES[standard])
-        self.verdict = self._test.compare(self._scores, strictness)
-        if self.verdict.wording_changed:
-            # One step may be put in two ways, and then seem to be two branches of which the other lacks one.
-            is_branch = (fit.baseline.has.mean(axis=0)[:NEW] < PARAMETERS.usual_share) & ~fit.steps.is_tool
-            branches = [Pattern("missing", step) for step in compress(self._test.steps, is_branch)]
-            self.verdict = self._test.excusing(branches).compare(self._scores, strictness)
+        self._strictness = Strictness(step_rate=STEP_RATES[standard])
+        self.verdict = self._test.compare(self._scores, self._strictness)
+
+    def allow_for_rewording(self) -> None:
+        """One step may be put in two ways, and then seem to be two branches of which the other lacks one."""
+        fit = self._reference.detector
+        is_branch = (fit.baseline.has.mean(axis=0)[:NEW] < PARAMETERS.usual_share) & ~fit.steps.is_tool
+        branches = [Pattern("missing", step) for step in compress(self._test.steps, is_branch)]
+        self.verdict = self._test.excusing(branches).compare(self._scores, self._strictness)
 
     def differences(self, naming: Naming | None) -> Iterator[Difference]:
-        # A known step that appears is left to the opposite direction, which has examples of its absence.
-        changes = [c for c in self.verdict.changes if self.verdict.drifted and c.kind != "appeared"]
+        changes = self.verdict.changes if self.verdict.drifted else ()
         names = naming(self._reference) if naming and changes else {}
         # The verdict also lists small rises. Those within chance are left out, unless there is no other.
         for change in [c for c in changes if c.interval and c.interval[0] > 0] or changes[:1]:
