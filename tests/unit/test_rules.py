@@ -2,6 +2,7 @@
 
 import cProfile
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -66,7 +67,7 @@ def test_exceptions_weaken_a_rule_and_either_of_two_look_ups_will_do():
     (habit,) = (habit for habit in procedure.habits if len(habit.rule.after) == 2)
     assert (set(habit.rule.after), habit.support, habit.exceptions) == ({"by_name", "by_mail"}, 30, 3)
     assert habit.weight(held_out=True) > habit.weight() > 2
-    assert Procedure.from_text(procedure.as_text()).habits == procedure.habits
+    assert msgspec.json.decode(msgspec.json.encode(procedure), type=Procedure).habits == procedure.habits
 
 
 @pytest.mark.parametrize(

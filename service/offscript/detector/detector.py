@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain, compress
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -88,7 +89,8 @@ class Detector:
 
     def as_arrays(self) -> Arrays:
         vectors = np.concatenate([exemplar.vectors for exemplar in self.exemplars])
-        arrays = {"procedure": np.array(self.procedure.as_text()), "vectors": vectors}
+        learned = msgspec.json.encode([self.procedure, self.baseline.scores])
+        arrays = {"learned": np.frombuffer(learned, np.uint8), "vectors": vectors}
         for name, kind in _ARRAY_PARTS.items():
             part = getattr(self, name)
             if is_dataclass(kind):
@@ -102,7 +104,8 @@ class Detector:
         """`turns` are those of the dialogues that `fit` was given."""
         modelled = [turns[position] for position in arrays["kept"][:exemplar_count]]
         detector = cls(list(map(Dialogue, modelled, split_by(map(len, modelled), arrays["vectors"]))))
-        detector.procedure = Procedure.from_text(str(arrays["procedure"]))
+        detector.procedure, scores = _learned(arrays)
+        detector.baseline = Sample(scores)
         for name, kind in _ARRAY_PARTS.items():
             stored = [arrays[f"{name}.{field.name}"] for field in fields(kind)] if is_dataclass(kind) else []
             setattr(detector, name, kind(*stored) if stored else arrays[name])
@@ -110,11 +113,17 @@ class Detector:
 
 
 # Each is an array, or a dataclass of arrays.
-_ARRAY_PARTS = {name: kind for name, kind in Detector.__annotations__.items() if kind is not Procedure}
+_ARRAY_PARTS = {n: kind for n, kind in Detector.__annotations__.items() if kind not in (Procedure, Sample)}
+
+
+def _learned(arrays: Arrays) -> tuple[Procedure, list[Score]]:
+    return msgspec.json.decode(arrays["learned"].tobytes(), type=tuple[Procedure, list[Score]])
 
 
 def learned_paths(arrays: Arrays) -> list[list[int]]:
-    """The paths of a fit's dialogues. Every format stores these alike, so history can be drawn."""
+    """The paths of a fit's dialogues, also from formats 2 and 3, so that history can be drawn."""
+    if "learned" in arrays:
+        return [score.path for score in _learned(arrays)[1]]
     paths = split_by(arrays["baseline.path_lengths"], arrays["baseline.path_steps"])
     return [path.tolist() for path in paths]
 
@@ -343,4 +352,4 @@ def _calibrate(detector: Detector, dialogues: Sequence[Dialogue], traces: Iterat
     # The peaks are measured with the limits' own urgency.
     detector.limits = Limits(left, np.zeros(0))
     detector.limits = Limits(left, np.sort([r.pressure().max() for r in readings]))
-    detector.baseline = Sample.of([r.score(CONVERSATION_FALSE_ALARM_RATE) for r in readings])
+    detector.baseline = Sample([r.score(CONVERSATION_FALSE_ALARM_RATE) for r in readings])

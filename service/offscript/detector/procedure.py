@@ -3,7 +3,6 @@
 Nothing here needs clean dialogues: an exception weakens a rule, and does not end it.
 """
 
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple, Self
-
-import msgspec
 
 from offscript.detector.calls import Outcome
 from offscript.detector.parameters import PARAMETERS, Standard
@@ -56,13 +53,6 @@ class Procedure:
                 after = tuple(steps[tool] for tool in rule.after)
                 found[rule] = Finding(*breach, steps[rule.step[0]], habit.weight(held_out=held_out), after)
         return found
-
-    def as_text(self) -> str:
-        return json.dumps(msgspec.to_builtins([self.habits, self.callers, self.forms]))
-
-    @classmethod
-    def from_text(cls, text: str) -> Self:
-        return cls(*msgspec.convert(json.loads(text), tuple[list[Habit], dict[str, int], dict[str, str]]))
 
     @cached_property
     def _by_tool(self) -> Mapping[str | None, list[Habit]]:

@@ -1,9 +1,9 @@
 """What changed in a window: the steps whose share moved, and the findings that became common."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from offscript.detector import MINOR, NEW, PARAMETERS, START, Finding, Pattern, Score, Step, step_at
+from offscript.detector import MINOR, NEW, PARAMETERS, START, Pattern, Score, Step, step_at
 from offscript.monitor.statistics import Shift
 from offscript.monitor.verdict import Change
 
@@ -34,8 +34,7 @@ def of_findings(
     scores: Sequence[Score], steps: Sequence[Step], usual: dict[Pattern, float]
 ) -> Iterator[Change]:
     """Each kind of finding at its commonest steps, or wherever it occurs if no step stands out."""
-    found = ((row, finding) for row, score in enumerate(scores) for finding in score.findings)
-    shares = shares_of(found, len(scores), steps)
+    shares = shares_of(scores, steps)
     rises = {pattern: share - usual.get(pattern, 0) for pattern, share in shares.items()}
     for whole in [pattern for pattern in shares if pattern.step is None and pattern.kind != "missing"]:
         least = max(rises[whole] / 2, PARAMETERS.listed_rise)
@@ -47,12 +46,10 @@ def of_findings(
                 yield Change(pattern, usual.get(pattern, 0), shares[pattern])
 
 
-def shares_of(
-    findings: Iterable[tuple[int, Finding]], size: int, steps: Sequence[Step]
-) -> dict[Pattern, float]:
+def shares_of(scores: Sequence[Score], steps: Sequence[Step]) -> dict[Pattern, float]:
     """The share of conversations with each pattern. Each finding also counts for its kind at any step."""
-    rows: dict[Pattern, set[int]] = defaultdict(set)
-    for row, finding in findings:
-        rows[Pattern.of(finding, steps)].add(row)
-        rows[Pattern(finding.kind)].add(row)
-    return {pattern: len(own) / size for pattern, own in rows.items()}
+    counts = Counter[Pattern]()
+    for score in scores:
+        patterns = (one for f in score.findings for one in (Pattern.of(f, steps), Pattern(f.kind)))
+        counts.update(dict.fromkeys(patterns, 1))
+    return {pattern: count / len(scores) for pattern, count in counts.items()}

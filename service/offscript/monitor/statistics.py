@@ -232,7 +232,7 @@ class BrokenRulesTest:
 def _loads(sample: Sample) -> Floats:
     """Conversations by breaches."""
     loads = np.zeros((len(sample), len(BREACHES)))
-    for row, finding in sample.findings:
-        if finding.kind in BREACHES:
-            loads[row, BREACHES.index(finding.kind)] += finding.weight - PARAMETERS.least_finding
+    for own, score in zip(loads, sample.scores, strict=True):
+        for finding in (finding for finding in score.findings if finding.kind in BREACHES):
+            own[BREACHES.index(finding.kind)] += finding.weight - PARAMETERS.least_finding
     return loads

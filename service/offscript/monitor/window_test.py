@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,6 @@ from offscript.detector import (
     NEW,
     PARAMETERS,
     Detector,
-    Finding,
     Pattern,
     Sample,
     Score,
@@ -58,7 +56,7 @@ class WindowTest:
         self._frequencies = statistics.StepFrequencyTest(baseline, families, detector.telling_steps)
         self._rules = statistics.BrokenRulesTest(baseline)
         self._prerequisites = {tool for habit in detector.procedure.habits for tool in habit.rule.after}
-        self._usual = shares_of(baseline.findings, len(baseline), self.steps)
+        self._usual = shares_of(baseline.scores, self.steps)
         # The margins keep rounding from making a uniform reference's own twin unusual.
         self._unusual_above = 1.01 * _high(baseline.surprises) + 1e-6
         self._reworded_above = _high(baseline.new_wording) + PARAMETERS.least_new_wording
@@ -72,7 +70,7 @@ class WindowTest:
 
     def compare(self, scores: Sequence[Score], strictness: Strictness) -> Verdict:
         scores = self._prepared(scores)
-        live = Sample.of(scores)
+        live = Sample(scores)
         size, is_enough = len(scores), len(scores) >= FEWEST_CONVERSATIONS
         new_traffic, doubt, reworded = False, 1.0, 0.0
         if is_enough:
@@ -131,7 +129,7 @@ class WindowTest:
 
     def evidence(self, scores: Sequence[Score], strictness: Strictness) -> Floats:
         """Conversations by checks: what each adds to a sequential test whose limit is 1."""
-        live = Sample.of(self._prepared(scores))
+        live = Sample(self._prepared(scores))
         shares = [self._frequencies.excess(live), self._rules.excess(live)]
         if self._minds_wording(strictness):
             shares.append((live.new_wording > self._reworded_above) - PARAMETERS.unusual_share)
@@ -147,8 +145,7 @@ class WindowTest:
     def background(self, change: Change) -> float:
         """The share of correct conversations that `showing` gives for the change's pattern."""
         if change.pattern.kind == "missing":
-            rows = groupby(self._baseline.findings, lambda found: found[0])
-            turns = (self._first_turn(change.pattern, [finding for _, finding in own]) for _, own in rows)
+            turns = (self._turn_of(change.pattern, score) for score in self._baseline.scores)
             return sum(turn is not None for turn in turns) / len(self._baseline)
         # The limit is set so that this many are flagged, and it is chance which of these kinds they get.
         return max(change.expected, CONVERSATION_FALSE_ALARM_RATE * (change.pattern.kind in _OF_THE_FLOW))
@@ -160,13 +157,10 @@ class WindowTest:
             return score.worst_turn if score.new_wording > self._reworded_above else None
         if pattern.kind == "appeared":
             return score.steps.index(pattern.number) if pattern.number in score.steps else None
-        return self._first_turn(pattern, score.findings)
-
-    def _first_turn(self, pattern: Pattern, findings: Sequence[Finding]) -> int | None:
-        own = next(filter(pattern.covers, findings), None)
+        own = next(filter(pattern.covers, score.findings), None)
         if own and own.kind == "missing" and pattern.step and pattern.step.text in self._prerequisites:
             # Some requests need no look-up, so it counts only if a call needed it or it was all but sure.
-            is_needed = any(other.kind == "too_early" and own.step in other.after for other in findings)
+            is_needed = any(other.kind == "too_early" and own.step in other.after for other in score.findings)
             return own.turn if is_needed or own.weight > -np.log(CONVERSATION_FALSE_ALARM_RATE) else None
         return own.turn if own else None
 

@@ -6,8 +6,7 @@ is one that the old version lacks, and a repaired rule is one that the old versi
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
-from itertools import compress, groupby
-from operator import itemgetter
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,8 +147,8 @@ class _Direction:
         fit = reference.detector
         own = [reference.conversations[position] for position in (*fit.kept, *fit.set_aside)]
         # The other version has its odd conversations too, so those that the fit set aside count again.
-        held_out = [*_scores_in(fit.baseline), *reference.score(own[len(fit.kept) :])]
-        self._test = WindowTest(fit, Sample.of(list(map(self._with_failures, held_out, own))))
+        held_out = [*fit.baseline.scores, *reference.score(own[len(fit.kept) :])]
+        self._test = WindowTest(fit, Sample(list(map(self._with_failures, held_out, own))))
         self._scores = list(map(self._with_failures, reference.score(other), other))
         self._strictness = Strictness(step_rate=STEP_RATES[standard])
         self.verdict = self._test.compare(self._scores, self._strictness)
@@ -217,15 +216,6 @@ def _is_usable(conversation: Conversation) -> bool:
 def _sampled(version: Version) -> list[Conversation]:
     usable = list(filter(_is_usable, version.conversations))
     return masked(usable[n] for n in np.random.default_rng(0).permutation(len(usable))[:MOST_CONVERSATIONS])
-
-
-def _scores_in(sample: Sample) -> Iterator[Score]:
-    """As much of each score as `Sample.of` reads."""
-    findings = {row: tuple(f for _, f in own) for row, own in groupby(sample.findings, itemgetter(0))}
-    for row, path in enumerate(sample.paths):
-        found = findings.get(row, ())
-        score = Score(sample.surprises[row], None, request=sample.requests[row], due=sample.due[row])
-        yield replace(score, steps=tuple(path), findings=found, new_wording=sample.new_wording[row])
 
 
 def _turns_without(step: int, scores: Sequence[Score]) -> dict[int, int]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from offscript.detector import VERSION, Detector, fit
@@ -116,7 +117,7 @@ def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
         reference = Reference(archive.name, encoder, conversations, fitted)
         # The hash shows only that the file is as it was written, so try the reference out.
         reference.compare([fitted.score(fitted.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, msgspec.MsgspecError):
         raise OffscriptError(f"{label} has parts that do not fit together: rebuild it.") from None
     return reference
 

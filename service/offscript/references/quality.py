@@ -39,7 +39,7 @@ class QualityReport:
 def assess(reference: Reference, strictness: Strictness, window: int) -> QualityReport:
     """Detection is estimated by spoiling the reference's own dialogues, each scored held out."""
     fit, rng = reference.detector, np.random.default_rng(0)
-    healthy = fit.score_held_out(fit.exemplars)
+    healthy = fit.baseline.scores[: len(fit.exemplars)]
     windows = rng.integers(len(healthy), size=(TRIALS, min(window, 500)))
 
     def detected_from(spoiled: list[Score]) -> float | None:
@@ -58,15 +58,15 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
     disorder = detected_from(fit.score_held_out(_disordered(dialogue, rng) for dialogue in fit.exemplars))
     clear = (habit for habit in fit.procedure.habits if habit.weight() > PARAMETERS.clear_finding)
     rules = [(rule.in_words(), support, exceptions) for rule, support, exceptions in clear]
-    return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference, healthy), disorder)
+    return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference), disorder)
 
 
-def _odd_dialogues(reference: Reference, exemplar_scores: list[Score]) -> list[Departure]:
+def _odd_dialogues(reference: Reference) -> list[Departure]:
     """The dialogues that were set aside, and then the kept dialogues that are still far out."""
     fit = reference.detector
     low, high = np.quantile(fit.baseline.surprises, [0.25, 0.75])
     far_out = fit.kept[fit.baseline.surprises > high + ODD_RANGES * max(high - low, 1)]
-    held_out, found = dict(zip(fit.kept.tolist(), exemplar_scores, strict=False)), []
+    held_out, found = dict(zip(fit.kept.tolist(), fit.baseline.scores, strict=True)), []
     for position in [*fit.set_aside.tolist(), *far_out.tolist()][: 10 * MOST_ODD]:
         odd = reference.conversations[position]
         score = held_out.get(position) or reference.score([odd])[0]

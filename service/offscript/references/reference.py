@@ -118,8 +118,8 @@ def _centres(reference: Reference) -> Floats:
     """Steps by dimensions. A tool's row is zero."""
     fit = reference.detector
     sums = np.zeros((len(fit.steps.names), fit.exemplars[0].vectors.shape[1]))
-    for dialogue, path in zip(fit.exemplars, fit.baseline.paths, strict=False):
-        for turn, step in zip(dialogue.places[:-1], path, strict=True):
+    for dialogue, score in zip(fit.exemplars, fit.baseline.scores, strict=False):
+        for turn, step in zip(dialogue.places[:-1], score.path, strict=True):
             if step >= 0 and not fit.steps.is_tool[step]:
                 sums[step] += dialogue.vectors[turn]
     return unit(sums)

@@ -226,7 +226,7 @@ def review(connection: Connection, window: int, verdict: Verdict | None) -> None
 def paths_in(connection: Connection, window: int) -> list[list[int]]:
     """The steps of each conversation that the window still has."""
     stored = connection.scalars(select(scores.c.score).where(scores.c.window == window))
-    return [[step for step in score.steps if step is not None] for score in stored]
+    return [score.path for score in stored]
 
 
 def shared_windows(connection: Connection, candidate: Segment, active: int) -> Rows:
