@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
@@ -59,18 +58,15 @@ class Parts:
         self.learning = Learning(*context, self.monitoring, self.versions)
         self.overviews = Overviews(*context, self.monitoring, self.feedback)
         self.comparisons = Comparisons(*context)
+        self.stopping = threading.Event()
+        steps = {"score": self.score, "judge": self.judge.step}
+        steps |= {"sweep": self.sweeper.step, "uptime": self.uptime.step}
+        self.stages = {name: Stage(name, step, self.stopping) for name, step in steps.items()}
 
     def score(self) -> bool:
         # An outage that has just ended is recorded before any conversation counts as finished.
         self.uptime.step()
-        return self.scorer.step()
-
-
-@dataclass(frozen=True)
-class Pipeline:
-    parts: Parts
-    stages: list[Stage]
-    stopping: threading.Event
+        return self.scorer.step(self.stages["score"].progress)
 
 
 @contextmanager
@@ -82,19 +78,17 @@ def open_for_command(settings: Settings, *, may_create: bool = False) -> Iterato
 
 
 @contextmanager
-def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
+def open_pipeline(settings: Settings) -> Iterator[Parts]:
     """Checks everything that can be wrong at start-up. The caller starts the stages."""
     files = {str(path): read_bytes(path) for path in settings.reference}
     rules = {str(path): read_text(path) for path in settings.rules}
-    with ExitStack() as opening:
-        database = opening.enter_context(closing(Database(settings.database_url)))
+    with ExitStack() as resources:
+        database = resources.enter_context(closing(Database(settings.database_url)))
         database.migrate()
         backfills.run(database, settings)
         parts = Parts(database, settings)
         parts.rules.offer(rules)
         _load_references(parts, files)
-        steps = {"score": parts.score, "judge": parts.judge.step, "sweep": parts.sweeper.step}
-        steps["uptime"] = parts.uptime.step
         if settings.kafka:
             # Unreadable TLS files fail the start, since waiting for the broker would not help.
             settings.cluster.tls()
@@ -105,17 +99,17 @@ def open_pipeline(settings: Settings) -> Iterator[Pipeline]:
                 installation=parts.ingest.installation,
                 session_seconds=settings.kafka_session_timeout_seconds,
             )
-            steps["ingest"] = KafkaIngest(opening.enter_context(closing(source)), parts.ingest).step
-        resources = opening.pop_all()
-    stopping, progress = threading.Event(), {"score": lambda: parts.scorer.progress}
-    stages = [Stage(name, step, stopping, progress.get(name)) for name, step in steps.items()]
-    try:
-        yield Pipeline(parts, stages, stopping)
-    finally:
-        # Each stage finishes its batch. A stage that is stuck may still be using the connections.
-        stopping.set()
-        if sum(stage.join(DRAIN_SECONDS) for stage in stages) == len(stages):
-            resources.close()
+            ingest = KafkaIngest(resources.enter_context(closing(source)), parts.ingest)
+            parts.stages["ingest"] = Stage("ingest", ingest.step, parts.stopping)
+        try:
+            yield parts
+        finally:
+            # Each stage finishes its batch. A stage that is stuck may still be using the connections.
+            parts.stopping.set()
+            for stage in filter(Stage.is_alive, parts.stages.values()):
+                stage.join(DRAIN_SECONDS)
+            if any(stage.is_alive() for stage in parts.stages.values()):
+                resources.pop_all()
 
 
 def _load_references(parts: Parts, files: dict[str, bytes]) -> None:

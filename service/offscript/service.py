@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import uvicorn
 
-from offscript.bootstrap import Pipeline, open_pipeline
+from offscript.bootstrap import Parts, open_pipeline
 from offscript.settings import Settings
 from offscript.web.app import create_app
 from offscript_consumers.errors import OffscriptError
@@ -25,7 +25,7 @@ SWITCH_SECONDS = 0.001
 
 @dataclass(frozen=True)
 class Service:
-    pipeline: Pipeline
+    parts: Parts
     url: str
 
     def wait(self) -> None:
@@ -34,12 +34,12 @@ class Service:
         signals: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda received, _: signals.append(received))
-        while not signals and not self.pipeline.stopping.wait(0.1):
+        while not signals and not self.parts.stopping.wait(0.1):
             pass
         self.check()
 
     def check(self) -> None:
-        for stage in self.pipeline.stages:
+        for stage in self.parts.stages.values():
             if stage.crashed:
                 raise OffscriptError(f"The {stage.name} stage met an unexpected error; the log has it.")
 
@@ -51,9 +51,9 @@ def run_service(settings: Settings) -> Iterator[Service]:
             f"Listening on {settings.host} would show conversations to the network: set a token such as "
             "OFFSCRIPT_ADMIN_TOKEN, or pass --allow-unauthenticated."
         )
-    with open_pipeline(settings) as pipeline, _listen(settings.host, settings.port) as listener:
+    with open_pipeline(settings) as parts, _listen(settings.host, settings.port) as listener:
         port = listener.getsockname()[1]
-        app = create_app(pipeline, port)
+        app = create_app(parts, port)
         server = uvicorn.Server(
             uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )
@@ -63,16 +63,16 @@ def run_service(settings: Settings) -> Iterator[Service]:
         gc.set_threshold(COLLECT_AFTER_OBJECTS)
         # A request waits this long for the interpreter whenever a busy stage holds it.
         sys.setswitchinterval(SWITCH_SECONDS)
-        pipeline.parts.scorer.recover()
-        for stage in pipeline.stages:
+        parts.scorer.recover()
+        for stage in parts.stages.values():
             stage.start()
         thread.start()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         try:
-            yield Service(pipeline, f"http://{host}:{port}")
+            yield Service(parts, f"http://{host}:{port}")
         finally:
             server.should_exit = True
-            pipeline.stopping.set()
+            parts.stopping.set()
             thread.join(2 * SHUTDOWN_SECONDS)
 
 

@@ -25,10 +25,10 @@ PARTITIONS = [Partition("logs", "topic-id", number) for number in range(2)]
 class Rig(ExitStack):
     def __init__(self, **settings):
         super().__init__()
-        pipeline = self.enter_context(
+        self.parts = self.enter_context(
             open_pipeline(Settings(**{"grace_seconds": 0, "window": 20, **settings}))
         )
-        self.parts, self.http = pipeline.parts, TestClient(create_app(pipeline, 8000))
+        self.http = TestClient(create_app(self.parts, 8000))
 
     def post(self, records, **headers):
         return self.http.post("/v1/events", content=json_lines(records), headers=headers)

@@ -9,7 +9,8 @@ def test_a_bug_stops_every_stage_and_shows_as_a_failure():
     stopping = threading.Event()
     stage = Stage("score", lambda: 1 / 0, stopping)
     stage.start()
-    assert stage.join(30)
+    stage.join(30)
+    assert not stage.is_alive()
     assert stopping.is_set()
     assert "unexpected error" in stage.failure
 
@@ -25,10 +26,11 @@ def test_a_step_that_hangs_shows_as_a_failure(monkeypatch):
 
 
 def test_a_long_step_that_makes_progress_is_not_stuck(monkeypatch):
-    clock, progress = [0.0], [0]
+    clock = [0.0]
     monkeypatch.setattr(stage_module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    stage = Stage("score", bool, threading.Event(), lambda: progress[0])
-    clock[0], progress[0] = 1_000, 1
+    stage = Stage("score", bool, threading.Event())
+    clock[0] = 1_000
+    stage.progress()
     assert stage.failure is None
     clock[0] = 2_000
     assert "stuck" in stage.failure

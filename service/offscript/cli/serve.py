@@ -52,7 +52,7 @@ ROUND = (False, False, True, True, True, True, False, False, False)
 def serve(settings: Settings) -> None:
     configure_logging(settings.log_level, settings.log_format, settings.secrets)
     with run_service(settings) as service:
-        fields = {"url": service.url, "database": service.pipeline.parts.database}
+        fields = {"url": service.url, "database": service.parts.database}
         log.info("Serving at %(url)s with the database %(database)s.", fields)
         service.wait()
 
@@ -157,7 +157,7 @@ def _judged(service: Service, events: list[dict[str, Any]], conversations: int) 
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         service.check()
-        windows = service.pipeline.parts.monitoring.windows(limit=conversations)
+        windows = service.parts.monitoring.windows(limit=conversations)
         if sum(window.verdict.conversations for window in windows) >= conversations:
             return windows[::-1]
         time.sleep(0.1)

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from offscript.pipeline.context import Context
 from offscript.pipeline.ingest import Ingest, origin_at_reused_offset
 from offscript.store import rejects
-from offscript.store.database import CONVERSATIONS, in_chunks
+from offscript.store.database import CONVERSATIONS
 from offscript.views import HIDDEN, View
 from offscript_consumers.errors import NotFound, OffscriptError, Reason
 from offscript_consumers.events import digest
@@ -85,11 +85,8 @@ class Rejects(Context):
         """The newest rejects and the largest groups first. Given a group, only that group and its rejects."""
         with self.database.read() as connection:
             groups = _groups(connection)
-            if group is None:
-                rows = rejects.latest(connection, limit=limit, before=before)
-            else:
-                parts = in_chunks(_members(connection, groups, group, limit, before))
-                rows = [row for ids in parts for row in rejects.latest(connection, limit=limit, ids=ids)]
+            ids = None if group is None else _members(connection, groups, group, limit, before)
+            rows = rejects.latest(connection, limit=limit, before=before, ids=ids)
             unknown = rejects.unknown_part_tallies(connection)
         shown = [one for one in groups if group in (None, one.group)]
         return RejectsView([RejectView(**row) for row in rows], shown, unknown)
@@ -127,7 +124,7 @@ class Rejects(Context):
                 still = len({reject.record.origin for reject in receipt.rejects})
                 result.read += len(batch) - still
                 result.still_rejected += still
-                result.late += receipt.filed.late
+                result.late += receipt.counts["late"]
         return replace(result, out_of_reach=len(wanted) - result.read - result.still_rejected)
 
 

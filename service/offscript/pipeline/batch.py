@@ -13,6 +13,7 @@ from offscript.monitor.monitor import Observation
 from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.settings import Settings
+from offscript.store.database import by_size
 from offscript.store.leases import Closed, Lease
 from offscript_consumers.assembly.merging import assemble, masked_again
 from offscript_consumers.assembly.visits import Lost, Patience, as_visit
@@ -114,12 +115,4 @@ def embedded_ahead(
 
 
 def in_parts(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    part, turns = list[Job](), 0
-    for job in jobs:
-        own = len(job.conversation.turns) if job.conversation else 0
-        if part and turns + own > PART_TURNS:
-            yield part
-            part, turns = [], 0
-        part.append(job)
-        turns += own
-    yield part
+    return by_size(jobs, lambda job: len(job.conversation.turns) if job.conversation else 0, PART_TURNS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -9,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from offscript.settings import Settings
 from offscript.store import deletions
 from offscript.store.catalog import Catalog
+from offscript.store.conversations import Fate
 from offscript.store.database import Database
 from offscript_consumers.errors import Reason
 from offscript_consumers.events import Reject
@@ -19,20 +21,18 @@ class Counters:
     """Unlike the drift gauges, these differ between copies: sum their rates."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(name, meaning, labels, namespace="offscript", registry=registry)
-
+        counter = partial(Counter, namespace="offscript", registry=registry)
         self.records = counter("records_read", "Records taken from Kafka or over HTTP.")
-        self.skipped = counter(
-            "records_skipped", "Unrelated spans, log lines and other items that are no turns."
-        )
-        self.duplicates = counter("events_duplicate", "Events that had been stored before.")
-        self.late = counter("events_late", "Events that came after their conversation was judged.")
-        self.deleted = counter("events_deleted", "Events dropped because their conversation was deleted.")
+        self.by_fate: Mapping[Fate, Counter] = {
+            "skipped": counter("records_skipped", "Items that are no turns, such as unrelated spans."),
+            "duplicates": counter("events_duplicate", "Events that had been stored before."),
+            "late": counter("events_late", "Events that came after their conversation was judged."),
+            "deleted": counter("events_deleted", "Events dropped because their conversation was deleted."),
+        }
         self.scored = counter("conversations_scored", "Conversations scored against a reference.")
         self.unmatched = counter("conversations_unmatched", "Conversations that matched no reference.")
-        self._rejected = counter("records_rejected", "Records that could not be read or scored.", "reason")
-        self._unknown = counter("parts_unknown", "Parts of messages that were not understood.", "type")
+        self._rejected = counter("records_rejected", "Records that could not be read or scored.", ["reason"])
+        self._unknown = counter("parts_unknown", "Parts of messages that were not understood.", ["type"])
         self._unknown_types: set[str] = set()
         self.delay = Histogram(
             "offscript_scoring_delay_seconds",

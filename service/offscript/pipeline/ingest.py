@@ -1,20 +1,20 @@
 """Ingest: decode records, mask them, and store events, rejects and positions in one transaction."""
 
+import itertools
 import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from offscript.pipeline.context import CountingContext
 from offscript.store import conversations, leases, positions, rejects
-from offscript.store.conversations import Arrival, Clock, Filed
-from offscript.store.database import CONVERSATIONS, NeedsExclusiveLock, T, now
+from offscript.store.conversations import Arrival, Clock, Fate
+from offscript.store.database import CONVERSATIONS, NeedsExclusiveLock, T, by_size, now
 from offscript_consumers import limits
 from offscript_consumers.events import Event, Record, Reject, digest
 from offscript_consumers.formats.decoding import Decoded, decode
@@ -41,8 +41,7 @@ _REJECTED = "Rejected %(records)d record(s), the first as %(reason)s at %(positi
 
 class Receipt(NamedTuple):
     records: int
-    skipped: int
-    filed: Filed
+    counts: Counter[Fate]
     rejects: list[Reject]
     new_rejects: list[Reject]
     unknown_parts: Counter[str]
@@ -99,17 +98,11 @@ class Ingest(CountingContext):
 
     def take_request(self, records: Iterable[Record]) -> list[Receipt]:
         """Returns once everything is stored."""
-        receipts, part, size = list[Receipt](), list[_Prepared](), 0
-        for rank, record in enumerate(records):
-            if part and (len(part) == PART_RECORDS or size + len(record.value) > limits.RECORD_BYTES):
-                receipts.append(self._take_part(part))
-                part, size = [], 0
-            part.append(self._prepare(record, rank))
-            size += len(record.value)
-        return [*receipts, self._take_part(part)]
-
-    def _take_part(self, items: Sequence[_Prepared]) -> Receipt:
-        return self._counted(self._write(items, partial(self._store, items)))
+        receipts, ranks = [], itertools.count()
+        for part in by_size(records, lambda record: len(record.value), limits.RECORD_BYTES, PART_RECORDS):
+            items = [self._prepare(record, next(ranks)) for record in part]
+            receipts.append(self._counted(self._write(items, partial(self._store, items))))
+        return receipts
 
     def take_again(self, records: Sequence[Record]) -> Receipt:
         """Records that were rejected. A record that still is keeps a reject, with the present reason."""
@@ -121,7 +114,7 @@ class Ingest(CountingContext):
     def take_batch(self, batch: Batch) -> Receipt:
         owners = {record.origin: partition for partition, own in batch.records.items() for record in own}
         # The pieces of a split line may lie on several partitions.
-        by_time = sorted(chain(*batch.records.values()), key=lambda record: record.received_at)
+        by_time = sorted(itertools.chain(*batch.records.values()), key=lambda record: record.received_at)
         joined, prepared = {record.origin: record for record in rejoined(by_time)}, []
         for record in (joined[origin] for origin in owners if origin in joined):
             if (offset := record.position.offset) < self._reused_below[partition := owners[record.origin]]:
@@ -178,15 +171,15 @@ class Ingest(CountingContext):
             arrivals = [Arrival(key, event, clock, at, earlier) for event, key, earlier in item.events]
             read.append((None if item.decoded.rejects else item.record, arrivals))
         arrivals, settings = rejects.resolve_resent(connection, read, self.secret), self.settings
-        filed = conversations.file_events(
+        counts = conversations.file_events(
             connection, arrivals, settings.patience, keep_text=settings.keep_text, reserved=reserved
         )
+        counts["duplicates"] += sum(len(item.events) for item in items) - len(arrivals)
+        counts["skipped"] = sum(item.decoded.skipped.total() for item in items)
         unknown = ((item.record.position, item.decoded.unknown_parts) for item in items)
-        repeats = sum(len(item.events) for item in items) - len(arrivals)
         return Receipt(
             len(items),
-            sum(item.decoded.skipped.total() for item in items),
-            replace(filed, duplicates=filed.duplicates + repeats),
+            counts,
             [reject for item in items for reject in item.decoded.rejects],
             rejects.keep(connection, [row for item in items for row in item.reject_rows]),
             rejects.add_unknown_parts(connection, unknown),
@@ -194,10 +187,8 @@ class Ingest(CountingContext):
 
     def _counted(self, receipt: Receipt) -> Receipt:
         self.counters.records.inc(receipt.records)
-        self.counters.skipped.inc(receipt.skipped)
-        self.counters.duplicates.inc(receipt.filed.duplicates)
-        self.counters.late.inc(receipt.filed.late)
-        self.counters.deleted.inc(receipt.filed.deleted)
+        for fate, counter in self.counters.by_fate.items():
+            counter.inc(receipt.counts[fate])
         self.counters.count_rejects(receipt.new_rejects)
         self.counters.count_unknown_parts(receipt.unknown_parts)
         if new := receipt.new_rejects:

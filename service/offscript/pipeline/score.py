@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from sqlalchemy import Connection
@@ -33,8 +33,6 @@ _UNMATCHED = (
 
 
 class Scorer(CountingContext):
-    # Rises while a long batch is worked on.
-    progress = 0
     _unusable_candidates = frozenset[int]()
     _interrupted: Sequence[Lease] = ()
 
@@ -44,7 +42,8 @@ class Scorer(CountingContext):
             with self.database.write(CONVERSATIONS) as connection:
                 leases.release_all(connection)
 
-    def step(self) -> bool:
+    def step(self, progress: Callable[[], None] = lambda: None) -> bool:
+        """`progress` is called often while a batch is worked on."""
         if self._interrupted:
             with self.database.write(CONVERSATIONS) as connection:
                 leases.excuse(connection, self._interrupted)
@@ -56,7 +55,7 @@ class Scorer(CountingContext):
         take = partial(leases.take, token=token, limit=limit, seconds=self.settings.lease_seconds)
         taken = self.database.write_shared(lambda connection, _: take(connection))
         try:
-            self._work_off(token, taken)
+            self._work_off(token, taken, self._renewer(token, taken, progress))
         except Overtaxed:
             # Unlike an outage this would happen again, so the attempt counts against these conversations.
             with self.database.write(CONVERSATIONS) as connection:
@@ -67,8 +66,8 @@ class Scorer(CountingContext):
             raise
         return bool(taken)
 
-    def _work_off(self, token: str, taken: Sequence[Lease]) -> None:
-        jobs, renew = self._load(token, taken), self._renewer(token, taken)
+    def _work_off(self, token: str, taken: Sequence[Lease], renew: Renew) -> None:
+        jobs = self._load(token, taken)
         with self.database.read() as connection:
             in_use = versions.in_use(connection)
             marks = [job.call_mark for job in jobs if job.call_mark]
@@ -131,13 +130,13 @@ class Scorer(CountingContext):
                     conversations.split_finished(connection, lease.number, waits[lease.clock], self.secret)
         return jobs
 
-    def _renewer(self, token: str, taken: Sequence[Lease]) -> Renew:
+    def _renewer(self, token: str, taken: Sequence[Lease], progress: Callable[[], None]) -> Renew:
         """Without renewals, two copies could take a slow batch from each other for ever."""
         seconds, renewed_at = self.settings.lease_seconds, time.monotonic()
 
         def renew() -> None:
             nonlocal renewed_at
-            self.progress += 1
+            progress()
             if time.monotonic() > renewed_at + seconds / 4:
                 with self.database.write(CONVERSATIONS) as connection:
                     leases.renew(connection, token, taken, seconds=seconds)

@@ -1,8 +1,8 @@
 """Conversations and their events: filing, merging and splitting. Write under the CONVERSATIONS lock."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,8 @@ from offscript_consumers.events import Event, digest, restored, shortened
 from offscript_consumers.formats.calls import with_keyed_name
 
 Clock = Literal["watermark", "database", "none"]
+# What became of an event, or of an item that is no turn. "deleted" means that its conversation was, by id.
+Fate = Literal["accepted", "duplicates", "late", "deleted", "skipped"]
 _NOT_JUDGED = ("open", "empty", "continued")
 
 
@@ -37,15 +39,6 @@ class Entry(NamedTuple):
     conversation: int
     late: bool
     event: Event
-
-
-@dataclass(frozen=True, slots=True)
-class Filed:
-    accepted: int = 0
-    duplicates: int = 0
-    late: int = 0
-    # Events of conversations that were deleted by id.
-    deleted: int = 0
 
 
 @dataclass
@@ -101,12 +94,12 @@ def file_events(
     *,
     keep_text: bool,
     reserved: int | None = None,
-) -> Filed:
+) -> Counter[Fate]:
     """Under the shared lock, pass the result of `reserve`. Without it, the lock must be exclusive."""
     secret = deletions.hash_secret(connection)
     wanted = _not_deleted(connection, arrivals, secret)
     fresh = _unseen(connection, wanted)
-    dropped = Filed(duplicates=len(wanted) - len(fresh), deleted=len(arrivals) - len(wanted))
+    dropped = Counter[Fate]({"duplicates": len(wanted) - len(fresh), "deleted": len(arrivals) - len(wanted)})
     if not fresh:
         return dropped
     placed, states = _place(connection, [arrival.event for arrival in fresh], reserved)
@@ -131,7 +124,7 @@ def file_events(
         among(connection, delete(continuations), continuations.c.mark, marks)
         insert_rows(connection, continuations, [{"mark": mark, "seen_at": time} for mark in marks])
     late = sum(entry.late and entry.event.has_turns and entry.key not in returning for entry in entries)
-    return replace(dropped, accepted=len(fresh) - late, late=late)
+    return dropped + Counter[Fate]({"accepted": len(fresh) - late, "late": late})
 
 
 def continued_among(connection: Connection, marks: Collection[str], secret: bytes) -> set[str]:

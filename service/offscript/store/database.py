@@ -187,6 +187,18 @@ def in_chunks(keys: Sequence[T]) -> Iterator[Sequence[T]]:
     return (keys[start : start + KEYS_PER_QUERY] for start in range(0, len(keys), KEYS_PER_QUERY))
 
 
+def by_size(items: Iterable[T], size: Callable[[T], int], most: int, count: int = 0) -> Iterator[list[T]]:
+    """Parts of at most this total size and, if given, this many items. A larger item has a part to itself."""
+    part, total = list[T](), 0
+    for item in items:
+        if part and (total + size(item) > most or len(part) == count):
+            yield part
+            part, total = [], 0
+        part.append(item)
+        total += size(item)
+    yield part
+
+
 def among(
     connection: Connection, statement: Query | sa.Update | sa.Delete, column: Any, values: Iterable[Any]
 ) -> list[Any]:

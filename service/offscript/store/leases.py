@@ -3,14 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, Update, func, select, update
 
 from offscript.store import positions
 from offscript.store.conversations import entries_of
-from offscript.store.database import Where, among, count_rows, now
+from offscript.store.database import Where, among, by_size, count_rows, now
 from offscript.store.schema import aliases, conversations
 from offscript_consumers.events import Event
 
@@ -71,8 +70,7 @@ def take(connection: Connection, token: str, *, limit: int, seconds: float) -> l
     leases = available(connection, limit, locked=True)
     if suspects := [lease for lease in leases if lease.earlier_attempts >= SUSPECT_ATTEMPTS]:
         leases = [min(suspects, key=lambda lease: lease.earlier_attempts)]
-    sizes = accumulate(lease.characters for lease in leases)
-    leases = leases[: max(1, sum(size <= BATCH_CHARACTERS for size in sizes))]
+    leases = next(by_size(leases, lambda lease: lease.characters, BATCH_CHARACTERS))
     taken = _update(leases).values(attempts=conversations.c.attempts + 1)
     connection.execute(taken.values(lease=token, leased_until=now(connection) + seconds))
     return leases

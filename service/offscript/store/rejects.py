@@ -105,7 +105,7 @@ def latest(
 ) -> list[dict[str, Any]]:
     shown = rejects.c["id", "reason", "detail", "source", "partition", "offset", "excerpt", "rejected_at"]
     query = newest(select(*shown), rejects.c.id, limit, before)
-    rows = connection.execute(query if ids is None else query.where(rejects.c.id.in_(ids)))
+    rows = connection.execute(query) if ids is None else among(connection, query, rejects.c.id, ids)
     return [{**r._asdict(), "position": str(Position(r.source, r.offset, r.partition))} for r in rows]
 
 

@@ -3,7 +3,8 @@
 import json
 import re
 import time
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
+from typing import get_args
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -16,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from offscript.pipeline.ingest import Ingest
 from offscript.pipeline.upkeep import RETRY_AFTER_SECONDS, Uptime
-from offscript.store.conversations import Filed
+from offscript.store.conversations import Fate
 from offscript.web.bodies import RequestBody
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import in_parts
@@ -48,8 +49,7 @@ def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
         """Store records in any format. With an Idempotency-Key header, a request is safe to retry."""
         receipts = ingest.take_log(body.records(mapping))
         rejects = [reject for receipt in receipts for reject in receipt.rejects]
-        counts = {f.name: sum(getattr(receipt.filed, f.name) for receipt in receipts) for f in fields(Filed)}
-        counts["skipped"] = sum(receipt.skipped for receipt in receipts)
+        counts = {fate: sum(receipt.counts[fate] for receipt in receipts) for fate in get_args(Fate)}
         shown = [
             {"line": reject.record.position.offset, "reason": reject.reason, "detail": reject.detail}
             for reject in rejects[:REJECTS_SHOWN]
@@ -69,7 +69,7 @@ def intake_routes(ingest: Ingest, mapping: LogMapping) -> APIRouter:
         # An export of nothing is a success.
         receipts = ingest.take_request(in_parts(replace(body.whole, value=_EMPTY.sub(b"", body.whole.value))))
         if rejects := [reject for receipt in receipts for reject in receipt.rejects]:
-            if not any(receipt.skipped or any(asdict(receipt.filed).values()) for receipt in receipts):
+            if not any(receipt.counts.total() for receipt in receipts):
                 raise HTTPException(400, f"Nothing in the request could be read: {rejects[0].detail}.")
             setattr(answer.partial_success, rejected_field, len(rejects))
             answer.partial_success.error_message = rejects[0].detail

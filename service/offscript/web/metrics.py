@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, genera
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from offscript.bootstrap import Parts, Pipeline
+from offscript.bootstrap import Parts
 from offscript_consumers.errors import Unavailable
 
 CHANGES_EXPORTED = 3
@@ -21,8 +21,8 @@ Subject = tuple[Mapping[str, object], T]
 
 
 class PipelineCollector(Collector):
-    def __init__(self, pipeline: Pipeline, port: int) -> None:
-        self._parts, self._stages, self._port = pipeline.parts, pipeline.stages, port
+    def __init__(self, parts: Parts, port: int) -> None:
+        self._parts, self._port = parts, port
 
     def collect(self) -> Iterator[Metric]:
         parts, settings = self._parts, self._parts.settings
@@ -39,7 +39,7 @@ class PipelineCollector(Collector):
             window_max_age_seconds=(lambda s: s.window_max_age_seconds, "A window closes at this age."),
         )
         yield from _families(
-            [({"stage": stage.name}, stage.problem) for stage in self._stages],
+            [({"stage": stage.name}, stage.problem) for stage in parts.stages.values()],
             stage_up=(lambda problem: problem is None, "0 if the stage waits, is stuck or has died."),
         )
         yield from stored
@@ -164,9 +164,9 @@ def _of_queues(parts: Parts) -> Iterator[Metric]:
     )
 
 
-def health_routes(pipeline: Pipeline, port: int) -> APIRouter:
-    router, registry, stages = APIRouter(), pipeline.parts.registry, pipeline.stages
-    registry.register(PipelineCollector(pipeline, port))
+def health_routes(parts: Parts, port: int) -> APIRouter:
+    router, registry, stages = APIRouter(), parts.registry, parts.stages.values()
+    registry.register(PipelineCollector(parts, port))
     ProcessCollector(registry=registry)
 
     @router.get("/metrics")
@@ -184,7 +184,7 @@ def health_routes(pipeline: Pipeline, port: int) -> APIRouter:
         problems = {stage.name: stage.problem for stage in stages}
         tolerated = {stage.name for stage in stages if stage.name == "ingest" and stage.failure is None}
         try:
-            pipeline.parts.catalog.refresh()
+            parts.catalog.refresh()
         except Unavailable as error:
             problems["database"] = str(error)
         return _answer(problems, request, tolerated)
