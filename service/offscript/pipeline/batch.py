@@ -74,6 +74,10 @@ class Job:
         self.status, self.scores = "failed", {}
         self.reject = Reject(reason, detail, Record(b"", position, f"conversation/{self.lease.number}"))
 
+    def set_aside(self, detail: str, error: Exception | None = None) -> None:
+        log.error("A conversation is set aside, because %s; see /v1/rejects.", detail, exc_info=error)
+        self.fail(Reason.SCORING_FAILED, detail)
+
     def load(
         self, events: Sequence[Event], lost: Sequence[Lost], patience: Patience, secret: bytes, *, masks: bool
     ) -> None:
@@ -83,8 +87,7 @@ class Job:
         except Unreadable as error:
             self.fail(error.reason, str(error))
         except Exception as error:
-            log.exception("Assembling a conversation failed, so it is set aside; see /v1/rejects.")
-            self.fail(Reason.SCORING_FAILED, f"assembling raised {type(error).__name__}")
+            self.set_aside(f"assembling raised {type(error).__name__}", error)
         else:
             visit = as_visit(whole, events, lost, self.lease.earlier_mark, patience, secret)
             self.conversation, is_held, self.mark, self.call_mark = visit

@@ -1,6 +1,5 @@
 """Hold conversations against the declared rules, with or without a reference, and keep the rules' alerts."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,9 +17,7 @@ from offscript.store import incidents
 from offscript.store import rules as stored
 from offscript.store.database import now
 from offscript.store.rules import Tally
-from offscript_consumers.errors import OffscriptError, Reason
-
-log = logging.getLogger(__name__)
+from offscript_consumers.errors import OffscriptError
 
 _CHECKED = ("scored", "unmatched", "held")
 
@@ -133,6 +130,5 @@ def _outcomes(jobs: Sequence[Job], rules: Rules, renew: Renew) -> list[tuple[Job
     except Exception as error:
         if len(jobs) > 1:
             return [found for job in jobs for found in _outcomes([job], rules, renew)]
-        log.exception("Checking a conversation failed, so it is set aside; see /v1/rejects.")
-        jobs[0].fail(Reason.SCORING_FAILED, f"checking the rules raised {type(error).__name__}")
+        jobs[0].set_aside(f"checking the rules raised {type(error).__name__}", error)
         return []

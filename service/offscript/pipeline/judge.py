@@ -68,7 +68,7 @@ class DriftAlerts(Context):
                     self._end(connection, segment, "retired")
 
     def _silent(self, connection: Connection, workflow: str) -> list[Segment]:
-        every = monitoring.of_workflow(connection, workflow)
+        every = monitoring.listed(connection, workflow=workflow)
         silences, seconds = monitoring.silences(every), self.settings.retire_after_seconds
         return [own for own in every if own.active and own.state.firing and silences[own.labels] > seconds]
 
@@ -112,7 +112,7 @@ class DriftAlerts(Context):
         """
         found = {}
         with self.database.read() as connection:
-            for labels in {own.labels for own in monitoring.of_workflow(connection, target.workflow)}:
+            for labels in {own.labels for own in monitoring.listed(connection, workflow=target.workflow)}:
                 if (last := incidents.latest_of(connection, labels)) and _may_go_on(last, undone):
                     recent = {one.id: one for one in monitoring.during(connection, labels, last, LOOK_BACK)}
                     rows = browsing.with_scores(connection, list(recent))

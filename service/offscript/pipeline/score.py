@@ -19,7 +19,7 @@ from offscript.store.database import CONVERSATIONS, Overtaxed, now, update_rows
 from offscript.store.leases import Lease
 from offscript.store.versions import InUse
 from offscript_consumers.assembly.visits import split_visits
-from offscript_consumers.errors import OffscriptError, Reason, Unavailable
+from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.events import Reject
 
 log = logging.getLogger(__name__)
@@ -120,9 +120,8 @@ class Scorer(CountingContext):
             if events:
                 job.load(events, lost[lease.number], patience, self.secret, masks=settings.mask_stored_text)
             elif lease.is_given_up:
-                log.error("The process kept dying on one conversation, so it is set aside; see /v1/rejects.")
                 cause = f"the process died, or the database gave up, {lease.earlier_attempts} times"
-                job.fail(Reason.SCORING_FAILED, f"{cause} while scoring it")
+                job.set_aside(f"{cause} while scoring it")
         if several:
             with self.database.write(CONVERSATIONS) as connection:
                 unchanged = leases.release(connection, token, several)
@@ -171,9 +170,10 @@ class Scorer(CountingContext):
                 except Unavailable:
                     raise
                 except Exception as error:
-                    log.exception("Scoring a conversation failed, so it is set aside; see /v1/rejects.")
-                    if not shadow:
-                        job.fail(Reason.SCORING_FAILED, f"scoring raised {type(error).__name__}")
+                    if shadow:
+                        log.exception("The candidate reference failed on a conversation, and leaves it out.")
+                    else:
+                        job.set_aside(f"scoring raised {type(error).__name__}", error)
 
     def _commit(self, token: str, jobs: Sequence[Job], checked: Sequence[Checked], in_use: InUse) -> None:
         """Results count only if the lease, the events, the references and the rules are as they were."""

@@ -61,23 +61,16 @@ class Segment:
             setattr(self, name, getattr(other, name, None))
 
 
-def listed(connection: Connection, *where: Where) -> list[Segment]:
+def listed(connection: Connection, *where: Where, **labels: str) -> list[Segment]:
     query = select(segments, *reference_versions.c["workflow", "active", "shadow"], *alerts.c[_SAVED])
     query = query.select_from(segments.join(reference_versions).outerjoin(alerts))
-    rows = connection.execute(query.where(*where).order_by(segments.c.id))
+    query = query.where(*where, *(_LABELS[name] == value for name, value in labels.items()))
+    rows = connection.execute(query.order_by(segments.c.id))
     return [replace(Segment(**row._asdict()), state=row.state or DriftState()) for row in rows]
 
 
 def get(connection: Connection, segment: int) -> Segment:
     return listed(connection, segments.c.id == segment)[0]
-
-
-def of_workflow(connection: Connection, workflow: str) -> list[Segment]:
-    return listed(connection, reference_versions.c.workflow == workflow)
-
-
-def with_labels(connection: Connection, labels: Labels) -> list[Segment]:
-    return [own for own in of_workflow(connection, labels[0]) if own.labels == labels]
 
 
 def of_version(connection: Connection, reference: int | None) -> dict[str, Segment]:
@@ -140,7 +133,8 @@ def during(connection: Connection, labels: Labels, incident: Incident, most: int
     """The latest conversations from the incident's first on, whichever reference version scored them."""
     first = select(func.min(incident_members.c.conversation)).filter_by(incident=incident.id)
     is_since = scores.c.conversation >= (connection.scalar(first) or 0)
-    where = scores.c.segment.in_(own.id for own in with_labels(connection, labels)), ~scores.c.shadow
+    alike = listed(connection, workflow=labels[0], agent_version=labels[1])
+    where = scores.c.segment.in_(own.id for own in alike), ~scores.c.shadow
     return observations(connection, *where, is_since, order=[scores.c.id.desc()], limit=most)[::-1]
 
 
@@ -244,7 +238,7 @@ def present_drift(connection: Connection, segment: Segment) -> Where | None:
     refitted = select(reference_versions.c.id).filter_by(refitted_as=segment.reference)
     references = {segment.reference, *connection.scalars(refitted)}
     fired_at = segment.state.fired_at if segment.state.firing else -1
-    alike = with_labels(connection, segment.labels)
+    alike = listed(connection, workflow=segment.workflow, agent_version=segment.agent_version)
     numbers = [own.id for own in alike if own.reference in references or own.state.fired_at == fired_at]
     recent = connection.execute(_latest_windows(windows.c.segment.in_(numbers), limit=WINDOWS_SEARCHED)).all()
     run = list(takewhile(lambda w: w.alerting or w.verdict.status not in ("ok", "traffic_change"), recent))
