@@ -166,19 +166,15 @@ class Event:
             replace(r, text=r.text and mask_result(r.text, key), arguments=mask_arguments(r.arguments, key))
             for r in self.results
         )
-        event = self._with(mask_turns(self.turns, key), mask_turns(self.history, key), results)
+        turns, history = mask_turns(self.turns, key), mask_turns(self.history, key)
         metadata = mask_metadata(self.metadata)
-        return event if metadata == self.metadata else replace(event, metadata=metadata)
+        return replace(self, turns=turns, history=history, results=results, metadata=metadata)
 
     def without_details(self) -> Self:
         def bare(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
             return tuple(Call(t.role, t.text, by_user=True) if is_by_user(t) else t.bare() for t in turns)
 
-        return self._with(bare(self.turns), bare(self.history), ())
-
-    def _with(self, turns: tuple[Turn, ...], history: tuple[Turn, ...], results: tuple[Result, ...]) -> Self:
-        is_same = (turns, history, results) == (self.turns, self.history, self.results)
-        return self if is_same else replace(self, turns=turns, history=history, results=results)
+        return replace(self, turns=bare(self.turns), history=bare(self.history), results=())
 
     def as_json(self) -> dict[str, Any]:
         data = without_defaults(self)

@@ -162,14 +162,14 @@ def mask(text: str, key: bytes | None = None) -> str:
 
 
 def _without_shapes(text: str, key: bytes | None) -> str:
-    if "\\" not in text:
-        return _mask_once(text, key) if _WORTH_A_LOOK.search(text) else text
     plain = _CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), text)
-    pieces = (_mask_once(p, key) if _WORTH_A_LOOK.search(p) else p for p in _ESCAPE.split(plain))
-    return text if (masked := "".join(pieces)) == plain else masked
+    masked = "".join(_mask_once(piece, key) for piece in _ESCAPE.split(plain))
+    return text if masked == plain else masked
 
 
 def _mask_once(text: str, key: bytes | None, kinds: Iterable[str] = _SHAPES) -> str:
+    if not _WORTH_A_LOOK.search(text):
+        return text
     for kind in kinds:
         read = {"card": _cards, "phone": _phones}.get(kind, lambda hide, match: hide(match[0]))
         text = _SHAPES[kind].sub(partial(read, partial(placeholder, kind, key=key)), text)
@@ -230,7 +230,7 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
     if not isinstance(value, str):
         return value
     is_id = _CODE.fullmatch(value) or (_ID_NAME.search(name) and _NUMERIC_ID.fullmatch(value))
-    if is_id and (not _WORTH_A_LOOK.search(value) or _mask_once(value, key, _NOT_PHONES) == value):
+    if is_id and _mask_once(value, key, _NOT_PHONES) == value:
         return value
     return mask(value, key)
 

@@ -309,6 +309,7 @@ REJECTS = {
     "cut off": (litellm(1, '[{"role": "user", "con', None), "no_content"),
     "dropped attributes": (span({"gen_ai.input.messages": "Hi"}, droppedAttributesCount=3), "no_content"),
     "gzip bomb": (gzip.compress(b" " * (limits.RECORD_BYTES + 1)), "too_large"),
+    "gzip cut off": (gzip.compress(b"{}")[:-4], "malformed"),
     "long turn": ({**TURN, "text": "x" * (limits.TURN_CHARACTERS + 1)}, "too_large"),
     "many turns": ({"turns": [TURN] * (limits.CONVERSATION_TURNS + 1)}, "too_large"),
     "nesting": (b'{"a":' * 201 + b"1" + b"}" * 201, "too_large"),

@@ -142,8 +142,7 @@ def messages_of(item: Item) -> Messages:
     elif has_any(attributes, "ai.operationId", "ai.prompt.messages"):
         history = _listed(attributes.get("ai.prompt.messages"), "user")
         text = first(attributes, *_VERCEL_TEXTS)
-        given = _listed(first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"), "assistant")
-        calls = [{**call, "name": call.get("toolName"), "id": call.get("toolCallId")} for call in given]
+        calls = _listed(first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"), "assistant")
         reply = [{"content": text, "tool_calls": calls}] if text or calls else []
     else:
         history, reply = _numbered(attributes, *NUMBERED_INPUT), _numbered(attributes, *NUMBERED_OUTPUT)
