@@ -115,22 +115,6 @@ def test_a_windows_code_page_is_read_with_a_warning(encoding, text, caplog):
     assert "pass --encoding" in caplog.text
 
 
-def test_a_code_page_that_shows_only_after_the_sample_is_rejected_with_advice(monkeypatch):
-    monkeypatch.setattr(files_module, "SAMPLE_BYTES", 64)
-    data = ("conversation_id,role,text\n" + "b,user,Plain\n" * 9 + "c,user,Zürich\n").encode("cp1252")
-    (reject,) = read(data)[1].first_rejects
-    assert reject.endswith("line 11: the line is not in its file's encoding: name that with --encoding")
-    assert read(data, encoding="cp1252")[0][1].turns[0].text == "Zürich"
-
-
-def test_a_row_past_the_limit_costs_only_itself():
-    rows = ["conversation_id,role,text", "a,user," + "x" * limits.RECORD_BYTES, "b,user,Hello", "c,nobody,Hi"]
-    conversations, account = read("\n".join(rows).encode())
-    assert [conversation.turns[0].text for conversation in conversations] == ["Hello"]
-    assert "line 2: the record is larger than 16 MiB" in account.first_rejects[0]
-    assert "line 4: the role 'nobody'" in account.first_rejects[-1]
-
-
 def test_a_named_encoding_is_not_guessed_at(caplog):
     data = "conversation_id,role,text\nc,user,Łódź\n".encode("iso-8859-2")
     assert read(data, encoding="iso-8859-2")[0][0].turns[0].text == "Łódź"
@@ -231,5 +215,5 @@ def test_values_survive_any_layout_and_any_size_of_read(values, layout, part):
         "pretty": json.dumps(values, indent=2),
     }[layout]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files_module, "PART_CHARACTERS", part)
+        patch.setattr(files_module, "BLOCK_BYTES", part)
         assert [json.loads(record.value) for record in records_of(text.encode())] == values

@@ -1,8 +1,6 @@
 """From bytes to text, to parsed JSON, or from OTLP's protobuf to its JSON."""
 
 import base64
-import gzip
-import io
 import json
 import re
 import zlib
@@ -25,7 +23,6 @@ from offscript_consumers.events import Record
 from offscript_consumers.formats.fields import Json, at, has_any, objects, spelling
 
 GZIP_MAGIC = b"\x1f\x8b"
-GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 # Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
 _FRAME_BYTES = {0: 5, 1: 17}
 JSON_OPENING = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
@@ -99,14 +96,20 @@ def parse_text(text: str) -> object:
 
 def inflated(value: bytes, most_bytes: int) -> bytes:
     """Stops at the limit, so that a small bomb costs no more than a large record."""
-    if value.startswith(GZIP_MAGIC):
+    inflater, parts, room = None, [], most_bytes
+    while value.startswith(GZIP_MAGIC) and room >= 0:
+        inflater = zlib.decompressobj(wbits=31)
         try:
-            value = gzip.GzipFile(fileobj=io.BytesIO(value)).read(most_bytes + 1)
-        except GZIP_ERRORS:
-            raise Unreadable(Reason.MALFORMED, "the record's gzip data is damaged or cut off") from None
-    if len(value) > most_bytes:
+            parts.append(inflater.decompress(value, room + 1))
+        except zlib.error:
+            break
+        # Counting each member keeps a run of empty members from costing quadratic time.
+        value, room = inflater.unused_data, room - len(parts[-1]) - 16_384 * (len(parts) > 1)
+    if room < 0 or len(value) > most_bytes:
         raise Unreadable(Reason.TOO_LARGE, f"the record is larger than {most_bytes >> 20} MiB")
-    return value
+    if inflater is not None and not inflater.eof:
+        raise Unreadable(Reason.MALFORMED, "the record's gzip data is damaged or cut off")
+    return value if inflater is None else b"".join(parts)
 
 
 def parse_otlp(value: bytes) -> Json | None:
@@ -169,11 +172,15 @@ def _protobuf_parts(value: bytes) -> Iterator[bytes]:
             return
 
 
+def is_plain(data: bytes) -> bool:
+    """Plain ASCII says nothing about a file's encoding."""
+    return data.isascii() and 0 not in data
+
+
 def encoding_of(data: bytes) -> str:
-    """Lines of plain ASCII are left out of the guess, because they would outweigh the others."""
-    telling = (line for line in data.splitlines(True) if not line.isascii() or 0 in line)
-    sample = b"".join(islice(telling, _LINES_SAMPLED))
-    return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    """Plain lines are left out of the guess, because they would outweigh the others."""
+    telling = islice((line for line in data.splitlines(True) if not is_plain(line)), _LINES_SAMPLED)
+    return chardet.detect(b"".join(telling), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def file_text(data: bytes) -> str:

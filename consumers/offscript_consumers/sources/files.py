@@ -14,10 +14,11 @@ import re
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from importlib.util import find_spec
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -32,12 +33,12 @@ from offscript_consumers.formats.details import RESULT_FIELDS
 from offscript_consumers.formats.envelopes import rejoined
 from offscript_consumers.formats.fields import maybe_json, spelling
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.payloads import GZIP_ERRORS, GZIP_MAGIC, JSON_OPENING, encoding_of
+from offscript_consumers.formats.payloads import GZIP_MAGIC, JSON_OPENING, encoding_of, is_plain
 from offscript_consumers.formats.values import quoted, storable
 
 Warn = Callable[[str], None]
-# JSON is scanned in parts of this size, since a whole array may stand on one line.
-PART_CHARACTERS = 1 << 16
+# A longer line comes in parts, so that a file without line breaks still streams.
+BLOCK_BYTES = 1 << 16
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _WRONG_ENCODING = "the line is not in its file's encoding: name that with --encoding"
 _ESCAPED = "offscript-undecoded"
@@ -57,8 +58,6 @@ log = logging.getLogger(__name__)
 
 STANDARD_INPUT = "-"
 HEAD_BYTES, HEAD_LINES = 4096, 30
-# This much of a file tells its encoding.
-SAMPLE_BYTES = 1 << 20
 _LOG_SUFFIX = re.compile(r".\.(jsonl?|ndjson|log|txt|[ct]sv|parquet|avro|b64|pb|gz)(\.|$)", re.IGNORECASE)
 _OTLP_OPENING = re.compile(rb"\n(?!\x00).{1,4}[\n\x12].*[\x00-\x08\x12\x1a]", re.DOTALL)
 _OTHER_KINDS = {
@@ -82,11 +81,38 @@ class Piece(NamedTuple):
     problem: Unreadable | None = None
 
 
-def lines_of(text: IO[str], most: int = limits.RECORD_BYTES) -> Iterator[str]:
-    """A line of more than `most` characters comes in parts, so that a file without line breaks streams."""
-    while line := text.readline(most):
+def lines_of(stream: IO[bytes], label: str, encoding: str | None, warn: Warn) -> Iterator[str]:
+    """Lines that end in a line feed, whatever line breaks the file has."""
+    newlines, decoder, rest = io.IncrementalNewlineDecoder(None, translate=True), None, ""
+    while True:
+        block = stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES)
+        if decoder is None and (encoding or not is_plain(block)):
+            name = encoding or encoding_of(block)
+            decoder = codecs.getincrementaldecoder(name)(_ESCAPED)
+            if encoding is None and not name.lower().startswith("utf"):
+                advice = "if its letters look wrong, pass --encoding"
+                warn(f"{label} is not Unicode, and was read as {name}; {advice}.")
+        text = block.decode() if decoder is None else decoder.decode(block, not block)
+        *lines, rest = (rest + newlines.decode(text, not block)).split("\n")
         # Files that were joined keep their byte-order marks.
-        yield line.removeprefix("\ufeff")
+        yield from (line.removeprefix("\ufeff") + "\n" for line in lines)
+        if rest and (not block or len(rest) > BLOCK_BYTES):
+            yield rest.removeprefix("\ufeff")
+            rest = ""
+        if not block:
+            return
+
+
+def whole_lines(parts: Iterator[str], most: int) -> Iterator[str]:
+    """Joins what `lines_of` gave in parts. A line is cut a little after `most` characters."""
+    line = ""
+    for part in parts:
+        line += part if len(line) <= most else "\n" * part.endswith("\n")
+        if part.endswith("\n"):
+            yield line
+            line = ""
+    if line:
+        yield line
 
 
 def as_piece(line: int, text: str, problem: Unreadable | None = None) -> Piece:
@@ -222,7 +248,7 @@ def table_rows(lines: Iterator[str], header: Header) -> Iterator[Piece]:
     number, raw = header.line + 2, list[str]()
 
     def recorded() -> Iterator[str]:
-        for line in islice(lines, header.line + 1, None):
+        for line in whole_lines(islice(lines, header.line + 1, None), limits.RECORD_BYTES):
             raw.append(line)
             yield line
 
@@ -239,7 +265,7 @@ def table_rows(lines: Iterator[str], header: Header) -> Iterator[Piece]:
         cells = [cell.strip() for cell in cells]
         if any(cells) and [spelling(cell) for cell in cells] != header.columns:
             yield _piece(number, cells, "".join(raw), header)
-        number += sum(line.endswith("\n") for line in raw)
+        number += len(raw)
         raw.clear()
 
 
@@ -291,28 +317,23 @@ def read_stream(
 
 def _pieces(source: Any, label: str, mapping: LogMapping, warn: Warn) -> Iterator[Piece]:
     # The buffer lets the head of a pipe be seen before it is read.
-    stream = buffer = io.BufferedReader(source, SAMPLE_BYTES)
+    stream = buffer = io.BufferedReader(source, HEAD_BYTES)
     try:
         if is_gzipped := stream.peek().startswith(GZIP_MAGIC):
-            stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), SAMPLE_BYTES)
-        sample = stream.peek()
+            stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), HEAD_BYTES)
+        head = stream.peek()
         for magic, what in _OTHER_KINDS.items():
-            if sample.startswith(magic):
+            if head.startswith(magic):
                 raise OffscriptError(f"Cannot read {label}: it is {what}.")
-        if sample.startswith(b"PAR1"):
+        if head.startswith(b"PAR1"):
             yield from parquet_rows(stream, label, can_seek=source.seekable() and not is_gzipped)
-        elif sample.startswith(b"Obj\x01"):
+        elif head.startswith(b"Obj\x01"):
             yield from avro_rows(stream, label)
-        elif _OTLP_OPENING.match(sample[:HEAD_BYTES]):
+        elif _OTLP_OPENING.match(head):
             yield Piece(1, stream.read(limits.RECORD_BYTES + 1))
         else:
-            encoding = mapping.encoding or encoding_of(sample)
-            if not (mapping.encoding or encoding.lower().startswith("utf")):
-                advice = "if its letters look wrong, pass --encoding"
-                warn(f"{label} is not Unicode, and was read as {encoding}; {advice}.")
-            head, text = (io.TextIOWrapper(data, encoding, _ESCAPED) for data in (io.BytesIO(sample), stream))
-            yield from _text_pieces(list(islice(lines_of(head), HEAD_LINES)), text, label, mapping)
-    except GZIP_ERRORS:
+            yield from _text_pieces(lines_of(stream, label, mapping.encoding, warn), label, mapping)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
         raise OffscriptError(f"Cannot read {label}: its gzip data is damaged or cut off.") from None
     finally:
         # Otherwise the buffer would close the caller's stream.
@@ -320,20 +341,24 @@ def _pieces(source: Any, label: str, mapping: LogMapping, warn: Warn) -> Iterato
             buffer.detach()
 
 
-def _text_pieces(opening: list[str], text: IO[str], label: str, mapping: LogMapping) -> Iterator[Piece]:
-    """`opening` is a copy of the text's first lines."""
+def _text_pieces(lines: Iterator[str], label: str, mapping: LogMapping) -> Iterator[Piece]:
     suffix = label.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix == "b64":
-        lines = enumerate(lines_of(text, 2 * limits.RECORD_BYTES), 1)
-        return (_from_base64(number, line) for number, line in lines if line.strip())
-    head, is_table = "".join(opening), suffix in ("csv", "tsv")
-    if head.strip() and not JSON_OPENING.match(head):
+        whole = enumerate(whole_lines(lines, 2 * limits.RECORD_BYTES), 1)
+        return (_from_base64(number, line) for number, line in whole if line.strip())
+    opening = []
+    for line in islice(lines, HEAD_LINES):
+        opening.append(line)
+        if len(line) > HEAD_BYTES:
+            break
+    lines, is_table = chain(opening, lines), suffix in ("csv", "tsv")
+    if (text := "".join(opening)).strip() and not JSON_OPENING.match(text):
         if header := find_header(opening, mapping, is_table=is_table):
-            return table_rows(lines_of(text), header)
+            return table_rows(lines, header)
         if is_table:
             problem = f"none of its first {HEAD_LINES} lines is a header with several columns"
             raise OffscriptError(f"Cannot read {label}: {problem}.")
-    return json_values(lines_of(text, PART_CHARACTERS))
+    return json_values(lines)
 
 
 def _from_base64(number: int, line: str) -> Piece:
