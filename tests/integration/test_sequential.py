@@ -87,10 +87,11 @@ def test_any_split_into_updates_gives_the_same_windows_and_state(reference, draw
     stream = observed(drawn("healthy", 130) + drawn("forked", 60) + drawn("healthy", 300), per_day=400)
     monitor, rng = monitor_of(reference), random.Random(seed)
     whole, windows, state = monitor.update(DriftState(), None, stream, list, 0), [], DriftState()
+    incident = None
     while (seen := state.count) < len(stream):
         part = stream[seen : seen + rng.choice([1, 1, 7, 90])]
-        done = monitor.update(state, None, part, lambda since, seen=seen: stream[max(since, 0) : seen], 0)
-        state, windows = done.state, windows + done.windows
+        done = monitor.update(state, incident, part, lambda since, seen=seen: stream[max(since, 0) : seen], 0)
+        state, incident, windows = done.state, done.incident, windows + done.windows
     assert len(changes_of_state(windows)) == 2
     assert [(w.members, w.verdict, w.alerting) for w in windows] == [
         (w.members, w.verdict, w.alerting) for w in whole.windows

@@ -5,14 +5,15 @@ broken. So when a sum reaches its limit, the conversations since it began to ris
 they have drifted, the open window closes there and the alert fires.
 """
 
-from collections.abc import Mapping, Sequence, Set, Sized
+from collections.abc import Collection, Mapping, Sequence, Set, Sized
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from scipy.special import bdtrc, betaln, softmax
 
-from offscript.detector import PARAMETERS, Pattern, Step
+from offscript.detector import PARAMETERS, Step
 from offscript.monitor.monitor import Fault, Incident, Monitor, Observation, Observed, State, Update, Window
+from offscript.monitor.statistics import LEAST_MOVE, rise_interval, wilson_interval
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Verdict
 from offscript.monitor.window_test import Strictness, WindowTest
 
@@ -49,7 +50,7 @@ class AlertRule:
         given = self.strictness
         return own | {"false_alarm_rate": given.false_alarm_rate, "threshold": given.fixed_threshold}
 
-    def advance(self, firing: bool, streak: float, verdict: Verdict) -> tuple[bool, float]:
+    def advance(self, firing: bool, streak: float, verdict: Verdict, is_over: bool) -> tuple[bool, float]:
         """`streak` counts the windows in a row that speak for the other state."""
         if verdict.status == "too_little_data":
             return firing, streak
@@ -57,7 +58,7 @@ class AlertRule:
             return firing, 0
         is_clear = verdict.flowkl <= PARAMETERS.clear_flowkl * verdict.threshold
         is_clear &= verdict.step_shift <= PARAMETERS.clear_step_shift * verdict.step_shift_threshold
-        streak += 1 if verdict.drifted or is_clear else PARAMETERS.marginal_credit
+        streak += 1 if verdict.drifted or is_clear or is_over else PARAMETERS.marginal_credit
         needed = self.resolve_after_windows if firing else self.fire_after_windows
         return (not firing, 0) if streak >= needed else (firing, streak)
 
@@ -114,9 +115,13 @@ class DriftMonitor(Monitor[DriftState]):
         verdict = judged = self.verdict(members)
         if state.firing and self.rule.sequential_alert and verdict.status == "too_little_data":
             judged = self.verdict(_since(update, state.count - RECOVERY_CONVERSATIONS))
-        firing, state.streak = self.rule.advance(state.firing, state.streak, judged)
+        # A reference's error can keep correct traffic near the thresholds, so the faults' own end counts too.
+        past, is_over = self._past_faults(update, judged)
+        firing, state.streak = self.rule.advance(state.firing, state.streak, judged, is_over)
         if state.firing and _is_held(state):
             firing, state.streak = True, 0
+        elif state.firing and not firing:
+            update.end("recovered", cleared=past)
         self._conclude(update, Window(members, verdict, members, firing))
 
     def _evidence(self, observed: Observed) -> list[list[float]]:
@@ -150,7 +155,7 @@ class DriftMonitor(Monitor[DriftState]):
         if left <= 0:
             self.close(update)
 
-    def _wait(self, update: Update[DriftState]) -> None:
+    def _catch_up(self, update: Update[DriftState]) -> None:
         is_due = update.now >= update.state.waiting_since + self.rule.window_max_age_seconds
         if is_due and update.state.opened < update.state.count:
             self.close(update)
@@ -159,40 +164,29 @@ class DriftMonitor(Monitor[DriftState]):
         if window.alerting and window.verdict.drifted:
             update.fire(window.members[0].logged_at)
             self._take_up(update, window.verdict.changes, window.tested)
-        elif update.state.firing and not window.alerting:
-            if update.incident is not None:
-                # The faults ended well before the alert. That point is found as their onset is, backwards.
-                backwards = self._recent(update)[::-1]
-                update.cleared[update.incident] = backwards[: self._onset(update.incident, backwards)]
-            update.end("recovered")
         update.windows.append(replace(window, incident=update.incident))
 
     def _take_up(
-        self,
-        update: Update[DriftState],
-        changes: Sequence[Change],
-        tested: Observed,
-        recent: Observed | None = None,
+        self, update: Update[DriftState], changes: Sequence[Change], tested: Observed, recent: Observed = ()
     ) -> None:
         """Add the changes that are faults of their own, and list the conversations since their onset."""
         faults, new = update.incident.faults if update.incident else [], []
-        patterns = self._patterns(faults)
-        covered = {row for pattern in patterns for row in self._touched(pattern, tested)}
+        patterns = [fault.change.pattern.among(self.steps) for fault in faults]
+        covered = {row for fault in faults for row in self._touched(fault, tested)}
         for change in changes:
-            pattern = change.pattern.among(self.steps)
-            shown, background = self._showing(pattern, tested), self.test.background(change)
+            pattern, fault = change.pattern.among(self.steps), Fault(change, self.test.background(change))
+            shown = self._showing([fault], tested).keys()
             if pattern is not None and pattern in patterns:
                 known = faults[patterns.index(pattern)]
                 known.change = max(known.change, change, key=lambda own: own.observed - own.expected)
-            elif len(faults) < MOST_FAULTS and (not faults or is_further(shown, covered, tested, background)):
-                faults.append(Fault(change, background))
-                new.append((pattern, background))
-                covered |= self._touched(pattern, tested)
-        if new and update.incident is not None:
-            recent = self._recent(update) if recent is None else recent
+            elif not faults or (len(faults) < MOST_FAULTS and is_further(shown, covered, tested, fault)):
+                faults.append(fault)
+                new.append(fault)
+                covered |= self._touched(fault, tested)
+        if new:
+            recent = recent or self._recent(update)
             # A rare fault's onset is vague, and is no earlier than that of all the faults together.
-            onset = min(change_point(self._showing(own, recent), len(recent), usual) for own, usual in new)
-            first = self._onset(update.incident, recent)
+            onset, first = min(self._onset([fault], recent) for fault in new), self._onset(faults, recent)
             self._list(update, recent[max(onset, first) :])
             update.state.settled = max(update.state.settled, update.state.count - len(recent) + first)
 
@@ -201,29 +195,40 @@ class DriftMonitor(Monitor[DriftState]):
         reach = max(ONSET_LOOK_BACK, windows * self.rule.window)
         return _since(update, max(update.state.count - reach, update.state.settled))
 
-    def _onset(self, incident: Incident, observed: Observed) -> int:
-        patterns = self._patterns(incident.faults)
-        shown = {row for pattern in patterns for row in self._showing(pattern, observed)}
-        return change_point(shown, len(observed), sum(fault.background for fault in incident.faults))
+    def _onset(self, faults: Sequence[Fault], observed: Observed) -> int:
+        return change_point(self._showing(faults, observed), len(observed), _usual(faults))
+
+    def _past_faults(self, update: Update[DriftState], judged: Verdict) -> tuple[Observed, bool]:
+        """The conversations since the faults ended, and whether that was surely before the judged window."""
+        if update.incident is None or judged.drifted:
+            return (), False
+        # The end is found as the onset is, backwards.
+        faults, backwards = update.incident.faults, self._recent(update)[::-1]
+        end, shown = self._onset(faults, backwards), self._showing(faults, backwards)
+        if not judged.conversations <= end < len(backwards):
+            return backwards[:end], False
+        since, earlier = sum(row < end for row in shown), len(backwards) - end
+        # A steady mild fault has lulls, so the share must also have fallen by more than chance explains.
+        least_fall, _ = rise_interval(since / end, end, (len(shown) - since) / earlier, earlier)
+        least_share, _ = wilson_interval(since / end, end)
+        return backwards[:end], least_fall > LEAST_MOVE and least_share <= _usual(faults)
 
     def _fault_of(self, one: Observation, incident: Incident) -> int | None:
         """The fault that shows at the conversation's worst turn, or else the first that it shows."""
-        patterns = self._patterns(incident.faults)
-        shown = (self.test.showing(pattern, [one.score]) if pattern else {} for pattern in patterns)
+        shown = (self._showing([fault], [one]) for fault in incident.faults)
         turns = {number: own[0] for number, own in enumerate(shown) if own}
         return min(turns, key=lambda number: turns[number] != one.score.worst_turn, default=None)
 
-    def _patterns(self, faults: Sequence[Fault]) -> list[Pattern | None]:
-        return [fault.change.pattern.among(self.steps) for fault in faults]
-
-    def _touched(self, pattern: Pattern | None, observed: Observed) -> set[int]:
+    def _touched(self, fault: Fault, observed: Observed) -> set[int]:
         """Also conversations that lack the step without being listed for it, since that has consequences."""
-        findings = enumerate(one.score.findings for one in observed)
-        found = {row for row, own in findings if pattern and any(map(pattern.covers, own))}
-        return found | self._showing(pattern, observed)
+        pattern, findings = fault.change.pattern.among(self.steps), (one.score.findings for one in observed)
+        found = {row for row, own in enumerate(findings) if pattern and any(map(pattern.covers, own))}
+        return found.union(self._showing([fault], observed))
 
-    def _showing(self, pattern: Pattern | None, observed: Observed) -> set[int]:
-        return set(self.test.showing(pattern, [one.score for one in observed])) if pattern else set()
+    def _showing(self, faults: Sequence[Fault], observed: Observed) -> dict[int, int]:
+        patterns = filter(None, (fault.change.pattern.among(self.steps) for fault in faults))
+        scores = [one.score for one in observed]
+        return dict(found for pattern in patterns for found in self.test.showing(pattern, scores).items())
 
 
 def _is_held(state: State) -> bool:
@@ -237,20 +242,20 @@ def _since(update: Update[DriftState], position: int) -> list[Observation]:
     return [*update.recall(position), *update.observed]
 
 
-def is_further(shown: Set[int], covered: Set[int], among: Sized, usual: float) -> bool:
+def is_further(shown: Set[int], covered: Set[int], among: Sized, fault: Fault) -> bool:
     """A lost step drags order and rules along. A change counts only if it touches other conversations too."""
     fresh = len(shown - covered)
-    return bool(fresh and bdtrc(fresh - 1, len(among) - len(covered), _bounded(usual)) < _SIGNIFICANCE)
+    return bool(fresh and bdtrc(fresh - 1, len(among) - len(covered), _usual([fault])) < _SIGNIFICANCE)
 
 
-def change_point(shown: Set[int], size: int, usual: float) -> int:
+def change_point(shown: Collection[int], size: int, usual: float) -> int:
     """Where a share near `usual` gives way to an unknown one, by the posterior of a Beta-Bernoulli model.
 
     `shown` are positions below `size`, which is the answer if there are none.
     """
     if not shown:
         return size
-    starts, usual = np.array(sorted(shown)), _bounded(usual)
+    starts = np.array(sorted(shown))
     before = np.arange(len(starts))
     after = len(starts) - before
     earlier = betaln(usual * _USUAL_WEIGHT + before, (1 - usual) * _USUAL_WEIGHT + starts - before)
@@ -258,5 +263,5 @@ def change_point(shown: Set[int], size: int, usual: float) -> int:
     return int(starts[np.searchsorted(softmax(earlier + later).cumsum(), _ONSET_QUANTILE)])
 
 
-def _bounded(usual: float) -> float:
-    return min(max(usual, _LEAST_USUAL), 1 - _LEAST_USUAL)
+def _usual(faults: Sequence[Fault]) -> float:
+    return min(max(sum(fault.background for fault in faults), _LEAST_USUAL), 1 - _LEAST_USUAL)

@@ -152,10 +152,11 @@ class Update(Generic[S]):
             self.fired_by.setdefault(self.incident, self.observed[-1])
         return self.incident
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: Ending, cleared: Observed = ()) -> None:
         if self.incident is not None and self.incident.ending is None:
             self.incident.resolved_at, self.incident.ending = self.now, ending
             self.members.setdefault(self.incident, [])
+            self.cleared[self.incident] = cleared
         self.incident, self.state.firing, self.state.settled = None, False, self.state.count
         if ending != "recovered":
             self.state.fired_at, self.state.sums = None, []
@@ -174,7 +175,7 @@ class Monitor(ABC, Generic[S]):
             self._list(update, [one])
             self._after(update, one)
         update.now = now
-        self._wait(update)
+        self._catch_up(update)
         return update
 
     def _list(self, update: Update[S], members: Observed) -> None:
@@ -198,5 +199,5 @@ class Monitor(ABC, Generic[S]):
         """Fire or resolve on the evidence so far."""
 
     @abstractmethod
-    def _wait(self, update: Update[S]) -> None:
-        """What the time since the last conversation does."""
+    def _catch_up(self, update: Update[S]) -> None:
+        """Bring the alert up to `update.now`, whether or not a conversation has come."""

@@ -111,15 +111,11 @@ class Shift(NamedTuple):
     step: int
     reference_share: float
     live_share: float
-    # As multiples of what chance allows: without, and with, allowing for the traffic.
-    plain: float
+    # As multiples of what chance allows: allowing for the traffic, and the larger with or without that.
     adjusted: float
+    largest: float
     # The step has clearly moved, and mostly because the conversations call for it.
     is_explained: bool
-
-    def is_listed(self, is_reworded: bool) -> bool:
-        """A reworded step is now and then mistaken for another, so only sure shifts explain a rewording."""
-        return self.adjusted > 1 if is_reworded else max(self.plain, self.adjusted) >= PARAMETERS.listed_from
 
 
 class StepFrequencyTest:
@@ -176,7 +172,7 @@ class StepFrequencyTest:
             if step in keen and doubt == 1 and not is_explained:
                 # The requests are alike, so the plain test holds too.
                 adjusted = max(adjusted, plain)
-            found.append(Shift(step, before, now, plain, adjusted, is_explained))
+            found.append(Shift(step, before, now, adjusted, max(plain, adjusted), is_explained))
         return found
 
     def excess(self, live: Sample) -> Floats:

@@ -71,7 +71,7 @@ class RuleMonitor(Monitor[RuleState]):
 
     def _before(self, update: Update[RuleState], one: Observation) -> None:
         update.now = one.finished_at
-        self._decide(update)
+        self._catch_up(update)
         if not any(update.state.sums):
             update.state.rose_at = one.finished_at
 
@@ -81,12 +81,9 @@ class RuleMonitor(Monitor[RuleState]):
             state.recent = self._kept([*state.recent, Bucket(time, 0, 0)], time)
         last = state.recent[-1]
         state.recent[-1] = Bucket(last.started_at, last.conversations + one.is_new, last.broken + broken)
-        self._decide(update)
+        self._catch_up(update)
 
-    def _wait(self, update: Update[RuleState]) -> None:
-        self._decide(update)
-
-    def _decide(self, update: Update[RuleState]) -> None:
+    def _catch_up(self, update: Update[RuleState]) -> None:
         state, now = update.state, update.now
         if not (state.firing or 1 in state.sums or state.tolerate != self.tolerate):
             return

@@ -57,9 +57,11 @@ class WindowTest:
         self._rules = statistics.BrokenRulesTest(baseline)
         self._prerequisites = {tool for habit in detector.procedure.habits for tool in habit.rule.after}
         self._usual = shares_of(baseline.scores, self.steps)
+        measures = [baseline.surprises, baseline.new_wording]
+        surprise, wording = np.quantile(measures, 1 - PARAMETERS.unusual_share, axis=1, method="weibull")
         # The margins keep rounding from making a uniform reference's own twin unusual.
-        self._unusual_above = 1.01 * _high(baseline.surprises) + 1e-6
-        self._reworded_above = _high(baseline.new_wording) + PARAMETERS.least_new_wording
+        self._unusual_above = 1.01 * surprise + 1e-6
+        self._reworded_above = wording + PARAMETERS.least_new_wording
         self._fine: Sequence[Pattern] = ()
 
     def excusing(self, fine: Sequence[Pattern]) -> Self:
@@ -114,7 +116,9 @@ class WindowTest:
         unusual = float((live.surprises > self._unusual_above).mean())
         status: Status = "traffic_change" if verdict.traffic_changed else "ok"
         changes: list[Change] = []
-        listed = [shift for shift in shifts if shift.is_listed(is_reworded)]
+        # A reworded step is now and then mistaken for another, so only sure shifts explain a rewording.
+        sure = [shift for shift in shifts if shift.adjusted > 1]
+        listed = sure if is_reworded else [s for s in shifts if s.largest >= PARAMETERS.listed_from]
         if verdict.flowkl > verdict.threshold or verdict.step_shift > verdict.step_shift_threshold:
             status, changes = "drift", self._changes(scores, listed)
             changes = changes or [Change(OFF_PROCEDURE, PARAMETERS.unusual_share, unusual)]
@@ -222,7 +226,3 @@ class WindowTest:
 def clearest(turns: dict[int, int], scores: Sequence[Score]) -> list[int]:
     """Ranks what `showing` gives. The clearest examples are those in which the pattern went wrong first."""
     return sorted(turns, key=lambda row: (scores[row].worst_turn != turns[row], -scores[row].surprise))
-
-
-def _high(values: Floats) -> float:
-    return float(np.quantile(values, 1 - PARAMETERS.unusual_share, method="weibull"))

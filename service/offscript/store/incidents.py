@@ -52,8 +52,8 @@ def save(connection: Connection, labels: Labels, done: Update[Any]) -> None:
         named = dict(zip(_LABELS, labels, strict=True))
         incident.id = incident.id or insert_row(connection, incidents, **named, **_values(incident))
         _add_members(connection, incident, listed, of_rule=labels[2] is not None)
-        if incident in done.cleared:
-            _clear(connection, incident, done.cleared[incident])
+        if cleared := done.cleared.get(incident):
+            _clear(connection, incident, cleared)
         update_rows(connection, incidents, {incident.id: _values(incident)})
 
 
