@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import offscript
 from offscript.cli.inputs import examples_in
-from offscript_consumers.formats.mapping import LogMapping
+from offscript.settings import Settings
 from tests.support import dialfork
 from tests.support.browser import browser_page
 from tests.support.offscript import environment, invoke
@@ -26,17 +26,17 @@ def test_parquet_json_lines_and_the_folder_tree_read_alike(tmp_path):
         write_lines(tmp_path / "rows.jsonl", ROWS),
         dialfork.write_tree(tmp_path / "tree", ROWS),
     ]
-    (examples,) = {frozenset(examples_in([form], LogMapping())) for form in forms}
+    (examples,) = {frozenset(examples_in([form], Settings())) for form in forms}
     assert {(e.conversation.conversation_id, e.split, e.label and e.label.turn) for e in examples} == {
         (row["id"], row["task3_split"], row["fork_turn_index"]) for row in ROWS
     }
-    one_task = examples_in([tmp_path / "tree/order_return"], LogMapping())
+    one_task = examples_in([tmp_path / "tree/order_return"], Settings())
     assert set(one_task) == {e for e in examples if e.conversation.workflow == "order_return"}
 
 
 def test_the_hub_s_name_finds_the_download_or_says_what_to_do(tmp_path):
     program = "from pathlib import Path; from offscript.cli.inputs import *;"
-    program += "print(len(examples_in([Path('DialFork/dialfork')], LogMapping())))"
+    program += "print(len(examples_in([Path('DialFork/dialfork')], Settings())))"
     cached = dialfork.write_hub_cache(tmp_path / "hub", ROWS)
     assert int(subprocess.check_output([sys.executable, "-c", program], env=environment() | cached)) == len(
         ROWS
@@ -48,14 +48,14 @@ def test_the_hub_s_name_finds_the_download_or_says_what_to_do(tmp_path):
 def test_an_empty_turn_keeps_its_place_and_a_wrong_label_is_named(tmp_path):
     fork = next(row for row in ROWS if row["kind"] == "fork")
     blank = {**fork, "turns": [{"speaker": "User", "text": " "}, *fork["turns"][1:]]}
-    (example,) = examples_in([write_lines(tmp_path / "a.jsonl", [blank])], LogMapping())
+    (example,) = examples_in([write_lines(tmp_path / "a.jsonl", [blank])], Settings())
     assert len(example.conversation.turns) == fork["num_turns"]
     shouted = {
         **fork,
         "turns": [{**turn, "speaker": f"{turn['speaker'].upper()}."} for turn in fork["turns"]],
     }
-    assert examples_in([write_lines(tmp_path / "a.jsonl", [shouted])], LogMapping()) == examples_in(
-        [write_lines(tmp_path / "b.jsonl", [fork])], LogMapping()
+    assert examples_in([write_lines(tmp_path / "a.jsonl", [shouted])], Settings()) == examples_in(
+        [write_lines(tmp_path / "b.jsonl", [fork])], Settings()
     )
     for change, words in (
         ({"fork_turn_index": 99}, "a fork needs"),
@@ -63,7 +63,7 @@ def test_an_empty_turn_keeps_its_place_and_a_wrong_label_is_named(tmp_path):
         ({"turns": [{"role": "system", "text": "Be kind."}, *fork["turns"]]}, "prompts or tool results"),
     ):
         with pytest.raises(offscript.OffscriptError, match=f"b.jsonl, line 1: {words}"):
-            examples_in([write_lines(tmp_path / "b.jsonl", [fork | change])], LogMapping())
+            examples_in([write_lines(tmp_path / "b.jsonl", [fork | change])], Settings())
 
 
 def test_dialfork_s_split_is_respected_and_its_prediction_files_are_whole(tmp_path):

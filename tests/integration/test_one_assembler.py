@@ -134,6 +134,24 @@ def test_check_judges_each_visit_of_a_returning_customer_alone(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("command", "one_visit", "two_visits"),
+    [
+        ("convert log", '"text": "Yes?"}, {"role": "user"', '"text": "Yes?"}]'),
+        ("compare log log", "log, 1 conversation", "log, 2 conversations"),
+        ("rules suggest log", "1 conversation", "2 conversations"),
+        ("reference build log --name desk --out desk.reference", "got 1", "got 2"),
+        ("evaluate log --donors log", "has 1 correct", "has 2 correct"),
+    ],
+)
+def test_every_command_splits_visits_with_the_settings_patience(tmp_path, command, one_visit, two_visits):
+    log = [turn("user", "Hi", 0), turn("agent", "Yes?", 1), turn("user", "Back", DAY)]
+    write_lines(tmp_path / "log", [*log, turn("agent", "Again?", DAY + 1)])
+    for settings, words in (({}, two_visits), ({"idle_seconds": 2 * DAY}, one_visit)):
+        done = invoke(*command.split(), cwd=tmp_path, **settings)
+        assert words in done.stdout + done.stderr
+
+
 def test_a_rejected_record_holds_back_only_its_visit():
     log = [turn("user", "Hi", 0), turn("wizard", "Lost", 1), turn("user", "Back", DAY)]
     (kept,), account = read(log)

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import SecretStr
 
 import offscript
-from offscript.cli import app
+from offscript.cli import PATHS, app, load_command
 from offscript.settings import Settings
 from offscript.starters import starter_set
 from tests.release.installation import (
@@ -48,7 +48,9 @@ def broken(pinned, present):
 def observe(release, folder):
     """Today's surface, on a copy of the release's SQLite database."""
     url, record = restore_sqlite(release, folder), record_of(release, "sqlite")
-    lines = [*commands(typer.main.get_command(app), "command offscript"), *settings(), *python(release)]
+    root = typer.main.get_command(app)
+    root.commands = {name: load_command(name) for name in PATHS}
+    lines = [*commands(root, "command offscript"), *settings(), *python(release)]
     with upgraded(folder, url) as server:
         wait_until_judged(server, record["unjudged"] + record["unscored"])
         lines += [*routes(server), *metrics(server), *outputs(release, record, url, folder)]

@@ -3,14 +3,29 @@ import subprocess
 import sys
 
 import pytest
-from typer.main import get_command
 
-from offscript.cli import COMMANDS, app
+from offscript.cli import COMMANDS, PATHS, load_command
+from tests.support.offscript import invoke
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", PATHS)
 def test_the_list_says_what_the_command_does(name):
-    assert get_command(app).commands[name].help.splitlines()[0] == COMMANDS[name]
+    assert load_command(name).help.splitlines()[0] == COMMANDS[PATHS[name]]
+
+
+def test_a_group_has_its_module_s_commands_and_none_of_its_helpers_or_imports():
+    assert list(load_command("incidents").commands) == ["list", "show", "export"]
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    done = invoke("bactest")
+    assert (done.returncode, "backtest" in done.stderr) == (2, True)
+
+
+def test_a_file_that_cannot_be_used_is_named_without_a_traceback(tmp_path):
+    (file := tmp_path / "file").touch()
+    done = invoke("evaluate", file, "--predictions", file / "out")
+    assert (done.returncode, done.stderr) == (2, f"Cannot use {file / 'out'}: Not a directory.\n")
 
 
 def test_the_list_needs_no_heavy_library():

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript import OffscriptError
-from offscript.evaluation.datasets import FORK_TYPES, POSITIONS, read_examples
+from offscript.evaluation.datasets import FORK_TYPES, POSITIONS, Example, sift
 from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.sources.reading import Account
+from offscript_consumers.sources.reading import Account, read_conversations
 
 ROW = {
     "id": "7-GR-k2",
@@ -35,7 +35,9 @@ values = st.recursive(
 
 def read(row, account):
     record = Record(json.dumps(row).encode(), Position("rows", 1), "rows/1")
-    return read_examples([Path("rows")], lambda _: [record], LogMapping(), account)
+    labelled = []
+    rest = sift([Path("rows")], lambda _: [record], LogMapping(), labelled)
+    return [*map(Example, read_conversations(rest, LogMapping(), account)), *labelled]
 
 
 def test_a_sound_row_gives_its_label():

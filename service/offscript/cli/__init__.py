@@ -3,8 +3,8 @@
 import os
 import sys
 import traceback
-from collections import UserDict
 from importlib import import_module, metadata
+from inspect import isfunction
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
@@ -15,63 +15,54 @@ from offscript.cli.console import ERROR, note
 from offscript.logs import configure_logging
 from offscript_consumers.errors import OffscriptError
 
-# Each command's help.
+# The help of each command, which is `module.function`, and of each group, which is a module.
 COMMANDS = {
-    "demo": "Watch an alert fire and resolve, with no broker and no data of your own.",
-    "inspect": "Show how a file or a topic would be read. Stores nothing and commits no offset.",
-    "serve": "Score conversations from Kafka and HTTP, and serve drift metrics.",
-    "check": "Test conversations as one window. Exits 0, 1 for drift or a broken rule, 2 error, 3 too few.",
-    "backtest": "Run past logs through the alert rule, and show when it would have fired.",
-    "compare": (
-        "Compare two versions. Exits 0 for the same procedure, 1 different, 2 error, 3 too little data."
-    ),
-    "similar": "Find the stored conversations, and the reference dialogue, that unfolded like a given one.",
-    "fork": "Make labelled forks of correct dialogues, in four types and at four positions.",
-    "evaluate": "Measure what Offscript would catch on a workflow, and how often it would be wrong.",
-    "convert": "Write the conversations in any log as JSON Lines.",
-    "send": "Publish the records in files to a Kafka topic.",
-    "delete": "Delete conversations, and drop whatever is sent under their ids from now on.",
-    "demo-traffic": "Publish two versions of the demo's agent to a service, of which one drifts.",
+    "serve.demo": "Watch an alert fire and resolve, with no broker and no data of your own.",
+    "logs.inspect": "Show how a file or a topic would be read. Stores nothing and commits no offset.",
+    "serve.serve": "Score conversations from Kafka and HTTP, and serve drift metrics.",
+    "backtest.check": "Test a log as one window. Exits 0, 1 for drift or a broken rule, 2 error, 3 too few.",
+    "backtest.backtest": "Run past logs through the alert rule, and show when it would have fired.",
+    "compare.compare": "Compare two versions' procedures. Exits 0 same, 1 different, 2 error, 3 too few.",
+    "conversations.similar": "Find the stored and reference conversations that unfolded like a given one.",
+    "evaluation.fork": "Make labelled forks of correct dialogues, in four types and at four positions.",
+    "evaluation.evaluate": "Measure what Offscript would catch on a workflow, and how often it would err.",
+    "logs.convert": "Write the conversations in any log as JSON Lines.",
+    "logs.send": "Publish the records in files to a Kafka topic.",
+    "conversations.delete": "Delete conversations, and drop whatever is sent under their ids from now on.",
+    "serve.demo_traffic": "Publish two versions of the demo's agent to a service, of which one drifts.",
     "incidents": "Alerts, and the conversations that each touched.",
     "reference": "Make and manage references.",
     "rules": "Draft and manage declared rules.",
     "feedback": "Say what is fine or wrong, and name steps.",
     "rejects": "Records that the service could not read.",
 }
-# The commands in each module. Every other command has a module of its name.
-_MODULES = {
-    "logs": ("inspect", "convert", "send"),
-    "serve": ("demo", "demo-traffic"),
-    "backtest": ("check",),
-    "evaluation": ("fork", "evaluate"),
-    "conversations": ("similar", "delete"),
-}
+PATHS = {path.rpartition(".")[2].replace("_", "-"): path for path in COMMANDS}
 
 
-class _Imported(UserDict[str, Any]):
-    def __getitem__(self, name: str) -> Any:
-        """A command is the function of its name, and a group is its module's `SUBCOMMANDS`."""
-        if name not in self:
-            raise KeyError(name)
-        home = next((module for module, names in _MODULES.items() if name in names), name)
-        module = import_module(f"offscript.cli.{home}")
-        loaded = Typer(name=name, help=COMMANDS[name], no_args_is_help=True, add_completion=False)
-        for function in getattr(module, "SUBCOMMANDS", ()):
-            loaded.command(function.__name__.removesuffix("_"))(function)
-        if not loaded.registered_commands:
-            loaded.command(name, help=COMMANDS[name])(getattr(module, name.replace("-", "_")))
-        return get_command(loaded)
+def load_command(name: str) -> Any:
+    """A group's commands are the public functions of its module."""
+    home, _, function = PATHS[name].partition(".")
+    module, summary = import_module(f"offscript.cli.{home}"), COMMANDS[PATHS[name]]
+    loaded = Typer(name=name, help=summary, no_args_is_help=True, add_completion=False)
+    if function:
+        loaded.command(name, help=summary)(getattr(module, function))
+    else:
+        for own, value in vars(module).items():
+            if isfunction(value) and value.__module__ == module.__name__ and not own.startswith("_"):
+                loaded.command(own.removesuffix("_"))(value)
+    return get_command(loaded)
 
 
 class Commands(TyperGroup):
+    """Holds only each command's name and help, until a command is chosen."""
+
     def __init__(self, **given: Any) -> None:
         super().__init__(**given)
-        self.commands = _Imported(COMMANDS)
+        self.commands = {name: TyperCommand(name, help=COMMANDS[path]) for name, path in PATHS.items()}
 
-    def format_help(self, ctx: Any, formatter: Any) -> None:
-        self.commands = {name: TyperCommand(name, help=summary) for name, summary in COMMANDS.items()}
-        super().format_help(ctx, formatter)
-        self.commands = _Imported(COMMANDS)
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
 
 
 app = Typer(cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -102,6 +93,9 @@ def main() -> None:
     except BrokenPipeError:
         # The reader has seen enough. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        note(f"Cannot use {error.filename}: {error.strerror}." if error.filename else str(error), style="red")
+        sys.exit(ERROR)
     except Exception:
         # Python's own status for a crash is 1, which `check` uses for drift.
         traceback.print_exc()

@@ -11,11 +11,11 @@ from typing import Any
 from typer import Exit
 
 from offscript import views
-from offscript.cli import console, options
-from offscript.cli.console import TOO_LITTLE_DATA, note, plural, say, say_json, table
+from offscript.cli import console
+from offscript.cli.console import TOO_LITTLE_DATA, note, offer_json, plural, say, table
 from offscript.cli.explanation import note_typos, say_rules, say_verdict
-from offscript.cli.inputs import check_output, of_one_workflow, offered_encoder, records_in, report
-from offscript.cli.options import AsJson, Files, Workflow, with_settings
+from offscript.cli.inputs import check_output, of_one_workflow, offered_encoder, read_log, records_in, report
+from offscript.cli.options import Files, Html, OptionalFiles, Since, Until, Workflow, with_settings
 from offscript.display import charts
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
@@ -30,14 +30,14 @@ from offscript.rules.parsing import read_text, rules_in
 from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import mask
-from offscript_consumers.sources.reading import Account, Timed, read_timed
+from offscript_consumers.sources.reading import Account, Timed
 
 Period = tuple[float | None, float | None]
 _CHANGES_OF_STATE = {(False, True): "FIRES", (True, True): "firing", (True, False): "resolves"}
 
 
-@with_settings("reference rules threshold encoder encoding")
-def check(settings: Settings, files: Files, as_json: AsJson = False, workflow: Workflow = None) -> None:
+@with_settings("reference rules threshold encoder encoding json")
+def check(settings: Settings, files: Files, workflow: Workflow = None) -> None:
     (reference, rules), read = _reference_and_rules(settings, workflow), _Log(files, settings)
     log, broken = of_one_workflow((one.conversation for one in read.conversations), workflow), None
     whole = [conversation for conversation in log if not read.account.is_held(conversation)]
@@ -46,25 +46,23 @@ def check(settings: Settings, files: Files, as_json: AsJson = False, workflow: W
         if not (log := list(compress(log, taken_by(rules.workflow, log))) if rules.workflow else log):
             raise OffscriptError(f"The rules are for the workflow {rules.workflow!r}, which the log lacks.")
         note_typos(broken := report_on(rules, log, rules.outcomes(log)))
-    if as_json:
-        say_json(views.merged(broken, reference and {"workflow": reference.name}, judged))
-    if judged and not as_json:
+    offer_json(views.merged(broken, reference and {"workflow": reference.name}, judged))
+    if judged:
         say_verdict(judged.verdict, judged.worst)
-    if broken and not as_json:
+    if broken:
         say_rules(broken)
     if broken and any(rule.exceeded for rule in broken.rules):
         raise Exit(console.DRIFT)
     raise Exit(console.EXIT_STATUS.get(judged.verdict.status if judged else "", console.NO_DRIFT))
 
 
-@with_settings("reference rules kafka topic window threshold encoder encoding")
+@with_settings("reference rules kafka topic window threshold encoder encoding json")
 def backtest(
     settings: Settings,
-    files: options.OptionalFiles = None,
-    html: options.Html = None,
-    as_json: AsJson = False,
-    since: options.Since = None,
-    until: options.Until = None,
+    files: OptionalFiles = None,
+    html: Html = None,
+    since: Since = None,
+    until: Until = None,
     workflow: Workflow = None,
 ) -> None:
     if not (files or settings.kafka):
@@ -87,11 +85,10 @@ def backtest(
     if html is not None:
         values = about | {"replay": replayed, "broken": broken, "rule_alerts": fired}
         write_bytes(html, _as_html(replayed, bool(log.account.rejected or fired), values).encode())
-    if as_json:
-        say_json(views.merged(about, replayed, broken, broken and {"rule_alerts": fired}))
-    if replayed and not as_json:
+    offer_json(views.merged(about, replayed, broken, broken and {"rule_alerts": fired}))
+    if replayed:
         _say_windows(replayed)
-    if broken and not as_json:
+    if broken:
         say_rules(broken)
         for alert in fired:
             when = f" at {written(alert.fired_at)} UTC" if alert.fired_at else ""
@@ -125,7 +122,7 @@ class _Log:
         self._sources = list(map(str, files)) if files else [f"topic {topic}" for topic in settings.topic]
         self.account, self._warnings, mapping = Account(), list[str](), settings.mapping
         records = records_in(files, mapping, self._warn) if files else topic_records(settings, *times)
-        self.conversations = list(read_timed(records, mapping, self.account, patience=settings.patience))
+        self.conversations = list(read_log(records, settings, self.account))
         # Rules can allow for the rejected turns of a held conversation.
         self.conversations += self.account.held.values() if settings.rules else ()
         self._warnings += report(self.account, files, anything_read=bool(self.conversations))

@@ -1,16 +1,16 @@
 """`compare`."""
 
 import os
-import textwrap
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit
 
-from offscript.cli import console, options
-from offscript.cli.console import note, plural, say, say_json
+from offscript.cli import console
+from offscript.cli.console import note, offer_json, plural, say
+from offscript.cli.explanation import STYLES, quote
 from offscript.cli.inputs import check_output, conversations_in, of_one_workflow
-from offscript.cli.options import with_settings
+from offscript.cli.options import Database, Html, Workflow, with_settings
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
 from offscript.operations.comparison import Comparison, Version, compare_versions
@@ -19,18 +19,15 @@ from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.values import storable
 
-_STYLES = {"same": "green", "different": "red", "reworded": "magenta", "too_little_data": "yellow"}
 
-
-@with_settings("database encoder encoding")
+@with_settings("database encoder encoding json")
 def compare(
     settings: Settings,
     old: Annotated[str, Argument(help="A log (a file, a folder or -), or an agent version in the database.")],
     new: Annotated[str, Argument(help="The same for the other version.")],
-    as_json: options.AsJson = False,
-    html: options.Html = None,
-    workflow: options.Workflow = None,
-    database: options.Database = None,
+    html: Html = None,
+    workflow: Workflow = None,
+    database: Database = None,
 ) -> None:
     # A folder may well have a version's name, so the option settles it.
     logs = [name for name in (old, new) if database is None and _is_log(name)]
@@ -42,10 +39,8 @@ def compare(
             note(f"Left out {count} of {side.name}: unfinished, or without a turn of the agent.")
     if html is not None:
         write_bytes(html, render("compare_report.html", result=result).encode())
-    if as_json:
-        say_json(result)
-    else:
-        _say(result)
+    offer_json(result)
+    _say(result)
     raise Exit(console.EXIT_STATUS.get(result.status, console.NO_DRIFT))
 
 
@@ -61,7 +56,7 @@ def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> Co
         if not _is_log(name):
             raise OffscriptError(f"There is no file {name}. Give two logs, or two versions and --database.")
     first, second = (
-        Version(storable(name), of_one_workflow(conversations_in([Path(name)], settings.mapping), workflow))
+        Version(storable(name), of_one_workflow(conversations_in([Path(name)], settings), workflow))
         for name in (old, new)
     )
     return compare_versions(first, second, load_encoder(settings.encoder), workflow)
@@ -82,7 +77,7 @@ def _of_stored(old: str, new: str, workflow: str | None, settings: Settings) -> 
 
 
 def _say(result: Comparison) -> None:
-    say(result.summary, style=f"bold {_STYLES[result.status]}")
+    say(result.summary, style=f"bold {STYLES[result.status]}")
     for label, side in (("old", result.old), ("new", result.new)):
         say(f"  {label}: {side.name}, {plural(side.conversations, 'conversation')}")
     if result.changes:
@@ -92,5 +87,4 @@ def _say(result: Comparison) -> None:
         low, high = change.showing.interval
         say(f"  {shares}  ({100 * low:+.0f} to {100 * high:+.0f})  {change.description}")
         for one in change.examples:
-            did = "it ends" if one.said is None else f'"{textwrap.shorten(one.said, 80, placeholder="...")}"'
-            say(f"      {one.version} {one.conversation_id}, turn {one.turn}: {did}", style="dim")
+            say(f"      {one.version} {one.conversation_id}, turn {one.turn}: {quote(one.said)}", style="dim")

@@ -23,6 +23,21 @@ _out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 _err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 
+@contextmanager
+def output(*, is_json: bool) -> Iterator[None]:
+    """A command gives its result both in words and to `offer_json`, and only one of the two is printed."""
+    _out.quiet = is_json
+    try:
+        yield
+    finally:
+        _out.quiet = False
+
+
+def offer_json(view: object) -> None:
+    if _out.quiet:
+        print(json.dumps(as_json(view)))
+
+
 def say(line: str = "", *, style: str | None = None) -> None:
     _out.print(_CONTROL.sub(" ", line), style=style)
 
@@ -30,10 +45,6 @@ def say(line: str = "", *, style: str | None = None) -> None:
 def heading(line: str) -> None:
     say()
     say(line, style="bold")
-
-
-def say_json(view: object) -> None:
-    print(json.dumps(as_json(view)))
 
 
 def note(line: str, *, style: str | None = None) -> None:
@@ -44,9 +55,13 @@ def warn(line: str) -> None:
     note(line, style="yellow")
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, if_empty: str = "") -> None:
     """Print rows under their headings. None shows as "-", and a column of figures is aligned right."""
     texts = [["-" if cell is None else _CONTROL.sub(" ", str(cell)) for cell in row] for row in rows]
+    # Laying out thousands of rows takes seconds, which `--json` should not wait for.
+    if _out.quiet or (if_empty and not texts):
+        say(if_empty)
+        return
     grid = Table(box=None, pad_edge=False)
     for index, heading in enumerate(columns):
         is_figure = all(_FIGURE.fullmatch(row[index]) for row in texts)

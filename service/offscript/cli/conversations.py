@@ -8,8 +8,7 @@ from rich.cells import set_cell_size
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
-from offscript.cli import options
-from offscript.cli.console import heading, plural, say, say_json, table, warn
+from offscript.cli.console import heading, offer_json, plural, say, table, warn
 from offscript.cli.inputs import conversations_in
 from offscript.cli.options import on_database
 from offscript.operations.search import NumberedTurn
@@ -21,27 +20,24 @@ COLUMN_CELLS = 56
 _ROLES = {"user": "user", "agent": "agent", "tool_call": "tool"}
 
 
-@on_database("encoding")
+@on_database("encoding json")
 def similar(
     parts: Parts,
     conversation_id: Annotated[str | None, Argument(help="A stored conversation.")] = None,
     file: Annotated[Path | None, Option(help="Or a log that holds one conversation.")] = None,
     limit: Annotated[int, Option(min=1, max=1_000)] = 10,
     method: Annotated[Method, Option(help="`published` is DialFork's FlowScore.")] = "procedural",
-    as_json: options.AsJson = False,
 ) -> None:
     if (conversation_id is None) == (file is None):
         raise OffscriptError("Give either a stored conversation's id or --file FILE.")
     if file is None:
         found = parts.search.like_stored(conversation_id or "", limit, method)
     else:
-        given, *more = islice(conversations_in([file], parts.settings.mapping), 2)
+        given, *more = islice(conversations_in([file], parts.settings), 2)
         if more:
             raise OffscriptError(f"{file} holds more than one conversation.")
         found = parts.search.like(given, limit, method)
-    if as_json:
-        say_json(found)
-        return
+    offer_json(found)
     say(f"The nearest of {plural(found.searched, 'stored conversation')} in {found.workflow}:", style="bold")
     rows = ((f"{own.distance:.3f}", f"{own.surprise:.1f}", own.conversation_id) for own in found.similar)
     table(["distance", "surprise", "conversation"], rows)

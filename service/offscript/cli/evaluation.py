@@ -11,10 +11,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from offscript.cli import options
-from offscript.cli.console import heading, note, percent, plural, progress_bar, say, say_json, table, warn
+from offscript.cli.console import heading, note, offer_json, percent, plural, progress_bar, say, table, warn
 from offscript.cli.inputs import check_output, examples_in
-from offscript.cli.options import with_settings
+from offscript.cli.options import Files, Html, Workflow, with_settings
 from offscript.display import charts
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
@@ -28,7 +27,6 @@ from offscript.settings import Settings
 from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import file_text
 
 # Unrelated workflows in one language share about half of their running words.
@@ -55,10 +53,10 @@ Predictions = Annotated[Path | None, Option("--predictions", help="A folder for 
 @with_settings("encoding")
 def fork(
     settings: Settings,
-    files: options.Files,
+    files: Files,
     out: Annotated[Path, Option(help="JSON Lines. A run that was interrupted goes on from here.")],
     sources: Annotated[int | None, Option(min=1, help="Fork only this many of each workflow.")] = None,
-    workflow: options.Workflow = None,
+    workflow: Workflow = None,
     donors: Donors = None,
     endpoint: Annotated[str | None, Option(metavar="URL", help="An OpenAI-style API, up to /v1.")] = None,
     model: Annotated[str | None, Option(help="The model to ask there.")] = None,
@@ -71,7 +69,7 @@ def fork(
     if (endpoint is None) != (model is None) or (prompt and not endpoint) or (donors and endpoint):
         raise OffscriptError("--endpoint and --model go together; --prompt needs them, --donors does not.")
     check_output(out, [*files, *(donors or [])])
-    every = tasks_of(examples_in(files, settings.mapping))
+    every = tasks_of(examples_in(files, settings))
     tasks = [task for task in _one_workflow(every, workflow) if task.correct]
     if not tasks:
         raise OffscriptError("Found no finished, correct dialogue with an agent's turn to fork.")
@@ -79,7 +77,7 @@ def fork(
     file = _ForkFile(out, f"{'splicing' if model is None else f'the model {model}'}, seed {seed}")
     before = len(file.done)
     if endpoint is None or model is None:
-        for task, others in zip(tasks, _donors_for(tasks, every, donors, settings.mapping), strict=True):
+        for task, others in zip(tasks, _donors_for(tasks, every, donors, settings), strict=True):
             splicer = Splicer(task.correct, others, seed)
             for made in (made for source in chosen[task.name] for made in splicer.forks(source)):
                 if (made.conversation.workflow, made.label.fork_id) not in file.done:
@@ -94,7 +92,7 @@ def fork(
                 for done, (source, label) in enumerate(wanted, 1):
                     file.add(prompted_fork(source, label, chat, seed=seed, prompt=text))
                     progress(done, len(wanted))
-        except (OffscriptError, KeyboardInterrupt):
+        except (OffscriptError, OSError, KeyboardInterrupt):
             if file.done:
                 note(f"Kept {plural(len(file.done), 'fork')}; the same command goes on from there.")
             raise
@@ -112,7 +110,7 @@ class _ForkFile:
             rows = [json.loads(line) for line in lines]
             self.done = {(row.get("workflow"), row["conversation_id"]) for row in rows}
             is_ours = b'{"made_by"'.startswith(unfinished[:10]) and all(r["made_by"] == maker for r in rows)
-        except (OSError, AttributeError, LookupError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             is_ours = False
         if not is_ours:
             raise OffscriptError(f"{path} holds something other than forks by {maker}: choose another --out.")
@@ -122,13 +120,10 @@ class _ForkFile:
         label = made.label
         labels = {"source": label.source, "type": label.type, "k": label.position, "variant": label.variant}
         row = {"made_by": self._maker, **labels, "fork_turn_index": label.turn, **made.conversation.as_json()}
-        try:
-            with self._path.open("ab") as file:
-                # An interruption may have left half a line.
-                file.truncate(self._length)
-                self._length += file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
-        except OSError as error:
-            raise OffscriptError(f"Cannot write {self._path}: {error.strerror}.") from None
+        with self._path.open("ab") as file:
+            # An interruption may have left half a line.
+            file.truncate(self._length)
+            self._length += file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
         self.done.add((made.conversation.workflow, label.fork_id))
 
 
@@ -140,11 +135,11 @@ def _one_workflow(tasks: list[Task], workflow: str | None) -> list[Task]:
 
 
 def _donors_for(
-    tasks: Sequence[Task], every: Sequence[Task], files: Sequence[Path] | None, mapping: LogMapping
+    tasks: Sequence[Task], every: Sequence[Task], files: Sequence[Path] | None, settings: Settings
 ) -> list[list[Conversation]]:
     """For each task: the dialogues in `files`, else the input's other workflows, else a starter set."""
     if files:
-        return [[c for task in tasks_of(examples_in(files, mapping)) for c in task.correct]] * len(tasks)
+        return [[c for task in tasks_of(examples_in(files, settings)) for c in task.correct]] * len(tasks)
     return [[c for o in every if o is not task for c in o.correct] or _starter_donors(task) for task in tasks]
 
 
@@ -165,33 +160,28 @@ def _starter_donors(task: Task) -> list[Conversation]:
 def _text_of(file: Path | None) -> str | None:
     try:
         return None if file is None else file_text(file.read_bytes()).strip() or None
-    except (OSError, UnicodeDecodeError) as error:
-        cause = getattr(error, "strerror", "it is not UTF-8")
-        raise OffscriptError(f"Cannot read {file}: {cause}.") from None
+    except UnicodeDecodeError:
+        raise OffscriptError(f"Cannot read {file}: it is not UTF-8.") from None
 
 
-@with_settings("window encoder encoding")
+@with_settings("window encoder encoding json")
 def evaluate(
     settings: Settings,
     files: Annotated[list[Path], Argument(metavar="FILE...", help=_FILES)],
-    html: options.Html = None,
-    as_json: options.AsJson = False,
+    html: Html = None,
     folder: Predictions = None,
-    workflow: options.Workflow = None,
+    workflow: Workflow = None,
     donors: Donors = None,
     splits: Annotated[int, Option(min=1, help="Random halvings, where the data has no split.")] = 3,
     seed: Seed = 0,
 ) -> None:
     check_output(html, files)
     if folder is not None:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OffscriptError(f"Cannot make the folder {folder}: {error.strerror}.") from None
-    every = tasks_of(examples_in(files, settings.mapping))
+        folder.mkdir(parents=True, exist_ok=True)
+    every = tasks_of(examples_in(files, settings))
     tasks = _one_workflow(every, workflow)
     unforked = [task for task in tasks if not task.forks]
-    for task, others in zip(unforked, _donors_for(unforked, every, donors, settings.mapping), strict=True):
+    for task, others in zip(unforked, _donors_for(unforked, every, donors, settings), strict=True):
         # Sources and spliced turns come from the held-out side, so that the reference has seen neither.
         _, held_out = splits_of(task, 1, seed)[0]
         sources = held_out[: min(SPLICED_SOURCES, max(1, len(held_out) // 2))]
@@ -221,10 +211,8 @@ def evaluate(
         note(f"Wrote task1.csv, task2.csv and task3.csv to {folder}.")
         if not all(task.train for task in tasks):
             warn("The data has no train split, so task3.csv is for random halves, not for DialFork's test.")
-    if as_json:
-        say_json(result)
-    else:
-        _say(result)
+    offer_json(result)
+    _say(result)
 
 
 def _paging(result: Mapping[str, Any]) -> str:

@@ -20,12 +20,12 @@ CAUSES = {
     (True, True): "The agent changed. Users' first turns differ too, perhaps in reply to it.",
     (False, True): "Users are opening with other requests, and the agent handles them as before.",
 }
+# By the status of a window or of a comparison.
 STYLES = {
-    "ok": "green",
-    "drift": "red",
+    **dict.fromkeys(("ok", "same"), "green"),
+    **dict.fromkeys(("drift", "different"), "red"),
+    **dict.fromkeys(("traffic_change", "too_little_data"), "yellow"),
     "reworded": "magenta",
-    "traffic_change": "yellow",
-    "too_little_data": "yellow",
 }
 
 
@@ -61,12 +61,11 @@ def say_explanation(verdict: Verdict, worst: list[Departure], indent: str, most:
 
 
 def say_departure(found: Departure, *, indent: str) -> None:
-    did = "it ends" if found.said is None else _quote(found.said)
-    say(f"{indent}{found.conversation_id}, turn {found.turn}: {did}")
+    say(f"{indent}{found.conversation_id}, turn {found.turn}: {quote(found.said)}")
     if found.finding:
         say(f"{indent}  {found.finding}")
     if found.expected:
-        say(f"{indent}  expected: {' or '.join(map(_quote, found.expected[:2]))}", style="dim")
+        say(f"{indent}  expected: {' or '.join(map(quote, found.expected[:2]))}", style="dim")
 
 
 def note_typos(report: RulesReport) -> None:
@@ -94,5 +93,5 @@ def say_rules(report: RulesReport) -> None:
             say(f"    and {len(own) - EXAMPLES_SHOWN:,} more; --json lists them all", style="dim")
 
 
-def _quote(text: str) -> str:
-    return f'"{textwrap.shorten(text, 120, placeholder="...")}"'
+def quote(said: str | None) -> str:
+    return "it ends" if said is None else f'"{textwrap.shorten(said, 120, placeholder="...")}"'

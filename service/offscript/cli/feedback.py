@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
-from offscript.cli import options
-from offscript.cli.console import say, say_json, table
-from offscript.cli.options import LARGEST_ID, ReferenceName, on_database
+from offscript.cli.console import offer_json, say, table
+from offscript.cli.options import LARGEST_ID, ExportFormat, ReferenceName, on_database
 from offscript.store.feedback import Mark
 from offscript_consumers.errors import OffscriptError
 
@@ -82,31 +81,24 @@ def undo(
     say("Taken back.")
 
 
-@on_database()
-def list_(parts: Parts, workflow: OnlyWorkflow = None, as_json: options.AsJson = False) -> None:
+@on_database("json")
+def list_(parts: Parts, workflow: OnlyWorkflow = None) -> None:
     """Show every mark and name."""
     found, lost = parts.feedback.listed(workflow), " (its step is not in the active reference)"
-    if as_json:
-        say_json(found)
-    elif not any(vars(found).values()):
-        say("Nothing is marked or named.")
-    else:
-        rows: list[tuple[object, ...]] = []
-        for change in found.changes:
-            what = change.description + lost * (change.mark == "fine" and not change.silences)
-            rows.append(("change", change.id, change.workflow, change.mark, what, change.note))
-        for step in found.names:
-            what = step.text + lost * (step.step is None)
-            rows.append(("name", step.id, step.workflow, step.name, what, ""))
-        for one in found.conversations:
-            rows.append(("conversation", "", one.workflow or "", one.mark, one.conversation_id, one.note))
-        table(["kind", "id", "workflow", "is", "what", "note"], rows)
+    offer_json(found)
+    rows: list[tuple[object, ...]] = []
+    for change in found.changes:
+        what = change.description + lost * (change.mark == "fine" and not change.silences)
+        rows.append(("change", change.id, change.workflow, change.mark, what, change.note))
+    for step in found.names:
+        what = step.text + lost * (step.step is None)
+        rows.append(("name", step.id, step.workflow, step.name, what, ""))
+    for one in found.conversations:
+        rows.append(("conversation", "", one.workflow or "", one.mark, one.conversation_id, one.note))
+    table(["kind", "id", "workflow", "is", "what", "note"], rows, if_empty="Nothing is marked or named.")
 
 
 @on_database()
-def export(parts: Parts, form: options.ExportFormat = "jsonl", workflow: OnlyWorkflow = None) -> None:
+def export(parts: Parts, form: ExportFormat = "jsonl", workflow: OnlyWorkflow = None) -> None:
     """Write every mark to standard output."""
     sys.stdout.write(parts.feedback.exported(workflow, form))
-
-
-SUBCOMMANDS = conversation, changes, change, steps, name, undo, list_, export

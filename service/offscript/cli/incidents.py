@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
-from offscript.cli import options
-from offscript.cli.console import plural, say, say_json, table
-from offscript.cli.options import LARGEST_ID, ExportFormat, on_database
+from offscript.cli.console import offer_json, plural, say, table
+from offscript.cli.options import LARGEST_ID, AgentVersion, ExportFormat, Workflow, on_database
 from offscript.notation import written
 from offscript.operations.incidents import IncidentView, Listing
 
@@ -19,27 +18,24 @@ Limit = Annotated[int, Option(min=1, max=10_000)]
 Before = Annotated[int | None, Option(min=0, max=LARGEST_ID, help="Only ids below this one: the next page.")]
 
 
-@on_database()
+@on_database("json")
 def list_(
     parts: Parts,
-    workflow: options.Workflow = None,
-    agent_version: options.AgentVersion = None,
+    workflow: Workflow = None,
+    agent_version: AgentVersion = None,
     limit: Limit = 20,
     before: Before = None,
-    as_json: options.AsJson = False,
 ) -> None:
     """Show the latest incidents."""
     found = parts.incidents.latest(limit, before, workflow=workflow, agent_version=agent_version)
-    if as_json:
-        say_json({"incidents": found})
-        return
+    offer_json({"incidents": found})
     for incident in found:
         _tell(incident)
     if not found:
         say("There are no incidents.")
 
 
-@on_database()
+@on_database("json")
 def show(
     parts: Parts,
     number: Number,
@@ -47,14 +43,11 @@ def show(
     where: Where = None,
     limit: Limit = 20,
     before: Before = None,
-    as_json: options.AsJson = False,
 ) -> None:
     """Show what changed, since when, and for whom."""
     story = parts.incidents.story(number)
     page = parts.incidents.page(Listing(number, fault, where or ()), limit, before)
-    if as_json:
-        say_json({"incident": story, **vars(page)})
-        return
+    offer_json({"incident": story, **vars(page)})
     _tell(story.incident)
     for concentration in story.concentrations:
         say(f"  {concentration.description}")
@@ -85,6 +78,3 @@ def _tell(incident: IncidentView) -> None:
         usual = f" (about {own.background:,} of them are the usual background)" if own.background else ""
         count = plural(own.affected, "conversation")
         say(f"  Fault {own.fault}, in {count}{usual}: {own.shown.change.description}")
-
-
-SUBCOMMANDS = list_, show, export

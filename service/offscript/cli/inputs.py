@@ -7,7 +7,7 @@ from pathlib import Path
 from offscript.cli.console import note, plural, warn
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.evaluation.datasets import Example, read_examples
+from offscript.evaluation.datasets import Example, sift
 from offscript.references.conditions import Sieve
 from offscript.references.routing import route
 from offscript.settings import Settings
@@ -16,7 +16,7 @@ from offscript_consumers.errors import OffscriptError
 from offscript_consumers.events import Record
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.files import files_under, read_file
-from offscript_consumers.sources.reading import Account, read_conversations
+from offscript_consumers.sources.reading import Account, Timed, read_timed
 
 Paths = Sequence[Path]
 
@@ -30,21 +30,27 @@ def records_in(paths: Paths, mapping: LogMapping, warn: Callable[[str], None] = 
             yield from read_file(file, mapping, warn)
 
 
-def conversations_in(paths: Paths, mapping: LogMapping, *, holds_back: bool = True) -> Iterator[Conversation]:
+def read_log(records: Iterable[Record], settings: Settings, account: Account, **how: bool) -> Iterator[Timed]:
+    """Every command reads through here, so that it splits visits as the service would."""
+    return read_timed(records, settings.mapping, account, patience=settings.patience, **how)
+
+
+def conversations_in(paths: Paths, settings: Settings, *, holds_back: bool = True) -> Iterator[Conversation]:
     account, anything_read = Account(), False
-    for found in read_conversations(records_in(paths, mapping), mapping, account, holds_back=holds_back):
+    for found in read_log(records_in(paths, settings.mapping), settings, account, holds_back=holds_back):
         anything_read = True
-        yield found
+        yield found.conversation
     report(account, paths, anything_read=anything_read)
 
 
-def examples_in(paths: Paths, mapping: LogMapping, sieve: Sieve | None = None) -> list[Example]:
+def examples_in(paths: Paths, settings: Settings, sieve: Sieve | None = None) -> list[Example]:
     """Dialogues with their labels, and with the fields that the sieve tests. The caller applies the sieve."""
-    account, sieve = Account(), sieve or Sieve()
-    widened = sieve.widened(mapping)
-    examples = read_examples(paths, lambda p: sieve.watching(records_in([p], mapping)), widened, account)
-    report(account, paths, anything_read=bool(examples))
-    return examples
+    account, sieve, labelled = Account(), sieve or Sieve(), list[Example]()
+    wide = settings.model_copy(update={"mapping": sieve.widened(settings.mapping)})
+    rest = sift(paths, lambda p: sieve.watching(records_in([p], settings.mapping)), wide.mapping, labelled)
+    plain = [Example(found.conversation) for found in read_log(rest, wide, account)]
+    report(account, paths, anything_read=bool(plain or labelled))
+    return plain + labelled
 
 
 def of_one_workflow(found: Iterable[Conversation], workflow: str | None) -> list[Conversation]:

@@ -10,10 +10,9 @@ from typing import Annotated, Any
 import yaml
 from typer import Exit, Option
 
-from offscript.cli import options
-from offscript.cli.console import ERROR, heading, note, plural, say, say_json
-from offscript.cli.inputs import conversations_in, describe_unknown_parts, records_in, report
-from offscript.cli.options import with_settings
+from offscript.cli.console import ERROR, heading, note, offer_json, plural, say
+from offscript.cli.inputs import conversations_in, describe_unknown_parts, read_log, records_in, report
+from offscript.cli.options import Files, OptionalFiles, with_settings
 from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.decoding import decode
@@ -22,18 +21,17 @@ from offscript_consumers.formats.proposal import proposed
 from offscript_consumers.masking import masked
 from offscript_consumers.sources.kafka.connection import publish
 from offscript_consumers.sources.kafka.source import topic_reader
-from offscript_consumers.sources.reading import Account, read_conversations
+from offscript_consumers.sources.reading import Account
 
 TURNS_SHOWN = 30
 
 
-@with_settings("kafka topic encoding")
+@with_settings("kafka topic encoding json")
 def inspect(
     settings: Settings,
-    files: options.OptionalFiles = None,
+    files: OptionalFiles = None,
     limit: Annotated[int, Option(min=1, help="Records to sample: a file's first, a topic's last.")] = 1_000,
     show: Annotated[int, Option(min=0, help="Conversations to show.")] = 3,
-    as_json: options.AsJson = False,
 ) -> None:
     if files:
         records = list(islice(records_in(files, settings.mapping), limit))
@@ -43,19 +41,15 @@ def inspect(
     else:
         raise OffscriptError("Say what to inspect: a file, or --kafka HOST:PORT --topic NAME.")
     account = Account()
-    conversations = list(
-        read_conversations(records, settings.mapping, account, holds_back=False, patience=settings.patience)
-    )
+    conversations = [one.conversation for one in read_log(records, settings, account, holds_back=False)]
     found = {
         **vars(account),
         "conversations": len(conversations),
         "proposed_mapping": proposed(records, settings.mapping) if account.rejected else {},
         "examples": [conversation.as_json() for conversation in masked(conversations[:show])],
     }
-    if as_json:
-        say_json(found)
-    else:
-        _say_sample(found, is_partial=account.records >= limit)
+    offer_json(found)
+    _say_sample(found, is_partial=account.records >= limit)
     raise Exit(0 if conversations else ERROR)
 
 
@@ -74,7 +68,8 @@ def _say_sample(found: dict[str, Any], *, is_partial: bool) -> None:
         say(f"  {reject}", style="yellow")
     if found["proposed_mapping"]:
         heading("This mapping reads more of them. It is a guess: check it, save it, and pass --config FILE.")
-        print(yaml.safe_dump({"mapping": found["proposed_mapping"]}, sort_keys=False), end="")
+        for line in yaml.safe_dump({"mapping": found["proposed_mapping"]}, sort_keys=False).splitlines():
+            say(line)
     for example in found["examples"]:
         labels = (f"{key} {example[key]}" for key in ("workflow", "agent", "agent_version") if key in example)
         heading(", ".join([example["conversation_id"], *labels]))
@@ -87,14 +82,14 @@ def _say_sample(found: dict[str, Any], *, is_partial: bool) -> None:
 
 
 @with_settings("encoding")
-def convert(settings: Settings, files: options.Files) -> None:
-    for conversation in conversations_in(files, settings.mapping, holds_back=False):
+def convert(settings: Settings, files: Files) -> None:
+    for conversation in conversations_in(files, settings, holds_back=False):
         sys.stdout.buffer.write(json.dumps(conversation.as_json(), ensure_ascii=False).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
 @with_settings("kafka topic encoding")
-def send(settings: Settings, files: options.Files) -> None:
+def send(settings: Settings, files: Files) -> None:
     target, account = topic_to_write(settings), Account()
 
     def messages() -> Iterator[tuple[bytes | None, bytes]]:

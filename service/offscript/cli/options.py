@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from offscript.cli.console import output
 from offscript.notation import Format
 from offscript.settings import Settings, load_settings
 from offscript_consumers.formats.values import storable
@@ -23,7 +24,6 @@ Workflow = Annotated[str | None, Option(metavar="NAME", help="Take only conversa
 AgentVersion = Annotated[str | None, Option(metavar="VERSION", help="Take only this version of the agent.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="From this date and time (UTC), or age like 7d.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Up to this date and time, or age.")]
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
 ExportFormat = Annotated[Format, Option("--format", help="JSON Lines or CSV.")]
 
@@ -33,8 +33,9 @@ Kafka = Annotated[list[str] | None, Option(metavar="HOST:PORT", help="A broker; 
 Topic = Annotated[list[str] | None, Option(metavar="NAME", help="The topic with the agent's logs.")]
 Port = Annotated[int | None, Option(help="The HTTP port.", show_default="8000")]
 _OPEN = Option("--allow-unauthenticated", help="Listen beyond loopback without any token.")
-# The option for each setting that a command may offer.
-_SETTINGS = {
+# The options that a command may offer by name. All but `json` are settings.
+_OFFERED = {
+    "json": Annotated[bool | None, Option("--json", help="Print the result as JSON.")],
     "reference": Annotated[list[Path] | None, Option(help="A reference file; `serve` takes several.")],
     "rules": Annotated[list[Path] | None, Option(help="A rules file; repeat it for each workflow.")],
     "kafka": Kafka,
@@ -54,7 +55,7 @@ Command = Callable[..., None]
 
 
 def with_settings(names: str) -> Callable[[Command], Command]:
-    """Adds `--config` and an option for each of these settings, and passes the loaded settings first.
+    """Adds `--config` and each of the named options, and passes the loaded settings first.
 
     A command that must know whether such an option was given declares it too.
     """
@@ -64,11 +65,13 @@ def with_settings(names: str) -> Callable[[Command], Command]:
         own = dict(list(inspect.signature(command).parameters.items())[1:])
 
         def run(**given: Any) -> None:
-            command(load_settings(**{name: given[name] for name in offered}), **{n: given[n] for n in own})
+            settings = load_settings(**{name: given[name] for name in offered if name != "json"})
+            with output(is_json=bool(given.get("json"))):
+                command(settings, **{name: given[name] for name in own})
 
-        added = (Parameter(n, Parameter.KEYWORD_ONLY, default=None, annotation=_SETTINGS[n]) for n in offered)
+        added = (Parameter(n, Parameter.KEYWORD_ONLY, default=None, annotation=_OFFERED[n]) for n in offered)
         every = [*own.values(), *(parameter for parameter in added if parameter.name not in own)]
-        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__module__, run.__doc__ = command.__module__, command.__doc__
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
         run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
         return run

@@ -9,7 +9,7 @@ from typer import Argument, Option, confirm
 
 from offscript.bootstrap import Parts, open_for_command
 from offscript.cli import options
-from offscript.cli.console import heading, note, percent, plural, progress_bar, say, say_json, table, warn
+from offscript.cli.console import heading, note, offer_json, percent, plural, progress_bar, say, table, warn
 from offscript.cli.explanation import say_departure
 from offscript.cli.inputs import check_output, examples_in, of_one_workflow, offered_encoder, report
 from offscript.cli.options import ReferenceName, on_database, with_settings
@@ -33,6 +33,7 @@ Where = Annotated[list[str] | None, Option(metavar="FIELD=VALUE", help="A filter
 Drifting = Annotated[str | None, Option(metavar="VERSION", help="By default, the version that drifts.")]
 Candidate = Annotated[int | None, Argument()]
 Off = Annotated[bool, Option("--off", help="Stop running the candidate.")]
+Copy = Annotated[Path | None, Option(help="Also save its file here.")]
 Began = Annotated[str | None, Option(metavar="TIME", help="By default, when the drift began.")]
 
 
@@ -83,7 +84,7 @@ def _in_files(
     files: list[Path], settings: Settings, name: str, workflow: str | None, version: str | None, sieve: Sieve
 ) -> tuple[list[Conversation], int]:
     """The dialogues, and how many are needed."""
-    every = examples_in(files, settings.mapping, sieve)
+    every = examples_in(files, settings, sieve)
     examples = [example for example in every if version in (None, example.conversation.agent_version)]
     if not any(example.in_dialfork for example in examples):
         passed = list(filter(sieve.passes, of_one_workflow((e.conversation for e in examples), workflow)))
@@ -159,34 +160,23 @@ def add(
     _say_use(parts.versions.add(building.read_bytes(file), str(file), use, f"the file {file.name}"))
 
 
-@on_database()
-def list_(parts: Parts, as_json: options.AsJson = False) -> None:
+@on_database("json")
+def list_(parts: Parts) -> None:
     """Show every version of every reference."""
     found = parts.versions.listed()
-    if as_json:
-        say_json({"references": found})
-    elif found:
-        rows = ((v.workflow, v.version, v.use, v.dialogues, written(v.added_at), v.origin) for v in found)
-        table(["name", "version", "use", "dialogues", "added (UTC)", "from"], rows)
-    else:
-        say("There is no reference.")
+    offer_json({"references": found})
+    rows = ((v.workflow, v.version, v.use, v.dialogues, written(v.added_at), v.origin) for v in found)
+    columns = ["name", "version", "use", "dialogues", "added (UTC)", "from"]
+    table(columns, rows, if_empty="There is no reference.")
 
 
-@on_database()
-def show(
-    parts: Parts,
-    workflow: ReferenceName,
-    version: options.Version = None,
-    out: Annotated[Path | None, Option(help="Also save its file here.")] = None,
-    as_json: options.AsJson = False,
-) -> None:
+@on_database("json")
+def show(parts: Parts, workflow: ReferenceName, version: options.Version = None, out: Copy = None) -> None:
     """Show a version's steps."""
     shown = parts.versions.show(workflow, version)
     if out is not None:
         building.write_bytes(out, parts.versions.file(workflow, version))
-    if as_json:
-        say_json(shown)
-        return
+    offer_json(shown)
     _say_use(own := shown.version)
     say(f"{plural(own.dialogues, 'dialogue')} from {own.origin}, read by {own.encoder}.")
     table(["dialogues", "step"], zip(map("{:.0%}".format, shown.step_shares), own.steps, strict=True))
@@ -265,6 +255,3 @@ def _is_interactive() -> bool:
 
 def _say_use(version: ReferenceVersion) -> None:
     say(f"Version {version.version} of {version.workflow} is {_USES[version.use]}.", style="bold")
-
-
-SUBCOMMANDS = build, add, list_, show, activate, rollback, rebuild, shadow, accept

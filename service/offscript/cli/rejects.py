@@ -5,23 +5,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
-from offscript.cli import options
-from offscript.cli.console import plural, say, say_json
-from offscript.cli.options import AsJson, on_database
+from offscript.cli.console import offer_json, plural, say
+from offscript.cli.options import LARGEST_ID, on_database
 from offscript_consumers.errors import OffscriptError
 
 Group = Annotated[str | None, Option(help="The name in a group's brackets.")]
-Ids = Annotated[list[int] | None, Argument(metavar="[ID]...", min=0, max=options.LARGEST_ID)]
-Limit = Annotated[int, Option(min=1, max=options.LARGEST_ID, help="The most records of a group, or in JSON.")]
+Ids = Annotated[list[int] | None, Argument(metavar="[ID]...", min=0, max=LARGEST_ID)]
+Limit = Annotated[int, Option(min=1, max=LARGEST_ID, help="The most records of a group, or in JSON.")]
 
 
-@on_database()
-def list_(parts: Parts, group: Group = None, limit: Limit = 50, as_json: AsJson = False) -> None:
+@on_database("json")
+def list_(parts: Parts, group: Group = None, limit: Limit = 50) -> None:
     """Show the rejects by cause, each cause with its count and its fix."""
     view = parts.rejects.listed(limit, group=group)
-    if as_json:
-        say_json(view)
-        return
+    offer_json(view)
     for one in view.groups:
         rest = ", of several rarer causes" if one.is_mixed else ""
         say(f"{plural(one.count, 'record')}: {one.reason}{rest} [{one.group}]", style="bold")
@@ -53,6 +50,3 @@ def dismiss(parts: Parts, ids: Ids = None, group: Group = None) -> None:
     if not (ids or group):
         raise OffscriptError("Give the rejects' ids, or --group NAME: `offscript rejects list` shows both.")
     say(f"Dismissed {plural(parts.rejects.dismiss(ids or (), group), 'reject')}.")
-
-
-SUBCOMMANDS = list_, retry, dismiss

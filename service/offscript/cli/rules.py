@@ -7,13 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
-from offscript.cli import options
-from offscript.cli.console import note, progress_bar, say, say_json, table
+from offscript.cli.console import note, offer_json, progress_bar, say, table
 from offscript.cli.inputs import conversations_in, of_one_workflow, offered_encoder
-from offscript.cli.options import on_database, with_settings
+from offscript.cli.options import Version, Workflow, on_database, with_settings
 from offscript.encoding.loading import load_encoder
 from offscript.notation import written
-from offscript.operations.rules import RulesView
 from offscript.references.archive import is_archive
 from offscript.references.building import FEWEST_DIALOGUES, build_reference, load_reference
 from offscript.rules import suggesting
@@ -26,14 +24,14 @@ Scope = Annotated[str | None, Option("--workflow", metavar="NAME", help="The wor
 
 
 @with_settings("encoder encoding")
-def suggest(settings: Settings, files: Sources, workflow: options.Workflow = None) -> None:
+def suggest(settings: Settings, files: Sources, workflow: Workflow = None) -> None:
     """Print the rules that a log or a reference obeys, as a rules file."""
     model, reference = offered_encoder(settings), None
     if len(files) == 1 and is_archive(files[0]):
         reference = load_reference(files[0], encoder=model)
         log = list(reference.conversations)
     else:
-        log = of_one_workflow(conversations_in(files, settings.mapping), workflow)
+        log = of_one_workflow(conversations_in(files, settings), workflow)
         if sum(c.finished and any(turn.role != "user" for turn in c.turns) for c in log) >= FEWEST_DIALOGUES:
             with progress_bar("Embedding turns") as progress:
                 reference = build_reference(masked(log), encoder=model, progress=progress)
@@ -58,35 +56,24 @@ def activate(parts: Parts, version: int, workflow: Scope = None) -> None:
 
 
 @on_database()
-def show(parts: Parts, version: options.Version = None, workflow: Scope = None) -> None:
+def show(parts: Parts, version: Version = None, workflow: Scope = None) -> None:
     """Print a version's file."""
     sys.stdout.buffer.write(parts.rules.file(workflow, version).encode())
 
 
-@on_database()
-def list_(parts: Parts, as_json: options.AsJson = False) -> None:
+@on_database("json")
+def list_(parts: Parts) -> None:
     """Show every version, and how each rule in force fares."""
     view = parts.rules.listed()
-    if as_json:
-        say_json(view)
-    elif not view.versions:
-        say("There are no rules.")
-    else:
-        _say_rules(view)
-
-
-def _say_rules(view: RulesView) -> None:
+    offer_json(view)
     rows = []
     for one in view.versions:
         use, scope = "active" if one.active else "stored", one.workflow or "every workflow"
         rows.append((one.version, use, written(one.added_at), scope, one.origin))
-    table(["version", "use", "added (UTC)", "for", "from"], rows)
+    table(["version", "use", "added (UTC)", "for", "from"], rows, if_empty="There are no rules.")
     for rule in view.rules:
         lately = f"broken in {rule.broken:,} of the last {rule.conversations:,}"
         style = "red" if rule.alerting else None
         say(f"{rule.workflow} {rule.agent_version}  {rule.rule}: {lately}", style=style)
         for step in rule.never_occurs:
             say(f"  No conversation has had {step}. Is it a typo?", style="yellow")
-
-
-SUBCOMMANDS = suggest, add, activate, show, list_

@@ -20,11 +20,10 @@ from pydantic import SecretStr
 from typer import Option
 
 from offscript.bootstrap import open_for_command
-from offscript.cli import options
 from offscript.cli.console import heading, progress_bar, say
 from offscript.cli.explanation import STYLES, say_explanation
 from offscript.cli.logs import topic_to_write
-from offscript.cli.options import with_settings
+from offscript.cli.options import EncoderName, Port, with_settings
 from offscript.encoding.loading import load_encoder
 from offscript.logs import configure_logging
 from offscript.operations.monitoring import WindowView
@@ -59,8 +58,8 @@ def serve(settings: Settings) -> None:
 
 def demo(
     exit_after: Annotated[bool, Option("--exit", help="End after the replay instead of serving.")] = False,
-    port: options.Port = None,
-    encoder: options.EncoderName = None,
+    port: Port = None,
+    encoder: EncoderName = None,
 ) -> None:
     configure_logging("ERROR")
     asked, dialogues = load_settings(port=port, encoder=encoder), starter_set(WORKFLOW)

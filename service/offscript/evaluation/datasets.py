@@ -19,7 +19,6 @@ from offscript_consumers.formats.payloads import parse_bytes
 from offscript_consumers.formats.plain import read_conversation
 from offscript_consumers.formats.values import quoted, read_name
 from offscript_consumers.pairing import as_plain_turns
-from offscript_consumers.sources.reading import Account, read_conversations
 
 FORK_TYPES = {
     "WIC": "the wrong workflow",
@@ -117,25 +116,20 @@ def make_fork(source: Conversation, label: Label, variant: str, rest: Iterable[T
     return Fork(forked, replace(label, variant=variant))
 
 
-def read_examples(
-    sources: Sequence[Path], read: Callable[[Path], Iterable[Record]], mapping: LogMapping, account: Account
-) -> list[Example]:
-    examples: list[Example] = []
-
-    def unlabelled() -> Iterator[Record]:
-        for source in sources:
-            if tasks := _task_folders(source):
-                examples.extend(example for task in tasks for example in _in_tree(task))
-                continue
-            for path in _from_hub() if source.as_posix() == HUB_NAME and not source.exists() else [source]:
-                for record in read(path):
-                    if (row := _labelled_row(record)) is None:
-                        yield record
-                    else:
-                        examples.append(_example(row, str(record.position), mapping))
-
-    plain = [Example(conversation) for conversation in read_conversations(unlabelled(), mapping, account)]
-    return plain + examples
+def sift(
+    paths: Sequence[Path], read: Callable[[Path], Iterable[Record]], mapping: LogMapping, into: list[Example]
+) -> Iterator[Record]:
+    """Put the labelled dialogues `into` the list, and yield every other record, which is an ordinary log."""
+    for source in paths:
+        if tasks := _task_folders(source):
+            into.extend(example for task in tasks for example in _in_tree(task))
+            continue
+        for path in _from_hub() if source.as_posix() == HUB_NAME and not source.exists() else [source]:
+            for record in read(path):
+                if (row := _labelled_row(record)) is None:
+                    yield record
+                else:
+                    into.append(_example(row, str(record.position), mapping))
 
 
 def _from_hub() -> list[Path]:

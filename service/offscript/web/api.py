@@ -30,12 +30,13 @@ from offscript_consumers.conversation import Conversation
 
 # A reference of 10,000 dialogues takes about a fifth of this.
 UPLOAD_BYTES = 64 * 1024 * 1024
+Operation = Callable[..., Any]
 
 
 class ViewRoute(APIRoute):
     """Answers with the JSON of the view that its function returns."""
 
-    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, path: str, endpoint: Operation, **options: Any) -> None:
         super().__init__(path, wraps(endpoint)(lambda **given: as_json(endpoint(**given))), **options)
 
 
@@ -48,11 +49,6 @@ async def _rules_file(request: Request) -> str:
     return as_text(await read_limited(request, 4 * MOST_BYTES), "The upload")
 
 
-async def _labels(workflow: Name | None = None, agent_version: Name | None = None) -> dict[str, str | None]:
-    return {"workflow": workflow, "agent_version": agent_version}
-
-
-Labels = Annotated[dict[str, Any], Depends(_labels)]
 Rate = Annotated[float | None, Query(gt=0, lt=1)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 Count = Annotated[int, Query(ge=1, le=1_000)]
@@ -60,7 +56,16 @@ Before = Annotated[int | None, Query(ge=0, lt=2**63, description="Only ids below
 Number = Annotated[int, Path(ge=0, lt=2**63)]
 Time = Annotated[str | None, Query(description="A date and time, an epoch, or an age such as 6h or 7d.")]
 Fault = Annotated[int | None, Query(ge=0, description="Only this fault, as the incident numbers them.")]
+Shadow = Annotated[bool, Query(description="The windows of candidate references instead.")]
 Where = Annotated[tuple[Name, ...], Query(description="A condition, such as channel=voice or rating>=4.")]
+# The type and the default of each value that a forwarded route's query may have.
+_QUERY = {
+    "limit": (Limit, 100),
+    "before": (Before, None),
+    "shadow": (Shadow, False),
+    **dict.fromkeys(("workflow", "agent_version", "rule"), (Name | None, None)),
+    **dict.fromkeys(("old", "new", "group"), (Name, Parameter.empty)),
+}
 
 
 async def _listing(incident: Number, fault: Fault = None, where: Where = ()) -> Listing:
@@ -98,64 +103,49 @@ def _download(lines: Any, name: str, form: Format) -> StreamingResponse:
 
 def api_routes(parts: Parts) -> APIRouter:
     router = APIRouter(prefix="/v1", route_class=ViewRoute)
-    for add in (_add_monitoring, _add_conversations, _add_rules, _add_feedback, _add_references):
+    for add in (_add_conversations, _add_rules, _add_feedback, _add_references):
         add(router, parts)
-    # These operations take the values in their route's path, and nothing else.
+    # These operations take the values in their route's path and query, and nothing else.
     forward = partial(_forward, router)
+    forward("GET /windows?workflow&agent_version&shadow&limit&before", parts.monitoring.windows, "windows")
     forward("GET /windows/{window}", parts.monitoring.window)
+    forward("GET /incidents?workflow&agent_version&rule&limit&before", parts.incidents.latest, "incidents")
     forward("GET /incidents/{incident}", parts.incidents.story)
+    forward("GET /compare?old&new&workflow", parts.comparisons.compare)
     forward("GET /conversations/{conversation_id:path}", parts.conversations.show)
     forward("DELETE /conversations/{conversation_id:path}", parts.conversations.delete)
+    forward("GET /rejects?limit&before", parts.rejects.listed)
+    forward("DELETE /rejects?group", parts.rejects.dismiss, "dismissed")
     forward("GET /rules", parts.rules.listed)
-    forward("DELETE /feedback/conversations/{conversation_id:path}", parts.feedback.unmark_conversation, 204)
-    forward("DELETE /feedback/changes/{mark}", parts.feedback.unmark_change, 204)
-    forward("DELETE /feedback/names/{name}", parts.feedback.unname_step, 204)
+    forward("GET /violations?workflow&agent_version&rule&limit&before", parts.rules.violations, "violations")
+    forward("GET /references", parts.versions.listed, "references")
     forward("GET /references/{workflow:path}/versions/{version}", parts.versions.show)
     forward("POST /references/{workflow:path}/versions/{version}/activate", parts.versions.activate)
     forward("POST /references/{workflow:path}/versions/{version}/shadow", parts.versions.shadow)
     forward("DELETE /references/{workflow:path}/shadow", parts.versions.end_shadow)
     forward("POST /references/{workflow:path}/rollback", parts.versions.roll_back)
+    undo = partial(forward, status=204)
+    undo("DELETE /feedback/conversations/{conversation_id:path}", parts.feedback.unmark_conversation)
+    undo("DELETE /feedback/changes/{mark}", parts.feedback.unmark_change)
+    undo("DELETE /feedback/names/{name}", parts.feedback.unname_step)
     return router
 
 
-def _forward(router: APIRouter, route: str, operation: Callable[..., Any], status: int = 200) -> None:
-    """A value marked `:path` is a name, and any other is a number."""
-    method, path = route.split()
-    kinds = {name: Name if is_name else Number for name, is_name in re.findall(r"{(\w+)(:path)?}", path)}
-    parameters = [Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind) for name, kind in kinds.items()]
+def _forward(router: APIRouter, route: str, operation: Operation, key: str = "", status: int = 200) -> None:
+    """In the path, a value marked `:path` is a name, and any other is a number. `key` wraps the result."""
+    method, path, *query = re.split("[ ?&]", route)
+    in_path = {name: Name if is_name else Number for name, is_name in re.findall(r"{(\w+)(:path)?}", path)}
+    declare = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
+    parameters = [declare(name, annotation=kind) for name, kind in in_path.items()]
+    parameters += [declare(name, annotation=_QUERY[name][0], default=_QUERY[name][1]) for name in query]
 
     def endpoint(**given: Any) -> Any:
-        return operation(*map(given.get, kinds))
+        result = operation(*map(given.get, in_path), **{name: given[name] for name in query})
+        return {key: result} if key else result
 
     endpoint.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     endpoint.__name__, endpoint.__doc__ = operation.__name__, operation.__doc__
     router.add_api_route(path, endpoint, methods=[method], status_code=status)
-
-
-def _add_monitoring(router: APIRouter, parts: Parts) -> None:
-    @router.get("/windows")
-    def windows(labels: Labels, shadow: bool = False, limit: Limit = 100, before: Before = None) -> Any:
-        """Closed windows, newest first. With `shadow`, those of candidate references."""
-        return {"windows": parts.monitoring.windows(limit, before, shadow, **labels)}
-
-    @router.get("/incidents")
-    def incidents(labels: Labels, rule: Name | None = None, limit: Limit = 100, before: Before = None) -> Any:
-        """Newest first."""
-        return {"incidents": parts.incidents.latest(limit, before, rule=rule, **labels)}
-
-    @router.get("/incidents/{incident}/conversations")
-    def affected_conversations(wanted: Wanted, limit: Limit = 100, before: Before = None) -> Any:
-        """Newest first."""
-        return parts.incidents.page(wanted, limit, before)
-
-    @router.get("/incidents/{incident}/export")
-    def export_affected_conversations(wanted: Wanted, format: Format = "jsonl") -> Response:
-        return _download(parts.incidents.exported(wanted, format), f"incident-{wanted.incident}", format)
-
-    @router.get("/compare")
-    def compare(old: Name, new: Name, workflow: Name | None = None) -> Any:
-        """Whether two stored versions of the agent follow the same procedure, and what moved."""
-        return parts.comparisons.compare(workflow, old, new)
 
 
 def _add_conversations(router: APIRouter, parts: Parts) -> None:
@@ -178,15 +168,14 @@ def _add_conversations(router: APIRouter, parts: Parts) -> None:
         """The same for the conversation in the body. Stores nothing."""
         return parts.search.like(sent_in(body), limit, method)
 
-    @router.get("/rejects")
-    def rejects(limit: Limit = 100, before: Before = None) -> Any:
-        """Records that could not be read, newest first, and their causes."""
-        return parts.rejects.listed(limit, before)
+    @router.get("/incidents/{incident}/conversations")
+    def affected_conversations(wanted: Wanted, limit: Limit = 100, before: Before = None) -> Any:
+        """Newest first."""
+        return parts.incidents.page(wanted, limit, before)
 
-    @router.delete("/rejects")
-    def dismiss_group(group: Name) -> Any:
-        """Dismiss the rejects that have one cause. Conversations that they held back are judged."""
-        return {"dismissed": parts.rejects.dismiss(group=group)}
+    @router.get("/incidents/{incident}/export")
+    def export_affected_conversations(wanted: Wanted, format: Format = "jsonl") -> Response:
+        return _download(parts.incidents.exported(wanted, format), f"incident-{wanted.incident}", format)
 
     @router.delete("/rejects/{reject}")
     def dismiss_reject(reject: Number) -> Any:
@@ -207,11 +196,6 @@ def _add_rules(router: APIRouter, parts: Parts) -> None:
     @router.post("/rules/versions/{version}/activate")
     def activate_rules(version: Number, workflow: Name | None = None) -> Any:
         return parts.rules.activate(workflow, version)
-
-    @router.get("/violations")
-    def broken(labels: Labels, rule: Name | None = None, limit: Limit = 100, before: Before = None) -> Any:
-        """The turns that broke a rule, newest first."""
-        return {"violations": parts.rules.violations(limit, before, rule=rule, **labels)}
 
 
 def _add_feedback(router: APIRouter, parts: Parts) -> None:
@@ -240,11 +224,6 @@ def _add_feedback(router: APIRouter, parts: Parts) -> None:
 
 
 def _add_references(router: APIRouter, parts: Parts) -> None:
-    @router.get("/references")
-    def references() -> Any:
-        """Every version of every reference."""
-        return {"references": parts.versions.listed()}
-
     @router.post("/references", status_code=201)
     def add_reference(file: Annotated[bytes, Depends(_reference_file)], use: Use | None = None) -> Any:
         """Add the reference file in the body. A workflow's first version becomes active."""
