@@ -1,5 +1,11 @@
 """Bounds on input, set well above real use so that only accidents reach them."""
 
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
 RECORD_BYTES = 16 * 1024 * 1024
 NESTING = 200
 # A record, an object and a list each cost far more memory than their bytes.
@@ -14,9 +20,11 @@ CONVERSATION_TURNS = 10_000
 NAME_CHARACTERS = 512
 
 # Real use does reach these, so a tool call's details are cut to size and not rejected.
-RESULT_CHARACTERS = 2_000
+RESULT_CHARACTERS = 64_000
 # As compact JSON.
-ARGUMENTS_CHARACTERS = 4_000
+ARGUMENTS_CHARACTERS = 64_000
+# How much of each an event's key covers. With other sizes, a replay of stored events would get new keys.
+KEYED_RESULT_CHARACTERS, KEYED_ARGUMENTS_CHARACTERS = 2_000, 4_000
 ARGUMENTS_NESTING = 16
 # Each string in oversized arguments is cut to this, so that one long text does not crowd out the ids.
 ARGUMENT_CHARACTERS = 200
@@ -30,3 +38,12 @@ METADATA_KEY_CHARACTERS = 64
 METADATA_VALUE_CHARACTERS = 200
 # Parsing Python's syntax takes far more memory than parsing JSON does.
 REPR_CHARACTERS = 1_000_000
+
+# What a cache holds of each size class. Texts of under 2 ** SMALLEST_CLASS characters share a class.
+CACHED_CHARACTERS, SMALLEST_CLASS = 2**22, 10
+
+
+def cached_by_size(function: Callable[..., T]) -> Callable[..., T]:
+    """As `lru_cache`, with fewer entries the longer the first argument is, so that memory is bounded."""
+    of_class: Callable[[int], Any] = cache(lambda bits: lru_cache(CACHED_CHARACTERS >> bits)(function))
+    return lambda text, *others: of_class(max(len(text).bit_length(), SMALLEST_CLASS))(text, *others)

@@ -15,6 +15,7 @@ import phonenumbers
 
 from offscript_consumers import credentials, limits
 from offscript_consumers.conversation import PLACEHOLDER, Conversation, Metadata, Turn, placeholder, token
+from offscript_consumers.limits import cached_by_size
 
 Hide = Callable[[str], str]
 # With the no-break spaces and the dashes of word processors.
@@ -106,6 +107,7 @@ def _cards(hide: Hide, match: re.Match[str]) -> str:
 
 # The hash of a value that was cut to size. It has no key yet, so masked parts could be guessed from it.
 CUT_MARK = re.compile(r"\[sha:[0-9a-f]{24}\]")
+_CUT_ENDING = re.compile(rf"(?: (?:{CUT_MARK.pattern}|\[cut\](?:#[a-z]{{10}})?))?\Z")
 _KEYS = (
     r"\b(?:(?:[spr]k|gh[opsu]|github_pat|xox[abp])[-_][\w-]{20,400}|AKIA[A-Z0-9]{16}|eyJ[\w.-]{30,4000})"
     r"|(?<=Bearer )(?=[a-zA-Z]{0,99}[\d._-])[\w.~+/=-]{12,4000}"
@@ -155,10 +157,13 @@ _TRACE = re.compile(r"[0-9a-fA-F-]{16,64}")
 
 def mask(text: str, key: bytes | None = None) -> str:
     """Speech, or JSON with any escapes."""
+    # A cut text's mark is masked apart, since a secret that was cut off before it would take it in.
+    ending = _CUT_ENDING.findall(text[-_REACH:])[0] if "[" in text else ""
+    text = text.removesuffix(ending)
     # A placeholder can expose the edge of a neighbour, so go on until nothing changes.
     while (masked := _without_shapes(credentials.without_credentials(text, key), key)) != text:
         text = masked
-    return text
+    return text + (ending and _mask_once(ending, key))
 
 
 def _without_shapes(text: str, key: bytes | None) -> str:
@@ -189,7 +194,7 @@ def _mask_turn(turn: Turn, key: bytes) -> Turn:
 
 
 # Call logs repeat each result in every later request.
-@lru_cache(4096)
+@cached_by_size
 def mask_result(text: str, key: bytes) -> str:
     """JSON stays JSON, so that a call's outcome reads the same with and without masking."""
     masked = mask(text, key)
@@ -202,7 +207,7 @@ def _with_quotes(found: re.Match[str]) -> str:
     if found[0].startswith('"{') and PLACEHOLDER.search(found[0]):
         with suppress(ValueError):
             return json.dumps(_STRING_OR_NUMBER.sub(_with_quotes, json.loads(found[0])), ensure_ascii=False)
-    return f'"{found[0]}"' if found["number"] else found[0]
+    return f'"{found[0]}"' if found["number"] and found["kind"] != "cut" else found[0]
 
 
 def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
@@ -250,7 +255,7 @@ def cut(text: str, length: int) -> str:
     return text if len(text) <= length else _cut(text[: length + _REACH], length)
 
 
-@lru_cache(1024)
+@cached_by_size
 def _cut(text: str, length: int) -> str:
     while 0 < length < len(text):
         start = max(0, length - _REACH)

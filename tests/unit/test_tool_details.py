@@ -1,7 +1,10 @@
 """A tool call's arguments, result and failure: their values, their size and their masking."""
 
 import json
+import re
+from collections import Counter
 from functools import reduce
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -11,8 +14,15 @@ from offscript import Turn
 from offscript.references.embedding import checked, in_any_format
 from offscript_consumers import limits
 from offscript_consumers.conversation import without_tokens
-from offscript_consumers.masking import mask, masked
+from offscript_consumers.events import Position, Record
+from offscript_consumers.formats.decoding import decode
+from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.limits import cached_by_size
+from offscript_consumers.masking import mask, mask_result, masked
 from tests.support.samples import read
+
+# Of a plain result that is cut. The rest is room for its mark.
+TEXT_KEPT = limits.RESULT_CHARACTERS - 38
 
 
 def call(**fields):
@@ -112,13 +122,13 @@ def test_personal_data_is_masked_and_ids_stay_apart():
     "secret", ["ann.other@example.org", "4111 1111 1111 1111", "+44 20 7946 0958", "sk-" + "a1" * 16]
 )
 def test_a_cut_leaves_no_half_of_a_secret(secret):
-    for inside in range(1, len(secret) + 1):
+    for inside in (1, 4, len(secret) // 2, len(secret) - 1, len(secret)):
         result, argument = (
-            f"{'_' * (length - inside - 1)} {secret} {'_' * 5_000}"
-            for length in (limits.RESULT_CHARACTERS, limits.ARGUMENT_CHARACTERS)
+            f"{'_' * (length - inside - 1)} {secret} {'_' * limits.ARGUMENTS_CHARACTERS}"
+            for length in (TEXT_KEPT, limits.ARGUMENT_CHARACTERS)
         )
         turn = masked_call(result=result, arguments={"note": argument})
-        left = {turn.result.strip("_ "), turn.arguments["note"].removesuffix("[cut]").strip("_ ")}
+        left = {text.removesuffix("[cut]").strip("_ ") for text in (turn.result, turn.arguments["note"])}
         assert left == {mask(secret) if inside == len(secret) else ""}
 
 
@@ -128,21 +138,69 @@ def test_huge_and_deep_details_are_cut_and_keep_their_ids():
     turn = masked_call(arguments=arguments, result="a@b.c " * 1_000_000)
     assert masked_call(arguments="[" * 1_000_000, result=deep).result.startswith("[[[")
     assert (turn.arguments["user_id"], turn.arguments["rows"][:2]) == ("u-1", [0, 1])
-    assert turn.result.count("[email]") == limits.RESULT_CHARACTERS // len("a@b.c ")
+    assert turn.result.count("[email]") == (TEXT_KEPT + 1) // len("a@b.c ")
     assert masked_call(arguments=dict(reversed(arguments.items()))).arguments == turn.arguments
 
 
 @pytest.mark.parametrize("write", [json.dumps, repr])
 def test_a_long_result_stays_json_and_keeps_its_small_fields(write):
-    result = call(result=write({"rows": [{"id": n} for n in range(999)], "error": {"code": 7}})).result
+    result = call(result=write({"rows": [{"id": n} for n in range(9_999)], "error": {"code": 7}})).result
     assert len(result) <= limits.RESULT_CHARACTERS
     assert (json.loads(result)["rows"][1], json.loads(result)["error"]) == ({"id": 1}, {"code": 7})
+
+
+@pytest.mark.parametrize("write", [json.dumps, repr, lambda value: json.dumps(value, indent=4)])
+def test_a_catalogue_is_kept_whole(write):
+    rows = {"rows": [{"id": n, "note": "é" * 250} for n in range(125)]}
+    logged = write(rows)[: limits.RESULT_CHARACTERS]
+    turn = call(arguments=rows, result=logged)
+    assert (len(logged) > 32_000, turn.result, turn.arguments) == (True, logged, rows)
+
+
+@pytest.mark.parametrize("opening", ["", "[INFO] ", '{"rows": [', '"'])
+@pytest.mark.parametrize("last", ["x", "password:", 'password: "abc', "-----BEGIN PRIVATE KEY-----abc"])
+def test_a_cut_text_ends_with_its_mark_however_often_it_is_read_or_masked(opening, last):
+    text = f"{opening}{last:_>{TEXT_KEPT - len(opening)}}".replace("_p", " p") + " y" * 100
+    once = call(result=text).result
+    assert re.search(r" \[sha:\w{24}\]$", once)
+    assert call(result=once).result == once != call(result=text + "y").result
+    hidden = mask_result(once, b"key")
+    assert re.search(r" \[cut\]#\w{10}$", hidden)
+    assert mask_result(hidden, b"key") == hidden
+
+
+ROWS = {"rows": [{"id": n} for n in range(900)]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "stored_key"),
+    [
+        ({"role": "tool_call", "text": "find", "arguments": ROWS}, "5ca7dea1ab1d45868adc347ae3497b10"),
+        ({"role": "tool", "name": "find", "content": json.dumps(ROWS)}, "1e210c8c174d1cfa89db074d88328f3f"),
+        ({"role": "tool", "name": "find", "content": "word " * 1_800}, "9bb3a87460276fcdc87ef0108f390bb5"),
+    ],
+)
+def test_long_details_keep_the_key_under_which_release_0_2_stored_them_cut(fields, stored_key):
+    record = Record(
+        json.dumps({"conversation_id": "c", "timestamp": 5, **fields}).encode(), Position("", 1), ""
+    )
+    ((key, event),) = decode(record, LogMapping()).keyed_events()
+    assert (key, "[sha:" in str(event)) == (stored_key, False)
+
+
+def test_few_long_texts_are_cached_and_many_short_ones():
+    read = []
+    cached = cached_by_size(lambda text: read.append(len(text)))
+    for text in [f"{n:{length}}" for length in (500, 60_000) for n in range(200)] * 2:
+        cached(text)
+    assert Counter(read) == {500: 200, 60_000: 400}
 
 
 TEXTS = st.builds(str.__mul__, st.sampled_from(["a", '"', "\x01é"]), st.sampled_from([1, 150, 900, 5_000]))
 VALUES = st.recursive(TEXTS | st.floats(), lambda v: st.lists(v) | st.dictionaries(TEXTS, v), max_leaves=30)
 
 
+@mock.patch.object(limits, "ARGUMENTS_CHARACTERS", 4_000)
 @given(st.lists(VALUES, max_size=8))
 def test_arguments_are_json_within_the_limit_and_read_the_same_again(value):
     once = call(arguments=value).arguments

@@ -14,6 +14,7 @@ from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.events import Event, Record, Reject
 from offscript_consumers.formats import apis, envelopes, frameworks, otel, plain
 from offscript_consumers.formats.calls import generated_name
+from offscript_consumers.formats.details import as_keyed
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, counted_in, guarded
 from offscript_consumers.formats.mapping import LogMapping, look_up
@@ -76,7 +77,7 @@ class Decoded:
         for index, event in enumerate(self.events):
             # Keys stored by release 0.1 do not count results, so results are numbered apart.
             place = f"r{index}" if event.is_only_results else next(numbers)
-            key = event.key(f"{self.record.origin}#{place}", secret)
+            key = as_keyed(event).key(f"{self.record.origin}#{place}", secret)
             keyed.append((key, event if self.keeps_details else event.without_details()))
         return keyed
 

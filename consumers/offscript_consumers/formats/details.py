@@ -10,15 +10,17 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import Json, at, first
 from offscript_consumers.formats.values import parsed_result, storable
+from offscript_consumers.limits import cached_by_size
 from offscript_consumers.masking import cut
 from offscript_consumers.pairing import Call, Placed, Result, paired
 
@@ -36,7 +38,6 @@ _HIDDEN = ("redacted-by-litellm", "__REDACTED__")
 
 # The key under which an object that was cut has its hash.
 REST = "…"
-LONGEST_CACHED = 100_000
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 _MARK_CHARACTERS = len(compact({REST: f"[sha:{'0' * 24}]"}))
 _WHOLE_DECIMAL = re.compile(r"\.0(?=[,\]}])")
@@ -131,8 +132,22 @@ def read_result(value: object) -> str | None:
         text = value if isinstance(value, str) else compact(value)
     except (RecursionError, TypeError, ValueError):
         text = compact(fitted(value, limits.RESULT_CHARACTERS))
-    shorten = shortened_result if len(text) <= LONGEST_CACHED else shortened_result.__wrapped__
-    return storable(text if len(text) <= limits.RESULT_CHARACTERS else shorten(text))
+    return storable(text if len(text) <= limits.RESULT_CHARACTERS else _shortened_result(text))
+
+
+def as_keyed(event: Event) -> Event:
+    """With its details cut to what its key covers. Only the key of new turns covers any."""
+    if event.extent != "new" or not (event.results or any(turn.arguments for turn in event.turns)):
+        return event
+    most, turns, results = limits.KEYED_RESULT_CHARACTERS, [], []
+    for turn in event.turns:
+        turns.append(replace(turn, arguments=fitted(turn.arguments, limits.KEYED_ARGUMENTS_CHARACTERS)))
+    for result in event.results if event.is_only_results else ():
+        if (text := result.text) and len(text) > most:
+            text = _fitted_json(text, most) or cut(text, most)
+        arguments = fitted(result.arguments, limits.KEYED_ARGUMENTS_CHARACTERS)
+        results.append(replace(result, text=text, arguments=arguments))
+    return replace(event, turns=tuple(turns), results=tuple(results))
 
 
 def are_blocks(items: list[Any]) -> bool:
@@ -171,11 +186,15 @@ def fitted(value: object, characters: int) -> Any:
 
 
 # Call logs repeat each result in every later request.
-@lru_cache(256)
-def shortened_result(result: str) -> str:
-    if isinstance(value := parsed_result(result), dict | list):
-        return compact(fitted(value, limits.RESULT_CHARACTERS))
-    return cut(result, limits.RESULT_CHARACTERS)
+@cached_by_size
+def _shortened_result(result: str) -> str:
+    most = limits.RESULT_CHARACTERS
+    return _fitted_json(result, most) or f"{cut(result, most - _MARK_CHARACTERS)} {_mark(result)}"
+
+
+def _fitted_json(text: str, characters: int) -> str | None:
+    value = parsed_result(text)
+    return compact(fitted(value, characters)) if isinstance(value, dict | list) else None
 
 
 class _Budget:
