@@ -60,7 +60,7 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
         ("step: pay|after: {says: [a, '']}", 4, "`says` takes a sentence"),
         (f"step: pay|after: {'a' * 301}", 4, "at most 300 characters"),
         ("step: pay|required: true|never: true", 5, "remove one"),
-        ("step: pay|confirmed: true|same: id", 5, "add `after` or `then`"),
+        ("step: pay|confirmed: true|same: id", 5, "add one of after, then"),
         ("step: pay|never: true\n  - {name: a, step: b, never: true}", 5, "another name"),
         ("step: pay\n\tnever: true", 4, "spaces, not tabs"),
     ],

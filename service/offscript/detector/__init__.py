@@ -7,14 +7,16 @@ Other packages import from here alone, so every name below is exported.
 # mypy: implicit-reexport
 
 from offscript.detector.calls import Call, call_of, outcome_of, pending_calls, proposed_from
+from offscript.detector.conditions import dotted
 from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
 from offscript.detector.detector import Detector, fit, learned_paths
 from offscript.detector.dialogue import Dialogue
+from offscript.detector.expressions import LONGEST_EXPRESSION, compiled, nearest
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION
 from offscript.detector.patterns import END, MINOR, NEW, START, Finding, FindingKind, Pattern, PatternKind
 from offscript.detector.patterns import Step, numbered, step_at
 from offscript.detector.procedure import Habit, learn_procedure
-from offscript.detector.rules import Breach, History, Rule, Says, step_in_words
+from offscript.detector.rules import History, Rule, Says, step_in_words
 from offscript.detector.score import Guidance, NextStep, Sample, Score, Violation
 from offscript.detector.score import Departure, departure, finding, flagged_turn
 from offscript.detector.steps import renamed_steps

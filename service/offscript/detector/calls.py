@@ -16,12 +16,15 @@ from offscript_consumers.conversation import Turn, lacks_token
 from offscript_consumers.formats.details import REST
 from offscript_consumers.formats.fields import maybe_json, spelling
 from offscript_consumers.formats.values import parsed_result
+from offscript_consumers.masking import mask_arguments, mask_result
 
 _FORM = re.compile(r"""\{\s*["'][^"']{0,40}["']|\[""")
 _DECIMAL = re.compile(r"-?(?:0|[1-9]\d*)\.\d+")
 # The hash that ends a list or object that was cut to size.
-_CUT = re.compile(r"\[sha:\w+\]|\[cut\]#\w+")
-_ENDS_CUT = re.compile(rf'"(?:{_CUT.pattern})"[\]}}]$')
+CUT = re.compile(r"\[sha:\w+\]|\[cut\]#\w+")
+_ENDS_CUT = re.compile(rf'"(?:{CUT.pattern})"[\]}}]$')
+# Stands for arguments or a result that the log lacks. No text that was read has a NUL.
+NOT_LOGGED = "\0[not logged]"
 # "no": the tool ran, and its answer is negative, as for a wrong password or an item out of stock.
 Outcome = Literal["succeeded", "no", "failed"]
 
@@ -84,6 +87,7 @@ class Call:
     stance: Stance
     # The call is proposed or under way, so its outcome is only assumed.
     is_pending: bool = False
+    result: str | None = None
     _values: dict[str, list[str]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
@@ -92,9 +96,25 @@ class Call:
         text = None if self.arguments is None else comparable(self.arguments)
         return None if text is None or lacks_token(text) else text
 
+    @property
+    def is_ok(self) -> bool:
+        return self.outcome == "succeeded"
+
+    @cached_property
+    def known_arguments(self) -> Any:
+        """Masked, as the service stores them."""
+        return NOT_LOGGED if self.arguments is None else mask_arguments(self.arguments, b"")
+
+    @cached_property
+    def known_result(self) -> Any:
+        """Masked and parsed."""
+        if self.result is None:
+            return NOT_LOGGED if self.is_ok else None
+        return parsed_result(mask_result(self.result, b""))
+
     def values_of(self, name: str) -> list[str]:
         if name not in self._values:
-            self._values[name] = values_named(self.arguments, name)
+            self._values[name] = list(map(comparable, values_named(self.arguments, name)))
         return self._values[name]
 
 
@@ -136,7 +156,7 @@ def call_of(move: Turn, turn: int, stance: Stance, form: str | None = None, *, p
     outcome = outcome_of(move)
     if outcome == "succeeded" and form is not None and _form(move) not in (None, form):
         outcome = "failed"
-    return Call(turn, move.text, move.arguments, outcome, stance, pending)
+    return Call(turn, move.text, move.arguments, outcome, stance, pending, move.result)
 
 
 def usual_forms(dialogues: Iterable[Dialogue]) -> dict[str, str]:
@@ -167,7 +187,7 @@ def comparable(value: Any) -> str:
         return text.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(text) else text
     # How much of a cut value is left depends on its neighbours, and its hash does not.
     last = value.get(REST) if isinstance(value, dict) else next(reversed(value), None)
-    if isinstance(last, str) and _CUT.fullmatch(last):
+    if isinstance(last, str) and CUT.fullmatch(last):
         return last
     if isinstance(value, list):
         return f"[{','.join(map(_nested, value))}]"
@@ -179,14 +199,14 @@ def _nested(value: Any) -> str:
     return f"{len(text := comparable(value))}:{text}"
 
 
-def values_named(arguments: Any, name: str) -> list[str]:
+def values_named(arguments: Any, name: str) -> list[Any]:
     """An argument's values, at the least depth that has any. With dots, a name may also be a path."""
     found = _shallowest([arguments], name)
     if not found and "." in name:
         found = [arguments]
         for part in name.split("."):
             found = _shallowest(found, part)
-    return list(map(comparable, found))
+    return found
 
 
 def _shallowest(level: list[Any], name: str) -> list[Any]:

@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from offscript.detector.calls import Outcome
 from offscript.detector.parameters import PARAMETERS, Standard
 from offscript.detector.patterns import Finding
-from offscript.detector.rules import History, Rule
+from offscript.detector.rules import Breach, History, Rule
 
 
 class Habit(NamedTuple):
@@ -50,8 +50,9 @@ class Procedure:
         for habit in (habit for tool in (*history.calls, None) for habit in self._by_tool.get(tool, ())):
             rule = habit.rule
             if (breach := next(history.breaches(rule), None)) and habit.exceptions >= held_out:
+                kind, turn = cast(Breach, breach[0]), breach[1]
                 after = tuple(steps[tool] for tool in rule.after)
-                found[rule] = Finding(*breach, steps[rule.step[0]], habit.weight(held_out=held_out), after)
+                found[rule] = Finding(kind, turn, steps[rule.step[0]], habit.weight(held_out=held_out), after)
         return found
 
     @cached_property

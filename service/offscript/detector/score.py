@@ -58,7 +58,7 @@ class Violation:
     conversation_id: str
     # If a step lacks its follow-up, that step's turn. If a required step never came, the last turn.
     turn: int
-    # What the rule demands, in words.
+    # What the rule demands, or what it needed and the masked values that were there.
     description: str
 
 
@@ -81,6 +81,8 @@ class Guidance:
     violations: tuple[Violation, ...] = ()
     # Judges the agent's latest message alone, with all of its calls, whatever was flagged earlier.
     may_proceed: bool = True
+    # The calls at which a rule could not be judged, each with the reason. They hold nothing back.
+    not_judged: tuple[Violation, ...] = ()
 
 
 class Sample:

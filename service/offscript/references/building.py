@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -44,7 +45,8 @@ def build_reference(
 
 def build(log: Log, encoder: Encoder | None, name: str, progress: Progress | None, fewest: int) -> Reference:
     check_name(name)
-    given = [c for c in checked(log) if c.conversation_id != DELETED]
+    # Metadata can name a person, and a reference has no use for it.
+    given = [replace(c, metadata={}) for c in checked(log) if c.conversation_id != DELETED]
     usable = masked(c for c in given if c.finished and any(turn.role != "user" for turn in c.turns))
     if len(usable) < fewest:
         unusable = f" ({len(given) - len(usable)} more are unfinished or have no agent turn)"

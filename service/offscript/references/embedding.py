@@ -23,7 +23,7 @@ Log = Iterable[ConversationLike]
 
 
 def checked(conversations: Log) -> list[Conversation]:
-    """Typed objects are read like dicts, so that both give the same result. Metadata is left behind."""
+    """Typed objects are read like dicts, so that both give the same result."""
     if isinstance(conversations, Conversation | Mapping | str):
         raise OffscriptError("Pass a list of conversations, not a single one.")
     result = []
@@ -36,7 +36,8 @@ def checked(conversations: Log) -> list[Conversation]:
         except Unreadable as error:
             raise OffscriptError(f"Cannot read conversation {index}: {error}.") from None
         name, is_whole = event.conversation_id or str(index), event.extent == "whole"
-        result.append(Conversation(name, as_plain_turns(event.turns), event.workflow, finished=is_whole))
+        turns = as_plain_turns(event.turns)
+        result.append(Conversation(name, turns, event.workflow, finished=is_whole, metadata=event.metadata))
     return result
 
 

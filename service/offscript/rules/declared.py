@@ -1,20 +1,20 @@
 """Declared rules, and holding conversations against them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import get_args
+from typing import Literal
 
 from offscript import detector
 from offscript.detector import (
     CONVERSATION_FALSE_ALARM_RATE,
-    Breach,
     Guidance,
     History,
     Rule,
     Stance,
     Violation,
+    dotted,
 )
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.monitor.tolerance import RuleMonitor
@@ -25,6 +25,7 @@ from offscript_consumers.events import digest
 from offscript_consumers.masking import mask
 
 NO_WORKFLOW = "default"
+Severity = Literal["critical", "warning", "info"]
 # The encoder is loaded only if a rule needs it.
 GetEncoder = Callable[[], Encoder]
 
@@ -35,26 +36,25 @@ class Declared:
     rule: Rule
     # The share of conversations that may break it.
     tolerate: float = 0.0
-
-    @cached_property
-    def descriptions(self) -> dict[Breach, str]:
-        return {breach: self.rule.in_words(breach) for breach in get_args(Breach)}
+    severity: Severity = "critical"
 
     @cached_property
     def definition(self) -> str:
-        """A rule that was edited starts afresh, unless only its tolerance changed."""
+        """A rule that was edited starts afresh, unless only its tolerance or severity changed."""
         return digest(self.rule.in_words())
 
     def monitor(self, period_seconds: float, fewest_conversations: int) -> RuleMonitor:
         pattern = detector.Pattern("broken_rule", rule=self.name, words=self.rule.in_words())
         return RuleMonitor(pattern, self.tolerate, period_seconds, fewest_conversations)
 
-    @property
+    @cached_property
     def mentions(self) -> list[str]:
         """What the rule names that should occur now and then. A forbidden step should not."""
         rule = replace(self.rule, step=()) if self.rule.at_most == 0 else self.rule
         steps = [detector.step_in_words((step,)) for step in rule.steps]
-        return list(dict.fromkeys([*steps, *map(_argument, rule.same)]))
+        return list(
+            dict.fromkeys([*steps, *map(_argument, (*rule.same, *rule.sourced)), *map(dotted, rule.fields)])
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +64,8 @@ class Outcome:
     violations: tuple[Violation, ...]
     # Those of the rules' `mentions` that the conversation has.
     occurred: frozenset[str]
+    # The calls at which a rule could not be judged, each with the reason.
+    not_judged: tuple[Violation, ...] = ()
 
     @property
     def broken(self) -> dict[str, int]:
@@ -100,7 +102,8 @@ class Rules:
         guidance = Guidance(workflow, len(so_far.turns), False, None, None, (), (), 0.0)
         if reference is not None:
             guidance = reference.guard(so_far, false_alarm_rate=false_alarm_rate)
-        found = self.outcomes([so_far])[0].violations
+        (outcome,) = self.outcomes([so_far])
+        found, guidance = outcome.violations, replace(guidance, not_judged=outcome.not_judged)
         if found and (guidance.off_track_turn is None or found[0].turn < guidance.off_track_turn):
             turn = found[0].turn
             guidance = replace(guidance, off_track_turn=turn, departure_turn=turn, expected_steps=())
@@ -118,23 +121,35 @@ class Rules:
         return outcomes
 
     def _outcome(self, conversation: Conversation, history: History) -> Outcome:
-        found: dict[tuple[int, str], Violation] = {}
+        broken, unjudged = dict[tuple[int, str], Violation](), dict[tuple[int, str], Violation]()
         occurred, last, gap = set[str](), max(len(conversation.turns) - 1, 0), conversation.gap
         # If only some calls have a result, a lost record may be one that shows a repeat to have been a retry.
         may_lack_result = len({t.result is None for t in conversation.turns if t.role == "tool_call"}) != 1
-        evident = ("failed",) if may_lack_result else ("failed", "doubled")
+        evident = ("failed", "loop") if may_lack_result else ("failed", "loop", "doubled", "too_late")
         for declared in self.declared:
             name, rule = declared.name, declared.rule
-            for breach, turn in history.breaches(rule):
+            for breach, turn, words in history.explained(rule):
                 # A breach must stand whatever a rejected record of this conversation held.
-                is_evident = breach in evident or rule.at_most == 0
-                if gap is None or is_evident or (turn < gap and breach != "missing"):
-                    at, words = min(turn, last), declared.descriptions[breach]
-                    found.setdefault((at, name), Violation(name, conversation.conversation_id, at, words))
-            occurred.update(detector.step_in_words((step,)) for step in rule.steps if history.of((step,)))
-            calls = history.of(rule.step) if rule.same else ()
-            occurred.update(_argument(key) for key in rule.same for call in calls if call.values_of(key))
-        return Outcome(tuple(sorted(found.values(), key=lambda v: v.turn)), frozenset(occurred))
+                is_evident = (breach in evident or rule.at_most == 0) and not rule.when
+                found, at = unjudged if breach == "not_judged" else broken, min(turn, last)
+                stands = gap is None or is_evident or (turn < gap and breach != "missing")
+                if stands and (at, name) not in found:
+                    description = words() if words else rule.in_words(breach)
+                    found[at, name] = Violation(name, conversation.conversation_id, at, description)
+            occurred.update(_occurring(rule, history))
+        unjudged = {key: one for key, one in unjudged.items() if key not in broken}
+        return Outcome(_by_turn(broken), frozenset(occurred), _by_turn(unjudged))
+
+
+def _by_turn(found: dict[tuple[int, str], Violation]) -> tuple[Violation, ...]:
+    return tuple(sorted(found.values(), key=lambda violation: violation.turn))
+
+
+def _occurring(rule: Rule, history: History) -> Iterator[str]:
+    calls, names = history.of(rule.step), (*rule.same, *rule.sourced)
+    yield from (detector.step_in_words((step,)) for step in rule.steps if history.of((step,)))
+    yield from (_argument(name) for name in names if any(call.values_of(name) for call in calls))
+    yield from (dotted(path) for path in rule.fields if history.facts.has(path, calls))
 
 
 def _argument(name: str) -> str:
@@ -168,8 +183,8 @@ def _history(conversation: Conversation, stances: dict[str, Stance], said: dict[
             calls.append(detector.call_of(turn, index, stance, pending=index in pending))
         else:
             for step in said.get(turn.text, ()):
-                spoken[step].append(detector.Call(index, step, None, "succeeded", stance))
-    return History(calls, len(conversation.turns) if conversation.finished else None, spoken)
+                spoken[step].append(detector.Call(index, step, {}, "succeeded", stance))
+    return History(calls, len(conversation.turns) if conversation.finished else None, spoken, conversation)
 
 
 def _texts(conversations: Sequence[Conversation], role: Role) -> tuple[list[str], list[str]]:

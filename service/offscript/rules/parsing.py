@@ -15,10 +15,10 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, WrapValidator
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from offscript.detector import Rule, Says
+from offscript.detector import LONGEST_EXPRESSION, Rule, Says, compiled
 from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
-from offscript.rules.declared import Declared, GetEncoder, Rules
+from offscript.rules.declared import Declared, GetEncoder, Rules, Severity
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.payloads import file_text
 
@@ -75,6 +75,20 @@ def _step(node: Node, tool: Any, info: ValidationInfo) -> list[str]:
     return [name]
 
 
+def _expression(node: Node, info: ValidationInfo) -> str:
+    key = info.field_name
+    if not isinstance(node, ScalarNode) or not node.tag.startswith("tag:"):
+        raise _Mistake(node, f"put the condition on the next line, after `{key}: >-`")
+    if not 0 < len(source := node.value.strip()) <= LONGEST_EXPRESSION:
+        raise _Mistake(node, f"`{key}` takes a condition of up to {LONGEST_EXPRESSION:,} characters")
+    try:
+        if not (expression := compiled(source)).paths:
+            raise ValueError("this reads nothing; use args, last, calls or metadata, without quotes")
+    except ValueError as error:
+        raise _Mistake(node, f"in `{key}`, {error}") from None
+    return expression.source
+
+
 def _share(text: str) -> float:
     return float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
 
@@ -83,9 +97,11 @@ _Text = Annotated[str, Field(pattern=_PRINTABLE, max_length=LONGEST_STEP)]
 _Name = Annotated[str, Field(pattern=_PRINTABLE, max_length=LONGEST_NAME), _takes("a short name")]
 _Flag = Annotated[bool, _takes("true or false")]
 _Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
+_Condition = Annotated[str | None, BeforeValidator(_expression)]
 _OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_items)]
 _Step = Annotated[_Text, _takes(_STEP_FORMS), WrapValidator(_step)]
 _Steps = Annotated[_OneOrMore[_Step], AfterValidator(lambda lists: tuple(chain(*lists)))]
+_Arguments = _OneOrMore[Annotated[_Text, _takes("an argument's name")]]
 
 
 class _Spoken(BaseModel):
@@ -104,7 +120,15 @@ class _Entry(BaseModel):
     distinct: _Flag = False
     unless_refused: _Flag = False
     succeeds: _Flag = False
-    same: _OneOrMore[Annotated[_Text, _takes("an argument's name")]] = ()
+    not_after: _Steps = ()
+    attempts: Annotated[int | None, Field(ge=1, lt=10**6), _takes("a whole number from 1, such as 3")] = None
+    sourced: _Arguments = ()
+    only_if: _Condition = None
+    when: _Condition = None
+    same: _Arguments = ()
+    severity: Annotated[Severity, BeforeValidator(str.lower), _takes("critical, warning or info")] = (
+        "critical"
+    )
     tolerate: Annotated[_Share, _takes("a share from 0 to 1, such as 0.02 or 2%")] = 0.0
 
 
@@ -113,7 +137,10 @@ class _File(BaseModel):
     workflow: _Name = ""
 
 
-_DEMANDS = [key for key in _Entry.model_fields if key not in ("name", "step", "same", "tolerate")]
+_DEMANDS = [
+    key for key in _Entry.model_fields if key not in ("name", "step", "when", "same", "severity", "tolerate")
+]
+_COMPARING = ("after", "then", "not_after", "at_most", "only_if", "when")
 
 
 def rules_in(text: str, label: str, encoder: GetEncoder) -> Rules:
@@ -135,6 +162,9 @@ def _syntax(error: yaml.MarkedYAMLError) -> str:
     fix = next((fix for sign, fix in _SYNTAX_FIXES.items() if sign in words), "check its indentation")
     # An open bracket or quote is noticed only lines later.
     mark = (error.context_mark if "flow" in words or "quoted" in words else None) or error.problem_mark
+    line = "".join((mark.buffer or "").split("\n")[mark.line : mark.line + 1]) if mark else ""
+    if found := re.match(r"[\s-]*(only_if|when): *[^>|\s]", line):
+        fix = f"put the condition on the next line, after `{found[1]}: >-`"
     return f"line {mark.line + 1 if mark else 1}: this is not valid YAML ({error.problem}); {fix}"
 
 
@@ -162,10 +192,11 @@ def _declared(node: Node) -> Declared:
         raise _Mistake(node, f"this rule demands nothing; add one of {', '.join(_DEMANDS)}")
     if demands.pop("never", False) and demands:
         raise _Mistake(keys["never"], f"`never` cannot go with `{next(iter(demands))}`; remove one of them")
-    if entry.same and not (entry.after or entry.then):
-        raise _Mistake(keys["same"], "`same` compares two steps; add `after` or `then`")
-    rule = Rule(entry.step, at_most=0) if entry.never else Rule(entry.step, same=entry.same, **demands)
-    return Declared(entry.name, rule, entry.tolerate)
+    if entry.same and not any(getattr(entry, key) for key in _COMPARING):
+        raise _Mistake(keys["same"], f"`same` compares two calls; add one of {', '.join(_COMPARING)}")
+    demands = {"at_most": 0} if entry.never else demands
+    rule = Rule(entry.step, same=entry.same, when=entry.when, **demands)
+    return Declared(entry.name, rule, entry.tolerate, entry.severity)
 
 
 def _keys(node: Node, model: type[BaseModel], what: str) -> dict[str, Any]:
@@ -175,13 +206,20 @@ def _keys(node: Node, model: type[BaseModel], what: str) -> dict[str, Any]:
     for key, value in node.value:
         typed = key.value[:LONGEST_NAME] if isinstance(key, ScalarNode) else ""
         if (name := typed.lower().replace("-", "_")) not in known:
-            close = difflib.get_close_matches(name, known, n=1)
+            # Only a slip of one letter gets a hint. A key that is merely alike may mean the opposite, as
+            # `after` does for `never_after`, and `required` for `not_required`.
+            close = [other for other in known if _is_slip(name, other)]
             fix = f"write `{close[0]}`" if close else f"its keys are {', '.join(known)}"
             raise _Mistake(key, f"{what} has no key `{typed}`; {fix}")
         if name in found:
             raise _Mistake(key, f"`{name}` is given twice; write a list, or start a new rule with `- name:`")
         found[name] = value
     return found
+
+
+def _is_slip(typed: str, key: str) -> bool:
+    shared = sum(block.size for block in difflib.SequenceMatcher(None, typed, key).get_matching_blocks())
+    return shared >= max(len(typed), len(key)) - 1
 
 
 def load_rules(path: str | os.PathLike[str], *, encoder: Encoder | None = None) -> Rules:
