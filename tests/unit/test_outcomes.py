@@ -6,7 +6,7 @@ import pytest
 
 from offscript import Turn
 from offscript.detector import outcome_of
-from offscript.detector.calls import comparable, values_named
+from offscript.detector.calls import call_of, values_named
 from offscript.references.embedding import checked
 from offscript_consumers.masking import masked
 
@@ -103,7 +103,7 @@ def test_values_compare_alike_when_they_are_nested_cut_or_masked(one, other, is_
     arguments = {"v": one}, {"input": {"note": "n" * 150, "v": other}}
     read = checked([{"turns": [{"role": "tool_call", "text": "f", "arguments": own} for own in arguments]}])
     for conversation in read + masked(read):
-        first, second = (values_named(turn.arguments, "v") for turn in conversation.turns)
+        first, second = (call_of(turn, 0, "neither").values_of("v") for turn in conversation.turns)
         assert len(first) == 1
         assert (first == second) == is_same
 
@@ -111,8 +111,8 @@ def test_values_compare_alike_when_they_are_nested_cut_or_masked(one, other, is_
 def test_the_shallowest_argument_of_a_name_counts_unless_a_path_is_given():
     arguments = {"id": 1, "order": {"id": 2}, "input": '{"items": [{"sku": "a"}, {"sku": "b"}]}'}
     assert [values_named(arguments, name) for name in ("id", "order.id", "sku", "x")] == [
-        [comparable(1)],
-        [comparable(2)],
+        [1],
+        [2],
         ["a", "b"],
         [],
     ]

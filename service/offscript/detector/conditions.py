@@ -1,16 +1,15 @@
-"""Whether a condition holds at a call, given what the agent had read by then, and if not, with which values.
+"""Whether a condition holds at a call, given what the agent had read by then.
 
 Conditions see masked values alone, so that a file, the guard and the service give one answer. What is masked,
 cut or not logged is *hidden*. It reaches CEL as a duration, which equals its like and allows nothing else.
 """
 
-import json
 import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from heapq import merge
 from operator import attrgetter
@@ -24,7 +23,6 @@ from offscript.detector.expressions import (
     Node,
     Path,
     compiled,
-    nearest,
     split,
     written,
 )
@@ -35,19 +33,12 @@ from offscript_consumers.masking import mask, mask_metadata
 # What one rule may spend on one conversation, in turns of a loop, and what handing over one value costs.
 MOST_WORK, VALUE_WORK, CHARACTERS_PER_WORK = 1_000_000, 10, 100
 TOO_COSTLY = "it takes too long on values of this size"
-LONGEST_SHOWN, MOST_DEPTH = 80, 32
+MOST_DEPTH = 32
 # Each masked value is tried as each literal, so only this many are.
 MOST_GUESSED = 8
+_PERSONAL = re.compile(r"@|\d{3}|\\d")
 _TURN = attrgetter("turn")
 _ATTRIBUTES = dict(zip(CALL_FIELDS, ("tool", "known_arguments", "known_result", "is_ok"), strict=True))
-_RELATIONS = {"==": "to be", "!=": "not to be", "in": "to be in", "<": "to be below", ">": "to be above"}
-_RELATIONS |= {"<=": "to be at most", ">=": "to be at least"}
-_IN_TIME = {
-    "<": "to be before",
-    ">": "to be after",
-    "<=": "to be no later than",
-    ">=": "to be no earlier than",
-}
 
 
 class Facts:
@@ -55,7 +46,7 @@ class Facts:
 
     def __init__(self, calls: Sequence[Call], by_tool: Mapping[str, list[Call]], metadata: Metadata) -> None:
         self._calls, self.by_tool, self._metadata = calls, by_tool, metadata
-        self._indexes: dict[tuple[str, str | None], dict[str | None, list[Call]]] = {}
+        self._indexes: dict[tuple[str, str], dict[str | None, list[Call]]] = {}
         self.has_results = any(call.result is not None for call in calls)
 
     @cached_property
@@ -77,15 +68,19 @@ class Facts:
         """The tool's latest call before this one, but for those that have another value of an argument."""
         own = {name: values for name in same if (values := call.values_of(name))}
         own = {name: values for name, values in own.items() if not any(map(lacks_token, values))}
-        first = next(iter(own), None)
-        if (index := self._indexes.get((tool, first))) is None:
-            index = self._indexes[tool, first] = defaultdict(list)
-            for other in self.by_tool.get(tool, ()):
-                for value in _values(other, first):
-                    index[value].append(other)
-        lists = (_seen_by(call, index[value]) for value in (None, *own.get(first or "", ())))
-        alike = merge(*lists, key=_TURN, reverse=True)
+        # The rarest value is searched, since many calls may share another, such as the customer's id.
+        choices = ([self._index(tool, name)[v] for v in (None, *own.get(name, ()))] for name in own or [""])
+        rarest = min(choices, key=lambda lists: sum(map(len, lists)))
+        alike = merge(*(_seen_by(call, calls) for calls in rarest), key=_TURN, reverse=True)
         return next((o for o in alike if all({None, *own[n]} & _values(o, n) for n in own)), None)
+
+    def _index(self, tool: str, name: str) -> dict[str | None, list[Call]]:
+        if (index := self._indexes.get((tool, name))) is None:
+            index = self._indexes[tool, name] = defaultdict(list)
+            for call in self.by_tool.get(tool, ()):
+                for value in _values(call, name):
+                    index[value].append(call)
+        return index
 
     def has(self, path: Path, calls: Sequence[Call]) -> bool:
         """Whether any result has this field of `last`, or any of these calls this field of `args`."""
@@ -95,7 +90,7 @@ class Facts:
         return any(True for _ in values_at([call.known_arguments for call in calls], (None, *path[1:])))
 
 
-def _values(call: Call, name: str | None) -> set[str | None]:
+def _values(call: Call, name: str) -> set[str | None]:
     """None stands for a value that the call lacks, or that cannot be compared."""
     values = call.values_of(name) if name else ()
     return {None if lacks_token(value) else value for value in values} or {None}
@@ -111,19 +106,21 @@ class Answer:
     """One expression at one call. `doubt` says why it cannot be judged, and then `value` means nothing."""
 
     def __init__(self, source: str, facts: Facts, call: Call, same: Sequence[str], allowed: float) -> None:
-        self._facts, self._call, self._same, self._allowed = facts, call, same, allowed
-        self._expression = expression = compiled(source)
-        self._hidden: dict[str, Any] = {}
+        self.facts, self.call, self.same, self._allowed = facts, call, same, allowed
+        self.expression = expression = compiled(source)
+        self.hidden: dict[str, Any] = {}
         self.value: Any = None
         self.doubt: str | None = TOO_COSTLY
         self.work = 0.0
         if allowed <= 0:
             return
-        self._raw, self._is_blind = self._read(expression), False
+        self.raw, self._is_blind = self._read(expression), False
         scope = self._scope(True)
-        if (work := self.work + _work_in_loops(expression, scope)) <= allowed:
+        self._loops = _work_in_loops(expression, scope)
+        if self.work + self._loops <= allowed:
+            self.work += self._loops
             self.value = expression.evaluate(lambda decimals: scope if decimals else self._scope(False))
-            self.doubt, self.work = self._doubt() if self._hidden else None, work
+            self.doubt = self._doubt() if self.hidden else None
 
     @property
     def is_true(self) -> bool:
@@ -134,18 +131,15 @@ class Answer:
         """As a rule's `when`. A call that leaves out an argument is not one that the rule is about."""
         if self.doubt or not isinstance(self.value, KeyError):
             return bool(self.doubt) or self.value is not False
-        return not any(p[0] == "args" and p[-1] == self.value.args[0] for p in self._expression.paths)
-
-    def why_not_judged(self) -> str:
-        return self.doubt or f"whether it applies is not known: {self._problem() or 'that is no condition'}"
+        return not any(p[0] == "args" and p[-1] == self.value.args[0] for p in self.expression.paths)
 
     def _read(self, expression: Expression) -> dict[str, Any]:
         """Parsing and masking are slow, so only the results that it names are read."""
-        facts, call, raw = self._facts, self._call, dict[str, Any]()
+        facts, call, raw = self.facts, self.call, dict[str, Any]()
         for root in {path[0] for path in expression.paths}:
             below = _below(expression.paths, root)
             if root == "last":
-                latest = {t: facts.latest(t, call, self._same) for t in _named(below) or facts.by_tool}
+                latest = {t: facts.latest(t, call, self.same) for t in _named(below) or facts.by_tool}
                 raw[root] = {tool: other.known_result for tool, other in latest.items() if other}
             elif root == "calls":
                 names = [n for n in _named(_below(below, None)) or CALL_FIELDS if n]
@@ -155,9 +149,9 @@ class Answer:
         return raw
 
     def _scope(self, decimals: bool) -> dict[str, Any]:
-        paths = self._expression.paths
+        paths = self.expression.paths
         return {
-            root: self._view(value, _below(paths, root), decimals, root) for root, value in self._raw.items()
+            root: self._view(value, _below(paths, root), decimals, root) for root, value in self.raw.items()
         }
 
     def _view(self, value: Any, paths: Sequence[Path], decimals: bool, root: str, depth: int = 0) -> Any:
@@ -165,10 +159,7 @@ class Answer:
         self.work += VALUE_WORK
         if isinstance(value, str):
             self.work += len(value) // CHARACTERS_PER_WORK
-            is_hidden = value.endswith("]") or "]#" in value
-            if is_hidden and (value == NOT_LOGGED or PLACEHOLDER.fullmatch(value) or CUT.search(value[-40:])):
-                return self._hide(value, root)
-            return value
+            return self._hide(value, root) if "[" in value and self._is_hidden(value) else value
         if not isinstance(value, dict | list):
             return (
                 float(value) if decimals and type(value) is int and abs(value) < 10**EXACT_DIGITS else value
@@ -187,122 +178,62 @@ class Answer:
         keys = (key for key in names or value if key in value)
         return {key: self._view(value[key], _below(paths, key), decimals, root, depth + 1) for key in keys}
 
+    def _is_hidden(self, text: str) -> bool:
+        if text == NOT_LOGGED or PLACEHOLDER.fullmatch(text) or CUT.search(text[-40:]):
+            return True
+        # A longer text can be searched, but not for what masking takes out of it.
+        is_sought = any(_PERSONAL.search(one) for one in self.expression.literals if isinstance(one, str))
+        return is_sought and bool(PLACEHOLDER.search(text))
+
     def _hide(self, text: str, root: str) -> Any:
         # Many an earlier call has no result, and a condition that goes through them all may not need it.
         is_unknown = text == NOT_LOGGED or lacks_token(text)
-        self._is_blind |= is_unknown and (root != "calls" or not self._facts.has_results)
-        return self._hidden.setdefault(text, timedelta(microseconds=len(self._hidden) + 1))
+        self._is_blind |= is_unknown and (root != "calls" or not self.facts.has_results)
+        return self.hidden.setdefault(text, timedelta(microseconds=len(self.hidden) + 1))
 
     def _doubt(self) -> str | None:
+        sign, parts = self.operands() if isinstance(self.value, Exception) else ("", [])
+        if parts:
+            self.work += sum(part.work for part in parts)
+            # An operand that fails for another cause, such as a tool that was not called, decides an `&&`.
+            is_decided = sign == "&&" and any(not (part.doubt or part.is_true) for part in parts)
+            return None if is_decided else next((part.doubt for part in parts if part.doubt), None)
         has_failed = isinstance(self.value, Exception) and not isinstance(self.value, KeyError)
-        masked = [text for text in self._hidden if PLACEHOLDER.fullmatch(text) and not CUT.fullmatch(text)]
-        if not (self._is_blind or has_failed or any(map(self._could_match, masked[:MOST_GUESSED]))):
+        masked = [found[0] for text in self.hidden if (found := PLACEHOLDER.search(text))]
+        is_open = self._is_blind or has_failed or "string(" in self.expression.source
+        if not (is_open or any(map(self._could_match, [*self.hidden][:MOST_GUESSED]))):
             return None
-        if NOT_LOGGED in self._hidden and (self._is_blind or len(self._hidden) == 1):
+        if NOT_LOGGED in self.hidden and (self._is_blind or len(self.hidden) == 1):
             return "the log lacks the arguments or the result that it reads"
-        if any(CUT.search(text) for text in self._hidden):
+        if any(CUT.search(text) for text in self.hidden):
             return "it needs a part of a long value that was cut"
-        return f"it looks inside a masked value, {without_tokens(next(iter(masked), '[cut]'))}"
+        return f"it looks inside a masked value, {without_tokens(masked[0] if masked else '[cut]')}"
 
     def _could_match(self, hidden: str) -> bool:
         """Whether the answer would change if the masked value were a text or a number of the expression."""
-        expression, stand_in = self._expression, self._hidden[hidden]
-        for guess in expression.literals:
+        expression, stand_in = self.expression, self.hidden[hidden]
+        for guess in expression.literals if PLACEHOLDER.search(hidden) else ():
             if hidden.startswith("[secret]") or mask(str(guess)) != str(guess):
-                self._hidden[hidden] = guess
-                value, self._hidden[hidden] = expression.evaluate(self._scope), stand_in
-                if isinstance(value, bool) and value is not self.value:
+                self.hidden[hidden], self.work = guess, self.work + self._loops
+                value, self.hidden[hidden] = expression.evaluate(self._scope), stand_in
+                if self.work > self._allowed or (isinstance(value, bool) and value is not self.value):
                     return True
         return False
 
-    def needs(self) -> str:
-        """What was needed, and what was there. Only for an answer that is not true."""
-        nodes = self._expression.nodes
+    def operands(self) -> tuple[str, list["Answer"]]:
+        """Those of the outermost `||` or `&&`, with that sign. Brackets count as an `&&` of one."""
+        nodes = self.expression.nodes
         if len(nodes) == 1 and isinstance(nodes[0], list) and nodes[0][0] == "(":
-            return self._part(nodes[0][1:]).needs()
-        if "?" not in nodes and "||" in nodes:
-            return "; or ".join(self._part(part).needs() for part in split(nodes, "||"))
-        if "?" not in nodes and "&&" in nodes:
-            parts = [self._part(part) for part in split(nodes, "&&")]
-            return min(parts, key=lambda part: (part.value is not False, part.value is True)).needs()
-        signs = [node for node in nodes if isinstance(node, str) and node in (*_RELATIONS, "?")]
-        if len(signs) == 1 and signs[0] in _RELATIONS:
-            return self._comparison(signs[0], *map(self._part, split(nodes, signs[0])))
-        if self.value is False and nodes[-2:-1] == [".all"] and not signs:
-            variable, body = nodes[-1][1], written(nodes[-1][3:])
-            items = self._part([*nodes[:-2], f".filter({variable}, !({body}))"]).value
-            if isinstance(items, list) and items:
-                return f"{self.subject} to hold, and it did not for {self._shown(items[0])}"
-        return f"{self.subject} to hold, and {self._problem() or self.values() or 'it did not'}"
+            return "&&", [self.part(nodes[0][1:])]
+        sign = next((sign for sign in ("?", "||", "&&") if sign in nodes), "?")
+        return ("", []) if sign == "?" else (sign, [self.part(part) for part in split(nodes, sign)])
 
-    def _comparison(self, sign: str, left: "Answer", right: "Answer") -> str:
-        relation = _IN_TIME.get(sign) if isinstance(left.value, datetime) else None
-        wanted, problem = right.subject, left._problem() or right._problem()
-        if right._expression.paths and not right._problem():
-            wanted += f" ({right._shown(right.value)})"
-        found = problem or f"it was {left._shown(left.value)}"
-        return f"{left.subject} {relation or _RELATIONS[sign]} {wanted}, and {found}"
-
-    def _part(self, nodes: Sequence[Node]) -> "Answer":
-        return Answer(written(nodes), self._facts, self._call, self._same, self._allowed)
-
-    @property
-    def subject(self) -> str:
-        return in_words(self._expression.source)
-
-    def values(self) -> str:
-        """Those that the expression names one by one."""
-        paths = (path for path in self._expression.paths if None not in path)
-        found = ((path, value) for path in paths for value in values_at(self._raw, path))
-        return " and ".join(f"{_name(path)} was {shown(value)}" for path, value in found)
-
-    def _problem(self) -> str | None:
-        """Why the expression has no value."""
-        if not isinstance(self.value, Exception):
-            return None
-        for path in self._expression.paths:
-            for depth, key in enumerate(path):
-                parents = list(values_at(self._raw, path[:depth]))
-                if key == "" or not parents or any(True for _ in values_at(parents, (None, key))):
-                    continue
-                if path[:depth] == ("last",) and key is not None:
-                    others = next(_seen_by(self._call, self._facts.by_tool.get(key, ())), None)
-                    same = f" with this {' and '.join(self._same)}" if others else ""
-                    return f"{key} had not been called{same}"
-                if not isinstance(parents[0], dict | list):
-                    return f"{_name(path[:depth])} was {shown(parents[0])}"
-                if key is not None:
-                    close = nearest(key, list(parents[0]) if isinstance(parents[0], dict) else [])
-                    return f"there was no {key} in {_name(path[:depth])}" + f", but {close}" * bool(close)
-        return " and ".join(filter(None, [self.values(), "that cannot be worked out"]))
-
-    def _shown(self, value: Any) -> str:
-        return shown(value, {stand_in: text for text, stand_in in self._hidden.items()})
-
-
-def shown(value: Any, hidden: Mapping[Any, str] = {}) -> str:
-    def as_text(other: datetime | timedelta) -> str:
-        return hidden.get(other) or str(other).removesuffix("+00:00").removesuffix(" 00:00:00")
-
-    text = json.dumps(
-        round(value, 9) if isinstance(value, float) else value, ensure_ascii=False, default=as_text
-    )
-    text = without_tokens(re.sub(r'("(?:\\.|[^"\\])*")|\.0\b', r"\1", text))
-    return text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}…"
-
-
-def in_words(source: str) -> str:
-    """`last.get_order.status` is "get_order's status"."""
-    source = re.sub(r"(?<![\w.])last\.(\w+)\.(?=\w+\b(?!\())", r"\1's ", source)
-    return re.sub(r"(?<![\w.])args\.", "", re.sub(r"(?<![\w.])last\.(\w+)", r"\1's result", source))
+    def part(self, nodes: Sequence[Node]) -> "Answer":
+        return Answer(written(nodes), self.facts, self.call, self.same, self._allowed)
 
 
 def dotted(path: Path) -> str:
     return "".join("[]" if key is None else f".{key}" for key in path)[1:]
-
-
-def _name(path: Path) -> str:
-    return "the arguments" if path == ("args",) else in_words(dotted(path))
 
 
 def values_at(value: Any, path: Path) -> Iterator[Any]:

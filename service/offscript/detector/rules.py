@@ -13,7 +13,8 @@ from itertools import chain, cycle, islice, product
 from typing import Literal
 
 from offscript.detector.calls import Call, values_named
-from offscript.detector.conditions import MOST_WORK, Answer, Facts, shown
+from offscript.detector.conditions import MOST_WORK, Answer, Facts
+from offscript.detector.explaining import needs, shown, values_of, why_not_judged
 from offscript.detector.expressions import Path, compiled
 from offscript.detector.sources import Sources, leaves
 from offscript_consumers.conversation import Conversation, lacks_token, without_tokens
@@ -166,7 +167,7 @@ class History:
             elif when.is_true:
                 yield breach, turn, words or partial(_because, rule.in_words(breach), when)
             else:
-                yield "not_judged", turn, when.why_not_judged
+                yield "not_judged", turn, partial(why_not_judged, when)
 
     def _in_sequence(self, rule: Rule, own: Sequence[Call]) -> Iterator[Found]:
         def counts(call: Call) -> bool:
@@ -220,7 +221,7 @@ class History:
         tools = {call.turn: call.tool for call in own}
         for turn, answer in self._answers(rule.only_if, rule, own) if rule.only_if else ():
             if answer.doubt:
-                yield "not_judged", turn, answer.why_not_judged
+                yield "not_judged", turn, partial(why_not_judged, answer)
             elif not answer.is_true:
                 yield "unmet", turn, partial(_needing, tools[turn], answer)
         for call, name in product(own, rule.sourced):
@@ -302,11 +303,11 @@ def _unsourced(tool: str, name: str, value: str, *, is_sure: bool) -> str:
 
 
 def _needing(tool: str, answer: Answer) -> str:
-    return f"{tool} needs {answer.needs()}"
+    return f"{tool} needs {needs(answer)}"
 
 
 def _because(demand: str, when: Answer) -> str:
-    return ", and ".join(filter(None, [demand, when.values()]))
+    return ", and ".join(filter(None, [demand, values_of(when)]))
 
 
 def _precedes(first: Call, second: Call) -> bool:
