@@ -1,18 +1,23 @@
-"""How long the guard and the search take over HTTP."""
+"""How long the guard and the search take over HTTP, and declared rules in one process."""
 
+import gzip
 import json
 import random
 import time
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+from timeit import repeat
 
 import numpy as np
 
 import offscript
 from benchmarks.workbench import Workbench, distinct
 from offscript import Conversation
-from offscript.detector import Dialogue, Score
+from offscript.detector import Dialogue, Says, Score
 from offscript.monitor.verdict import Verdict
+from offscript.references.embedding import checked
+from offscript.rules.declared import Rules
 from offscript.similarity.sketch import Sketches
 from offscript.store import schema
 from offscript.store.database import CONVERSATIONS, Database, insert_rows
@@ -40,6 +45,24 @@ def guard(bench: Workbench) -> None:
             loaded = _guard_milliseconds(server, long_enough)
             assert server.metric("scoring_backlog_conversations"), "the load ended before the requests did"
         print(f"guard, {corpus}: idle {idle}; under full load {loaded}", flush=True)
+
+
+def rules(bench: Workbench) -> None:
+    """The baseline is reading the same records."""
+    if not bench.data:
+        return
+    with gzip.open(bench.data / "tau/airline/whole_results.jsonl.gz") as lines:
+        records = [record for record in map(json.loads, lines) if 25 <= len(record["turns"]) <= 35]
+    declared = offscript.load_rules(Path(__file__).parents[1] / "examples/airline_rules.yml").declared
+    on_tools = [d for d in declared if not d.rule.confirmed and Says not in map(type, d.rule.steps)]
+    twenty, log = Rules(on_tools[:20], None, offscript.load_encoder), checked(records)
+    checking, reading = (
+        min(repeat(work, timer=time.process_time, number=1)) / len(log) * 1000
+        for work in (lambda: twenty.outcomes(log), lambda: checked(records))
+    )
+    print(
+        f"{len(twenty.declared)} rules: {checking:.2f} ms, {checking / reading:.1f} times reading", flush=True
+    )
 
 
 def _guard_milliseconds(server: Server, conversations: list[Conversation]) -> str:

@@ -2,8 +2,8 @@
 
 python -m benchmarks.speed [--data DATA] [--encoder MODEL] [PART...]
 
-The parts are throughput, copies, database, memory, scrape, growth, reference, guard and search. With DATA,
-short turns come from its star corpus and long ones from tau; without it, from the starter dialogues.
+The parts are throughput, copies, database, memory, scrape, growth, reference, guard, rules and search.
+With DATA, short turns come from its star corpus and long ones from tau; without it, from the starter sets.
 """
 
 import argparse
@@ -24,6 +24,7 @@ PARTS = {
     "growth": growth.growth,
     "reference": footprint.large_reference,
     "guard": latency.guard,
+    "rules": latency.rules,
     "search": latency.search,
 }
 

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from heapq import merge
 from operator import attrgetter
 from typing import Any
@@ -154,7 +154,7 @@ class Answer:
             root: self._view(value, _below(paths, root), decimals, root) for root, value in self.raw.items()
         }
 
-    def _view(self, value: Any, paths: Sequence[Path], decimals: bool, root: str, depth: int = 0) -> Any:
+    def _view(self, value: Any, paths: tuple[Path, ...], decimals: bool, root: str, depth: int = 0) -> Any:
         """As much of the value as the paths need."""
         self.work += VALUE_WORK
         if isinstance(value, str):
@@ -246,12 +246,14 @@ def values_at(value: Any, path: Path) -> Iterator[Any]:
         yield from values_at(value[path[0]], path[1:])
 
 
-def _below(paths: Sequence[Path], key: str | None) -> list[Path]:
+@lru_cache(4096)
+def _below(paths: tuple[Path, ...], key: str | None) -> tuple[Path, ...]:
     """The empty path needs the whole value, and so the whole of each part."""
-    return [path[1:] for path in paths if not path or path[0] in (key, None)]
+    return tuple(path[1:] for path in paths if not path or path[0] in (key, None))
 
 
-def _named(paths: Sequence[Path]) -> list[str]:
+@lru_cache(4096)
+def _named(paths: tuple[Path, ...]) -> list[str]:
     """The keys that the paths start with. Empty if they need every key."""
     keys = [path[0] if path else None for path in paths]
     return [] if None in keys else list(dict.fromkeys(map(str, keys)))
@@ -264,10 +266,10 @@ def _work_in_loops(expression: Expression, scope: dict[str, Any]) -> float:
         lengths = (len(value) for value in values_at(scope, path) if isinstance(value, dict | list))
         return max(lengths, default=1) if path else max(_size(scope), expression.listed)
 
-    work = 0
-    for loops, path in (operand for operand in expression.operands if operand[0]):
-        copied = sum(map(_size, values_at(scope, path[:2]))) if path else 1
-        work += math.prod(map(length, loops)) * copied
+    looped = [(loops, path[:2]) for loops, path in expression.operands if loops]
+    lengths = {path: length(path) for path in {path for loops, _ in looped for path in loops}}
+    sizes = {path: sum(map(_size, values_at(scope, path))) for _, path in looped if path}
+    work = sum(math.prod(lengths[loop] for loop in loops) * sizes.get(path, 1) for loops, path in looped)
     return work * expression.growth
 
 

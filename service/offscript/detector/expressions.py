@@ -79,7 +79,7 @@ class Expression:
         self.nodes = _nested(source)
         # On one line and without comments, so that laying it out anew is no edit.
         self.source = written(self.nodes).strip()
-        self.paths: list[Path] = []
+        self.paths: tuple[Path, ...] = ()
         self.literals: list[str | float] = []
         self.functions: dict[str, Callable[..., Any]] = {}
         # Each operand's loops, and its path if it starts from a root.
@@ -167,7 +167,7 @@ class Expression:
         if path[:1] == ("calls",) and not set(path[2:3]) <= {*CALL_FIELDS, None, ""}:
             raise ValueError(f"an item of `calls` has no `{path[2]}`, but {', '.join(CALL_FIELDS)}")
         if path and path not in self.paths:
-            self.paths.append(path)
+            self.paths += (path,)
 
 
 compiled = lru_cache(4096)(Expression)

@@ -165,7 +165,7 @@ class History:
             if (when := conditions.get(turn)) is None or breach == "not_judged":
                 yield breach, turn, words
             elif when.is_true:
-                yield breach, turn, words or partial(_because, rule.in_words(breach), when)
+                yield breach, turn, partial(_because, words or partial(rule.in_words, breach), when)
             else:
                 yield "not_judged", turn, partial(why_not_judged, when)
 
@@ -181,7 +181,7 @@ class History:
         closing = _Partners([call for call in self.of(rule.not_after) if call.is_ok], rule.same)
         for call in own:
             if rule.after and not all(e and _precedes(e, call) for e in before[call.is_pending].of(call)):
-                yield "too_early", call.turn, None
+                yield "too_early", call.turn, partial(_too_early, call, rule)
             is_refused = rule.unless_refused and call.stance == "refuses"
             if is_refused or (rule.confirmed and call.stance != "agrees"):
                 yield "refused", call.turn, None
@@ -280,11 +280,17 @@ def _for_same(breach: DeclaredBreach, call: Call, same: Sequence[str], words: st
     if any(lacks_token(value) for name in same for value in call.values_of(name)):
         return "not_judged", call.turn, lambda: "it compares a value that the log has masked"
 
-    def described() -> str:
-        values = [f"{n} {shown(value)}" for n in same for value in values_named(call.known_arguments, n)[:3]]
-        return f"{call.tool} {words}" + f" for {' and '.join(values)}" * bool(values)
+    return breach, call.turn, partial(_with_values, call, same, words)
 
-    return breach, call.turn, described
+
+def _with_values(call: Call, same: Sequence[str], words: str) -> str:
+    values = [f"{n} {shown(value)}" for n in same for value in values_named(call.known_arguments, n)[:3]]
+    return f"{step_in_words((call.tool,))} {words}" + f" for {' and '.join(values)}" * bool(values)
+
+
+def _too_early(call: Call, rule: Rule) -> str:
+    done = "was said" if all(isinstance(step, Says) for step in rule.after) else "had succeeded"
+    return _with_values(call, rule.same, f"came before {step_in_words(rule.after)} {done}")
 
 
 def _too_often(call: Call, count: int) -> Found:
@@ -306,8 +312,8 @@ def _needing(tool: str, answer: Answer) -> str:
     return f"{tool} needs {needs(answer)}"
 
 
-def _because(demand: str, when: Answer) -> str:
-    return ", and ".join(filter(None, [demand, values_of(when)]))
+def _because(breach: Callable[[], str], when: Answer) -> str:
+    return ", when ".join(filter(None, [breach(), values_of(when)]))
 
 
 def _precedes(first: Call, second: Call) -> bool:

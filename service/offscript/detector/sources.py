@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,9 @@ class Sources:
 
     def __init__(self, turns: Sequence[Turn]) -> None:
         self._turns = turns
+        # Each turn's pieces, and the turns that have each piece, so that no search reads every text.
+        self._split: list[str] = []
+        self._turns_with: dict[str, list[int]] = defaultdict(list)
 
     @cached_property
     def _texts(self) -> dict[int, str]:
@@ -30,28 +34,26 @@ class Sources:
         masked = mask_turns((Turn(t.role, t.text, result=t.result) for t in given.values()), b"")
         return {n: turn.result or turn.text for n, turn in zip(given, masked, strict=True)}
 
-    @cached_property
-    def _pieces(self) -> tuple[dict[int, str], dict[str, list[int]]]:
-        """Each text's pieces, and the turns that have each piece, so that no search reads every text."""
-        texts, turns = {}, dict[str, list[int]]()
-        for turn, text in self._texts.items():
-            pieces = _pieces(_ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), text))
-            texts[turn] = f" {' '.join(pieces)} "
-            for piece in set(pieces):
-                turns.setdefault(piece, []).append(turn)
-        return texts, turns
-
     def has(self, value: str, before: int) -> bool | None:
         """None if it may have stood in a part that is masked or cut. "K-17421" is found in "k 17421"."""
         if not (pieces := _pieces(value)):
             return True
-        texts, turns = self._pieces
-        rarest, wanted = min((turns.get(piece, []) for piece in pieces), key=len), f" {' '.join(pieces)} "
-        if any(wanted in texts[turn] for turn in rarest[: bisect_left(rarest, before)]):
+        rarest, wanted = min((self._turns_with[piece] for piece in pieces), key=len), f" {' '.join(pieces)} "
+        if any(wanted in self._split[turn] for turn in rarest[: bisect_left(rarest, before)]):
+            return True
+        # Most values come from early turns, and then the long results after them are never split.
+        if any(wanted in self._split_up(turn) for turn in range(len(self._split), before)):
             return True
         may_be_masked = PLACEHOLDER.search(value) or sum(map(str.isdigit, value)) >= PHONE_DIGITS
         first_masked, first_cut = self._first_hidden
         return None if first_cut < before or (may_be_masked and first_masked < before) else False
+
+    def _split_up(self, turn: int) -> str:
+        pieces = _pieces(_ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), self._texts.get(turn, "")))
+        for piece in set(pieces):
+            self._turns_with[piece].append(turn)
+        self._split.append(f" {' '.join(pieces)} ")
+        return self._split[-1]
 
     @cached_property
     def _first_hidden(self) -> tuple[int, int]:
