@@ -15,7 +15,7 @@ test: lint kafka  ## Everything that CI checks. ARGS go to pytest.
 	$(BIN)/python -m compileall -q service consumers
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
-slow: extra  ## The Dockerfile's install steps, and forking through a real model server.
+slow: extra  ## The Dockerfile's install steps, and forking and drafting through a real model server.
 	$(BIN)/pip install --quiet -c constraints.txt 'transformers[serving]'
 	$(BIN)/pytest -m slow $(ARGS)
 

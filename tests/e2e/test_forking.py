@@ -1,18 +1,16 @@
 import json
-import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
-from pathlib import Path
 
-import httpx
 import pytest
 
 from offscript import Conversation, Turn
+from tests.support.model_server import MODEL, ModelServer
 from tests.support.offscript import invoke
-from tests.support.processes import ROOT, Process, free_port
+from tests.support.processes import ROOT
 from tests.support.traffic import write_lines
 
 SPANISH = ROOT / "examples/averia_internet/conformant.jsonl"
@@ -121,22 +119,8 @@ def test_an_endpoint_is_retried_and_an_interrupted_run_resumes_to_the_same_file(
 
 @pytest.mark.slow
 def test_forking_through_a_real_model_server(tmp_path):
-    class ModelServer(Process):
-        def is_ready(self):
-            return httpx.get(f"{self.url}/health").is_success
-
-    model, port = "HuggingFaceTB/SmolLM2-135M-Instruct", free_port()
-    command = [
-        Path(sys.executable).with_name("transformers"),
-        "serve",
-        model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-    ]
-    with ModelServer([*command, "--dtype", "float32"], tmp_path / "server.log", port) as server:
-        flags = ["--endpoint", f"{server.url}/v1", "--model", model, "--max-tokens", 10]
+    with ModelServer(tmp_path) as server:
+        flags = ["--endpoint", f"{server.url}/v1", "--model", MODEL, "--max-tokens", 10]
         result = invoke(
             "fork", write_lines(tmp_path / "source.jsonl", [SOURCE]), *flags, "--out", tmp_path / "forks"
         )

@@ -11,6 +11,7 @@ def test_the_wheel_holds_all_that_the_demo_needs(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
+    assert (tmp_path / "site/offscript/rules/brief.md").is_file()
     # The unpacked wheel comes before the checkout on the path, and the assertion proves that it was used.
     program = (
         "import offscript.cli, offscript_consumers as c;"

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from random import Random
@@ -12,13 +11,13 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from offscript.cli.console import heading, note, offer_json, percent, plural, progress_bar, say, table, warn
-from offscript.cli.inputs import check_output, examples_in
-from offscript.cli.options import Files, Html, Workflow, with_settings
+from offscript.cli.inputs import check_output, examples_in, text_in
+from offscript.cli.options import EndpointUrl, Files, Html, MaxTokens, Model, Timeout, Workflow, with_settings
 from offscript.display import charts
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
 from offscript.evaluation.datasets import FORK_TYPES, Fork, Task, planned_forks, tasks_of
-from offscript.evaluation.endpoint import Endpoint
+from offscript.evaluation.endpoint import Endpoint, api_key
 from offscript.evaluation.forks import Splicer, prompted_fork, shared_words
 from offscript.evaluation.trials import CORRECT, SHARES, Trials, figures, predictions, run_trials, splits_of
 from offscript.notation import natural
@@ -27,7 +26,6 @@ from offscript.settings import Settings
 from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.payloads import file_text
 
 # Unrelated workflows in one language share about half of their running words.
 SAME_LANGUAGE_SHARE = 0.3
@@ -58,12 +56,12 @@ def fork(
     sources: Annotated[int | None, Option(min=1, help="Fork only this many of each workflow.")] = None,
     workflow: Workflow = None,
     donors: Donors = None,
-    endpoint: Annotated[str | None, Option(metavar="URL", help="An OpenAI-style API, up to /v1.")] = None,
-    model: Annotated[str | None, Option(help="The model to ask there.")] = None,
+    endpoint: EndpointUrl = None,
+    model: Model = None,
     prompt: Annotated[Path | None, Option(metavar="FILE", help="Your agent's system prompt.")] = None,
-    timeout: Annotated[float, Option(min=0.01, help="Seconds to wait for one reply.")] = 120,
+    timeout: Timeout = 120,
     retries: Annotated[int, Option(min=0)] = 5,
-    max_tokens: Annotated[int, Option(min=1, help="Of one reply.")] = 200,
+    max_tokens: MaxTokens = 200,
     seed: Seed = 0,
 ) -> None:
     if (endpoint is None) != (model is None) or (prompt and not endpoint) or (donors and endpoint):
@@ -83,8 +81,8 @@ def fork(
                 if (made.conversation.workflow, made.label.fork_id) not in file.done:
                     file.add(made)
     else:
-        key, text = os.environ.get("OFFSCRIPT_FORK_API_KEY"), _text_of(prompt)
-        chat = Endpoint(endpoint, model, key, timeout, retries, max_tokens).chat
+        text = (prompt and text_in(prompt).strip()) or None
+        chat = Endpoint(endpoint, model, api_key(), timeout, retries, max_tokens).chat
         planned = ((c, label) for task in tasks for c in chosen[task.name] for label in planned_forks(c))
         wanted = [(c, label) for c, label in planned if (c.workflow, label.fork_id) not in file.done]
         try:
@@ -155,13 +153,6 @@ def _starter_donors(task: Task) -> list[Conversation]:
         "and are subtler than real ones. --donors FILE adds another workflow in the same language."
     )
     return []
-
-
-def _text_of(file: Path | None) -> str | None:
-    try:
-        return None if file is None else file_text(file.read_bytes()).strip() or None
-    except UnicodeDecodeError:
-        raise OffscriptError(f"Cannot read {file}: it is not UTF-8.") from None
 
 
 @with_settings("window encoder encoding json")

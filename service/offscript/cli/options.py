@@ -26,6 +26,10 @@ Since = Annotated[str | None, Option(metavar="TIME", help="From this date and ti
 Until = Annotated[str | None, Option(metavar="TIME", help="Up to this date and time, or age.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
 ExportFormat = Annotated[Format, Option("--format", help="JSON Lines or CSV.")]
+EndpointUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-style API, up to /v1.")]
+Model = Annotated[str | None, Option(help="The model to ask there.")]
+Timeout = Annotated[float, Option(min=0.01, help="Seconds to wait for one reply.")]
+MaxTokens = Annotated[int, Option(min=1, help="Of one reply.")]
 
 Database = Annotated[str | None, Option(metavar="URL", help="SQLite (./offscript.db) or PostgreSQL.")]
 EncoderName = Annotated[str | None, Option("--encoder", metavar="MODEL", help="A model's name or folder.")]

@@ -1,6 +1,7 @@
 """The `rules` commands."""
 
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -8,15 +9,28 @@ from typer import Argument, Option
 
 from offscript.bootstrap import Parts
 from offscript.cli.console import note, offer_json, progress_bar, say, table
-from offscript.cli.inputs import conversations_in, of_one_workflow, offered_encoder
-from offscript.cli.options import Version, Workflow, on_database, with_settings
+from offscript.cli.inputs import conversations_in, of_one_workflow, offered_encoder, text_in
+from offscript.cli.options import (
+    EndpointUrl,
+    Files,
+    MaxTokens,
+    Model,
+    Timeout,
+    Version,
+    Workflow,
+    on_database,
+    with_settings,
+)
 from offscript.encoding.loading import load_encoder
+from offscript.evaluation.endpoint import Endpoint, api_key
 from offscript.notation import written
 from offscript.references.archive import is_archive
 from offscript.references.building import FEWEST_DIALOGUES, build_reference, load_reference
 from offscript.rules import suggesting
+from offscript.rules.drafting import Drafter
 from offscript.rules.parsing import read_text
 from offscript.settings import Settings
+from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import masked
 
 Sources = Annotated[list[Path], Argument(metavar="FILE...", help="Logs, or one reference.")]
@@ -39,6 +53,40 @@ def suggest(settings: Settings, files: Sources, workflow: Workflow = None) -> No
             note(f"Spoken steps are found only in {FEWEST_DIALOGUES} or more finished conversations.")
     utterances = [] if reference is None else reference.detector.typical_utterances
     sys.stdout.buffer.write(suggesting.suggest(log, utterances, model or load_encoder()).encode())
+
+
+@with_settings("encoder encoding")
+def draft(
+    settings: Settings,
+    policy: Annotated[Path, Argument(help="The agent's policy or system prompt, as text.")],
+    files: Files,
+    workflow: Workflow = None,
+    answer: Annotated[Path | None, Option(metavar="FILE", help="An answer to the brief, to try out.")] = None,
+    endpoint: EndpointUrl = None,
+    model: Model = None,
+    rounds: Annotated[int, Option(min=1, help="The most answers to ask for.")] = 4,
+    timeout: Timeout = 600,
+    max_tokens: MaxTokens = 8000,
+) -> None:
+    """Print a brief that a model answers with rules for a policy, or with an answer, the draft."""
+    if (endpoint is None) != (model is None) or (answer and endpoint):
+        raise OffscriptError("--endpoint and --model go together, and --answer takes their place.")
+    text, log = text_in(policy), of_one_workflow(conversations_in(files, settings), workflow)
+    drafter = Drafter(text, log, workflow, cache(lambda: offered_encoder(settings) or load_encoder()))
+    if endpoint is not None and model is not None:
+        client = Endpoint(endpoint, model, api_key(), timeout, retries=2, max_tokens=max_tokens)
+        drafted = drafter.ask(client.chat, rounds, note)
+    elif answer:
+        drafted = drafter.tried(text_in(answer))
+    else:
+        sys.stdout.buffer.write(drafter.brief.encode())
+        note("Give this brief to a model, save its answer, and run the command again with --answer FILE.")
+        return
+    for line in drafted.feedback:
+        note(line)
+    if not drafted.file:
+        raise OffscriptError("No rule compiles, so there is no draft.")
+    sys.stdout.buffer.write(drafted.file.encode())
 
 
 @on_database("encoder", may_create=True)

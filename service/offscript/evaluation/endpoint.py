@@ -1,5 +1,6 @@
 """A client for any OpenAI-compatible chat endpoint."""
 
+import os
 import re
 
 import requests
@@ -11,10 +12,14 @@ from offscript_consumers.formats.fields import at
 from offscript_consumers.formats.values import storable
 
 TEMPERATURE = 0.7
-_KEY = "OFFSCRIPT_FORK_API_KEY"
+_KEY = "OFFSCRIPT_MODEL_API_KEY"
 BACKOFF_SECONDS = 0.5
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
+
+
+def api_key() -> str | None:
+    return os.environ.get(_KEY) or os.environ.get("OFFSCRIPT_FORK_API_KEY")
 
 
 class Endpoint:
