@@ -106,8 +106,8 @@ def drift() -> Dashboard:
         ).max(1),
         graph("Traffic", "Conversations scored each minute.", "cpm", {LEGEND: scored_per_minute(SEGMENT)}),
         graph(
-            "Users' requests have changed",
-            "1 while users open with other requests than in the reference. This never alerts.",
+            "What users say has changed",
+            "1 while users say other things than in the reference. This never alerts.",
             "bool_yes_no",
             {LEGEND: gauge("traffic_changed")},
         ).max(1),

@@ -35,6 +35,22 @@ def test_the_exit_status_is_the_verdict(tmp_path, monkeypatch):
     assert "would replace your dialogues" in str(compare(old, few, "--html", old).exception)
 
 
+def test_a_field_of_the_log_and_a_rules_file_are_reported_first(tmp_path):
+    def log(name, talks, successes):
+        lines = [{**talk.as_json(), "resolved": n < successes} for n, talk in enumerate(talks)]
+        (path := tmp_path / name).write_text("\n".join(map(json.dumps, lines)))
+        return path
+
+    (rules := tmp_path / "rules.yml").write_text("- {name: once, step: get_booking, at_most: 9}")
+    logs = log("old.jsonl", OLD[:9], 9), log("new.jsonl", NEW[:9], 0)
+    done = compare(*logs, "--outcome", "resolved", "--rules", rules)
+    assert done.exit_code == 1
+    assert done.stdout.startswith("The results differ: resolved=true in 0%, down from 100%.")
+    assert "the rule once is broken: within chance" in done.stdout
+    assert "these occur:" in str(compare(*logs, "--outcome", "resolve").exception)
+    assert "would replace" in str(compare(*logs, "--rules", rules, "--html", rules).exception)
+
+
 def test_stored_versions_are_compared_on_the_screen_and_in_a_report(tmp_path):
     with Server(tmp_path, admin_token="a", read_token="r") as server:
         body = json_lines(OLD + NEW)

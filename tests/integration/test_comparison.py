@@ -6,20 +6,44 @@ from pathlib import Path
 
 import pytest
 
-from offscript import Turn
+from offscript import OffscriptError, Turn
 from offscript.operations.comparison import Version, compare_versions
+from offscript.references.conditions import OutcomeField
 from offscript.references.embedding import checked
+from offscript.rules.parsing import rules_in
 from offscript.views import as_json
 from tests.support import airline
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, without_exchange
 
 OLD, NEW = airline.conversations(0, 50), airline.conversations(100, 50)
+# Too short to fit a detector to, and so quick to compare.
+BRIEF = [replace(talk, turns=talk.turns[:1]) for talk in airline.conversations(0, 100)]
+LOOK_UP = "rules:\n- {name: look-up, step: [cancel_booking, change_flight], after: get_booking}\n"
 
 
 @pytest.fixture
 def compare(encoder):
-    return lambda old, new: as_json(compare_versions(Version("1.0", old), Version("2.0", new), encoder))
+    def run(old, new, outcome=None, rules=None):
+        field, declared = (
+            outcome and OutcomeField(outcome),
+            rules and rules_in(rules, "rules", lambda: encoder),
+        )
+        both = Version("1.0", old), Version("2.0", new)
+        return as_json(compare_versions(*both, encoder, outcome=field, rules=declared))
+
+    return run
+
+
+def ended(talks, *counted):
+    """Takes pairs of a count and a value. The conversations after those lack the field."""
+    values = [value for count, value in counted for _ in range(count)]
+    marked = [replace(talk, metadata={"ending": value}) for talk, value in zip(talks, values, strict=False)]
+    return marked + talks[len(marked) :]
+
+
+def rows(changes):
+    return [(c["description"], c["old_share"], c["new_share"], c["beyond_chance"]) for c in changes]
 
 
 def partly(fault, talks=NEW):
@@ -154,3 +178,148 @@ def test_other_words_are_reported_and_are_the_same_procedure(compare, clinic):
     old = [talk for talk in clinic.reference + clinic.healthy if talk.conversation_id not in taken]
     result = compare(old, reworded)
     assert (result["status"], result["different"], result["changes"]) == ("reworded", False, [])
+
+
+def test_a_fall_in_successes_comes_before_the_rules_and_the_steps(compare):
+    old = ended(airline.conversations(0, 100), (73, True), (27, False))
+    new = ended(list(map(airline.unchecked, airline.conversations(100, 100))), (35, True), (65, False))
+    result = compare(old, new, "ending", LOOK_UP)
+    outcome, rule, step = result["changes"][:3]
+    assert result["summary"].startswith(
+        "The results differ: ending=true in 35%, down from 73%; the rule look-up"
+    )
+    assert result["summary"].endswith("The procedure differs.")
+    assert rows([outcome]) == [("ending=true", 0.73, 0.35, True)]
+    assert outcome["interval"] == pytest.approx([-0.495, -0.244], abs=0.002)
+    failed = {("new", talk.conversation_id) for talk in new[35:]}
+    assert [(e["version"], e["conversation_id"]) in failed for e in outcome["examples"]] == [True] * 3
+    assert rows([rule]) == [("the rule look-up is broken", 0, sum(map(airline.writes, new)) / 100, True)]
+    assert {example["said"] for example in rule["examples"]} <= set(airline.WRITES)
+    assert (step["step"], result["measures"]) == ("get_booking", [outcome, rule])
+
+
+@pytest.mark.parametrize(
+    ("written", "good", "bad", "lead"),
+    [
+        ("ending", 1.0, 0, "ending=1"),
+        ("metadata.ending", "True", False, "metadata.ending=true"),
+        ("ending", "resolved", "escalated", "ending=resolved"),
+        ("ending>=4", "5", 3.5, "ending>=4"),
+    ],
+)
+def test_an_outcome_is_a_flag_a_label_or_a_condition(compare, written, good, bad, lead):
+    result = compare(ended(BRIEF, (73, good), (27, bad)), ended(BRIEF, (35, good), (65, bad)), written)
+    assert (result["status"], rows(result["changes"])[0]) == ("different", (lead, 0.73, 0.35, True))
+    assert "procedure" not in result["summary"]
+
+
+def test_a_conversation_without_the_outcome_is_no_failure(compare):
+    old = ended(OLD, (40, True), (10, False))
+    result = compare(old, ended(NEW, (24, True), (6, False), (5, "")), "ending")
+    assert result["status"] == "same"
+    assert rows(result["measures"]) == [
+        ("ending=true", 0.8, 0.8, False),
+        ("ending is not logged", 0, 0.4, None),
+    ]
+    unknown = compare(old, NEW, "ending")
+    assert unknown["status"] == "too_little_data"
+    assert "with the outcome, so 30 more of 2.0" in unknown["summary"]
+
+
+def test_a_log_may_name_only_the_exceptions(compare):
+    result = compare(ended(BRIEF, (5, "lost")), ended(BRIEF, (40, "lost")), "ending!=lost")
+    assert rows(result["changes"]) == [("ending!=lost", 0.95, 0.6, True)]
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ("endng", "No conversation has the field 'endng'; these occur: ending"),
+        ("ending", "has 11 values"),
+        ("ending=resolved", "None of 200 conversations has ending=resolved"),
+        ("ending>=", "Cannot read the condition"),
+    ],
+)
+def test_an_outcome_that_cannot_be_counted_is_an_error(compare, written, words):
+    with pytest.raises(OffscriptError, match=words):
+        compare(ended(BRIEF, *((1, n) for n in range(11))), BRIEF, written)
+
+
+def test_among_many_rules_it_takes_more_to_be_beyond_chance(compare):
+    def calling(talks, tools):
+        return [replace(t, turns=(*t.turns, *(Turn("tool_call", tool) for tool in tools))) for t in talks]
+
+    others = [f"tool_{n}" for n in range(19)]
+    rules = "".join(f"- {{name: {tool}, step: {tool}, at_most: 0}}\n" for tool in ("wipe", *others))
+    for also_broken, is_beyond in (([], True), (others, False)):
+        old = calling(BRIEF[:1], also_broken) + BRIEF[1:]
+        result = compare(old, calling(BRIEF[:8], ["wipe"]) + old[:1] + BRIEF[9:], rules=rules)
+        assert ("the rule wipe is broken", 0, 0.08, is_beyond) in rows(result["measures"])
+        assert sum(one["kind"] == "rule" for one in result["measures"]) == 21
+
+
+def test_a_rule_that_is_misspelt_or_cannot_judge_does_not_pass_for_kept(compare):
+    rules = """
+    - {name: typo, step: cancel_boking, after: get_booking}
+    - {name: to-oslo, step: [cancel_booking, change_flight], only_if: 'last.get_booking.to == "Oslo"'}
+    """
+    without_results = [
+        replace(t, turns=tuple(replace(turn, result=None) for turn in t.turns)) for t in NEW[:5]
+    ]
+    found = {one["description"]: one for one in compare(OLD[:5], without_results, rules=rules)["measures"]}
+    assert "the rule typo is broken (neither version has cancel_boking)" in found
+    unjudged = found["the rule to-oslo cannot be judged"]
+    assert (unjudged["old_share"], unjudged["new_share"]) == (0, sum(map(airline.writes, NEW[:5])) / 5)
+
+
+def test_conversations_that_the_agent_never_answered_are_compared(compare):
+    result = compare(OLD, partly(lambda talk: replace(talk, turns=talk.turns[:1])))
+    assert rows(result["changes"]) == [("the agent never answers", 0, 0.4, True)]
+    assert (result["new"]["conversations"], result["new"]["left_out"]) == (50, 0)
+    assert (
+        compare(OLD, BRIEF)["summary"] == "The results differ: the agent never answers in 100%, up from 0%."
+    )
+
+
+def test_users_are_said_to_differ_only_if_their_first_turns_do(compare):
+    def with_start(talks, *start, since):
+        return [replace(t, turns=(*t.turns[: since - len(start)], *start, *t.turns[since:])) for t in talks]
+
+    question = Turn("agent", "What is your home address?")
+    answer = Turn("user", "I live at 14 Harbour Street in Bergen, on the second floor, above the bakery.")
+    asked_later = with_start(OLD, question, answer, since=3)
+    asked_first = [replace(talk, turns=(question, answer, *talk.turns)) for talk in OLD]
+    for new in (asked_later, asked_first):
+        result = compare(OLD, new)
+        assert (result["traffic_changed"], "Users" in result["summary"]) == (False, False)
+    bookings = [*map(airline.new_booking, range(25)), *NEW[:25]]
+    assert "Users open with other requests." in compare(OLD, bookings)["summary"]
+
+
+def test_rules_for_another_workflow_are_refused(compare):
+    with pytest.raises(OffscriptError, match="for the workflow 'hotel'"):
+        compare(BRIEF, BRIEF, rules=f"workflow: hotel\n{LOOK_UP}")
+
+
+def test_many_rules_that_are_each_seldom_broken_add_up(compare):
+    rules = "".join(f"- {{name: r{n}, step: tool_{n}, never: true}}\n" for n in range(10))
+    careless = [replace(t, turns=(Turn("tool_call", f"tool_{n % 10}"),)) for n, t in enumerate(BRIEF[:20])]
+    polite = [replace(talk, turns=(Turn("agent", "Hello."),)) for talk in BRIEF[:20]]
+    assert rows(compare(polite[:4], careless, rules=rules)["changes"]) == [
+        ("some rule is broken", 0, 1, True)
+    ]
+
+
+@on_sqlite
+def test_stored_versions_are_held_to_the_rules_in_force(rig):
+    old = ended(OLD[:12], (12, True))
+    new = ended([*map(airline.unchecked, NEW[:9]), *BRIEF[:3]], (12, False))
+    rig.http.post("/v1/rules", content=LOOK_UP).raise_for_status()
+    rig.run([*renamed(old, "a", agent_version="1.0"), *renamed(new, "b", agent_version="2.0")])
+    found = rig.http.get("/v1/compare?old=1.0&new=2.0&outcome=ending").json()
+    assert [one["kind"] for one in found["measures"]] == ["outcome", "rule", "no_reply"]
+    page = rig.http.get("/?view=compare&old=1.0&new=2.0&outcome=ending").text
+    assert found["summary"] in page
+    assert "within chance" in page
+    answer = rig.http.get("/v1/compare?old=1.0&new=2.0&outcome=rating")
+    assert (answer.status_code, "these occur: ending" in answer.json()["detail"]) == (400, True)

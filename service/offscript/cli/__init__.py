@@ -22,7 +22,7 @@ COMMANDS = {
     "serve.serve": "Score conversations from Kafka and HTTP, and serve drift metrics.",
     "backtest.check": "Test a log as one window. Exits 0, 1 for drift or a broken rule, 2 error, 3 too few.",
     "backtest.backtest": "Run past logs through the alert rule, and show when it would have fired.",
-    "compare.compare": "Compare two versions' procedures. Exits 0 same, 1 different, 2 error, 3 too few.",
+    "compare.compare": "Compare two versions of an agent. Exits 0 same, 1 different, 2 error, 3 too few.",
     "conversations.similar": "Find the stored and reference conversations that unfolded like a given one.",
     "evaluation.fork": "Make labelled forks of correct dialogues, in four types and at four positions.",
     "evaluation.evaluate": "Measure what Offscript would catch on a workflow, and how often it would err.",

@@ -1,20 +1,24 @@
 """`compare`."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from offscript.cli import console
 from offscript.cli.console import note, offer_json, plural, say
 from offscript.cli.explanation import STYLES, quote
-from offscript.cli.inputs import check_output, conversations_in, of_one_workflow
+from offscript.cli.inputs import check_output, examples_in, of_one_workflow
 from offscript.cli.options import Database, Html, Workflow, with_settings
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
-from offscript.operations.comparison import Comparison, Version, compare_versions
+from offscript.operations.comparison import Comparison, Difference, Version, compare_versions
 from offscript.references.building import write_bytes
+from offscript.references.conditions import OutcomeField
+from offscript.rules.declared import Rules
+from offscript.rules.parsing import read_text, rules_in
 from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.values import storable
@@ -25,18 +29,20 @@ def compare(
     settings: Settings,
     old: Annotated[str, Argument(help="A log (a file, a folder or -), or an agent version in the database.")],
     new: Annotated[str, Argument(help="The same for the other version.")],
+    outcome: Annotated[str | None, Option(metavar="FIELD", help="Such as resolved, or 'rating>=4'.")] = None,
+    rules: Annotated[Path | None, Option(help="A rules file, to compare how often each is broken.")] = None,
     html: Html = None,
     workflow: Workflow = None,
     database: Database = None,
 ) -> None:
     # A folder may well have a version's name, so the option settles it.
     logs = [name for name in (old, new) if database is None and _is_log(name)]
-    check_output(html, [Path(name) for name in logs])
-    result = _of_logs(old, new, workflow, settings) if logs else _of_stored(old, new, workflow, settings)
+    check_output(html, [Path(name) for name in (*logs, rules) if name])
+    given = rules_in(read_text(rules), str(rules), partial(load_encoder, settings.encoder)) if rules else None
+    result = (_of_logs if logs else _of_stored)(old, new, workflow, outcome, given, settings)
     for side in (result.old, result.new):
         if side.left_out:
-            count = plural(side.left_out, "conversation")
-            note(f"Left out {count} of {side.name}: unfinished, or without a turn of the agent.")
+            note(f"Left out {plural(side.left_out, 'unfinished conversation')} of {side.name}.")
     if html is not None:
         write_bytes(html, render("compare_report.html", result=result).encode())
     offer_json(result)
@@ -49,26 +55,32 @@ def _is_log(name: str) -> bool:
     return name == "-" or os.path.exists(name)  # noqa: PTH110
 
 
-def _of_logs(old: str, new: str, workflow: str | None, settings: Settings) -> Comparison:
+def _of_logs(
+    old: str, new: str, workflow: str | None, outcome: str | None, rules: Rules | None, settings: Settings
+) -> Comparison:
     if old == new == "-":
         raise OffscriptError("Only one of the two logs can come from standard input.")
     for name in (old, new):
         if not _is_log(name):
             raise OffscriptError(f"There is no file {name}. Give two logs, or two versions and --database.")
-    first, second = (
-        Version(storable(name), of_one_workflow(conversations_in([Path(name)], settings), workflow))
-        for name in (old, new)
+    field = OutcomeField(outcome) if outcome else None
+    logs = (
+        (name, (e.conversation for e in examples_in([Path(name)], settings, field))) for name in (old, new)
     )
-    return compare_versions(first, second, load_encoder(settings.encoder), workflow)
+    first, second = (Version(storable(name), of_one_workflow(log, workflow)) for name, log in logs)
+    return compare_versions(first, second, load_encoder(settings.encoder), workflow, field, rules)
 
 
-def _of_stored(old: str, new: str, workflow: str | None, settings: Settings) -> Comparison:
+def _of_stored(
+    old: str, new: str, workflow: str | None, outcome: str | None, rules: Rules | None, settings: Settings
+) -> Comparison:
     # The store is slow to import, and two logs do without it.
     from offscript.bootstrap import open_for_command
 
     try:
         with open_for_command(settings) as parts:
-            return parts.comparisons.compare(workflow and storable(workflow), storable(old), storable(new))
+            names = workflow and storable(workflow), storable(old), storable(new)
+            return parts.comparisons.compare(*names, outcome, rules)
     except OffscriptError as error:
         if "database" in settings.model_fields_set:
             raise
@@ -80,11 +92,16 @@ def _say(result: Comparison) -> None:
     say(result.summary, style=f"bold {STYLES[result.status]}")
     for label, side in (("old", result.old), ("new", result.new)):
         say(f"  {label}: {side.name}, {plural(side.conversations, 'conversation')}")
-    if result.changes:
-        say("What moved (share of conversations, old -> new, with a 95% interval in points):", style="bold")
-    for change in result.changes:
+    _say_table("Outcomes and rules", result.measures)
+    _say_table("What moved", result.steps)
+
+
+def _say_table(title: str, changes: list[Difference]) -> None:
+    if changes:
+        say(f"{title} (share of conversations, old -> new, with a 95% interval in points):", style="bold")
+    for change in changes:
         shares = f"{change.showing.old_share:4.0%} -> {change.showing.new_share:4.0%}"
-        low, high = change.showing.interval
-        say(f"  {shares}  ({100 * low:+.0f} to {100 * high:+.0f})  {change.description}")
-        for one in change.examples:
+        (low, high), chance = change.showing.interval, ": within chance" * (change.beyond_chance is False)
+        say(f"  {shares}  ({100 * low:+.0f} to {100 * high:+.0f})  {change.description}{chance}")
+        for one in change.examples if change.beyond_chance else ():
             say(f"      {one.version} {one.conversation_id}, turn {one.turn}: {quote(one.said)}", style="dim")

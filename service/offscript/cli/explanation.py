@@ -17,8 +17,8 @@ HEADLINES = {
 # By whether the window drifted, and whether its traffic changed.
 CAUSES = {
     (True, False): "The agent changed: users are opening as usual.",
-    (True, True): "The agent changed. Users' first turns differ too, perhaps in reply to it.",
-    (False, True): "Users are opening with other requests, and the agent handles them as before.",
+    (True, True): "The agent changed. What users say differs too, perhaps in reply to it.",
+    (False, True): "Users say other things: they have other requests, or reply to a change in the agent.",
 }
 # By the status of a window or of a comparison.
 STYLES = {

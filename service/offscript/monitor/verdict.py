@@ -86,7 +86,7 @@ class Verdict:
     # The estimated share of conversations that are off procedure, and its 95% interval.
     off_procedure_share: float = 0.0
     off_procedure_interval: tuple[float, float] = (0.0, 1.0)
-    # Whether users open with other requests than in the reference. It can go together with drift.
+    # Whether users say other things than in the reference, perhaps in reply to a change in the agent.
     traffic_changed: bool = False
     # Positions in the window of the most surprising conversations that show the leading change.
     worst: tuple[int, ...] = ()

@@ -7,7 +7,9 @@ from offscript.encoding.loading import load_encoder
 from offscript.operations.comparison import MOST_CONVERSATIONS, Comparison, Version, compare_versions
 from offscript.operations.versions import ReferenceVersions
 from offscript.pipeline.context import Context
+from offscript.references.conditions import OutcomeField
 from offscript.references.reference import Reference, find_step
+from offscript.rules.declared import Rules
 from offscript.store import browsing, feedback, versions
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 
@@ -20,22 +22,25 @@ class Comparisons(Context):
         with self.database.read() as connection:
             return browsing.agent_versions(connection)
 
-    def compare(self, workflow: str | None, old: str, new: str) -> Comparison:
-        """Without a workflow, it takes the one that has both versions."""
+    def compare(
+        self, workflow: str | None, old: str, new: str, outcome: str | None = None, rules: Rules | None = None
+    ) -> Comparison:
+        """Without a workflow, it takes the one that has both versions. Without rules, those in force."""
         if not self.settings.keep_text:
             raise OffscriptError("A comparison needs text, and keep_text is off: compare two logs instead.")
         if old == new:
             raise OffscriptError(f"Name two different versions, not {old!r} twice.")
         workflow = _workflow_of(self.versions(), workflow, old, new)
+        field = OutcomeField(outcome) if outcome else None
+        rules = rules or self.catalog.refresh().rules_for(workflow)
         # The reference's model suits the workflow's language, and is at hand where nothing can be downloaded.
         encoder = self.catalog.encoder or ReferenceVersions.of(self).encoder_for(workflow)
         if not _comparing.acquire(timeout=5):
             raise Unavailable("Another comparison is running: try again when it has ended.")
         try:
             both = self._stored(workflow, old), self._stored(workflow, new)
-            return compare_versions(
-                *both, encoder or load_encoder(), workflow, partial(self._names, workflow)
-            )
+            naming = partial(self._names, workflow)
+            return compare_versions(*both, encoder or load_encoder(), workflow, field, rules, naming)
         finally:
             _comparing.release()
 

@@ -17,12 +17,13 @@ from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import parse_bytes
 from offscript_consumers.formats.values import flattened, quoted
 
-MOST_CONDITIONS = 10
+MOST_CONDITIONS, MOST_LABELS = 10, 10
 # Limits on the field names and values that an error lists.
 RECORDS_SEARCHED, MOST_NAMES, NAMES_SHOWN, VALUES_SHOWN = 200, 1_000, 40, 5
 # `rating=>4` is a slip, and `tenant=<none>` is not.
 _WRITTEN = re.compile(r"([^=!<>]+)(!=|>=|<=|==?|>|<)\s*(?!=|[<>][\s\d.-])(\S.*)", re.DOTALL)
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_OPPOSITES = (("true", "false"), ("1", "0"), ("yes", "no"))
 # A record's field reaches its conversation as metadata, keyed by this prefix and the condition's number.
 _CARRIED = "\x1f"
 
@@ -130,6 +131,36 @@ class Sieve:
         if len(self._names) < MOST_NAMES:
             fields = (name.removeprefix("metadata.") for name in names if not name.startswith(_CARRIED))
             self._names.update(dict.fromkeys(fields))
+
+
+class OutcomeField(Sieve):
+    """How a conversation ended: a condition, or a field that has a few values."""
+
+    def __init__(self, written: str) -> None:
+        self._is_bare = not re.search("[=!<>]", written) and bool(written.strip())
+        # Every value meets this condition, so only a missing field is an error.
+        super().__init__([f"{written}!=\0" if self._is_bare else written])
+
+    def values_in(self, log: Sequence[Conversation]) -> dict[str, dict[int, bool]]:
+        """For each value, whether each conversation has it. Those without the field are left out."""
+        for conversation in log:
+            self.passes(conversation)
+        self.check()
+        own = self.conditions[0]
+        every = dict(enumerate(_look_up(one.metadata, own.field, f"{_CARRIED}0") for one in log))
+        found = {row: value for row, value in every.items() if value not in (None, "")}
+        if not self._is_bare:
+            counted = every if own.sign == "!=" else found
+            return {str(own): {row: own.holds(value) for row, value in counted.items()}}
+        named = {row: str(value).lower().removesuffix(".0") for row, value in found.items()}
+        if len(labels := set(named.values())) > MOST_LABELS:
+            raise OffscriptError(
+                f"The field {quoted(own.field)} has {len(labels)} values, and an outcome has at most "
+                f"{MOST_LABELS}: write a condition, as in 'rating>=4'."
+            )
+        # Of two opposites, the second would repeat the first.
+        shown = next(([yes] for yes, no in _OPPOSITES if labels <= {yes, no}), sorted(labels))
+        return {f"{own.field}={one}": {row: name == one for row, name in named.items()} for one in shown}
 
 
 def _look_up(metadata: Metadata, field: str, carried: str) -> Scalar | None:

@@ -63,7 +63,7 @@ _QUERY = {
     "limit": (Limit, 100),
     "before": (Before, None),
     "shadow": (Shadow, False),
-    **dict.fromkeys(("workflow", "agent_version", "rule"), (Name | None, None)),
+    **dict.fromkeys(("workflow", "agent_version", "rule", "outcome"), (Name | None, None)),
     **dict.fromkeys(("old", "new", "group"), (Name, Parameter.empty)),
 }
 
@@ -111,7 +111,7 @@ def api_routes(parts: Parts) -> APIRouter:
     forward("GET /windows/{window}", parts.monitoring.window)
     forward("GET /incidents?workflow&agent_version&rule&limit&before", parts.incidents.latest, "incidents")
     forward("GET /incidents/{incident}", parts.incidents.story)
-    forward("GET /compare?old&new&workflow", parts.comparisons.compare)
+    forward("GET /compare?old&new&workflow&outcome", parts.comparisons.compare)
     forward("GET /conversations/{conversation_id:path}", parts.conversations.show)
     forward("DELETE /conversations/{conversation_id:path}", parts.conversations.delete)
     forward("GET /rejects?limit&before", parts.rejects.listed)

@@ -93,7 +93,7 @@ def _of_segments(parts: Parts) -> Iterator[Metric]:
         off_procedure_share=(lambda v: v.off_procedure_share, "The estimated share that is off procedure."),
         off_procedure_share_low=(lambda v: v.off_procedure_interval[0], "Its 95% interval's lower end."),
         off_procedure_share_high=(lambda v: v.off_procedure_interval[1], "Its upper end."),
-        traffic_changed=(lambda v: v.traffic_changed, "1 if users open with other requests. Never alerts."),
+        traffic_changed=(lambda v: v.traffic_changed, "1 if what users say has changed. Never alerts."),
         wording_changed=(lambda v: v.wording_changed, "1 if the agent words things differently."),
     )
     explained = [(labels, s.explaining_window.current) for labels, s in active if s.explaining_window]

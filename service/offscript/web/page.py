@@ -45,9 +45,10 @@ class Choice(BaseModel):
     # An incident's fault, and conditions on metadata, by which its list is narrowed.
     fault: Id = None
     where: list[Name] = []
-    # Two agent versions.
+    # Two agent versions, and the field that says how their conversations ended.
     old: Name | None = None
     new: Name | None = None
+    outcome: Name | None = None
     # Of rejects.
     group: Name | None = None
 
@@ -187,7 +188,7 @@ def compare(parts: Parts, choice: Choice) -> Values:
     result = problem = None
     if choice.old is not None and choice.new is not None:
         try:
-            result = parts.comparisons.compare(choice.workflow, choice.old, choice.new)
+            result = parts.comparisons.compare(choice.workflow, choice.old, choice.new, choice.outcome)
         except OffscriptError as error:
             # Shown beside the form, where the choice can be corrected.
             problem = str(error)
