@@ -12,7 +12,7 @@ from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
 from offscript.detector.detector import Detector, fit, learned_paths
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.expressions import LONGEST_EXPRESSION, compiled, nearest
-from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION
+from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION, Standard
 from offscript.detector.patterns import END, MINOR, NEW, START, Finding, FindingKind, Pattern, PatternKind
 from offscript.detector.patterns import Step, numbered, step_at
 from offscript.detector.procedure import Habit, learn_procedure
@@ -20,4 +20,5 @@ from offscript.detector.rules import History, Rule, Says, step_in_words
 from offscript.detector.score import Guidance, NextStep, Sample, Score, Violation
 from offscript.detector.score import Departure, departure, finding, flagged_turn
 from offscript.detector.steps import renamed_steps
+from offscript.detector.tools import Purpose, tool_purposes
 from offscript.detector.wording import sentences, steps_said, wording_of
