@@ -43,9 +43,12 @@ def to_page(workflow: str, version: str) -> list:
     return [link("See the conversations in Offscript", address)]
 
 
+def per_minute(name: str, labels: str, *by: str) -> str:
+    return f"60 * max by ({', '.join([*NAMES, *by])}) (rate(offscript_{name}{{{labels}}}[$__rate_interval]))"
+
+
 def scored_per_minute(labels: str) -> str:
-    each_copy = f"rate(offscript_segment_conversations_total{{{labels}}}[$__rate_interval])"
-    return f"60 * max by ({', '.join(NAMES)}) ({each_copy})"
+    return per_minute("segment_conversations_total", labels)
 
 
 def drift() -> Dashboard:
@@ -70,6 +73,7 @@ def drift() -> Dashboard:
         "Broken": (gauge("rule_broken_share", "rule"), fine),
         "Tolerated": (gauge("rule_tolerated_share", "rule"), fine),
         "Violations ever": (gauge("rule_violations_total", "rule"), {"decimals": 0}),
+        "Not judged ever": (gauge("rule_not_judged_total", "rule"), {"decimals": 0}),
     }
     to_violations = "${page:raw}/?view=rules&rule=${__data.fields.Rule:percentencode}"
     lines = [
@@ -104,6 +108,13 @@ def drift() -> Dashboard:
             },
             dashed="BC",
         ).max(1),
+        graph(
+            "Rules not judged",
+            "Conversations each minute that neither kept nor broke a rule, because a value that it needs "
+            "was cut, masked or not logged. They never alert.",
+            "cpm",
+            {f"{LEGEND} {{{{rule}}}}": per_minute("rule_not_judged_total", SEGMENT, "rule")},
+        ),
         graph("Traffic", "Conversations scored each minute.", "cpm", {LEGEND: scored_per_minute(SEGMENT)}),
         graph(
             "What users say has changed",

@@ -66,6 +66,39 @@ tests:
         eval_time: 25m
         exp_samples: [{labels: "{}", value: 1}]
 
+  - name: a broken rule has its latest severity, also through a gap, and one that is not judged never fires
+    interval: 1m
+    input_series:
+      - {series: 'offscript_rule_alerting{instance="a",workflow="shop",agent_version="1",rule="small"}', values: 1x8 stale _x20 0x2}
+      - {series: 'offscript_rule_info{instance="a",workflow="shop",agent_version="1",rule="small",description="refund succeeds",severity="warning"}', values: 1x4 stale}
+      - {series: 'offscript_rule_info{instance="a",workflow="shop",agent_version="1",rule="small",description="refund succeeds",severity="info"}', values: _x5 1x3 stale}
+      - {series: 'offscript_rule_alerting{instance="a",workflow="shop",agent_version="1",rule="blind"}', values: 0x8}
+      - {series: 'offscript_rule_not_judged_total{instance="a",workflow="shop",agent_version="1",rule="blind"}', values: 0+9x8}
+    alert_rule_test:
+      - alertname: RuleBroken
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, workflow: shop, agent_version: "1", rule: small}
+            exp_annotations:
+              summary: shop (version 1) breaks the rule small
+              description: refund succeeds.
+              page_url: ""
+              runbook_url: docs/runbook.md#rulebroken
+      - alertname: RuleBroken
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: info, workflow: shop, agent_version: "1", rule: small}
+            exp_annotations:
+              summary: shop (version 1) breaks the rule small
+              description: refund succeeds.
+              page_url: ""
+              runbook_url: docs/runbook.md#rulebroken
+      - {alertname: RuleBroken, eval_time: 31m}
+    promql_expr_test:
+      - expr: count by (severity) (ALERTS{alertname="RuleBroken",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{severity="info"}', value: 1}]
+
   - name: a workflow without windows warns, also if it never had one
     interval: 1m
     input_series:

@@ -6,6 +6,9 @@ groups:
         expr: max by (workflow, agent_version) (offscript_drift_alerting)
       - record: offscript:rule_alerting:max
         expr: max by (workflow, agent_version, rule) (offscript_rule_alerting)
+      # When each severity was last seen, so that an edited rule has one alert, with its latest severity.
+      - record: offscript:rule_info:timestamp
+        expr: max by (workflow, agent_version, rule, severity) (timestamp(offscript_rule_info))
 
       # The service has already asked for persistence, so there is no `for`. Looking back keeps
       # the alert firing while the service or its database is away.
@@ -38,9 +41,12 @@ groups:
 
       # The service tests each rule's share against its `tolerate`, and this looks back in the same way.
       - alert: RuleBroken
-        expr: last_over_time(offscript:rule_alerting:max[6h]) == 1
+        expr: |
+          (last_over_time(offscript:rule_alerting:max[6h]) == 1) * ignoring (severity) group_left (severity)
+            sgn(topk by (workflow, agent_version, rule) (1, last_over_time(offscript:rule_info:timestamp[6h])))
+          or ignoring (severity) last_over_time(offscript:rule_alerting:max[6h]) == 1
         labels:
-          severity: critical
+          severity: '{{ or $labels.severity "critical" }}'
         annotations:
           summary: "{{ $labels.workflow }} (version {{ $labels.agent_version }}) breaks the rule {{ $labels.rule }}"
           description: >-

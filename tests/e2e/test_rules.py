@@ -6,9 +6,10 @@ from playwright.sync_api import expect
 
 from tests.support import airline
 from tests.support.browser import browser_page
+from tests.support.layout import WIDTHS, layout_faults
 from tests.support.monitoring import Alertmanager, Prometheus, webhook
 from tests.support.offscript import Server, invoke
-from tests.support.processes import eventually
+from tests.support.processes import ROOT, eventually
 from tests.support.traffic import json_lines, renamed, write_lines
 
 NAME = "look <b>first</b>"
@@ -48,3 +49,27 @@ def test_a_suggested_rule_is_edited_and_then_pages_by_its_name(tmp_path):
             expect(page.locator("ul.affected li")).to_have_count(10)
             page.get_by_role("link", name="bad-3").click()
             expect(page.locator("main")).to_contain_text(f"Turn 8 breaks the rule {NAME}")
+
+
+def test_long_results_and_rules_on_values_fit_the_page(tmp_path):
+    cases = ROOT / "tests/cases/values"
+    results = {
+        "get_reader": '{"email": "ann@college.edu"}',
+        "get_shelf": "x" * 60_000,
+        "lend": "a b " * 15_000,
+    }
+    calls = [{"role": "tool_call", "text": tool, "arguments": {}, "result": r} for tool, r in results.items()]
+    long = {"conversation_id": "long", "turns": [*calls, {"role": "tool_call", "text": "book_room"}]}
+    with Server(tmp_path, rules=cases / "rules.yml") as server, browser_page() as page:
+        server.http.post("/v1/events", content=(cases / "conversations.jsonl").read_bytes())
+        server.http.post("/v1/events", json=long)
+        eventually(lambda: server.http.get("/v1/conversations/long").json()["not_judged"], "the check")
+        for width in WIDTHS:
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto(f"{server.url}/?view=rules")
+            assert layout_faults(page) == []
+            page.get_by_role("link", name="Not judged in 2 conversations").click()
+            page.get_by_role("link", name="long", exact=True).click()
+            expect(page.locator("main")).to_contain_text("the rule students-only is not judged")
+            assert layout_faults(page) == []
+            assert page.evaluate("document.documentElement.scrollHeight") < 2 * 800

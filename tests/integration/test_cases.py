@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import offscript
 from examples import guarded_agent
 from tests.support import offscript as command
@@ -13,25 +15,28 @@ CASES = ROOT / "tests/cases/outcomes"
 RULES, LOG = CASES / "rules.yml", CASES / "conversations.jsonl"
 
 
-def broken(violations):
-    return sorted((one["conversation_id"], one["rule"]) for one in violations)
+def found(violations):
+    return sorted(
+        (one["conversation_id"], one["rule"], one["turn"], one["description"]) for one in violations
+    )
 
 
-def test_check_the_guard_and_the_service_agree_on_outcomes(new_rig):
-    cases = [json.loads(line) for line in LOG.read_text().splitlines()]
-    expected = sorted((case["conversation_id"], rule) for case in cases for rule in case["breaks"])
-    checked = json.loads(command.offscript("check", LOG, "--rules", RULES, "--json").stdout)
-    assert broken(checked["violations"]) == expected
+@pytest.mark.parametrize("folder", [CASES, CASES.with_name("values")], ids=lambda folder: folder.name)
+def test_check_the_guard_and_the_service_agree(new_rig, folder):
+    rules, log = folder / RULES.name, folder / LOG.name
+    cases = [json.loads(line) for line in log.read_text().splitlines()]
+    checked = json.loads(command.invoke("check", log, "--rules", rules, "--json").stdout)
+    rig = new_rig(reference=[], rules=[rules])
+    guarded = [rig.http.post("/v1/guard", json=case).json() for case in cases]
+    whole = [{name: case[name] for name in ("conversation_id", "turns")} for case in cases]
+    rig.run(turn_events(list(map(offscript.Conversation.from_json, whole))))
 
-    rig = new_rig(reference=[], rules=[RULES])
-    guarded = (rig.http.post("/v1/guard", json=case).json()["violations"] for case in cases)
-    assert broken(one for own in guarded for one in own) == expected
-
-    whole = [
-        offscript.Conversation.from_json({k: case[k] for k in ("conversation_id", "turns")}) for case in cases
-    ]
-    rig.run(turn_events(whole))
-    assert broken(rig.http.get("/v1/violations").json()["violations"]) == expected
+    for key, label in ("violations", "breaks"), ("not_judged", "not_judged"):
+        expected = sorted((case["conversation_id"], rule) for case in cases for rule in case.get(label, ()))
+        stored = rig.http.get("/v1/violations", params={"not_judged": key == "not_judged"}).json()
+        assert [one[:2] for one in found(checked[key])] == expected
+        assert found(one for answer in guarded for one in answer[key]) == found(checked[key])
+        assert found(stored["violations"]) == found(checked[key])
 
 
 def calls(*names):

@@ -3,9 +3,9 @@
 import textwrap
 
 from offscript.cli.console import plural, say, warn
-from offscript.detector import Departure
+from offscript.detector import Departure, Violation
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Verdict
-from offscript.operations.backtest import RulesReport
+from offscript.operations.backtest import RuleOutcome, RulesReport
 
 EXAMPLES_SHOWN = 5
 HEADLINES = {
@@ -79,18 +79,29 @@ def say_rules(report: RulesReport) -> None:
     over = sum(rule.exceeded for rule in report.rules)
     which = f"{over} of {plural(len(report.rules), 'rule')}" if over else "No rule is"
     size = plural(report.conversations, "conversation")
-    say(f"{which} broken more than tolerated in {size}.", style="bold red" if over else "bold green")
+    doubted = sum(bool(rule.not_judged) for rule in report.rules)
+    rest = f", and {plural(doubted, 'rule')} could not always be judged" if doubted else ""
+    colour = "red" if over else "yellow" if doubted else "green"
+    say(f"{which} broken more than tolerated in {size}{rest}.", style=f"bold {colour}")
     for rule in sorted(report.rules, key=lambda rule: not rule.exceeded):
         if rule.conversations:
             share = f"{rule.share:.1%}, tolerates {100 * rule.tolerate:g}%"
             broken = f"  {rule.rule}: broken in {plural(rule.conversations, 'conversation')} ({share})"
             say(broken, style="red" if rule.exceeded else None)
             say(f"    {rule.description}", style="dim")
-        own = [found for found in report.violations if rule.exceeded and found.rule == rule.rule]
-        for found in own[:EXAMPLES_SHOWN]:
-            say(f"    {found.conversation_id}, turn {found.turn}")
-        if len(own) > EXAMPLES_SHOWN:
-            say(f"    and {len(own) - EXAMPLES_SHOWN:,} more; --json lists them all", style="dim")
+        _say_examples(rule, report.violations if rule.exceeded else [])
+        if rule.not_judged:
+            say(f"  {rule.rule}: not judged in {plural(rule.not_judged, 'conversation')}", style="yellow")
+            _say_examples(rule, report.not_judged)
+
+
+def _say_examples(rule: RuleOutcome, found: list[Violation]) -> None:
+    own = [one for one in found if one.rule == rule.rule]
+    for one in own[:EXAMPLES_SHOWN]:
+        words = "" if one.description == rule.description else f": {one.description}"
+        say(f"    {one.conversation_id}, turn {one.turn}{words}")
+    if len(own) > EXAMPLES_SHOWN:
+        say(f"    and {len(own) - EXAMPLES_SHOWN:,} more; --json lists them all", style="dim")
 
 
 def quote(said: str | None) -> str:

@@ -123,5 +123,13 @@ def list_(parts: Parts) -> None:
         lately = f"broken in {rule.broken:,} of the last {rule.conversations:,}"
         style = "red" if rule.alerting else None
         say(f"{rule.workflow} {rule.agent_version}  {rule.rule}: {lately}", style=style)
+        if rule.last_not_judged_at:
+            say(
+                f"  Not judged in {rule.not_judged:,}, last at {written(rule.last_not_judged_at)} UTC.",
+                style="yellow",
+            )
         for step in rule.never_occurs:
-            say(f"  No conversation has had {step}. Is it a typo?", style="yellow")
+            hint = (
+                f"Did you mean {rule.did_you_mean[step]}?" if step in rule.did_you_mean else "Is it a typo?"
+            )
+            say(f"  No conversation has had {step}. {hint}", style="yellow")

@@ -16,7 +16,7 @@ from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMET
 from offscript.detector.patterns import END, MINOR, NEW, START, Finding, FindingKind, Pattern, PatternKind
 from offscript.detector.patterns import Step, numbered, step_at
 from offscript.detector.procedure import Habit, learn_procedure
-from offscript.detector.rules import History, Rule, Says, step_in_words
+from offscript.detector.rules import Breach, History, Rule, Says, step_in_words
 from offscript.detector.score import Guidance, NextStep, Sample, Score, Violation
 from offscript.detector.score import Departure, departure, finding, flagged_turn
 from offscript.detector.steps import renamed_steps

@@ -1,6 +1,5 @@
 """What the service would make of a log's conversations: as one window, or replayed through the monitor."""
 
-import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from offscript.monitor.verdict import Verdict
 from offscript.notation import natural
 from offscript.references.reference import Reference
 from offscript.rules.declared import Outcome, Rules
+from offscript.rules.gaps import Typos, unjudged
 from offscript.settings import Settings
 from offscript.views import INLINE, View
 from offscript_consumers.conversation import NO_VERSION, Conversation
@@ -76,7 +76,9 @@ class Unseen(View):
 class RuleOutcome(View):
     rule: str
     description: str
+    # Those that broke it, and those in which it could not be judged, which the share leaves out.
     conversations: int
+    not_judged: int
     share: float
     tolerate: float
     exceeded: bool
@@ -87,6 +89,7 @@ class RulesReport(View):
     conversations: int
     rules: list[RuleOutcome]
     violations: list[Violation]
+    not_judged: list[Violation]
 
 
 class RuleAlert(View):
@@ -128,29 +131,25 @@ def replay(reference: Reference, past: Sequence[Timed], settings: Settings) -> R
 
 def report_on(rules: Rules, log: Sequence[Conversation], outcomes: Sequence[Outcome]) -> RulesReport:
     broken = Counter(name for outcome in outcomes for name in outcome.broken)
-    occurred = {name for outcome in outcomes for name in outcome.occurred}
-    tools, found = sorted({turn.text for c in log for turn in c.turns if turn.role == "tool_call"}), []
-
-    def near(step: str) -> str | None:
-        return next(iter(difflib.get_close_matches(step, tools, n=1, cutoff=0.85)), None)
-
+    left_open = Counter(name for outcome in outcomes for name in unjudged(outcome))
+    typos, found = Typos(log, outcomes), []
     for one in rules.declared:
-        count, share = broken[one.name], broken[one.name] / max(len(log), 1)
-        # A forbidden tool should never occur, so only a near miss speaks of a typo there.
-        suspects = dict.fromkeys([*one.mentions, *filter(near, one.rule.step)])
-        unseen = [Unseen(name, near(name)) for name in suspects if name not in occurred]
+        count, doubts = broken[one.name], left_open[one.name]
+        share, unseen = count / max(len(log) - doubts, 1), [Unseen(*pair) for pair in typos.of(one).items()]
         words, is_exceeded = one.rule.in_words(), share > one.tolerate
-        found.append(RuleOutcome(one.name, words, count, share, one.tolerate, is_exceeded, unseen))
-    return RulesReport(len(log), found, [one for outcome in outcomes for one in outcome.violations])
+        found.append(RuleOutcome(one.name, words, count, doubts, share, one.tolerate, is_exceeded, unseen))
+    violations = [one for outcome in outcomes for one in outcome.violations]
+    return RulesReport(len(log), found, violations, [one for own in outcomes for one in own.not_judged])
 
 
 def rule_alerts(rules: Rules, past: list[Timed], found: list[Outcome], settings: Settings) -> list[RuleAlert]:
-    alerts, broken = [], [outcome.broken for outcome in found]
+    alerts, broken, left_open = [], [outcome.broken for outcome in found], list(map(unjudged, found))
     for version, observed in _by_version(past):
         for rule in rules.declared:
-            seen = [replace(one, broken_turn=broken[one.id].get(rule.name)) for one in observed]
+            judged = (one for one in observed if rule.name not in left_open[one.id])
+            seen = [replace(one, broken_turn=broken[one.id].get(rule.name)) for one in judged]
             monitor = rule.monitor(settings.rule_period_seconds, settings.window)
-            update = monitor.update(RuleState(), None, seen, lambda _: (), seen[-1].finished_at)
+            update = monitor.update(RuleState(), None, seen, lambda _: (), observed[-1].finished_at)
             for incident, cause in update.fired_by.items():
                 name = past[cause.id].conversation.conversation_id
                 alerts.append(RuleAlert(rule.name, version, name, incident.fired_at, incident.resolved_at))

@@ -53,6 +53,7 @@ class ConversationView(View):
     late_events: int
     mark: ConversationMark | None
     violations: list[Violation]
+    not_judged: list[Violation]
     incidents: list[ListedIn]
     score: ScoreView | None = field(metadata=INLINE)
 
@@ -143,14 +144,17 @@ def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> Co
             finding=found.finding or fault,
             flagged_turn=score.worst_turn if fault else flagged_turn(score),
         )
-    broken, name = rules.violations_of(connection, [row.id]), conversation.conversation_id
+    broken, not_judged, name = list[Violation](), list[Violation](), conversation.conversation_id
+    for one in rules.violations_of(connection, [row.id]):
+        (broken if one.judged else not_judged).append(Violation(one.rule, name, one.turn, one.description))
     return ConversationView.of(
         row,
         conversation=conversation,
         text_kept=row.has_text,
         late_events=browsing.late_events(connection, row.id),
         mark=feedback.marked_conversations(connection, id=row.id).get(row.id),
-        violations=[Violation(one.rule, name, one.turn, one.description) for one in broken],
+        violations=broken,
+        not_judged=not_judged,
         incidents=[ListedIn(one.id, sum(fault.affected for fault in one.faults)) for one in listed],
         score=scored,
     )

@@ -147,7 +147,9 @@ class Incidents(Context):
         incident = _one(connection, number)
         steps_of = cache(lambda reference: feedback.on_version(connection, reference).named_steps)
         broken = rules.violations_of(connection, [row.id for row in rows if incident.rule])
-        first = {one.conversation: one for one in reversed(broken) if one.rule == incident.rule}
+        first = {
+            one.conversation: one for one in reversed(broken) if one.judged and one.rule == incident.rule
+        }
         for row in rows:
             turn, words = None, None
             if row.id in first:

@@ -82,7 +82,7 @@ class Rejects(Context):
     ingest: Ingest
 
     def listed(self, limit: int, before: int | None = None, group: str | None = None) -> RejectsView:
-        """The newest rejects and the largest groups first. Given a group, only that group and its rejects."""
+        """The newest rejects and the largest groups first."""
         with self.database.read() as connection:
             groups = _groups(connection)
             ids = None if group is None else _members(connection, groups, group, limit, before)

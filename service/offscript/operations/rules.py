@@ -27,16 +27,21 @@ class RuleView(View):
     rule: str
     description: str
     tolerate: float
+    severity: str
     # Turns that broke it, ever.
     violations: int
-    # Lately: the conversations that were checked, and those that broke it.
+    # Lately: the conversations that were judged, and those that broke it.
     conversations: int
     broken: int
+    # Conversations in which it could not be judged, ever, and the last of them if that was within a day.
+    not_judged: int
+    last_not_judged_at: float | None
     alerting: bool
     incident: int | None
     last_checked_at: float
-    # Steps of the rule that no conversation has had, which are probably typos.
+    # Steps and fields that no conversation has had, which are probably typos, and the nearest that exist.
     never_occurs: list[str]
+    did_you_mean: dict[str, str]
 
 
 class RulesView(View):
@@ -106,24 +111,30 @@ class DeclaredRules(Context):
             monitor = declared.monitor(settings.rule_period_seconds, settings.window)
             count, broken = monitor.recent(tally.state, time)
             unseen = [name for name in declared.mentions if name not in tally.occurred]
+            unseen = unseen if count >= CONVERSATIONS_BEFORE_DOUBT else []
+            is_in_doubt = time - (tally.last_not_judged_at or 0) < REMEMBERED_SECONDS
             shown = RuleView.of(
                 tally,
                 declared,
                 description=declared.rule.in_words(),
                 conversations=count,
                 broken=broken,
+                last_not_judged_at=tally.last_not_judged_at if is_in_doubt else None,
                 alerting=tally.state.is_alerting(time, settings.alert_hold_seconds),
                 incident=latest.get(labels),
-                never_occurs=unseen if count >= CONVERSATIONS_BEFORE_DOUBT else [],
+                never_occurs=unseen,
+                did_you_mean={name: tally.nearest[name] for name in unseen if name in tally.nearest},
             )
             view.rules.append(shown)
         return view
 
-    def violations(self, limit: int, before: int | None, **labels: str | None) -> list[ViolationView]:
-        """Newest first. `labels` are any of `rule`, `workflow` and `agent_version`."""
+    def violations(
+        self, limit: int, before: int | None, not_judged: bool = False, **labels: str | None
+    ) -> list[ViolationView]:
+        """Newest first. With `not_judged`, the turns at which a rule could not be judged instead."""
         with self.database.read() as connection:
             given = {name: value for name, value in labels.items() if value is not None}
-            rows = rules.latest_violations(connection, limit, before, **given)
+            rows = rules.latest_violations(connection, limit, before, judged=not not_judged, **given)
         return [ViolationView.of(row) for row in rows]
 
     def _workflow_of(self, file: str, label: str) -> str:

@@ -1,18 +1,20 @@
 """Hold conversations against the declared rules, with or without a reference, and keep the rules' alerts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sqlalchemy import Connection
 
+from offscript.detector import Breach
 from offscript.monitor.monitor import Ending, Observation, Observed, Update
 from offscript.monitor.tolerance import RuleState
 from offscript.pipeline.batch import Job, Renew, in_parts
 from offscript.pipeline.context import Context
 from offscript.rules.declared import Declared, Outcome, Rules
+from offscript.rules.gaps import Typos, unjudged
 from offscript.store import incidents
 from offscript.store import rules as stored
 from offscript.store.database import now
@@ -20,6 +22,7 @@ from offscript.store.rules import Tally
 from offscript_consumers.errors import OffscriptError
 
 _CHECKED = ("scored", "unmatched", "held")
+_DOUBT = "a value that it needs is cut, masked, too large or not logged"
 
 
 class Checked(NamedTuple):
@@ -27,6 +30,8 @@ class Checked(NamedTuple):
     workflow: str
     rules: Rules
     outcome: Outcome
+    # By rule, for the conversations that were checked together.
+    typos: Mapping[str, Mapping[str, str | None]]
 
 
 class RuleChecker(Context):
@@ -44,7 +49,10 @@ class RuleChecker(Context):
                 for part in in_parts(own):
                     renew()
                     outcomes = _outcomes(part, rules, renew)
-                    found += [Checked(job, workflow, rules, outcome) for job, outcome in outcomes]
+                    log = [job.conversation for job, _ in outcomes if job.conversation]
+                    finder = Typos(log, [outcome for _, outcome in outcomes])
+                    typos = {rule.name: finder.of(rule) for rule in rules.declared}
+                    found += [Checked(job, workflow, rules, outcome, typos) for job, outcome in outcomes]
         return found
 
     def store(self, connection: Connection, checked: Sequence[Checked]) -> None:
@@ -60,25 +68,38 @@ class RuleChecker(Context):
 
     def _store_group(self, connection: Connection, workflow: str, version: str, group: list[Checked]) -> None:
         outcomes = {one.job.number: one.outcome for one in group}
-        found = [(number, one) for number, outcome in outcomes.items() for one in outcome.violations]
         occurred = {name for outcome in outcomes.values() for name in outcome.occurred}
-        # A held conversation was counted then, and counts now only for what it had not shown.
         held = stored.take_provisional(connection, list(outcomes))
-        added = Counter((number, one.rule) for number, one in found)
-        added -= Counter((number, name) for number, own in held.items() for name in own.elements())
-        turns = {(n, one.rule): one.turn for n, one in reversed(found) if one.rule not in held.get(n, ())}
-        logged = stored.logged_times(connection, list(outcomes))
+        logged, rows = stored.logged_times(connection, list(outcomes)), list[dict[str, object]]()
         with stored.locked(connection, workflow, version) as tallies:
             time = now(connection)
-            seen = [Observation(n, time, min(at or time, time), is_new=n not in held) for n, at in logged]
+            seen = [Observation(number, time, min(at or time, time)) for number, at in logged]
             for rule in group[0].rules.declared:
                 tally = tallies.setdefault(rule.name, Tally(workflow, version, rule.name))
-                observed = [replace(one, broken_turn=turns.get((one.id, rule.name))) for one in seen]
-                self._update(connection, tally, rule, observed)
-                tally.violations += sum(added[number, rule.name] for number in outcomes)
+                before = tally.not_judged
+                counted = (_count(tally, one, outcomes[one.id], held.get(one.id)) for one in seen)
+                self._update(connection, tally, rule, list(filter(None, counted)))
                 tally.occurred = [s for s in rule.mentions if s in occurred or s in tally.occurred]
+                hints = {
+                    name: near for one in group for name, near in one.typos.get(rule.name, {}).items() if near
+                }
+                hints = hints | tally.nearest
+                tally.nearest = {s: hints[s] for s in rule.mentions if s in hints and s not in tally.occurred}
                 tally.last_checked_at = time
-        stored.add_violations(connection, found, workflow=workflow, agent_version=version, checked_at=time)
+                tally.last_not_judged_at = time if tally.not_judged > before else tally.last_not_judged_at
+                rows += self._rows(rule, outcomes)
+        stored.add_violations(connection, rows, workflow=workflow, agent_version=version, checked_at=time)
+
+    def _rows(self, rule: Declared, outcomes: Mapping[int, Outcome]) -> Iterator[dict[str, object]]:
+        """Any description that is not made of the rule's words alone may quote the conversation."""
+        demands, whole = {rule.rule.in_words(breach) for breach in get_args(Breach)}, rule.rule.in_words()
+        for number, outcome in outcomes.items():
+            for judged, found in (True, outcome.violations), (False, outcome.not_judged):
+                for one in (one for one in found if one.rule == rule.name):
+                    words = one.description if one.description in demands else whole if judged else _DOUBT
+                    detail = one.description if self.settings.keep_text and one.description != words else None
+                    place = {"conversation": number, "rule": rule.name, "turn": one.turn}
+                    yield place | {"judged": judged, "description": words, "detail": detail}
 
     def settle(self, *, everywhere: bool = False) -> None:
         """End the alerts that time, a deletion or an edit has ended. An edit can also fire one, anywhere."""
@@ -103,6 +124,7 @@ class RuleChecker(Context):
         ending: Ending | None = None
         if not is_same:
             ending, tally.definition, tally.occurred = "rule_changed", rule.definition if rule else "", []
+            tally.last_not_judged_at = None
         elif incident and not incidents.has_affected(connection, incident):
             ending = "deleted"
         # A state without a tolerance was migrated, and its old violations must not fire a retired version.
@@ -118,6 +140,23 @@ class RuleChecker(Context):
             done = monitor.update(tally.state, incident, seen, recall, time)
             incidents.save(connection, labels, done)
             tally.state = done.state
+
+
+def _count(
+    tally: Tally, one: Observation, outcome: Outcome, held: Counter[tuple[str, bool]] | None
+) -> Observation | None:
+    """Add a conversation to the tally, and return it for the monitor, unless the rule was not judged in it.
+
+    A conversation that was `held` was counted then, and counts now only for what it had not shown.
+    """
+    broken, doubts = (held[tally.rule, True], held[tally.rule, False]) if held else (0, 0)
+    turns = [found.turn for found in outcome.violations if found.rule == tally.rule]
+    tally.violations += max(len(turns) - broken, 0)
+    if tally.rule in unjudged(outcome):
+        tally.not_judged += not doubts
+        return None
+    is_new = held is None or (doubts > 0 and not broken)
+    return replace(one, is_new=is_new, broken_turn=turns[0] if turns and not broken else None)
 
 
 def _outcomes(jobs: Sequence[Job], rules: Rules, renew: Renew) -> list[tuple[Job, Outcome]]:

@@ -22,6 +22,7 @@ from offscript.store.schema import (
     rejects,
     scores,
     segments,
+    violations,
     windows,
 )
 from offscript_consumers.conversation import MODEL, TRACE_ID, Conversation, Turn
@@ -116,7 +117,7 @@ def drop_results(connection: Connection, numbers: Sequence[int]) -> None:
 
 
 def drop_old_text(connection: Connection, after: int, limit: int) -> int | None:
-    """Drop the text that closed conversations and rejects still have. Returns the next `after`, if any."""
+    """Drop the text that closed conversations, violations and rejects have. Returns any next `after`."""
     status, is_recent = conversations.c.status, conversations.c.created_at > now(connection) - WAITING_SECONDS
     is_waiting = status.in_(("open", "held")) | (status.in_(("unmatched", "empty")) & is_recent)
     query = select(*conversations.c["id", "assembled"]).where(conversations.c.has_text, ~is_waiting)
@@ -129,6 +130,7 @@ def drop_old_text(connection: Connection, after: int, limit: int) -> int | None:
     # The scorer checks the rules on held conversations, and then drops their text.
     held = update(conversations).where(status == "held", conversations.c.has_text)
     connection.execute(held.values(status="open"))
+    connection.execute(update(violations).where(violations.c.detail.is_not(None)).values(detail=None))
     connection.execute(update(rejects).where(rejects.c.excerpt != NOT_KEPT).values(excerpt=NOT_KEPT))
     for number, detail in connection.execute(select(*rejects.c["id", "detail"])).all():
         if (bare := without_quotes(detail)) != detail:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, delete, func, select
 
-from offscript.detector import Violation
 from offscript.monitor.monitor import Observation
 from offscript.monitor.tolerance import RuleState
 from offscript.store.database import AnyRow, Rows, Where, among, insert_rows, lock_key, matching, newest, now
@@ -19,7 +18,8 @@ from offscript.store.scores import REMEMBERED_SECONDS, bounded, logged_at
 
 # An alert ends a day after its last conversation at the latest, and Prometheus must still see that.
 EXPORTED_SECONDS = 2 * REMEMBERED_SECONDS
-_FOUND = ("rule", "turn", "description")
+_DESCRIPTION = func.coalesce(violations.c.detail, violations.c.description).label("description")
+_FOUND = (*violations.c["rule", "turn", "judged"], _DESCRIPTION)
 
 
 @dataclass
@@ -34,6 +34,11 @@ class Tally:
     # A hash of the rule that the state was made under, and those of its steps that have occurred since.
     definition: str = ""
     occurred: list[str] = field(default_factory=list)
+    # For the others, the nearest names that have.
+    nearest: dict[str, str] = field(default_factory=dict)
+    # Conversations in which it could not be judged, ever, and the time of the last under this definition.
+    not_judged: int = 0
+    last_not_judged_at: float | None = None
 
 
 def labels_for(
@@ -73,9 +78,7 @@ def locked(connection: Connection, workflow: str, agent_version: str) -> Iterato
         insert_rows(connection, tallies, list(map(vars, found.values())))
 
 
-def add_violations(connection: Connection, found: Sequence[tuple[int, Violation]], **shared: object) -> None:
-    """Each with its conversation's number."""
-    rows = [{name: getattr(one, name) for name in _FOUND} | {"conversation": n} for n, one in found]
+def add_violations(connection: Connection, rows: Sequence[dict[str, object]], **shared: object) -> None:
     insert_rows(connection, violations, [row | shared for row in rows])
 
 
@@ -84,7 +87,7 @@ def violators(connection: Connection, tally: Tally, since: float) -> list[Observ
     number, turn, checked_at = violations.c["conversation", "turn", "checked_at"]
     query = select(number, func.min(turn), func.min(checked_at), logged_at(number)).group_by(number)
     labels = matching(violations, workflow=tally.workflow, agent_version=tally.agent_version, rule=tally.rule)
-    rows = connection.execute(query.where(*labels, checked_at >= since))
+    rows = connection.execute(query.where(*labels, violations.c.judged, checked_at >= since))
     return [Observation(n, at, min(logged or at, at), broken_turn=turn) for n, turn, at, logged in rows]
 
 
@@ -96,12 +99,12 @@ def logged_times(connection: Connection, numbers: Sequence[int]) -> list[tuple[i
 
 def violations_of(connection: Connection, numbers: Sequence[int]) -> list[AnyRow]:
     """In the order of their turns."""
-    query = select(*violations.c["conversation", *_FOUND]).order_by(*violations.c["turn", "id"])
+    query = select(violations.c.conversation, *_FOUND).order_by(*violations.c["turn", "id"])
     return among(connection, query, violations.c.conversation, numbers)
 
 
-def latest_violations(connection: Connection, limit: int, before: int | None, **equal: str) -> Rows:
-    shown = violations.c["id", *_FOUND, "workflow", "agent_version", "checked_at"]
+def latest_violations(connection: Connection, limit: int, before: int | None, **equal: object) -> Rows:
+    shown = (*violations.c["id", "workflow", "agent_version", "checked_at"], *_FOUND)
     query = select(*shown, CONVERSATION_ID).join(conversations).where(*matching(violations, **equal))
     return connection.execute(newest(query, violations.c.id, limit, before)).all()
 
@@ -116,11 +119,14 @@ def remember_checked(connection: Connection, is_final: Mapping[int, bool]) -> No
     insert_rows(connection, rule_checks, rows)
 
 
-def take_provisional(connection: Connection, numbers: Sequence[int]) -> dict[int, Counter[str]]:
-    """Remove what was found while these were held. Returns how often each had broken each rule."""
+def take_provisional(connection: Connection, numbers: Sequence[int]) -> dict[int, Counter[tuple[str, bool]]]:
+    """Remove what was found while these were held. Returns each one's rows, counted by rule and `judged`."""
     taken = delete(rule_checks).where(rule_checks.c.conversation.in_(numbers), ~rule_checks.c.is_final)
-    found = {n: Counter[str]() for n in connection.scalars(taken.returning(rule_checks.c.conversation))}
-    removal = delete(violations).returning(*violations.c["conversation", "rule"])
-    for number, rule in among(connection, removal, violations.c.conversation, found):
-        found[number][rule] += 1
+    found = {
+        n: Counter[tuple[str, bool]]()
+        for n in connection.scalars(taken.returning(rule_checks.c.conversation))
+    }
+    removal = delete(violations).returning(*violations.c["conversation", "rule", "judged"])
+    for number, rule, judged in among(connection, removal, violations.c.conversation, found):
+        found[number][rule, judged] += 1
     return found

@@ -331,6 +331,9 @@ rule_tallies = _table(
     state=_optional(Typed(RuleState)),
     definition=Text,
     occurred=JSON,
+    nearest=_required(JSON, server_default="{}"),
+    not_judged=_required(BigInteger, server_default="0"),
+    last_not_judged_at=_optional(Double),
 )
 
 violations = _table(
@@ -342,6 +345,10 @@ violations = _table(
     turn=Integer,
     # In the rule's own words, and never the conversation's.
     description=Text,
+    # Shown in its place. It may quote masked values, so it goes with the conversation's text.
+    detail=_optional(Text),
+    # False if the rule was neither kept nor broken at this turn.
+    judged=_required(Boolean, server_default=sa.true()),
     checked_at=Double,
 )
 

@@ -63,6 +63,7 @@ _QUERY = {
     "limit": (Limit, 100),
     "before": (Before, None),
     "shadow": (Shadow, False),
+    "not_judged": (bool, False),
     **dict.fromkeys(("workflow", "agent_version", "rule", "outcome"), (Name | None, None)),
     **dict.fromkeys(("old", "new", "group"), (Name, Parameter.empty)),
 }
@@ -117,7 +118,8 @@ def api_routes(parts: Parts) -> APIRouter:
     forward("GET /rejects?limit&before", parts.rejects.listed)
     forward("DELETE /rejects?group", parts.rejects.dismiss, "dismissed")
     forward("GET /rules", parts.rules.listed)
-    forward("GET /violations?workflow&agent_version&rule&limit&before", parts.rules.violations, "violations")
+    violations = "GET /violations?workflow&agent_version&rule&not_judged&limit&before"
+    forward(violations, parts.rules.violations, "violations")
     forward("GET /references", parts.versions.listed, "references")
     forward("GET /references/{workflow:path}/versions/{version}", parts.versions.show)
     forward("POST /references/{workflow:path}/versions/{version}/activate", parts.versions.activate)

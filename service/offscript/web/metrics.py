@@ -128,13 +128,16 @@ def _of_rules(parts: Parts) -> Iterator[Metric]:
     alerts = [(dict(zip(names, gone, strict=True)), False) for gone in view.gone]
     alerts += [(labels, rule.alerting) for labels, rule in rules]
     yield from _families(alerts, rule_alerting=(int, "1 while the rule is broken more than it tolerates."))
-    described = (labels | {"description": rule.description} for labels, rule in rules)
-    yield from _flags("rule_info", "The rule in words.", described)
+    described = (
+        labels | {"description": rule.description, "severity": rule.severity} for labels, rule in rules
+    )
+    yield from _flags("rule_info", "The rule in words, and the severity of its alert.", described)
     yield from _families(
         rules,
         rule_violations_total=(lambda r: r.violations, "Turns that broke the rule. The same on every copy."),
+        rule_not_judged_total=(lambda r: r.not_judged, "Conversations in which it could not be judged."),
         rule_incident_id=(lambda r: r.incident, "The rule's latest incident, to which its alert links."),
-        rule_conversations=(lambda r: r.conversations, "Recent conversations that were checked."),
+        rule_conversations=(lambda r: r.conversations, "Recent conversations that were judged."),
         rule_broken_share=(lambda r: r.broken / max(r.conversations, 1), "The share of them that broke it."),
         rule_tolerated_share=(lambda r: r.tolerate, "The share that may."),
         rule_unseen_steps=(lambda r: len(r.never_occurs), "Its steps that never occur: probably typos."),

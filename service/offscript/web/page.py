@@ -41,6 +41,7 @@ class Choice(BaseModel):
     version: Id = None
     before: Id = None
     rule: Name | None = None
+    not_judged: bool = False
     incident: Id = None
     # An incident's fault, and conditions on metadata, by which its list is narrowed.
     fault: Id = None
@@ -165,9 +166,10 @@ def similar(parts: Parts, choice: Choice) -> Values:
 
 
 def rules(parts: Parts, choice: Choice) -> Values:
-    view, found = parts.rules.listed(), parts.rules.violations(ROWS_SHOWN + 1, choice.before, **choice.labels)
+    view, listing = parts.rules.listed(), {"labels": choice.labels, "not_judged": choice.not_judged}
+    found = parts.rules.violations(ROWS_SHOWN + 1, choice.before, choice.not_judged, **choice.labels)
     states = sorted(view.rules, key=lambda state: (not state.alerting, -state.broken))
-    return _paged(found) | {"states": states, "versions": view.versions, "labels": choice.labels}
+    return _paged(found) | {"states": states, "versions": view.versions, **listing}
 
 
 def references(parts: Parts, choice: Choice) -> Values:
