@@ -13,7 +13,17 @@ from offscript.detector.detector import Detector, fit, learned_paths
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.expressions import LONGEST_EXPRESSION, compiled, nearest
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION, Standard
-from offscript.detector.patterns import END, MINOR, NEW, START, Finding, FindingKind, Pattern, PatternKind
+from offscript.detector.patterns import (
+    END,
+    FAULTS,
+    MINOR,
+    NEW,
+    START,
+    Finding,
+    FindingKind,
+    Pattern,
+    PatternKind,
+)
 from offscript.detector.patterns import Step, numbered, step_at
 from offscript.detector.procedure import Habit, learn_procedure
 from offscript.detector.rules import Breach, History, Rule, Says, step_in_words

@@ -17,14 +17,15 @@ from offscript.detector.calls import calls_in, proposed_from, usual_forms
 from offscript.detector.consent import Consent
 from offscript.detector.dialogue import Dialogue, families
 from offscript.detector.expectations import Openings, Order, Presence, learn_presence, predictors
+from offscript.detector.faults import Conduct, Run, learn_conduct
 from offscript.detector.model import Evidence, FlowModel, Limits, Scales, Trace, learn_scales
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS
-from offscript.detector.patterns import END, MINOR, NEW, Finding, step_at
+from offscript.detector.patterns import END, FAULTS, MINOR, NEW, Finding, step_at
 from offscript.detector.procedure import Procedure, learn_procedure
 from offscript.detector.rules import History
 from offscript.detector.score import Guidance, NextStep, Sample, Score
 from offscript.detector.steps import Steps, learn_steps
-from offscript_consumers.conversation import Turn
+from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import digest
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -39,6 +40,7 @@ class Detector:
     consent: Consent
     steps: Steps
     procedure: Procedure
+    conduct: Conduct
     openings: Openings
     presence: Presence
     order: Order
@@ -89,7 +91,7 @@ class Detector:
 
     def as_arrays(self) -> Arrays:
         vectors = np.concatenate([exemplar.vectors for exemplar in self.exemplars])
-        learned = msgspec.json.encode([self.procedure, self.baseline.scores])
+        learned = msgspec.json.encode([self.procedure, self.conduct, self.baseline.scores])
         arrays = {"learned": np.frombuffer(learned, np.uint8), "vectors": vectors}
         for name, kind in _ARRAY_PARTS.items():
             part = getattr(self, name)
@@ -104,7 +106,7 @@ class Detector:
         """`turns` are those of the dialogues that `fit` was given."""
         modelled = [turns[position] for position in arrays["kept"][:exemplar_count]]
         detector = cls(list(map(Dialogue, modelled, split_by(map(len, modelled), arrays["vectors"]))))
-        detector.procedure, scores = _learned(arrays)
+        detector.procedure, detector.conduct, scores = _learned(arrays)
         detector.baseline = Sample(scores)
         for name, kind in _ARRAY_PARTS.items():
             stored = [arrays[f"{name}.{field.name}"] for field in fields(kind)] if is_dataclass(kind) else []
@@ -113,17 +115,19 @@ class Detector:
 
 
 # Each is an array, or a dataclass of arrays.
-_ARRAY_PARTS = {n: kind for n, kind in Detector.__annotations__.items() if kind not in (Procedure, Sample)}
+_ARRAY_PARTS = {
+    n: kind for n, kind in Detector.__annotations__.items() if kind not in (Procedure, Conduct, Sample)
+}
 
 
-def _learned(arrays: Arrays) -> tuple[Procedure, list[Score]]:
-    return msgspec.json.decode(arrays["learned"].tobytes(), type=tuple[Procedure, list[Score]])
+def _learned(arrays: Arrays) -> tuple[Procedure, Conduct, list[Score]]:
+    return msgspec.json.decode(arrays["learned"].tobytes(), type=tuple[Procedure, Conduct, list[Score]])
 
 
 def learned_paths(arrays: Arrays) -> list[list[int]]:
     """The paths of a fit's dialogues, also from formats 2 and 3, so that history can be drawn."""
     if "learned" in arrays:
-        return [score.path for score in _learned(arrays)[1]]
+        return [score.path for score in _learned(arrays)[-1]]
     paths = split_by(arrays["baseline.path_lengths"], arrays["baseline.path_steps"])
     return [path.tolist() for path in paths]
 
@@ -148,8 +152,9 @@ class Reading:
         self.request = np.append(detector.openings.locate(dialogue), trace.familiarity)
         self.predictors = predictors(self.due, steps.volunteered(dialogue, self.path), self.has, self.request)
 
-        calls = calls_in(dialogue, detector.consent, procedure.forms)
-        self.history = History(calls, len(dialogue.turns) if dialogue.finished else None)
+        self.history = _history(dialogue, detector.consent, procedure.forms)
+        spoken = {} if steps.tools else dict(zip(dialogue.places.tolist(), self.path.tolist(), strict=False))
+        self.run = Run(dialogue.turns, self.history, spoken)
         self.broken = procedure.broken(self.history, steps.tools, held_out=held_out)
         self.unknown = [c for t, c in self.history.calls.items() if procedure.callers.get(t, 0) <= held_out]
         by_turn = np.zeros(len(dialogue.turns) + 1)
@@ -168,6 +173,10 @@ class Reading:
         """For each step, the chance that this conversation calls for it."""
         return self.detector.presence.chances(self.predictors)
 
+    @cached_property
+    def faults(self) -> list[Finding]:
+        return self.detector.conduct.findings(self.run, self.detector.steps.tools, held_out=self.held_out)
+
     def pressure(self) -> Floats:
         """For each move, the evidence to compare with the limit. A guard never sees the end."""
         return np.asarray(self.detector.limits.urgency(self.strayed) + self.breached)[:-1]
@@ -179,15 +188,23 @@ class Reading:
         found = [*self._missing(), *self._breaches(), *self._swapped()]
         if blamed is not None and (self.strayed[blamed] > self.breached[blamed] or not found):
             found.append(self._departure(blamed, false_alarm_rate))
+        found += {(fault.kind, fault.step): fault for fault in reversed(self.faults)}.values()
         found = [replace(finding, weight=round(finding.weight, DIGITS)) for finding in found]
-        # The earliest clear finding leads, since what follows a fault is often its consequence.
-        last = math.inf if blamed is None else places[blamed]
-        found.sort(key=lambda f: (f.turn > last, -min(f.weight, PARAMETERS.clear_finding), f.turn))
+        # The earliest clear finding leads, since what follows a fault is often its consequence. A fault that
+        # is plain to see leads all others, such as the missing step that it causes.
+        last, clear = math.inf if blamed is None else places[blamed], PARAMETERS.clear_finding
+        found.sort(
+            key=lambda f: (
+                (0, 0, f.turn) if f.kind in FAULTS else (1 + (f.turn > last), -min(f.weight, clear), f.turn)
+            )
+        )
+        flags = [int(places[flagged])] if flagged is not None else []
+        flags += [fault.turn for fault in self.faults if fault.turn < len(self.dialogue.turns)]
         worst_turn = found[0].turn if found else int(places[self.flow.departure(self.flow.peak)[0]])
         by_move = self.flow_costs + np.diff(self.breached, prepend=0)
         return Score(
             surprise=self.surprise,
-            off_track_turn=None if flagged is None else int(places[flagged]),
+            off_track_turn=min(flags, default=None),
             turn_surprise=self._by_turn(_rounded(by_move[:-1])),
             steps=self._by_turn(self.path.tolist()),
             worst_turn=worst_turn,
@@ -201,6 +218,7 @@ class Reading:
     def guidance(self, false_alarm_rate: float, workflow: str) -> Guidance:
         score, proposed = self.score(false_alarm_rate), proposed_from(self.dialogue.turns)
         flagged, limit = score.off_track_turn, self.detector.limits.at(false_alarm_rate)
+        latest = max([flagged or 0, *(fault.turn for fault in self.faults)])
         departed = None if flagged is None else score.worst_turn
         return Guidance(
             workflow=workflow,
@@ -211,7 +229,7 @@ class Reading:
             expected_steps=() if departed is None else self._named(self._expected(departed, score.findings)),
             next_steps=self._named(self._expected(len(self.dialogue.turns))),
             surprise=score.surprise,
-            may_proceed=flagged is None or (flagged < proposed and self._pressure_since(proposed) <= limit),
+            may_proceed=flagged is None or (latest < proposed and self._pressure_since(proposed) <= limit),
         )
 
     def _missing(self) -> Iterator[Finding]:
@@ -279,6 +297,11 @@ class Reading:
         return tuple(None if turn.role == "user" else next(values) for turn in self.dialogue.turns)
 
 
+def _history(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> History:
+    end = len(dialogue.turns) if dialogue.finished else None
+    return History(calls_in(dialogue, consent, forms), end, conversation=Conversation("", dialogue.turns))
+
+
 def _evidence_of(breach: Finding) -> float:
     return PARAMETERS.breach_weights.get(breach.kind, 0) * breach.weight**2
 
@@ -337,11 +360,12 @@ class _Draft:
 
 def _calibrate(detector: Detector, dialogues: Sequence[Dialogue], traces: Iterator[Trace]) -> None:
     detector.steps, forms = learn_steps(detector.exemplars, detector.model), usual_forms(dialogues)
-    histories = [History(calls_in(d, detector.consent, forms), len(d.turns)) for d in dialogues]
+    histories = [_history(dialogue, detector.consent, forms) for dialogue in dialogues]
     detector.procedure = learn_procedure(histories, detector.steps.tools, forms)
     detector.openings, detector.families = Openings.of(dialogues), families(dialogues)
 
     readings = [Reading(detector, *traced, held_out=True) for traced in zip(dialogues, traces, strict=True)]
+    detector.conduct = learn_conduct([reading.run for reading in readings], detector.steps.tools)
     rows, has = np.array([r.predictors for r in readings]), np.array([r.has for r in readings])
     detector.presence, chances = learn_presence(rows, has, detector.families)
     for reading, held_out in zip(readings, chances, strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from offscript.detector.rules import Breach
 
@@ -11,7 +11,10 @@ from offscript.detector.rules import Breach
 NEW, MINOR, START, END = -1, -2, -3, -4
 _MARKER_NAMES = {NEW: "a new step", MINOR: "a rare step", START: "the start", END: "the end"}
 
-FindingKind = Breach | Literal["swapped", "new_step", "out_of_order", "repeated"]
+# What any agent can do wrong, whatever its procedure. At one turn, the earlier of these leads.
+Fault = Literal["unsent_call", "false_claim", "invented_value", "loop", "stalled", "no_reply"]
+FindingKind = Breach | Fault | Literal["swapped", "new_step", "out_of_order", "repeated"]
+FAULTS: tuple[FindingKind, ...] = get_args(Fault)
 # Beside a finding's kinds are those that only many conversations show. Release 0.1 stored `repeats_less`.
 PatternKind = FindingKind | Literal["appeared", "off_procedure", "reworded", "broken_rule", "repeats_less"]
 
@@ -24,6 +27,18 @@ _WORDS: dict[PatternKind, tuple[str, str]] = {
     "doubled": ("{step} is called again, though it had worked", "a call is made again, though it had worked"),
     "refused": ("{step} is called after the user said no", "a tool is called after the user said no"),
     "failed": ("{step} fails", "a tool fails"),
+    "false_claim": (
+        "the agent reports success, but {step} was not called",
+        "the agent reports success that no call backs",
+    ),
+    "invented_value": (
+        "{step} is called with an id that neither the user nor a result gave",
+        "a tool is called with an id that neither the user nor a result gave",
+    ),
+    "loop": ("{step} is called over and over", "the agent repeats itself without getting further"),
+    "stalled": ("", "the agent keeps talking, and does not do the task"),
+    "unsent_call": ("a call of {step} is printed as text, and not made", "a tool call is printed as text"),
+    "no_reply": ("", "the user is left without an answer"),
     "new_step": ("something is added to {step}", "the agent says things that the reference does not"),
     "out_of_order": ("{step} comes out of order", "a step comes out of order"),
     "repeated": ("{step} is repeated", "a step is repeated"),
@@ -42,7 +57,7 @@ class Finding:
     step: int
     # -ln of the chance that a correct conversation shows it.
     weight: float
-    # For a step that came too early, those of which one should have come first.
+    # For a step that came too early, those of which one should have come first. For a claim, what failed.
     after: tuple[int, ...] = ()
 
 
@@ -126,4 +141,6 @@ class Pattern:
     def _template(self) -> str:
         if self.number == NEW:
             return "new step after {after}" if self.after else "new step"
+        if self.kind == "false_claim" and self.after:
+            return "the agent reports success, but {step} failed"
         return "the conversation ends early" if self.number == END else _WORDS[self.kind][self.step is None]

@@ -45,6 +45,7 @@ class Sources:
         if any(wanted in self._split_up(turn) for turn in range(len(self._split), before)):
             return True
         may_be_masked = PLACEHOLDER.search(value) or sum(map(str.isdigit, value)) >= PHONE_DIGITS
+        may_be_masked = may_be_masked or value in self._after_masked
         first_masked, first_cut = self._first_hidden
         return None if first_cut < before or (may_be_masked and first_masked < before) else False
 
@@ -54,6 +55,16 @@ class Sources:
             self._turns_with[piece].append(turn)
         self._split.append(f" {' '.join(pieces)} ")
         return self._split[-1]
+
+    @cached_property
+    def _after_masked(self) -> set[str]:
+        """What calls took just after the user said something masked, such as a user name in an address."""
+        found, is_masked = set[str](), False
+        for number, turn in enumerate(self._turns):
+            if turn.role == "user":
+                is_masked = bool(PLACEHOLDER.search(self._texts[number]))
+            found.update(leaves(turn.arguments) if is_masked else ())
+        return found
 
     @cached_property
     def _first_hidden(self) -> tuple[int, int]:

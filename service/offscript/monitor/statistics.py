@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import betaincinv, chdtri, expit, ndtri
 
 from offscript.arrays import Bools, Floats, Ints
-from offscript.detector import NEW, PARAMETERS, FindingKind, Sample
+from offscript.detector import FAULTS, NEW, PARAMETERS, FindingKind, Sample
 
 Z_95 = 1.96
 # With thousands of conversations any two samples differ, so a smaller move in a share never counts.
 LEAST_MOVE = 0.08
 # A missing step is left to the test on steps.
-BREACHES: tuple[FindingKind, ...] = ("too_early", "swapped", "doubled", "refused", "failed")
+BREACHES: tuple[FindingKind, ...] = ("too_early", "swapped", "doubled", "refused", "failed", *FAULTS)
 
 
 def design_effect(values: Floats, families: Ints) -> float:
@@ -205,7 +205,7 @@ class BrokenRulesTest:
         more = (loads > 0).mean(axis=0) - (self._loads > 0).mean(axis=0)
         # Where a step has become common, the reference knows little of that many conversations.
         unknown = PARAMETERS.unknown_breaches * (live.has.mean(axis=0) - self._shares)[:NEW].max(initial=0)
-        least = np.maximum([PARAMETERS.least_breaches[breach] for breach in BREACHES], unknown)
+        least = np.maximum([PARAMETERS.least_breaches.get(breach, 0.1) for breach in BREACHES], unknown)
         least = talk * least + (1 - talk) * PARAMETERS.least_breaches_in_tasks
         if is_keen:
             # Failures have a high bar only because they vary with the requests, and these are alike.
