@@ -22,16 +22,19 @@ from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.context import Counters
 from offscript.pipeline.ingest import Ingest, KafkaIngest
 from offscript.pipeline.judge import DriftAlerts, Judge
+from offscript.pipeline.publish import Announcer, Publisher
 from offscript.pipeline.refit import Refitter
 from offscript.pipeline.score import Scorer
 from offscript.pipeline.stage import Stage
 from offscript.pipeline.upkeep import Sweeper, Uptime
+from offscript.pipeline.watch import Watcher
 from offscript.references.building import read_bytes
 from offscript.rules.parsing import read_text
 from offscript.settings import Settings
 from offscript.store import backfills
 from offscript.store.catalog import Catalog
 from offscript.store.database import Database, existing_database
+from offscript.views import as_json
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.kafka.source import KafkaSource
 
@@ -59,7 +62,10 @@ class Parts:
         self.overviews = Overviews(*context, self.monitoring, self.feedback)
         self.comparisons = Comparisons(*context)
         self.stopping = threading.Event()
-        steps = {"score": self.score, "judge": self.judge.step}
+        announcer = Announcer(*context, lambda number: as_json(self.incidents.story(number)))
+        steps = {"watch": Watcher(*context, counters).step, "score": self.score, "judge": self.judge.step}
+        steps |= {"announce": announcer.step}
+        steps |= {name: Publisher(*context, counters, name).step for name in settings.destinations}
         steps |= {"sweep": self.sweeper.step, "uptime": self.uptime.step}
         self.stages = {name: Stage(name, step, self.stopping) for name, step in steps.items()}
 
@@ -89,7 +95,7 @@ def open_pipeline(settings: Settings) -> Iterator[Parts]:
         parts = Parts(database, settings)
         parts.rules.offer(rules)
         _load_references(parts, files)
-        if settings.kafka:
+        if settings.topic:
             # Unreadable TLS files fail the start, since waiting for the broker would not help.
             settings.cluster.tls()
             source = KafkaSource(

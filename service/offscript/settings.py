@@ -1,5 +1,6 @@
 """Every setting. A flag wins over an OFFSCRIPT_* variable, which wins over the config file."""
 
+import base64
 import difflib
 import re
 import tomllib
@@ -74,9 +75,10 @@ Url = Annotated[
     _matching(r"https?://[^\s@?#]+", "it must be written http://HOST or https://HOST/PATH, with no password"),
     AfterValidator(lambda url: url.rstrip("/")),
 ]
-RegistryUrl = Annotated[
+SecretUrl = Annotated[
     SecretStr, _matching(r"https?://\S+", "it must be written https://HOST or https://USER:PASSWORD@HOST")
 ]
+_SECRET = r"whsec_(?:[A-Za-z\d+/]{4})+(?:[A-Za-z\d+/]{2}==|[A-Za-z\d+/]{3}=)?"
 # A field in the host would let a log choose the site.
 _LINK = r"https?://[^\s/?#{}]+(?=[/?#])\S*\{[^\s{}]+\}\S*"
 Link = _matching(_LINK, "it must be written like https://HOST/traces/{trace_id}")
@@ -135,7 +137,15 @@ class Settings(BaseSettings):
     kafka_key_file: Path | None = None
     kafka_key_password: SecretStr | None = None
     kafka_check_hostname: bool = True
-    schema_registry: RegistryUrl | None = None
+    schema_registry: SecretUrl | None = None
+
+    output_topic: Annotated[str, Topic] | None = None
+    webhook_url: SecretUrl | None = None
+    webhook_secret: (
+        Annotated[SecretStr, _matching(_SECRET, "it must be whsec_ and a key in base64")] | None
+    ) = None
+    publish_findings: bool = False
+    max_undelivered_events: Count = 100_000
 
     encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None
     mapping: LogMapping = LogMapping()
@@ -168,8 +178,12 @@ class Settings(BaseSettings):
 
     @pydantic.model_validator(mode="after")
     def _kafka_is_complete(self) -> Self:
-        if bool(self.kafka) != bool(self.topic):
-            raise ValueError("--kafka and --topic go together, so give both or neither")
+        if bool(self.kafka) != bool(self.topic or self.output_topic):
+            raise ValueError(
+                "--kafka and --topic go together, so give both or neither; output_topic needs --kafka"
+            )
+        if self.output_topic in self.topic:
+            raise ValueError("the output_topic must not be one that logs are read from")
         has_issuer = bool(self.kafka_token_url or self.kafka_aws_region)
         has_login = bool((self.kafka_username and self.kafka_password) or self.kafka_aws_region)
         if (self.kafka_sasl_mechanism == "OAUTHBEARER") != has_issuer:
@@ -190,6 +204,7 @@ class Settings(BaseSettings):
     @property
     def secrets(self) -> list[str]:
         passwords = [_reveal(self.kafka_password), _reveal(self.kafka_key_password)]
+        passwords += [_reveal(self.webhook_url), _reveal(self.webhook_secret)]
         urls = f"{self.database_url} {_reveal(self.schema_registry)}"
         in_url = re.findall(r"://[^:/@]*:([^@]+)@|password=([^&\s]+)", urls)
         passwords += [form for found in in_url for form in ("".join(found), unquote("".join(found)))]
@@ -198,6 +213,18 @@ class Settings(BaseSettings):
     @property
     def database_url(self) -> str:
         return self.database.get_secret_value()
+
+    @property
+    def destinations(self) -> list[str]:
+        return [
+            name for name, given in (("kafka", self.output_topic), ("webhook", self.webhook_url)) if given
+        ]
+
+    @property
+    def webhook(self) -> tuple[str, bytes]:
+        """Its address, and the key that signs."""
+        key = (_reveal(self.webhook_secret) or "").removeprefix("whsec_")
+        return _reveal(self.webhook_url) or "", base64.b64decode(key)
 
     @property
     def patience(self) -> Patience:

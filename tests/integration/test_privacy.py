@@ -27,7 +27,7 @@ def saying(conversations, text):
 def age(rig, days):
     """Move everything that retention goes by into the past."""
     times = ("created_at", "closed_at", "rejected_at", "seen_at", "deleted_at", "last_scored_at", "added_at")
-    times += ("last_at", "last_checked_at", "resolved_at", "received_at")
+    times += ("last_at", "last_checked_at", "resolved_at", "received_at", "arrived_at")
     with rig.parts.database.write(CONVERSATIONS) as connection:
         for table in schema.metadata.sorted_tables:
             for column in (column for column in table.c if column.name in times):
@@ -95,8 +95,10 @@ def test_retention_bounds_every_table_and_spares_what_is_not_yet_judged(
     rules = [tmp_path / f"{workflow}.yaml" for workflow in ("clinic_appointment", "lost")]
     for file in rules:
         file.write_text(f"{{workflow: {file.stem}, rules: [{{name: bill, step: bill, required: true}}]}}")
-    rig = new_rig(rules=rules)
+    # Nothing steps the publisher, so its events wait.
+    rig = new_rig(rules=rules, webhook_url="http://127.0.0.1:9/")
     rig.run(renamed(clinic.forked[:40], "fork"))
+    rig.step("announce")
     rig.post(
         [
             {

@@ -44,6 +44,11 @@ class Rig(ExitStack):
         progress = [Progress(partition, end, end, read_until)]
         return self.parts.ingest.take_batch(Batch(PARTITIONS, {partition: batch}, progress))
 
+    def step(self, *stages):
+        for name in stages:
+            while self.parts.stages[name].step():
+                pass
+
     def settle(self):
         while self.parts.score():
             pass

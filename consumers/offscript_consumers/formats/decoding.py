@@ -160,6 +160,9 @@ class _Reading:
             yield found
 
     def _object(self, inner: Inner, data: Json, labels: dict[str, Any], depth: int) -> Iterator[Found]:
+        if data.get("source") == "offscript" and "specversion" in data:
+            yield Skipped("Offscript's own events")
+            return
         labels = labels | self.mapping.labels(data, self.record)
         if self.mapping.metadata:
             labels["metadata"] = labels.get("metadata", {}) | self.mapping.metadata_in(data, self.record)

@@ -65,7 +65,7 @@ def backtest(
     until: Until = None,
     workflow: Workflow = None,
 ) -> None:
-    if not (files or settings.kafka):
+    if not (files or settings.topic):
         raise OffscriptError("Say which logs to replay: files, or --kafka HOST:PORT --topic NAME.")
     check_output(html, [*(files or []), *settings.reference, *settings.rules])
     times, (reference, rules) = period(since, until), _reference_and_rules(settings, workflow)

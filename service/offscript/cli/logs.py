@@ -35,7 +35,7 @@ def inspect(
 ) -> None:
     if files:
         records = list(islice(records_in(files, settings.mapping), limit))
-    elif settings.kafka:
+    elif settings.topic:
         with topic_reader(settings.cluster, settings.topic) as reader:
             records = list(rejoined(reader.latest(limit)))
     else:

@@ -56,7 +56,7 @@ def build(
     """Learn a procedure from correct dialogues: in files, in the database, or on a topic."""
     check_output(out, files or [])
     building.check_name(name)
-    if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.kafka):
+    if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.topic):
         raise OffscriptError("Give one source of dialogues: files, --stored, or --kafka and --topic.")
     model, fewest, sieve = None, FEWEST_DIALOGUES, Sieve(where or ())
     if not files:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offscript.arrays import Bools, Floats, Ints, split_by
-from offscript.detector.calls import calls_in, proposed_from, usual_forms
+from offscript.detector.calls import call_of, calls_in, proposed_from, usual_forms
 from offscript.detector.consent import Consent
 from offscript.detector.dialogue import Dialogue, families
 from offscript.detector.expectations import Openings, Order, Presence, learn_presence, predictors
@@ -88,6 +88,16 @@ class Detector:
     def guidance(self, dialogue: Dialogue, false_alarm_rate: float, workflow: str) -> Guidance:
         so_far = replace(dialogue, finished=False)
         return Reading(self, so_far, self.model.trace(so_far), False).guidance(false_alarm_rate, workflow)
+
+    def faults(self, turns: Sequence[Turn]) -> list[Finding]:
+        """Of an open conversation. They need no vectors."""
+        forms, own = (
+            self.procedure.forms,
+            [(n, turn) for n, turn in enumerate(turns) if turn.role == "tool_call"],
+        )
+        calls = [call_of(turn, n, "neither", forms.get(turn.text)) for n, turn in own]
+        run = Run(turns, History(calls, None, conversation=Conversation("", tuple(turns))), {})
+        return self.conduct.findings(run, self.steps.tools, held_out=False)
 
     def as_arrays(self) -> Arrays:
         vectors = np.concatenate([exemplar.vectors for exemplar in self.exemplars])

@@ -158,7 +158,7 @@ def rule_alerts(rules: Rules, past: list[Timed], found: list[Outcome], settings:
 
 def topic_records(settings: Settings, since: float | None, until: float | None) -> Iterator[Record]:
     """With a margin on both sides, so that a conversation that crosses an edge shows as doing so."""
-    if not settings.kafka:
+    if not settings.topic:
         raise OffscriptError("No topic is set: pass --kafka HOST:PORT --topic NAME.")
     margin = settings.idle_seconds
     with topic_reader(settings.cluster, settings.topic) as reader:

@@ -34,7 +34,7 @@ _ENDINGS: dict[Ending | None, str] = {
     "marked_fine": "Its changes were marked fine.",
     "retired": "This version of the agent stopped sending, while another went on.",
     "rule_changed": "Its rule was edited or removed.",
-    "deleted": "The conversations that broke its rule were deleted.",
+    "deleted": "The conversations that broke its rule were deleted, or late turns cleared them.",
 }
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from offscript.detector import Departure, departure
 from offscript.monitor.verdict import Change, Verdict
 from offscript.pipeline.context import Context
-from offscript.store import browsing, feedback, incidents, leases, monitoring, positions
+from offscript.store import browsing, feedback, incidents, leases, monitoring, outbox, positions
 from offscript.store.database import AnyRow, now
 from offscript.store.feedback import Feedback, Mark
 from offscript.store.scores import REMEMBERED_SECONDS
@@ -89,6 +89,8 @@ class Queues(View):
     backlog: int
     unfinished: int
     held: int
+    # Events that wait, by destination.
+    undelivered: dict[str, int]
 
 
 class Monitoring(Context):
@@ -96,10 +98,11 @@ class Monitoring(Context):
         with self.database.read() as connection:
             stored, backlog = positions.load(connection).values(), leases.backlog(connection)
             unscored, held = (browsing.count(connection, status) for status in ("open", "held"))
+            undelivered = {name: outbox.backlog(connection, name) for name in self.settings.destinations}
         partitions = [row for row in stored if row.subscribed]
         lag = sum(max(0, (row.end_offset or 0) - row.next_offset) for row in partitions)
         lost, unfinished = sum(row.lost for row in stored), max(0, unscored - backlog)
-        return Queues(partitions, lost, lag, backlog, unfinished, held)
+        return Queues(partitions, lost, lag, backlog, unfinished, held, undelivered)
 
     def windows(
         self, limit: int, before: int | None = None, shadow: bool = False, **labels: str | None

@@ -103,7 +103,7 @@ class Rejects(Context):
 
     def retry(self) -> Retried:
         """Read rejected records from their topic again, since only a masked excerpt of each is stored."""
-        if not self.settings.kafka:
+        if not self.settings.topic:
             raise OffscriptError("Say where the records are with --kafka HOST:PORT --topic NAME.")
         with self.database.read() as connection:
             wanted = rejects.positions(connection)

@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
+
+from sqlalchemy import Connection
 
 from offscript.detector import Dialogue
 from offscript.encoding.encoder import Encoder
@@ -13,10 +15,11 @@ from offscript.monitor.monitor import Observation
 from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.settings import Settings
+from offscript.store import leases, positions, rejects
 from offscript.store.database import by_size
 from offscript.store.leases import Closed, Lease
 from offscript_consumers.assembly.merging import assemble, masked_again
-from offscript_consumers.assembly.visits import Lost, Patience, as_visit
+from offscript_consumers.assembly.visits import Lost, Patience, as_visit, split_visits
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event, Position, Record, Reject
@@ -47,6 +50,11 @@ class Job:
     reject: Reject | None = None
     # Masking the whole conversation hid something that its stored events still show.
     hides_more: bool = False
+    events: Sequence[Event] = ()
+    # If its events hold further visits, which it leaves out: the patience that splits them.
+    more_visits: Patience | None = None
+    # The kinds of events that have been published about it.
+    told: list[str] = field(default_factory=list)
 
     @property
     def number(self) -> int:
@@ -55,6 +63,22 @@ class Job:
     @property
     def agent_version(self) -> str:
         return (self.conversation and self.conversation.agent_version) or NO_VERSION
+
+    @property
+    def whole(self) -> Conversation:
+        assert self.conversation is not None
+        return self.conversation
+
+    def event_of(self, turn: int) -> Event:
+        """The event that told this turn, or the last one if none told it as new."""
+        turns = [(one.role, one.text) for one in self.whole.turns[: turn + 1]]
+        telling = (
+            e
+            for e in sorted(self.events, key=lambda e: e.timestamp or 0)
+            for t in e.turns
+            if (t.role, t.text) == turns[-1]
+        )
+        return next(islice(telling, turns.count(turns[-1]) - 1, None), self.events[-1])
 
     def as_row(self) -> dict[str, object]:
         """The conversation's columns once it is closed."""
@@ -67,6 +91,8 @@ class Job:
             # A conversation that is not judged yet is assembled again, after the same earlier visits.
             "mark": self.mark if self.status in ("scored", "failed") else self.lease.earlier_mark,
             "has_text": True,
+            "watch_at": None,
+            "told": self.told or None,
         }
 
     def fail(self, reason: Reason, detail: str) -> None:
@@ -94,6 +120,30 @@ class Job:
             self.status = "held" if is_held else "unmatched" if visit.conversation.turns else "empty"
             if masks:
                 self.conversation, self.hides_more = masked_again(visit.conversation, events, secret)
+
+
+def loaded(connection: Connection, taken: Sequence[Lease], settings: Settings, secret: bytes) -> list[Job]:
+    # Merely reading a conversation's events may be what kills the process.
+    tried, jobs = [lease.number for lease in taken if not lease.is_given_up], []
+    found, lost = leases.events_of(connection, tried), rejects.lost_from(connection, tried)
+    first = min((event.received_at for events in found.values() for event in events), default=0)
+    since, clocks = first - settings.patience.pause_seconds, {lease.clock for lease in taken}
+    waits = {c: positions.with_outages(connection, settings.patience, c, since) for c in clocks}
+    for lease in taken:
+        events, patience = found[lease.number], waits[lease.clock]
+        if not settings.mapping.tool_details:
+            # The events may have been stored before the setting changed.
+            events = [event.without_details() for event in events]
+        name = events[0].names[0] if events else leases.name_of(connection, lease)
+        jobs.append(job := Job(lease, name, told=list(lease.told or ())))
+        if events:
+            first_visit, *others = split_visits(events, patience, secret)
+            job.events, job.more_visits = [events[n] for n in first_visit], patience if others else None
+            job.load(job.events, lost[lease.number], patience, secret, masks=settings.mask_stored_text)
+        elif lease.is_given_up:
+            cause = f"the process died, or the database gave up, {lease.earlier_attempts} times"
+            job.set_aside(f"{cause} while scoring it")
+    return jobs
 
 
 def dialogues_of(jobs: Sequence[Job], encoder: Encoder, renew: Renew) -> list[Dialogue]:

@@ -40,6 +40,14 @@ class Counters:
             buckets=(0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200),
             registry=registry,
         )
+        self.dropped = counter("events_dropped", "Events that a full backlog pushed out.", ["destination"])
+        self.published = Histogram(
+            "offscript_event_delay_seconds",
+            "From the arrival of a turn to the delivery of the event about it.",
+            ["destination"],
+            buckets=(1, 2.5, 5, 6, 7, 8, 10, 15, 30, 60, 300, 1800),
+            registry=registry,
+        )
         # A series that starts at zero lets rate() see the first reject.
         for reason in Reason:
             self._rejected.labels(reason.value)

@@ -168,7 +168,9 @@ class Ingest(CountingContext):
         clock: Clock = "watermark" if times else "database"
         read = []
         for item, at in zip(items, times or [now(connection)] * len(items), strict=True):
-            arrivals = [Arrival(key, event, clock, at, earlier) for event, key, earlier in item.events]
+            arrivals = [
+                Arrival(key, e, clock, at, earlier, self._is_watched(e)) for e, key, earlier in item.events
+            ]
             read.append((None if item.decoded.rejects else item.record, arrivals))
         arrivals, settings = rejects.resolve_resent(connection, read, self.secret), self.settings
         counts = conversations.file_events(
@@ -184,6 +186,13 @@ class Ingest(CountingContext):
             rejects.keep(connection, [row for item in items for row in item.reject_rows]),
             rejects.add_unknown_parts(connection, unknown),
         )
+
+    def _is_watched(self, event: Event) -> bool:
+        """Any other event costs no check. A result may settle what its call left open."""
+        turns = [turn for turn in (*event.history, *event.turns) if turn.role != "user"]
+        if self.settings.publish_findings:
+            return bool(turns or event.results)
+        return any(event.results or any(map(rules.concern, turns)) for rules in self.catalog.rules.values())
 
     def _counted(self, receipt: Receipt) -> Receipt:
         self.counters.records.inc(receipt.records)

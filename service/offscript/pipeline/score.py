@@ -5,20 +5,22 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import Connection
 
 from offscript.monitor.monitor import Observation
-from offscript.pipeline.batch import Job, Renew, dialogues_of, embedded_ahead, measured
+from offscript.pipeline import notices
+from offscript.pipeline.batch import Job, Renew, dialogues_of, embedded_ahead, loaded, measured
 from offscript.pipeline.check import Checked, RuleChecker
 from offscript.pipeline.context import CountingContext
 from offscript.similarity.sketch import Sketches
-from offscript.store import conversations, deletions, leases, positions, rejects, schema, scores, versions
+from offscript.store import conversations, deletions, leases, outbox, rejects, schema, scores, versions
 from offscript.store.database import CONVERSATIONS, Overtaxed, now, update_rows
 from offscript.store.leases import Lease
+from offscript.store.outbox import Notice
 from offscript.store.versions import InUse
-from offscript_consumers.assembly.visits import split_visits
 from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.events import Reject
 
@@ -99,35 +101,14 @@ class Scorer(CountingContext):
 
     def _load(self, token: str, taken: Sequence[Lease]) -> list[Job]:
         """A conversation with several visits gets no job: it is split, and each visit is leased anew."""
-        settings, jobs, several = self.settings, [], []
-        # Merely reading a conversation's events may be what kills the process.
-        tried = [lease.number for lease in taken if not lease.is_given_up]
         with self.database.read() as connection:
-            found, lost = leases.events_of(connection, tried), rejects.lost_from(connection, tried)
-            names = {lease: leases.name_of(connection, lease) for lease in taken if lease.is_given_up}
-            first = min((event.received_at for events in found.values() for event in events), default=0)
-            since, clocks = first - settings.patience.pause_seconds, {lease.clock for lease in taken}
-            waits = {c: positions.with_outages(connection, settings.patience, c, since) for c in clocks}
-        for lease in taken:
-            events, patience = found[lease.number], waits[lease.clock]
-            if not settings.mapping.tool_details:
-                # The events may have been stored before the setting changed.
-                events = [event.without_details() for event in events]
-            if len(split_visits(events, patience, self.secret)) > 1:
-                several.append(lease)
-                continue
-            jobs.append(job := Job(lease, events[0].names[0] if events else names.get(lease, "")))
-            if events:
-                job.load(events, lost[lease.number], patience, self.secret, masks=settings.mask_stored_text)
-            elif lease.is_given_up:
-                cause = f"the process died, or the database gave up, {lease.earlier_attempts} times"
-                job.set_aside(f"{cause} while scoring it")
-        if several:
+            jobs = loaded(connection, taken, self.settings, self.secret)
+        if several := {job.lease.number: job.more_visits for job in jobs if job.more_visits}:
             with self.database.write(CONVERSATIONS) as connection:
-                unchanged = leases.release(connection, token, several)
-                for lease in (lease for lease in several if lease.number in unchanged):
-                    conversations.split_finished(connection, lease.number, waits[lease.clock], self.secret)
-        return jobs
+                held = leases.release(connection, token, [one for one in taken if one.number in several])
+                for number in filter(held.get, held):
+                    conversations.split_finished(connection, number, several[number], self.secret)
+        return [job for job in jobs if not job.more_visits]
 
     def _renewer(self, token: str, taken: Sequence[Lease], progress: Callable[[], None]) -> Renew:
         """Without renewals, two copies could take a slow batch from each other for ever."""
@@ -180,22 +161,25 @@ class Scorer(CountingContext):
         # Rules alone can watch a workflow, if they are meant for it.
         watched = {one.job.number for one in checked if one.rules.workflow or not in_use.active}
         unmatched = {job.number for job in jobs if job.status == "unmatched"} - watched
-        textless = set()
-        for job in jobs:
-            # A conversation that waits for turns or a reference needs its events. A continued one does not.
-            needs_text = self.settings.keep_text or job.status == "empty" or job.number in unmatched
-            if job.status == "continued" or not needs_text:
-                textless.add(job.number)
-                job.conversation = job.conversation and deletions.without_text(job.conversation)
+        # A conversation that waits for turns or a reference needs its events. A continued one does not.
+        textless = {job.number for job in jobs if not self.settings.keep_text and job.status != "empty"}
+        textless = (textless - unmatched) | {job.number for job in jobs if job.status == "continued"}
+        found = {job.number: self._findings(job, in_use) for job in jobs if self.settings.publish_findings}
 
         def store(connection: Connection, _: bool) -> tuple[list[Job], list[Reject], float]:
-            unchanged = leases.release(connection, token, [job.lease for job in jobs])
+            held = leases.release(connection, token, [job.lease for job in jobs])
             if versions.in_use(connection) != in_use:
                 return [], [], 0
+            unchanged = set(filter(held.get, held))
             done, time = [job for job in jobs if job.number in unchanged], now(connection)
-            failed = self._store(connection, done)
+            own = [one for one in checked if one.job.number in unchanged]
+            RuleChecker.of(self).store(connection, own, self.secret)
+            told = [notice for job in done for notice in found.get(job.number, ())]
+            outbox.add(connection, self.settings.destinations, told)
+            failed = self._store(
+                connection, [_textless(job) if job.number in textless else job for job in done]
+            )
             deletions.drop_text(connection, sorted(textless & unchanged))
-            RuleChecker.of(self).store(connection, [one for one in checked if one.job.number in unchanged])
             return done, failed, time
 
         done, failed, time = self.database.write_shared(store)
@@ -207,6 +191,13 @@ class Scorer(CountingContext):
             self.counters.unmatched.inc(len(left))
             first = {"workflow": left[0].workflow, "references": sorted(in_use.active)}
             log.warning(_UNMATCHED, {"conversations": len(left), **first})
+
+    def _findings(self, job: Job, in_use: InUse) -> list[Notice]:
+        if job.status != "scored":
+            return []
+        number = in_use.active[job.workflow or ""]
+        found = job.scores[number].score.findings
+        return list(notices.of_findings(self.settings, job, self.catalog.get(number), list(found)))
 
     def _store(self, connection: Connection, jobs: Sequence[Job]) -> list[Reject]:
         """Returns the rejects of the conversations that failed."""
@@ -226,3 +217,7 @@ class Scorer(CountingContext):
         failed = rejects.keep(connection, failures)
         scores.add(connection, groups, self.settings.max_agent_versions)
         return failed
+
+
+def _textless(job: Job) -> Job:
+    return replace(job, conversation=job.conversation and deletions.without_text(job.conversation))

@@ -20,7 +20,7 @@ class Stage(threading.Thread):
     def __init__(self, name: str, step: Callable[[], bool], stopping: threading.Event) -> None:
         """`step` returns whether it found work."""
         super().__init__(name=name, daemon=True)
-        self._step, self._stopping = step, stopping
+        self.step, self._stopping = step, stopping
         self._outage: str | None = None
         self._progressed_at = time.monotonic()
         self.crashed = False
@@ -45,7 +45,7 @@ class Stage(threading.Thread):
         while not self._stopping.is_set():
             self.progress()
             try:
-                pause = 0.0 if self._step() else IDLE_SECONDS
+                pause = 0.0 if self.step() else IDLE_SECONDS
                 self._report(None)
             except OffscriptError as error:
                 pause = RETRY_SECONDS

@@ -51,7 +51,7 @@ class Sweeper(Context):
         with self.database.write(CONVERSATIONS) as connection:
             at = now(connection)
             rejects.end_holds(connection, at - settings.reject_hold_seconds)
-            if not settings.kafka:
+            if not settings.topic:
                 self._leave_topics(connection)
             before = at - settings.retention_days * DAY_SECONDS
             forgotten = at - settings.deletion_memory_days * DAY_SECONDS
@@ -82,7 +82,7 @@ class Uptime(Context):
         return False
 
     def _beat(self, is_refusing: bool) -> None:
-        started, wants_topics = time.monotonic(), bool(self.settings.kafka)
+        started, wants_topics = time.monotonic(), bool(self.settings.topic)
         with self.database.write() as connection:
             at = now(connection)
             if is_steady := not (is_refusing or _has_gap(positions.served_at(connection), at)):

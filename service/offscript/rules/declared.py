@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Literal
 
@@ -20,7 +21,7 @@ from offscript.encoding.encoder import Encoder, Progress
 from offscript.monitor.tolerance import RuleMonitor
 from offscript.references.embedding import Log, checked, consent_of, in_any_format
 from offscript.references.reference import SCORED_TOGETHER, Reference
-from offscript_consumers.conversation import Conversation, Role
+from offscript_consumers.conversation import Conversation, Role, Turn
 from offscript_consumers.events import digest
 from offscript_consumers.masking import mask
 
@@ -81,6 +82,7 @@ class Rules:
         self.workflow = workflow
         # For Offscript's own packages. These may change in any release.
         self.declared, self._encoder = declared, encoder
+        self._steps = {step for one in declared for step in one.rule.step}
 
     def __repr__(self) -> str:
         return f"<Rules {[rule.name for rule in self.declared]}>"
@@ -110,6 +112,12 @@ class Rules:
         is_clear = not found or found[-1].turn < detector.proposed_from(so_far.turns)
         off_track, may_proceed = guidance.off_track_turn is not None, guidance.may_proceed and is_clear
         return replace(guidance, off_track=off_track, violations=found, may_proceed=may_proceed)
+
+    def concern(self, turn: Turn) -> bool:
+        """Whether a rule can be broken at this turn of the agent."""
+        if turn.role == "agent":
+            return any(isinstance(step, detector.Says) for step in self._steps)
+        return any(fnmatchcase(turn.text, step) or turn.text == step for step in self._steps)
 
     def outcomes(
         self, conversations: Sequence[Conversation], progress: Progress | None = None

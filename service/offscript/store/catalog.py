@@ -61,6 +61,9 @@ class Catalog:
         self._redactions = redactions
         return self
 
+    def recent(self) -> "Catalog":
+        return self.refresh() if time.monotonic() > self._refreshed_at + RECENT_SECONDS else self
+
     def get(self, number: int) -> Reference:
         # Without the lock, so that loading one version never holds up the guard.
         if (loaded := self._loaded.get(number)) is not None:
@@ -89,9 +92,8 @@ class Catalog:
         """The version for the guard or a search."""
         if self.route(conversation, self.active) is None:
             self.refresh()
-        elif time.monotonic() > self._refreshed_at + RECENT_SECONDS:
-            with suppress(Unavailable):
-                self.refresh()
+        with suppress(Unavailable):
+            self.recent()
         if (workflow := self.route(conversation, active := self.active)) is None:
             raise NotFound(f"Set workflow to the name of a reference: {sorted(active)}.")
         return active[workflow]

@@ -30,6 +30,8 @@ class Arrival(NamedTuple):
     at: float
     # The key that release 0.1 gave the same event.
     earlier_key: str | None = None
+    # It may break a rule, or show a finding that is published.
+    is_watched: bool = False
 
 
 class Entry(NamedTuple):
@@ -54,6 +56,8 @@ class _State:
     characters: int = 0
     has_text: bool = True
     mark: str | None = None
+    watch_at: float | None = None
+    told: list[str] | None = None
 
     @property
     def is_final(self) -> bool:
@@ -110,6 +114,9 @@ def file_events(
             last_late[number] = arrival
         else:
             state.add(arrival.event, arrival.clock, arrival.at)
+            # Any turn may clear what was told. Without an id, the rest of a conversation may yet turn up.
+            if state.watch_at is None and state.named and (arrival.is_watched or state.told):
+                state.watch_at = arrival.at + patience.grace_seconds
         entries.append(Entry(arrival.key, number, is_late, arrival.event))
     _append(connection, entries)
     _save(connection, states, patience)
@@ -202,9 +209,10 @@ def _merge(connection: Connection, parts: Sequence[int], states: _States) -> int
     """Returns the survivor. A judged part keeps its score, and takes the others' events as late."""
     waiting = {part for part in parts if states[part].status == "unmatched" and states[part].has_text}
     judged = [part for part in parts if states[part].is_final and part not in waiting]
-    kept = states[survivor := min(judged or parts)]
+    kept = states[survivor := min(judged or [part for part in parts if states[part].named] or parts)]
     if not judged:
         kept.status = "open"
+        kept.watch_at = kept.watch_at or kept.last_event_at
     for part in set(parts) - {survivor}:
         connection.execute(update(aliases).where(aliases.c.conversation == part), {"conversation": survivor})
         if part not in judged:
@@ -259,6 +267,7 @@ def _begin_visit(connection: Connection, state: _State, visit: list[Entry], wait
     found = [entry.event for entry in visit]
     for event in found:
         state.add(event, state.clock, state.last_event_at)
+    state.watch_at = state.last_event_at + wait.grace_seconds
     (number,) = _create(connection, [reserve(connection, found[:1])])
     _save(connection, {number: state}, wait)
     for name in {event.conversation_id for event in found if event.conversation_id}:

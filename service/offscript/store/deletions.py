@@ -131,6 +131,7 @@ def drop_old_text(connection: Connection, after: int, limit: int) -> int | None:
     held = update(conversations).where(status == "held", conversations.c.has_text)
     connection.execute(held.values(status="open"))
     connection.execute(update(violations).where(violations.c.detail.is_not(None)).values(detail=None))
+    connection.execute(update(schema.outbox).where(schema.outbox.c.detail.is_not(None)).values(detail=None))
     connection.execute(update(rejects).where(rejects.c.excerpt != NOT_KEPT).values(excerpt=NOT_KEPT))
     for number, detail in connection.execute(select(*rejects.c["id", "detail"])).all():
         if (bare := without_quotes(detail)) != detail:
@@ -166,6 +167,7 @@ def expire(connection: Connection, *, before: float, deletions_before: float) ->
         _oldest(schema.rejects.c.rejected_at, before),
         _older(schema.request_records.c.received_at, before),
         _older(tallies.last_checked_at, min(before, time - EXPORTED_SECONDS)).where(~firing),
+        _older(schema.outbox.c.arrived_at, before).where(schema.outbox.c.conversation.is_(None)),
         _older(schema.unknown_parts.c.last_at, before),
         _older(schema.outages.c.ended_at, min(before, time - OUTAGE_SECONDS)),
         _oldest(schema.continuations.c.seen_at, before),

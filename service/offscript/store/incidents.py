@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, func, select
+from sqlalchemy import Connection, delete, exists, func, select, update
 
 from offscript.monitor.monitor import Incident, Members, Observation, Update
 from offscript.store.database import AnyRow, Rows, among, insert_row, insert_rows, newest, update_rows
@@ -55,6 +55,13 @@ def save(connection: Connection, labels: Labels, done: Update[Any]) -> None:
         if cleared := done.cleared.get(incident):
             _clear(connection, incident, cleared)
         update_rows(connection, incidents, {incident.id: _values(incident)})
+
+
+def acquit(connection: Connection, incident: Incident, number: int) -> None:
+    """A late turn has shown that this conversation kept the incident's rule."""
+    own = update(members).filter_by(incident=incident.id, conversation=number).where(_IS_AFFECTED)
+    incident.faults[0].affected -= connection.execute(own.values(fault=None)).rowcount
+    update_rows(connection, incidents, {incident.id or 0: _values(incident)})
 
 
 def has_affected(connection: Connection, incident: Incident) -> bool:

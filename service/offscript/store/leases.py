@@ -1,11 +1,11 @@
-"""Finished conversations, shared out among scorers. Write under the CONVERSATIONS lock."""
+"""Conversations that are due, shared out among scorers and watchers. Write under the CONVERSATIONS lock."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, Update, func, select, update
+from sqlalchemy import Connection, Update, func, select, true, update
 
 from offscript.store import positions
 from offscript.store.conversations import entries_of
@@ -31,43 +31,55 @@ class Lease(NamedTuple):
     earlier_mark: str | None
     characters: int
     clock: str
+    last_event_at: float
+    told: list[str] | None
 
     @property
     def is_given_up(self) -> bool:
         return self.earlier_attempts >= LAST_ATTEMPT
 
 
-def _finished(connection: Connection) -> list[Where]:
-    """One condition for each clock, since each is then one range of the index."""
+def readings(connection: Connection, *, watching: bool = False) -> dict[str, float]:
+    """The time on each clock. A conversation that came whole is due at once, for the scorer."""
     time, watermark = now(connection), positions.watermark(connection)
     # Any later time lies in an outage that is not recorded yet.
     time = min(time, (positions.served_at(connection) or time) + positions.GAP_SECONDS)
-    readings = {"none": math.inf, "database": time, "watermark": time if watermark is None else watermark}
-    is_open = conversations.c.status == "open"
-    return [
-        is_open & (conversations.c.clock == clock) & (conversations.c.due_at <= reading)
-        for clock, reading in readings.items()
-    ]
+    whole = time if watching else math.inf
+    return {"none": whole, "database": time, "watermark": time if watermark is None else watermark}
+
+
+def _due(connection: Connection, *, watching: bool = False) -> list[Where]:
+    """One condition for each clock, since each is then one range of the index."""
+    is_open, due_at = conversations.c.status == "open", conversations.c["watch_at" if watching else "due_at"]
+    # Whatever has killed a watcher is left to the scorer, which can set it aside.
+    is_open &= conversations.c.attempts < SUSPECT_ATTEMPTS if watching else true()
+    times = readings(connection, watching=watching).items()
+    return [is_open & (conversations.c.clock == clock) & (due_at <= reading) for clock, reading in times]
 
 
 def backlog(connection: Connection) -> int:
     """How many conversations are finished and not yet scored."""
-    return sum(count_rows(connection, due) for due in _finished(connection))
+    return sum(count_rows(connection, due) for due in _due(connection))
 
 
-def available(connection: Connection, limit: int, *, locked: bool = False) -> list[Lease]:
-    """The finished conversations that nobody is scoring, oldest first."""
+def available(
+    connection: Connection, limit: int, *, locked: bool = False, watching: bool = False
+) -> list[Lease]:
+    """The conversations that are due and that nobody holds, oldest first."""
     free = conversations.c.leased_until.is_(None) | (conversations.c.leased_until < now(connection))
     columns = conversations.c["id", "revision", "due_at", "attempts", "mark", "characters", "clock"]
-    query = select(*columns).order_by(conversations.c.due_at).limit(limit)
+    query = select(*columns, *conversations.c["last_event_at", "told"]).limit(limit)
+    query = query.order_by(conversations.c.watch_at if watching else conversations.c.due_at)
     query = query.with_for_update(key_share=True, skip_locked=True) if locked else query
-    due = _finished(connection)
+    due = _due(connection, watching=watching)
     found = [Lease(*row) for where in due for row in connection.execute(query.where(where, free))]
     return sorted(found, key=lambda lease: (lease.finished_at, lease.number))[:limit]
 
 
-def take(connection: Connection, token: str, *, limit: int, seconds: float) -> list[Lease]:
-    leases = available(connection, limit, locked=True)
+def take(
+    connection: Connection, token: str, *, limit: int, seconds: float, watching: bool = False
+) -> list[Lease]:
+    leases = available(connection, limit, locked=True, watching=watching)
     if suspects := [lease for lease in leases if lease.earlier_attempts >= SUSPECT_ATTEMPTS]:
         leases = [min(suspects, key=lambda lease: lease.earlier_attempts)]
     leases = next(by_size(leases, lambda lease: lease.characters, BATCH_CHARACTERS))
@@ -98,14 +110,15 @@ def events_of(connection: Connection, numbers: Iterable[int]) -> dict[int, list[
     return defaultdict(list, {number: [e.event for e in own if not e.late] for number, own in found})
 
 
-def release(connection: Connection, token: str, leases: Sequence[Lease]) -> set[int]:
-    """End the leases. Returns the conversations that were still held, and have not changed."""
+def release(connection: Connection, token: str, leases: Sequence[Lease]) -> dict[int, bool]:
+    """End the leases. Returns the conversations that were still held, each with whether it is unchanged."""
     # In the order in which ingest locks them.
     ordered = select(conversations.c.id).order_by(conversations.c.id).with_for_update(key_share=True)
     among(connection, ordered, conversations.c.id, [lease.number for lease in leases])
     held = _update(leases).where(conversations.c.lease == token).returning(*conversations.c["id", "revision"])
-    revisions = set(map(tuple, connection.execute(held.values(lease=None, leased_until=None, attempts=0))))
-    return {lease.number for lease in leases if (lease.number, lease.revision) in revisions}
+    ended = connection.execute(held.values(lease=None, leased_until=None, attempts=0))
+    before = {lease.number: lease.revision for lease in leases}
+    return {number: revision == before[number] for number, revision in ended}
 
 
 def release_all(connection: Connection) -> None:

@@ -1,16 +1,27 @@
 """Violations of declared rules, and each rule's monitor state by workflow and agent version."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import Connection, delete, func, select
 
 from offscript.monitor.monitor import Observation
 from offscript.monitor.tolerance import RuleState
-from offscript.store.database import AnyRow, Rows, Where, among, insert_rows, lock_key, matching, newest, now
+from offscript.store.database import (
+    AnyRow,
+    Rows,
+    Where,
+    among,
+    insert_rows,
+    lock_key,
+    matching,
+    newest,
+    now,
+    update_rows,
+)
 from offscript.store.incidents import CONVERSATION_ID
 from offscript.store.schema import conversations, rule_checks, violations
 from offscript.store.schema import rule_tallies as tallies
@@ -78,8 +89,16 @@ def locked(connection: Connection, workflow: str, agent_version: str) -> Iterato
         insert_rows(connection, tallies, list(map(vars, found.values())))
 
 
-def add_violations(connection: Connection, rows: Sequence[dict[str, object]], **shared: object) -> None:
-    insert_rows(connection, violations, [row | shared for row in rows])
+def replace_violations(connection: Connection, old: Sequence[AnyRow], rows: Sequence[dict[str, Any]]) -> None:
+    """A violation that was there already keeps its row and its time."""
+    gone = {(row.conversation, row.mark): row.id for row in old if row.mark}
+    kept = {gone[key]: row for row in rows if (key := (row["conversation"], row["mark"])) in gone}
+    among(connection, delete(violations), violations.c.id, {row.id for row in old} - kept.keys())
+    update_rows(connection, violations, kept)
+    time = {"checked_at": now(connection)}
+    insert_rows(
+        connection, violations, [r | time for r in rows if (r["conversation"], r["mark"]) not in gone]
+    )
 
 
 def violators(connection: Connection, tally: Tally, since: float) -> list[Observation]:
@@ -99,7 +118,8 @@ def logged_times(connection: Connection, numbers: Sequence[int]) -> list[tuple[i
 
 def violations_of(connection: Connection, numbers: Sequence[int]) -> list[AnyRow]:
     """In the order of their turns."""
-    query = select(violations.c.conversation, *_FOUND).order_by(*violations.c["turn", "id"])
+    query = select(*violations.c["id", "conversation", "mark", "workflow", "agent_version"], *_FOUND)
+    query = query.add_columns(violations.c.description.label("words")).order_by(*violations.c["turn", "id"])
     return among(connection, query, violations.c.conversation, numbers)
 
 
@@ -109,9 +129,9 @@ def latest_violations(connection: Connection, limit: int, before: int | None, **
     return connection.execute(newest(query, violations.c.id, limit, before)).all()
 
 
-def checked_among(connection: Connection, numbers: Sequence[int]) -> set[int]:
+def checked_among(connection: Connection, numbers: Sequence[int], *, held_too: bool = False) -> set[int]:
     query = select(rule_checks.c.conversation).where(rule_checks.c.conversation.in_(numbers))
-    return set(connection.scalars(query.where(rule_checks.c.is_final)))
+    return set(connection.scalars(query if held_too else query.where(rule_checks.c.is_final)))
 
 
 def remember_checked(connection: Connection, is_final: Mapping[int, bool]) -> None:
@@ -119,14 +139,7 @@ def remember_checked(connection: Connection, is_final: Mapping[int, bool]) -> No
     insert_rows(connection, rule_checks, rows)
 
 
-def take_provisional(connection: Connection, numbers: Sequence[int]) -> dict[int, Counter[tuple[str, bool]]]:
-    """Remove what was found while these were held. Returns each one's rows, counted by rule and `judged`."""
+def take_provisional(connection: Connection, numbers: Sequence[int]) -> set[int]:
+    """Those that were counted while they were held."""
     taken = delete(rule_checks).where(rule_checks.c.conversation.in_(numbers), ~rule_checks.c.is_final)
-    found = {
-        n: Counter[tuple[str, bool]]()
-        for n in connection.scalars(taken.returning(rule_checks.c.conversation))
-    }
-    removal = delete(violations).returning(*violations.c["conversation", "rule", "judged"])
-    for number, rule, judged in among(connection, removal, violations.c.conversation, found):
-        found[number][rule, judged] += 1
-    return found
+    return set(connection.scalars(taken.returning(rule_checks.c.conversation)))

@@ -132,6 +132,7 @@ positions = _table(
 conversations = _table(
     "conversations",
     Index(None, "status", "clock", "due_at"),
+    Index(None, "status", "clock", "watch_at"),
     # open, scored, unmatched (no reference), held (by rejects), incomplete (held, and its text not kept),
     # empty, continued (by a later call) or failed.
     status=Text,
@@ -144,6 +145,10 @@ conversations = _table(
     # The log gave it an id, and not only aliases.
     named=Boolean,
     due_at=Double,
+    # On the same clock: when it is to be checked while it is open. Null if nothing new concerns a rule.
+    watch_at=_optional(Double),
+    # The kinds of events that have been published about it.
+    told=_optional(Json),
     lease=_optional(Text),
     leased_until=_optional(Double),
     # Leases that were taken and never ended, as when the process died.
@@ -299,6 +304,8 @@ incidents = _table(
     # It has no live text or metadata, so it can outlast the conversations.
     faults=Typed(list[Fault]),
     conversations=BigInteger,
+    # The latest event that was published about it: opened or resolved.
+    told=_optional(Text),
 )
 
 # Every conversation since the onset. Those without a fault are what the others are compared with.
@@ -350,6 +357,23 @@ violations = _table(
     # False if the rule was neither kept nor broken at this turn.
     judged=_required(Boolean, server_default=sa.true()),
     checked_at=Double,
+    # A keyed hash of the rule and the turn, which stays the same if a late turn shifts that turn.
+    mark=_optional(Text),
+)
+
+# See `outbox.Notice`.
+outbox = _table(
+    "outbox",
+    Index(None, "destination", "id"),
+    destination=Text,
+    conversation=_optional(_part_of("conversations"), index=True),
+    key=Text,
+    body=JSON,
+    detail=_optional(Json),
+    arrived_at=Double,
+    attempts=_required(Integer, server_default="0"),
+    # Until then it is under way, or waits for another try.
+    next_at=_indexed(Double, server_default="0"),
 )
 
 # Conversations that rules have counted, and that will be closed again: unmatched ones, and held ones.

@@ -162,6 +162,10 @@ def _of_queues(parts: Parts) -> Iterator[Metric]:
         held_conversations=(lambda q: q.held, "Conversations that are not judged, as records were rejected."),
     )
     yield from _families(
+        [({"destination": name}, count) for name, count in queues.undelivered.items()],
+        undelivered_events=(int, "Events that wait for the output topic or the webhook."),
+    )
+    yield from _families(
         [({"topic": row.topic, "partition": row.partition}, row) for row in queues.partitions],
         partition_progress_timestamp_seconds=(lambda p: p.read_until, "How far the partition has been read."),
     )

@@ -150,10 +150,15 @@ class Cluster:
             raise Unavailable(f"Kafka at {where} answered: {str(error).rstrip('.')}.") from None
 
 
-def publish(cluster: Cluster, topic: str, messages: Iterable[tuple[bytes | None, bytes]]) -> int:
+def publish(
+    cluster: Cluster,
+    topic: str,
+    messages: Iterable[tuple[bytes | None, bytes]],
+    content_type: str = "application/json",
+) -> int:
     """Send (key, value) pairs, and return their count once the broker has acknowledged them all."""
     failures: list[Exception] = []
-    count = 0
+    count, headers = 0, [("content-type", content_type.encode())]
     with cluster.explained():
         producer = KafkaProducer(
             **cluster.client_options(),
@@ -161,11 +166,13 @@ def publish(cluster: Cluster, topic: str, messages: Iterable[tuple[bytes | None,
             linger_ms=20,
             compression_type="gzip",
             max_block_ms=CONNECT_TIMEOUT_MS,
+            request_timeout_ms=CONNECT_TIMEOUT_MS,
+            delivery_timeout_ms=2 * CONNECT_TIMEOUT_MS,
             max_request_size=limits.RECORD_BYTES + 1024,
         )
         try:
             for key, value in messages:
-                producer.send(topic, value, key=key).add_errback(failures.append)
+                producer.send(topic, value, key=key, headers=headers).add_errback(failures.append)
                 count += 1
                 # The client's queue has no bound of its own.
                 if count % 5_000 == 0:
