@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offscript.arrays import Floats
-from offscript.detector import MINOR, NEW, PARAMETERS, Finding, Pattern, Sample, Score, outcome_of
+from offscript.detector import FAULTS, MINOR, NEW, PARAMETERS, Finding, Pattern, Sample, Score, outcome_of
 from offscript.encoding.encoder import Encoder
 from offscript.monitor.statistics import rise_interval
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS
@@ -102,7 +102,7 @@ class Comparison(View):
 
     @property
     def steps(self) -> list[Difference]:
-        return [change for change in self.changes if change.kind not in _TESTED]
+        return [change for change in self.changes if change not in self.measures]
 
     @property
     def status(self) -> str:
@@ -161,8 +161,9 @@ def compare_versions(
         direction.allow_for_rewording()
     found = {change.description: change for one in directions for change in one.differences(naming)}.values()
     changes = [change for change in found if not _is_echo(change, found)]
-    # A lost step takes rules and order with it, and is their cause. What is specific says more.
+    # A fault takes steps with it, and a lost step takes rules and order. What is specific says more.
     changes.sort(key=lambda c: (c.step is None, c.kind not in _OF_STEPS, -abs(c.move.difference)))
+    changes.sort(key=lambda c: c.kind not in FAULTS)
     changes = [one for one in measures if one.beyond_chance] + changes[:MOST_CHANGES]
 
     def side(version: Version, sample: Sequence[Conversation], start: int) -> Side:

@@ -10,7 +10,9 @@ from typing import Any, Literal, Self
 
 from sqlalchemy import Connection
 
+from offscript.detector import FAULTS
 from offscript.encoding.encoder import Progress
+from offscript.monitor.excuses import excused
 from offscript.monitor.verdict import Change
 from offscript.notation import natural, period, written
 from offscript.operations.backtest import lies_in, topic_records
@@ -20,7 +22,6 @@ from offscript.pipeline.context import Context
 from offscript.references.building import FEWEST_DIALOGUES
 from offscript.references.conditions import Sieve
 from offscript.references.routing import route, taken_by
-from offscript.rules.declared import Rules
 from offscript.settings import Settings
 from offscript.store import browsing, deletions, feedback, monitoring, versions
 from offscript.store.browsing import MOST_CONVERSATIONS, Scope, Selection
@@ -48,17 +49,15 @@ class TrainingData(View):
     fine_without_text: int = 0
     broke_rules: int = 0
     by_rule: Mapping[str, int] = field(default_factory=dict)
+    showed_faults: int = 0
+    by_fault: Mapping[str, int] = field(default_factory=dict)
 
-    def obeying(self, rules: Rules) -> Self:
-        """Whatever a rule tolerates before it alerts, a conversation that breaks it is never learned."""
-        broken = [outcome.broken for outcome in rules.outcomes(self.conversations)]
-        return replace(
-            self,
-            conversations=[c for c, names in zip(self.conversations, broken, strict=True) if not names],
-            marked_fine=sum(not names for names in broken[len(broken) - self.marked_fine :]),
-            broke_rules=sum(map(bool, broken)),
-            by_rule=Counter(sorted(name for names in broken for name in names)),
-        )
+    def without(self, reasons: Sequence[Collection[str]]) -> tuple[Self, int, Counter[str]]:
+        """Takes each conversation's reasons to be left out. Returns the rest, how many went, and why."""
+        kept = [c for c, own in zip(self.conversations, reasons, strict=True) if not own]
+        fine = sum(not own for own in reasons[len(reasons) - self.marked_fine :])
+        counts = Counter(sorted(reason for own in reasons for reason in own))
+        return replace(self, conversations=kept, marked_fine=fine), len(reasons) - len(kept), counts
 
     def need_enough(self) -> None:
         """The build would refuse too, but could not say where the others went."""
@@ -68,18 +67,20 @@ class TrainingData(View):
             raise OffscriptError(" ".join([f"{problem}; got {count}.", *self.notes(), *advice]))
 
     def notes(self) -> list[str]:
-        rules = ", ".join(f"{rule} ({count:,})" for rule, count in self.by_rule.items())
+        tallies = self.by_rule, self.by_fault
+        rules, faults = (", ".join(f"{name} ({count:,})" for name, count in own.items()) for own in tallies)
         lines = (
             ("Left out", self.filtered_out, "for not meeting the conditions"),
             ("Left out", self.marked_wrong, "marked wrong"),
             ("Added", self.marked_fine, "marked fine, from outside the selection"),
             ("Could not add", self.fine_without_text, "marked fine, whose text was not kept"),
             ("Left out", self.broke_rules, f"for breaking a declared rule: {rules}"),
+            ("Left out", self.showed_faults, f"for a fault that is not marked fine: {faults}"),
         )
         return [f"{verb} {count:,} {why}." for verb, count, why in lines if count]
 
     def as_json(self) -> dict[str, Any]:
-        reasons = "marked_wrong", "fine_without_text", "broke_rules", "by_rule"
+        reasons = "marked_wrong", "fine_without_text", "broke_rules", "by_rule", "showed_faults", "by_fault"
         left_out = {"where": self.filtered_out} | {name: getattr(self, name) for name in reasons}
         counts = {"conversations": len(self.conversations), "added_as_fine": self.marked_fine}
         return counts | {"left_out": left_out}
@@ -114,7 +115,7 @@ class Learning(Context):
         with self.database.read() as connection:
             gone = deletions.deleted_among(connection, [c.conversation_id for c in log])
             named = [(c.conversation_id, c) for c in log if c.conversation_id not in gone]
-            return replace(_with_marks(connection, wanted.workflow, named), filtered_out=sieve.left_out)
+        return self._vetted(wanted.workflow, named, sieve)
 
     def build(self, source: Source, wanted: Selection, sieve: Sieve, use: Use | None) -> Built:
         (data := self.gather(source, wanted, sieve, Account())).need_enough()
@@ -148,7 +149,9 @@ class Learning(Context):
             raise OffscriptError(calm if self.settings.keep_text else NEEDS_TEXT)
         data = self._stored(wanted, scope, Sieve(), is_routed=wanted.since is None)
         if (rules := self.catalog.rules_for(workflow)) is not None:
-            data = data.obeying(rules)
+            # Whatever a rule tolerates before it alerts, a conversation that breaks it is never learned.
+            data, count, by_rule = data.without([one.broken for one in rules.outcomes(data.conversations)])
+            data = replace(data, broke_rules=count, by_rule=by_rule)
         data.need_enough()
         changes, is_reworded = list[Change](), False
         if active is not None:
@@ -172,12 +175,24 @@ class Learning(Context):
             sieve.check()
             if not is_routed:
                 found = list(compress(found, taken_by(wanted.workflow, [c for _, c in found])))
-            if found:
-                return replace(_with_marks(connection, wanted.workflow, found), filtered_out=sieve.left_out)
             # A command may be run without the service's settings, so the data decides too.
-            if not self.settings.keep_text or browsing.lacks_text(connection, scope):
+            if not found and (not self.settings.keep_text or browsing.lacks_text(connection, scope)):
                 raise OffscriptError(NEEDS_TEXT)
-        raise OffscriptError(f"No stored conversation of {describe(wanted)} has its text.")
+        if not found:
+            raise OffscriptError(f"No stored conversation of {describe(wanted)} has its text.")
+        return self._vetted(wanted.workflow, found, sieve)
+
+    def _vetted(self, workflow: str, found: list[tuple[Any, Conversation]], sieve: Sieve) -> TrainingData:
+        """A reference takes a common fault for a habit, so a fault is learned only if it is marked fine."""
+        active = self.catalog.refresh().active.get(workflow)
+        with self.database.read() as connection:
+            data = replace(_with_marks(connection, workflow, found), filtered_out=sieve.left_out)
+            if active is None:
+                return data
+            fine = feedback.on_version(connection, active).fine
+        scores = (excused(score, fine) for score in self.catalog.get(active).score(data.conversations))
+        data, count, kinds = data.without([{f.kind for f in s.findings if f.kind in FAULTS} for s in scores])
+        return replace(data, showed_faults=count, by_fault=kinds)
 
 
 def selection(workflow: str, since: str | None, until: str | None, agent_version: str | None) -> Selection:
