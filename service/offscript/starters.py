@@ -18,15 +18,20 @@ class StarterSet:
     forked: list[Conversation]
 
 
-def starter_set(workflow: str) -> StarterSet:
-    """Forks repeat the openings of the last correct dialogues, so the reference takes none of those."""
+def starter_file(workflow: str, name: str) -> Path:
     # A wheel has the dialogues inside the package, and a checkout at its top.
     folders = (Path(__file__).parents[up] / "reference_sets" for up in (0, 2))
-    folder = next(filter(Path.is_dir, folders))
-    correct, forked = (
-        list(read_conversations(read_file(folder / workflow / name, LogMapping()), LogMapping(), Account()))
-        for name in ("conformant.jsonl", "forks.jsonl")
-    )
+    return next(filter(Path.is_dir, folders)) / workflow / name
+
+
+def starter_log(workflow: str, name: str) -> list[Conversation]:
+    records = read_file(starter_file(workflow, f"{name}.jsonl"), LogMapping())
+    return list(read_conversations(records, LogMapping(), Account()))
+
+
+def starter_set(workflow: str) -> StarterSet:
+    """Forks repeat the openings of the last correct dialogues, so the reference takes none of those."""
+    correct, forked = starter_log(workflow, "conformant"), starter_log(workflow, "forks")
     # Wording shortens from first to last, so both halves are drawn from the whole range.
     chosen = set(range(0, 96, 2)) | set(range(1, 96, 8))
     reference = [c for index, c in enumerate(correct) if index in chosen]

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from deploy.grafana import build
+from offscript.starters import starter_set
 from tests.support import dockerfile
 from tests.support.monitoring import Prometheus
 from tests.support.offscript import COMMAND, Server, environment
@@ -81,7 +82,7 @@ def test_compose_finds_its_files_and_its_hosts_and_publishes_only_on_loopback(se
     assert set(called) <= listening
 
 
-def test_compose_s_service_and_traffic_give_every_query_data(services, broker, postgres, clinic, tmp_path):
+def test_compose_s_service_and_traffic_give_every_query_data(services, broker, postgres, tmp_path):
     topic = broker.new_topic(6)
     # Only the addresses differ from Compose's, and the pace.
     ours = {
@@ -112,11 +113,10 @@ def test_compose_s_service_and_traffic_give_every_query_data(services, broker, p
             1,
         ]
 
-        server.http.post(
-            "/v1/references/clinic_appointment/build?agent_version=1.0&use=shadow"
-        ).raise_for_status()
+        server.http.post("/v1/references/shop_support/build?agent_version=1.0&use=shadow").raise_for_status()
         server.http.post("/v1/rules", content="[{name: a, step: erase, never: true}]").raise_for_status()
-        server.http.post("/v1/events", json=[{"odd": 1}, *(c.as_json() for c in clinic.healthy[:20])])
+        healthy = starter_set("shop_support").healthy[:20]
+        server.http.post("/v1/events", json=[{"odd": 1}, *(c.as_json() for c in healthy)])
         for query in queries():
             for variable, value in VARIABLES.items():
                 query = query.replace(variable, value)

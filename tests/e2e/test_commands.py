@@ -3,14 +3,25 @@ import socket
 
 import pytest
 
+from offscript.cli.serve import WINDOW
+from offscript.starters import starter_log, starter_set
 from tests.support.offscript import invoke, offscript
 from tests.support.processes import free_port
 from tests.support.traffic import renamed, turn_events, write_lines
 
 
-def test_the_demo_replays_nothing_from_its_reference(clinic):
+def test_a_starter_set_repeats_nothing_from_its_reference(clinic):
     openings = {c.turns[:4] for c in clinic.reference}
     assert not any(c.turns[:4] in openings for c in clinic.healthy + clinic.forked)
+
+
+def test_the_demo_replays_nothing_from_its_reference():
+    shop = starter_set("shop_support")
+    logs = [shop.reference, shop.healthy, shop.forked]
+    logs += [starter_log("shop_support", name) for name in ("reworded", "overpaid")]
+    assert len({c.turns for log in logs for c in log}) == sum(map(len, logs))
+    # The demo waits for full windows.
+    assert all(len(log) % WINDOW == 0 for log in logs[1:])
 
 
 def test_build_then_check_gives_each_exit_status(clinic, tmp_path):

@@ -27,12 +27,20 @@ def test_the_wheel_holds_all_that_the_demo_needs(tmp_path):
     assert result.returncode == 0, result.stderr
     marks = [
         "1. The agent follows",
-        "2. The agent goes",
-        "ALERT FIRING",
+        "2. A new prompt changes its words",
+        "reworded",
+        "3. It tells customers",
+        "ALERT FIRING: ProcedureDrift",
         "What changed",
-        "the agent says things that the reference does not",
-        "3. The",
-        "resolved",
+        "the agent reports success, but the tool create_refund was not called",
+        "Incident 1 lists",
+        "Tove Tanaka",
+        "4. That is fixed",
+        "Alert resolved: ProcedureDrift",
+        "ALERT FIRING: RuleBroken",
+        "Incident 2 lists 5 customers",
+        "create_refund needs amount to be at most get_order's total (46), and it was 61",
     ]
     places = [result.stdout.index(mark) for mark in marks]
     assert places == sorted(places)
+    assert "drift" not in result.stdout[: result.stdout.index("3. It tells")]

@@ -150,7 +150,7 @@ def test_the_service_ends_the_list_where_the_forks_end(rig, clinic):
     assert incident["conversations"] <= 1.1 * len(clinic.forked)
 
 
-def test_the_demo_s_forks_lead_with_what_the_agent_adds(reference, clinic):
+def test_the_clinic_s_forks_lead_with_what_the_agent_adds(reference, clinic):
     rng, pools = random.Random(0), (clinic.healthy, clinic.forked)
     sent = [c for pool in pools for _ in range(serve.WINDOWS_PER_ACT) for c in rng.sample(pool, serve.WINDOW)]
     done = replayed(reference, reference.score(sent), window=serve.WINDOW)

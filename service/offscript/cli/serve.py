@@ -1,4 +1,4 @@
-"""`serve`, and the demo: a clinic's agent that follows its procedure, goes off script, and recovers."""
+"""`serve`, and the demo: a shop's agent that changes its words, makes false claims and breaks a rule."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
-from typing import Annotated, Any
+from typing import Annotated
 
 import requests
 from pydantic import SecretStr
@@ -26,19 +26,20 @@ from offscript.cli.logs import topic_to_write
 from offscript.cli.options import EncoderName, Port, with_settings
 from offscript.encoding.loading import load_encoder
 from offscript.logs import configure_logging
+from offscript.operations.incidents import IncidentView, Listing
 from offscript.operations.monitoring import WindowView
 from offscript.references.building import build_reference, save_reference, to_bytes
 from offscript.service import Service, run_service
 from offscript.settings import Settings, load_settings
-from offscript.starters import StarterSet, starter_set
+from offscript.starters import StarterSet, starter_file, starter_log, starter_set
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.sources.kafka.connection import publish
 
 log = logging.getLogger(__name__)
 
-WORKFLOW = "clinic_appointment"
-WINDOW, WINDOWS_PER_ACT = 40, 3
+WORKFLOW = "shop_support"
+WINDOW, CUSTOMERS_SHOWN = 40, 5
 PATIENCE_SECONDS = 120
 BAR_WIDTH = 24
 # For `demo-traffic`: whether version 1.1 is off script in each window of one round.
@@ -63,19 +64,20 @@ def demo(
 ) -> None:
     configure_logging("ERROR")
     asked, dialogues = load_settings(port=port, encoder=encoder), starter_set(WORKFLOW)
-    say(f"Learning how a clinic books appointments, from {len(dialogues.reference)} correct dialogues.")
+    say(f"Learning how a shop's agent handles orders, from {len(dialogues.reference)} correct dialogues.")
     say("The first run downloads the encoder (90 MB).", style="dim")
     model = load_encoder(asked.encoder)
     with progress_bar("Embedding turns") as progress:
         reference = build_reference(dialogues.reference, encoder=model, name=WORKFLOW, progress=progress)
 
     with tempfile.TemporaryDirectory(prefix="offscript-demo-") as folder:
-        save_reference(reference, file := Path(folder, "clinic.reference"))
+        save_reference(reference, file := Path(folder, "shop.reference"))
         # Defaults for the rest: variables meant for a real service must not point the demo at that service.
         settings = Settings.model_construct(
             port=asked.port if "port" in asked.model_fields_set or _is_free(asked.port) else 0,
             database=SecretStr(f"sqlite:///{folder}/demo.db"),
             reference=[file],
+            rules=[starter_file(WORKFLOW, "rules.yml")],
             encoder=asked.encoder,
             window=WINDOW,
             grace_seconds=0.2,
@@ -83,10 +85,10 @@ def demo(
         )
         with run_service(settings) as service:
             say(f"Offscript is running at {service.url}. None of the traffic below is in the reference.")
-            drifted = [window.id for window in _replay(service, dialogues) if window.verdict.drifted]
+            _replay(service, dialogues)
             if not exit_after:
-                page = f"{service.url}/?window={max(drifted, default=1)}"
-                heading(f"See what changed at {page}, and the metrics at {service.url}/metrics.")
+                page = f"{service.url}/?incident=1"
+                heading(f"See the first incident at {page}, and the metrics at {service.url}/metrics.")
                 say("Ctrl-C ends the demo.")
                 # Without a desktop, `webbrowser` would start a text browser over the demo's output.
                 has_desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
@@ -113,42 +115,37 @@ def demo_traffic(
             for number in range(1, settings.window + 1):
                 for version, pool in pools.items():
                     name = f"demo-{run}-{version}-{window}-{number}"
-                    for event in _turn_events(rng.choice(pool), name, version):
-                        yield name.encode(), json.dumps(event).encode()
+                    sent = rng.choice(pool).as_json() | {"conversation_id": name, "agent_version": version}
+                    yield name.encode(), json.dumps(sent).encode()
                 time.sleep(1 / rate)
 
     publish(settings.cluster, target, messages())
 
 
-def _turn_events(conversation: Conversation, name: str, version: str) -> Iterator[dict[str, Any]]:
-    labels = {"conversation_id": name, "workflow": WORKFLOW, "agent_version": version}
-    for number, turn in enumerate(conversation.turns, 1):
-        yield {**labels, **turn.as_json(), "end": number == len(conversation.turns)}
-
-
-def _replay(service: Service, dialogues: StarterSet) -> list[WindowView]:
-    """Send the three acts, and show each window as it closes. Returns the windows."""
+def _replay(service: Service, dialogues: StarterSet) -> None:
+    """Send the acts. Show each window as it closes, and after each act whom a firing alert affects."""
     acts = {
         "1. The agent follows its procedure.": dialogues.healthy,
-        "2. The agent goes off script, though every turn stays polite.": dialogues.forked,
-        "3. The fault is fixed.": dialogues.healthy,
+        "2. A new prompt changes its words, and nothing else.": starter_log(WORKFLOW, "reworded"),
+        "3. It tells customers that they are refunded, and makes no refund.": dialogues.forked,
+        "4. That is fixed, but it refunds more than some customers paid.": starter_log(WORKFLOW, "overpaid"),
     }
-    rng, batch, shown = Random(0), 0, list[WindowView]()
-    for title, pool in acts.items():
+    sent, shown = 0, list[WindowView]()
+    for title, log in acts.items():
         heading(title)
-        for _ in range(WINDOWS_PER_ACT):
-            batch += 1
-            chosen = enumerate(rng.sample(pool, WINDOW), 1)
-            events = [e for n, c in chosen for e in _turn_events(c, f"demo-{batch}-{n}", "1.0")]
+        for start in range(0, len(log), WINDOW):
+            batch, sent = log[start : start + WINDOW], sent + WINDOW
             # An alert that fires early cuts a window in two.
-            for window in _judged(service, events, batch * WINDOW)[len(shown) :]:
+            for window in _judged(service, batch, sent)[len(shown) :]:
                 _show(window, was_alerting=bool(shown) and shown[-1].alerting)
                 shown.append(window)
-    return shown
+        for incident in (one for one in service.parts.incidents.latest(len(acts)) if not one.ending):
+            _show_customers(service, incident)
 
 
-def _judged(service: Service, events: list[dict[str, Any]], conversations: int) -> list[WindowView]:
-    """Send the events. Returns every window, oldest first, once they hold this many conversations."""
+def _judged(service: Service, batch: list[Conversation], conversations: int) -> list[WindowView]:
+    """Send the batch. Returns every window, oldest first, once they hold this many conversations."""
+    events = [conversation.as_json() | {"agent_version": "1.0"} for conversation in batch]
     with requests.Session() as http:
         # A proxy in the environment cannot reach our loopback address.
         http.trust_env = False
@@ -165,19 +162,28 @@ def _judged(service: Service, events: list[dict[str, Any]], conversations: int) 
 
 def _show(window: WindowView, *, was_alerting: bool) -> None:
     verdict = window.verdict
-    # The threshold sits a third of the way along.
-    filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * verdict.flowkl / verdict.threshold))
+    tests = (verdict.flowkl, verdict.threshold), (verdict.step_shift, verdict.step_shift_threshold)
+    # The bar is the test that is nearer its threshold, which sits a third of the way along.
+    filled = min(BAR_WIDTH, round(BAR_WIDTH / 3 * max(value / limit for value, limit in tests)))
     bar = ("#" * filled).ljust(BAR_WIDTH, ".")
     say(
         f"   window {window.id:<2} {bar[: BAR_WIDTH // 3]}|{bar[BAR_WIDTH // 3 :]}  "
-        f"FlowKL {verdict.flowkl:.2f}  threshold {verdict.threshold:.2f}  {verdict.status}",
+        f"FlowKL {verdict.flowkl:.2f}  step shift {verdict.step_shift:.2f}  {verdict.status}",
         style=STYLES[window.verdict.status],
     )
     if window.alerting and not was_alerting:
         say(f"   ALERT FIRING: ProcedureDrift, {WORKFLOW}", style="bold red")
-        say_explanation(window.verdict, window.worst, indent="   ", most=3)
+        say_explanation(window.verdict, window.worst, indent="   ", most=1)
     elif was_alerting and not window.alerting:
         say(f"   Alert resolved: ProcedureDrift, {WORKFLOW}", style="bold green")
+
+
+def _show_customers(service: Service, incident: IncidentView) -> None:
+    if incident.rule:
+        say(f"   ALERT FIRING: RuleBroken, {incident.rule}", style="bold red")
+    say(f"   Incident {incident.id} lists {incident.affected} customers. The latest:", style="bold")
+    for row in service.parts.incidents.page(Listing(incident.id), CUSTOMERS_SHOWN, None).conversations:
+        say(f"     {row.metadata['customer']:18} {row.conversation_id}: {row.description}")
 
 
 def _is_free(port: int) -> bool:
