@@ -29,6 +29,7 @@ from offscript.detector.procedure import Habit, learn_procedure
 from offscript.detector.rules import Breach, History, Rule, Says, step_in_words
 from offscript.detector.score import Guidance, NextStep, Sample, Score, Violation
 from offscript.detector.score import Departure, departure, finding, flagged_turn
+from offscript.detector.speech import steps_said
 from offscript.detector.steps import renamed_steps
 from offscript.detector.tools import Purpose, tool_purposes
-from offscript.detector.wording import sentences, steps_said, wording_of
+from offscript.detector.wording import sentences, wording_of
