@@ -34,7 +34,7 @@ def test_the_wheel_holds_all_that_the_demo_needs(tmp_path):
         "What changed",
         "the agent reports success, but the tool create_refund was not called",
         "Incident 1 lists",
-        "Tove Tanaka",
+        "Keiko Tanaka",
         "4. That is fixed",
         "Alert resolved: ProcedureDrift",
         "ALERT FIRING: RuleBroken",
