@@ -21,8 +21,9 @@ def found(violations):
     )
 
 
-@pytest.mark.parametrize("folder", [CASES, CASES.with_name("values")], ids=lambda folder: folder.name)
-def test_check_the_guard_and_the_service_agree(new_rig, folder):
+@pytest.mark.parametrize("name", ["outcomes", "values", "speech"])
+def test_check_the_guard_and_the_service_agree(new_rig, name):
+    folder = CASES.with_name(name)
     rules, log = folder / RULES.name, folder / LOG.name
     cases = [json.loads(line) for line in log.read_text().splitlines()]
     checked = json.loads(command.invoke("check", log, "--rules", rules, "--json").stdout)

@@ -25,6 +25,7 @@ from offscript.detector.patterns import (
     PatternKind,
 )
 from offscript.detector.patterns import Step, numbered, step_at
+from offscript.detector.permission import Permissions, answers_in
 from offscript.detector.procedure import Habit, learn_procedure
 from offscript.detector.rules import Breach, History, Rule, Says, step_in_words
 from offscript.detector.score import Guidance, NextStep, Sample, Score, Violation

@@ -88,6 +88,8 @@ class Call:
     # The call is proposed or under way, so its outcome is only assumed.
     is_pending: bool = False
     result: str | None = None
+    # The user agreed to this action, with these values. Only declared rules read it.
+    is_confirmed: bool = False
     _values: dict[str, list[str]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property

@@ -57,7 +57,7 @@ class Rule:
     # The user's latest turn does not refuse.
     unless_refused: bool = False
     succeeds: bool = False
-    # The user's latest turn agrees.
+    # The user agreed to the step, with its values.
     confirmed: bool = False
     # One of these steps comes later, if the step succeeded.
     then: AnyOf = ()
@@ -183,7 +183,7 @@ class History:
             if rule.after and not all(e and _precedes(e, call) for e in before[call.is_pending].of(call)):
                 yield "too_early", call.turn, partial(_too_early, call, rule)
             is_refused = rule.unless_refused and call.stance == "refuses"
-            if is_refused or (rule.confirmed and call.stance != "agrees"):
+            if is_refused or (rule.confirmed and not call.is_confirmed):
                 yield "refused", call.turn, None
             if rule.succeeds and not counts(call):
                 yield "failed", call.turn, None

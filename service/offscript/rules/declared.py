@@ -170,9 +170,11 @@ def histories_of(
     """Only the texts that these rules need are embedded."""
     stances, said = {}, {}
     if any(rule.confirmed or rule.unless_refused for rule in rules):
-        texts, masked = _texts(log, "user")
-        vectors = encoder().encode(masked, progress=progress)
-        stances = dict(zip(texts, map(consent_of(encoder()).stance, masked, vectors), strict=True))
+        _, masked = _texts(log, "user")
+        # An answer may stand anywhere in a long turn.
+        texts = list({part for text in masked for part in (text, *detector.answers_in(text))})
+        vectors = encoder().encode(texts, progress=progress)
+        stances = dict(zip(texts, map(consent_of(encoder()).stance, texts, vectors), strict=True))
     if spoken := {step for rule in rules for step in rule.steps if isinstance(step, detector.Says)}:
         texts, masked = _texts(log, "agent")
         encode = partial(encoder().encode, progress=progress)
@@ -182,16 +184,18 @@ def histories_of(
 
 def _history(conversation: Conversation, stances: dict[str, Stance], said: dict[str, list[str]]) -> History:
     calls, spoken = [], defaultdict(list)
-    stance: Stance = "neither"
+    permissions = detector.Permissions(stances)
     pending = set() if conversation.finished else detector.pending_calls(conversation.turns)
     for index, turn in enumerate(conversation.turns):
-        if turn.role == "user":
-            stance = stances.get(turn.text, "neither")
-        elif turn.role == "tool_call":
-            calls.append(detector.call_of(turn, index, stance, pending=index in pending))
-        else:
-            for step in said.get(turn.text, ()):
-                spoken[step].append(detector.Call(index, step, {}, "succeeded", stance))
+        if turn.role == "tool_call":
+            call = detector.call_of(turn, index, permissions.stance, pending=index in pending)
+            calls.append(permissions.judged(call))
+            continue
+        for step in said.get(turn.text, ()) if turn.role == "agent" else ():
+            call = detector.Call(index, step, {}, "succeeded", permissions.stance)
+            spoken[step].append(permissions.judged(call))
+        if stances:
+            permissions.hear(turn.role, mask(turn.text))
     return History(calls, len(conversation.turns) if conversation.finished else None, spoken, conversation)
 
 
