@@ -191,31 +191,16 @@ class Parameters(NamedTuple):
     least_difference: float = 0.15
     least_relative_difference: float = 0.3
     # The part of a change that the traffic explains is itself uncertain by this much.
-    model_error: float = 0.2
+    model_error: float = 0.3
     # A step in fewer dialogues than this is a branch, whose frequency is the noisiest of all.
     usual_share: float = 0.55
     # A rarer feature is not tested.
     fewest_occurrences: int = 8
     # Parts of the false-alarm rate. FlowKL sees disorder well, and one lost or added step hardly.
     shift_budgets: Mapping[str, float] = {"loss": 0.977, "new": 0.02, "step": 0.003}
-    # For an alert, the test on broken rules counts no more conversations than this. The reference's own
+    # For an alert, the test on patterns counts no more conversations than this. The reference's own
     # error repeats in every window, so a larger window must not ask for less.
-    most_rule_window: int = 40
-    # That test's false-alarm rate for each way of breaking them, as a part of the step test's.
-    rule_budget: float = 0.62
-    # For each way of breaking rules: a smaller rise in the share of conversations never counts. Tools fail
-    # far more on some requests than on others.
-    least_breaches: Mapping[str, float] = {
-        "too_early": 0.17,
-        "swapped": 0.15,
-        "doubled": 0.13,
-        "refused": 0.12,
-        "failed": 0.21,
-    }
-    # The least rise for every kind of breach, where users hand over a task.
-    least_breaches_in_tasks: float = 0.15
-    # Breaches must also rise by this part of any step's rise, since the reference knows little of that step.
-    unknown_breaches: float = 0.65
+    most_pattern_window: int = 40
     # The wording has changed if this share of conversations is newer than nine in ten of the reference's,
     # by at least this much.
     reworded_share: float = 0.4
@@ -226,8 +211,7 @@ class Parameters(NamedTuple):
     # An alert asks for this multiple of a significant shift. An explanation lists shifts above the next.
     alerting_step_shift: float = 1.1
     listed_from: float = 0.7
-    # A finding is listed if its share rose by this much, and under one step if that has this part of it.
-    listed_rise: float = 0.1
+    # A kind of finding is listed under one step if that has this part of its rise.
     one_step_share: float = 0.8
 
     # A change in traffic never pages, so its test can afford more false alarms.
@@ -245,7 +229,7 @@ class Parameters(NamedTuple):
     # A window that is only just healthy counts this much towards resolving an alert.
     marginal_credit: float = 0.125
 
-    # The sequential test. What a conversation may show of a step or a rule beyond the reference's share,
+    # The sequential test. What a conversation may show of a step beyond the reference's share,
     # and the sum of such excesses that is an alarm.
     sequential_allowance: float = 0.37
     sequential_limit: float = 6.0

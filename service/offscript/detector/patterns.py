@@ -143,4 +143,6 @@ class Pattern:
             return "new step after {after}" if self.after else "new step"
         if self.kind == "false_claim" and self.after:
             return "the agent reports success, but {step} failed"
+        if self.after and self.step is None:
+            return "a tool is called before {after} has succeeded"
         return "the conversation ends early" if self.number == END else _WORDS[self.kind][self.step is None]

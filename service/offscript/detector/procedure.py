@@ -55,6 +55,13 @@ class Procedure:
                 found[rule] = Finding(kind, turn, steps[rule.step[0]], habit.weight(held_out=held_out), after)
         return found
 
+    def possible(self, steps: Mapping[str, int]) -> Iterator[Finding]:
+        """The finding that each rule on a call gives, at no turn in particular."""
+        for rule in (habit.rule for habit in self.habits if not habit.rule.required):
+            others: Breach = "failed" if rule.succeeds else "refused" if rule.unless_refused else "doubled"
+            after = tuple(steps[tool] for tool in rule.after)
+            yield Finding("too_early" if after else others, 0, steps[rule.step[0]], 0, after)
+
     @cached_property
     def _by_tool(self) -> Mapping[str | None, list[Habit]]:
         """Under None are the required steps, which apply whatever was called."""
@@ -69,8 +76,9 @@ def learn_procedure(
 ) -> Procedure:
     callers = {tool: [history for history in histories if tool in history.calls] for tool in sorted(tools)}
     habits: list[Habit] = []
+    alternatives = [pair for pair in _alternatives(histories) if callers.keys() >= set(pair)]
     for tool, own in callers.items():
-        habits += _precedence(tool, callers)
+        habits += _precedence(tool, callers, alternatives)
         for rule, standard in _candidates(tool, own):
             if (habit := Habit.of(rule, histories if rule.required else own)).meets(standard):
                 habits.append(habit)
@@ -90,7 +98,7 @@ def _candidates(tool: str, callers: Sequence[History]) -> Iterator[tuple[Rule, S
         yield Rule((tool,), unless_refused=True), PARAMETERS.any_rule
 
 
-def _precedence(tool: str, callers: Mapping[str, Sequence[History]]) -> Iterator[Habit]:
+def _precedence(tool: str, callers: Mapping[str, Sequence[History]], alternatives: Sequence[tuple[str, str]]) -> Iterator[Habit]:
     """Weak rules are kept too: lacking several things that often come first is itself a sign."""
     # A call that takes nothing only signals, as hanging up does, and giving up is right after any "no".
     signals = all(call.arguments == {} for history in callers[tool] for call in history.calls[tool])
@@ -108,13 +116,23 @@ def _precedence(tool: str, callers: Mapping[str, Sequence[History]]) -> Iterator
     for other, count in counts.items():
         if count >= PARAMETERS.precedence_share * size:
             yield Habit(rule(other), size, size - count)
-    # Two ways to one end, such as looking a customer up by name or by address.
-    partial = [o for o, count in counts.items() if count < (1 - 2 * PARAMETERS.any_rule.exceptions) * size]
-    lacking = {pair: sum(b.isdisjoint(pair) for b in earlier) for pair in combinations(partial, 2)}
-    if lacking and size >= 2 * PARAMETERS.any_rule.support:
-        pair = min(lacking, key=lacking.__getitem__)
-        if lacking[pair] <= PARAMETERS.any_rule.exceptions * size:
-            yield Habit(rule(*pair), size, lacking[pair])
+    for pair in alternatives:
+        habit = Habit(rule(*pair), size, sum(before.isdisjoint(pair) for before in earlier))
+        if habit.meets() and size - habit.exceptions > max(counts[other] for other in pair):
+            yield habit
+
+
+def _alternatives(histories: Sequence[History]) -> list[tuple[str, str]]:
+    """Pairs of tools that may be two ways to one end, such as finding a customer by name or by address.
+
+    Any two common tools cover most dialogues between them, but of two ways a dialogue needs just one.
+    """
+    worked = [sorted(t for t, calls in h.calls.items() if any(c.is_ok for c in calls)) for h in histories]
+    alone = Counter(tool for tools in worked for tool in tools)
+    together = Counter(pair for tools in worked for pair in combinations(tools, 2))
+    support, exceptions = PARAMETERS.any_rule
+    pairs = combinations(sorted(tool for tool, count in alone.items() if count >= support), 2)
+    return [pair for pair in pairs if together[pair] <= exceptions * min(alone[tool] for tool in pair)]
 
 
 def _best_before(history: History, other: str, tool: str) -> Outcome:

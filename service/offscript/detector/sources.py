@@ -71,7 +71,7 @@ class Sources:
         """Masked speech has no tokens to compare. A call without a result is as good as cut."""
         texts, end = self._texts.items(), len(self._turns)
         masked = (n for n, text in texts if any(not found["token"] for found in PLACEHOLDER.finditer(text)))
-        cut = (n for n, text in texts if CUT.search(text))
+        cut = (n for n, text in texts if CUT.search(text) or _is_unclosed(text))
         if all(turn.result is None for turn in self._turns):
             cut = (n for n, turn in enumerate(self._turns) if turn.role == "tool_call" and not turn.error)
         return next(masked, end), next(cut, end)
@@ -84,6 +84,11 @@ def leaves(value: Any) -> Iterator[str]:
             yield from leaves(item)
     elif value is not None and not isinstance(value, bool):
         yield comparable(value)
+
+
+def _is_unclosed(text: str) -> bool:
+    """Logs also cut JSON without a mark."""
+    return text.startswith(("{", "[")) and sum(map(text.count, "{[")) > sum(map(text.count, "}]"))
 
 
 def _pieces(text: str) -> list[str]:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from offscript.detector import MINOR, NEW, PARAMETERS, START, Pattern, Score, Step, step_at
-from offscript.monitor.statistics import Shift
+from offscript.detector import FAULTS, MINOR, NEW, PARAMETERS, START, Pattern, Score, Step, step_at
+from offscript.monitor.statistics import LEAST_MOVE, Shift, patterns_of
 from offscript.monitor.verdict import Change
 
 
@@ -36,20 +36,27 @@ def of_findings(
     """Each kind of finding at its commonest steps, or wherever it occurs if no step stands out."""
     shares = shares_of(scores, steps)
     rises = {pattern: share - usual.get(pattern, 0) for pattern, share in shares.items()}
-    for whole in [pattern for pattern in shares if pattern.step is None and pattern.kind != "missing"]:
-        least = max(rises[whole] / 2, PARAMETERS.listed_rise)
+    for whole in [p for p in shares if p == Pattern(p.kind) and p.kind != "missing"]:
+        least = max(rises[whole] / 2, LEAST_MOVE)
         leading = [p for p in shares if p.kind == whole.kind and p != whole and rises[p] >= least]
+        # A check that is skipped before several tools is one change, and before one tool it names that tool.
+        for check in [p for p in leading if p.step is None]:
+            own = [p for p in shares if p.kind == check.kind and p.after == check.after and p.step]
+            leading = [p for p in leading if p not in (own if len(own) > 1 else [check])]
+        # Likewise a fault, so that marking it fine covers every tool.
+        if whole.kind in FAULTS:
+            leading = [p for p in leading if shares[p] == shares[whole]][:1]
         if max((rises[p] for p in leading), default=0) < PARAMETERS.one_step_share * rises[whole]:
             leading.append(whole)
         for pattern in leading:
-            if rises[pattern] >= PARAMETERS.listed_rise:
+            if rises[pattern] >= LEAST_MOVE:
                 yield Change(pattern, usual.get(pattern, 0), shares[pattern])
 
 
 def shares_of(scores: Sequence[Score], steps: Sequence[Step]) -> dict[Pattern, float]:
-    """The share of conversations with each pattern. Each finding also counts for its kind at any step."""
+    """The share of conversations with each pattern."""
     counts = Counter[Pattern]()
     for score in scores:
-        patterns = (one for f in score.findings for one in (Pattern.of(f, steps), Pattern(f.kind)))
+        patterns = (Pattern.of(one, steps) for finding in score.findings for one in patterns_of(finding))
         counts.update(dict.fromkeys(patterns, 1))
     return {pattern: count / len(scores) for pattern, count in counts.items()}

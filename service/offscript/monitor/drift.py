@@ -13,7 +13,7 @@ from scipy.special import bdtrc, betaln, softmax
 
 from offscript.detector import PARAMETERS, Step
 from offscript.monitor.monitor import Fault, Incident, Monitor, Observation, Observed, State, Update, Window
-from offscript.monitor.statistics import LEAST_MOVE, rise_interval, wilson_interval
+from offscript.monitor.statistics import LEAST_MOVE, LEAST_USUAL, rise_interval, wilson_interval
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Verdict
 from offscript.monitor.window_test import Strictness, WindowTest
 
@@ -26,8 +26,6 @@ RECOVERY_CONVERSATIONS = 25
 MOST_FAULTS = 20
 # Below this chance, a further change is not put down to what correct traffic shows anyway.
 _SIGNIFICANCE = 0.001
-# A reference of a hundred dialogues cannot show that something is rarer than this.
-_LEAST_USUAL = 0.02
 # How many conversations the usual share is worth against those before the onset.
 _USUAL_WEIGHT = 50
 # The onset errs early, since a customer left off the list costs more than one too many on it.
@@ -264,4 +262,4 @@ def change_point(shown: Collection[int], size: int, usual: float) -> int:
 
 
 def _usual(faults: Sequence[Fault]) -> float:
-    return min(max(sum(fault.background for fault in faults), _LEAST_USUAL), 1 - _LEAST_USUAL)
+    return min(max(sum(fault.background for fault in faults), LEAST_USUAL), 1 - LEAST_USUAL)

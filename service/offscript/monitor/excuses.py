@@ -7,11 +7,13 @@ shows it, nothing would be watched.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from offscript.detector import MINOR, NEW, Finding, Pattern, Score
+from offscript.detector import FAULTS, MINOR, NEW, Finding, Pattern, Score
 from offscript.monitor.changes import new_turns
 
 # After these, the next move is out of its usual context too.
 _DISPLACING = ("missing", "appeared", "new_step", "swapped", "repeated", "doubled", "out_of_order")
+# These take the place of the rest of the task.
+_CUTTING_SHORT = ("stalled", "unsent_call", "no_reply")
 
 
 def excused(score: Score, fine: Sequence[Pattern]) -> Score:
@@ -33,7 +35,14 @@ def excused(score: Score, fine: Sequence[Pattern]) -> Score:
         elif pattern.kind == "repeated":
             # A conversation's findings hold only the first place at which its flow strays.
             shown |= set(_repeats(score, step))
-        if pattern.kind in _DISPLACING:
+        elif pattern.kind in FAULTS and own:
+            is_cut, tools = pattern.kind in _CUTTING_SHORT, {finding.step for finding in own}
+            caused = {n for n in range(len(due)) if n in tools or (is_cut and n not in steps)}
+            due = [0 if n in caused and n not in steps else chance for n, chance in enumerate(due)]
+            shown |= {turn for turn, n in enumerate(steps) if n in caused or (is_cut and n in (NEW, MINOR))}
+            steps = [MINOR if n == NEW and turn in shown else n for turn, n in enumerate(steps)]
+            own |= {f for f in score.findings if f.kind not in FAULTS and (f.step in caused or f.turn in shown)}
+        if pattern.kind in (*_DISPLACING, *FAULTS):
             shown |= {_next_move(score, turn) for turn in shown}
         own |= {finding for finding in score.findings if _follows(finding, pattern, score, shown)}
         turns |= shown | {finding.turn for finding in own}

@@ -1,20 +1,20 @@
 """The two-sample tests between a reference's held-out scores and a window's, and their sampling error."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, chdtri, expit, ndtri
 
 from offscript.arrays import Bools, Floats, Ints
-from offscript.detector import FAULTS, NEW, PARAMETERS, FindingKind, Sample
+from offscript.detector import FAULTS, MINOR, NEW, PARAMETERS, Finding, FindingKind, Sample, Score
 
 Z_95 = 1.96
 # With thousands of conversations any two samples differ, so a smaller move in a share never counts.
 LEAST_MOVE = 0.08
-# A missing step is left to the test on steps.
-BREACHES: tuple[FindingKind, ...] = ("too_early", "swapped", "doubled", "refused", "failed", *FAULTS)
+# However seldom a reference shows something, it is taken to have this share, and this many dialogues.
+LEAST_USUAL, _UNSEEN = 0.02, 2
 
 
 def design_effect(values: Floats, families: Ints) -> float:
@@ -185,50 +185,78 @@ def _expected(sample: Sample) -> Floats:
     return np.column_stack([sample.due, np.zeros(len(sample))])
 
 
-class BrokenRulesTest:
-    """How often, and how badly, conversations break the reference's rules.
+# How often these occur depends on what users ask for. A missing step is left to the test on steps.
+_BY_REQUEST: tuple[FindingKind, ...] = ("too_early", "swapped", "failed")
+_TESTED: tuple[FindingKind, ...] = (*_BY_REQUEST, "doubled", "refused", *FAULTS)
 
-    Each kind of breach is tested apart, or the noise of skipped look-ups would hide a repeated change.
+
+def patterns_of(finding: Finding) -> list[Finding]:
+    """What a finding counts for, whatever its turn: its kind, a check that it skipped, and itself.
+
+    As in `Pattern.of`, `MINOR` stands for any step.
+    """
+    check = [(MINOR, finding.after)] if finding.kind == "too_early" else []
+    places = [(MINOR, ()), *check, (finding.step, finding.after)]
+    return [Finding(finding.kind, 0, step, 0, after) for step, after in places]
+
+
+class PatternTest:
+    """The share of conversations with each broken rule or fault, against its own share in the reference.
+
+    Shares are compared as angles (Cohen's h), whose sampling error is the same at any share. So a rule that
+    the reference never broke needs few breaches, and a tool that often fails hides no other pattern.
     """
 
-    def __init__(self, reference: Sample) -> None:
-        self._loads, self._shares = _loads(reference), reference.has.mean(axis=0)
-        self._high = np.quantile(self._loads, 1 - PARAMETERS.unusual_share, axis=0)
+    def __init__(self, reference: Sample, families: Ints, rules: Iterable[Finding], talk: float) -> None:
+        """`rules` has a finding for each rule that can be broken."""
+        failures = (f for score in reference.scores for f in score.findings if f.kind == "failed")
+        keys = [Finding(kind, 0, MINOR, 0) for kind in _TESTED]
+        keys += [key for finding in (*rules, *failures) for key in patterns_of(finding)]
+        # In talk, the many weak precedences add up to a share that goes by the tasks.
+        keys = [key for key in keys if key.kind != "too_early" or key.after or talk <= 0.5]
+        self._columns = {key: column for column, key in enumerate(dict.fromkeys(keys))}
+        self._by_request = np.array([key.kind in _BY_REQUEST for key in self._columns])
+        shown = self._shown(reference.scores)
+        self._design = np.where(self._by_request, [design_effect(own, families) for own in shown.T], 1)
+        # Each step splits the reference in two, and a last split leaves it whole.
+        has = _splits(reference)
+        sides = np.stack([has.T, 1 - has.T])
+        self._mix, self._sizes = has.mean(axis=0), sides.sum(axis=2).clip(1)
+        self._shares = sides @ shown / self._sizes[..., None]
 
-    def shift(self, live: Sample, rate: float, most: int, talk: float, *, is_keen: bool) -> float:
+    def shift(self, live: Sample, rate: float, most: int) -> float:
         """The largest rise, as a multiple of what chance allows in a window of at most `most`."""
-        loads, size, own_size = _loads(live), min(len(live), most), len(self._loads)
-        seen, own = self._rarity(loads), self._rarity(self._loads)
-        rise, part = seen.mean(axis=0) - own.mean(axis=0), size / (size + own_size)
-        pooled = part * seen.var(axis=0) + (1 - part) * own.var(axis=0) + part * (1 - part) * rise**2
-        allowed = -ndtri(rate) * np.sqrt(pooled * (1 / size + 1 / own_size))
-        more = (loads > 0).mean(axis=0) - (self._loads > 0).mean(axis=0)
-        # Where a step has become common, the reference knows little of that many conversations.
-        unknown = PARAMETERS.unknown_breaches * (live.has.mean(axis=0) - self._shares)[:NEW].max(initial=0)
-        least = np.maximum([PARAMETERS.least_breaches.get(breach, 0.1) for breach in BREACHES], unknown)
-        least = talk * least + (1 - talk) * PARAMETERS.least_breaches_in_tasks
-        if is_keen:
-            # Failures have a high bar only because they vary with the requests, and these are alike.
-            least[BREACHES.index("failed")] = LEAST_MOVE
-        return float(np.minimum(rise / allowed.clip(1e-9), more / least).max(initial=0))
+        observed = self._shown(live.scores).mean(axis=0)
+        allowed = self._allowed(np.maximum(_splits(live).mean(axis=0), self._mix), rate, min(len(live), most))
+        usual = self._shares[0, -1]
+        return float(((observed - usual) / (allowed - usual).clip(LEAST_MOVE)).max(initial=0))
 
-    def excess(self, live: Sample) -> Floats:
-        """Conversations by checks: breaking rules in each way, as badly as few in the reference do."""
-        return np.asarray((_loads(live) > self._high) - (self._loads > self._high).mean(axis=0))
+    def excess(self, live: Sample, rate: float, most: int) -> Floats:
+        """Conversations by patterns: each pattern beyond the share that a window of `most` allows."""
+        return self._shown(live.scores) - self._allowed(self._mix, rate, most)
 
-    def _rarity(self, loads: Floats) -> Floats:
-        """-ln of the reference's share with a greater load. Ties count half."""
-        below = [
-            np.searchsorted(known, seen, "left") + np.searchsorted(known, seen, "right")
-            for known, seen in zip(np.sort(self._loads, axis=0).T, loads.T, strict=True)
-        ]
-        return np.asarray(-np.log(1 - (np.transpose(below) + 1) / (2 * len(self._loads) + 2)))
+    def _allowed(self, mix: Floats, rate: float, size: int) -> Floats:
+        """Each pattern's highest share that chance explains, if each step has the share in `mix`.
+
+        Where a step has become common, the reference's dialogues with that step stand for more of the window.
+        They may show the pattern more often, and if they are few they say little.
+        """
+        weights = np.stack([mix, 1 - mix])
+        known = 1 / (weights**2 / self._sizes).sum(axis=0)[:, None]
+        expected = (weights[..., None] * self._shares).sum(axis=0)
+        expected = np.maximum(expected, np.maximum(LEAST_USUAL, _UNSEEN / known)).clip(max=1)
+        error = np.sqrt(1 / size + self._design / known)
+        allowed = np.sin((np.arcsin(np.sqrt(expected)) - ndtri(rate) * error / 2).clip(max=np.pi / 2)) ** 2
+        return np.where(self._by_request, allowed.max(axis=0), allowed[-1])
+
+    def _shown(self, scores: Sequence[Score]) -> Floats:
+        """Conversations by patterns."""
+        shown = np.zeros((len(scores), len(self._columns)))
+        for row, score in zip(shown, scores, strict=True):
+            keys = (key for finding in score.findings for key in patterns_of(finding))
+            row[[self._columns[key] for key in keys if key in self._columns]] = 1
+        return shown
 
 
-def _loads(sample: Sample) -> Floats:
-    """Conversations by breaches."""
-    loads = np.zeros((len(sample), len(BREACHES)))
-    for own, score in zip(loads, sample.scores, strict=True):
-        for finding in (finding for finding in score.findings if finding.kind in BREACHES):
-            own[BREACHES.index(finding.kind)] += finding.weight - PARAMETERS.least_finding
-    return loads
+def _splits(sample: Sample) -> Floats:
+    return np.column_stack([sample.has[:, :NEW], np.ones(len(sample))])

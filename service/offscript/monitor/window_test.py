@@ -10,6 +10,7 @@ import numpy as np
 from offscript.arrays import Floats
 from offscript.detector import (
     CONVERSATION_FALSE_ALARM_RATE,
+    FAULTS,
     NEW,
     PARAMETERS,
     Detector,
@@ -54,7 +55,8 @@ class WindowTest:
         self._fit, self._talk = detector.name, detector.talk
         self._surprise = statistics.SurpriseTest(baseline.surprises, families, detector.talk)
         self._frequencies = statistics.StepFrequencyTest(baseline, families, detector.telling_steps)
-        self._rules = statistics.BrokenRulesTest(baseline)
+        rules = detector.procedure.possible(detector.steps.tools)
+        self._patterns = statistics.PatternTest(baseline, families, rules, detector.talk)
         self._prerequisites = {tool for habit in detector.procedure.habits for tool in habit.rule.after}
         self._usual = shares_of(baseline.scores, self.steps)
         measures = [baseline.surprises, baseline.new_wording]
@@ -104,9 +106,9 @@ class WindowTest:
         if strictness.step_rate:
             # A comparison finds a known step's rise in the opposite direction, as a loss.
             shifts = [s for s in shifts if s.step == NEW or s.live_share < s.reference_share]
-        is_keen = bool(strictness.step_rate) and not new_traffic
-        most = PARAMETERS.most_rule_window if is_alert else size
-        breaches = self._rules.shift(live, rate * PARAMETERS.rule_budget, most, self._talk, is_keen=is_keen)
+        # The bound on the window's size is this test's margin for an alert, so it takes no second one.
+        most = PARAMETERS.most_pattern_window if is_alert else size
+        breaches = self._patterns.shift(live, rate, most) * verdict.step_shift_threshold
         largest = max([*(shift.adjusted for shift in shifts), breaches])
         verdict = replace(
             verdict,
@@ -134,12 +136,14 @@ class WindowTest:
     def evidence(self, scores: Sequence[Score], strictness: Strictness) -> Floats:
         """Conversations by checks: what each adds to a sequential test whose limit is 1."""
         live = Sample(self._prepared(scores))
-        shares = [self._frequencies.excess(live), self._rules.excess(live)]
+        shares = [self._frequencies.excess(live)]
         if self._minds_wording(strictness):
             shares.append((live.new_wording > self._reworded_above) - PARAMETERS.unusual_share)
         rarity = self._surprise.excess(live.surprises) - PARAMETERS.rarity_allowance
-        counted = (np.column_stack(shares) - PARAMETERS.sequential_allowance) / PARAMETERS.sequential_limit
-        return np.column_stack([rarity / PARAMETERS.rarity_limit, counted])
+        rate = PARAMETERS.sequential_budget * strictness.false_alarm_rate
+        patterns = self._patterns.excess(live, rate, PARAMETERS.most_pattern_window)
+        counted = np.hstack([np.column_stack(shares) - PARAMETERS.sequential_allowance, patterns])
+        return np.column_stack([rarity / PARAMETERS.rarity_limit, counted / PARAMETERS.sequential_limit])
 
     def showing(self, pattern: Pattern, scores: Sequence[Score]) -> dict[int, int]:
         """The positions of the conversations that show a pattern, each with the turn at which it does."""
@@ -178,15 +182,17 @@ class WindowTest:
 
     def _importance(self, change: Change, scores: Sequence[Score]) -> float:
         """The change's rise, less the part that comes after another finding and may follow from that."""
-        pattern, follows = change.pattern, 0
+        pattern, follows, caused = change.pattern, 0, 0
         for score in (score for score in scores if score.findings):
             turn = self._turn_of(pattern, score)
             if turn is None and pattern.kind == "missing" and pattern.number not in score.steps:
                 turn = len(score.steps)
             follows += turn is not None and turn > score.findings[0].turn
+            # A fault is plain to see, and explains its conversation's other findings at any turn.
+            caused += turn is not None and score.findings[0].kind in FAULTS and pattern.kind not in FAULTS
         leading = 1 - follows / max(change.observed * len(scores), 1)
         weight = _LOSS_WEIGHT if pattern.kind == "missing" else 1
-        return (change.observed - change.expected) * leading * weight
+        return (change.observed - change.expected - caused / len(scores)) * leading * weight
 
     def _is_fine(self, shift: statistics.Shift) -> bool:
         kind = "missing" if shift.live_share < shift.reference_share else "appeared"
