@@ -66,7 +66,10 @@ def conversation(number, by_email=0.5):
             turns.append(_call(tool, "Error: the order is locked", order_id=order))
             turns.append(Turn("agent", "I am sorry, that did not work, as the order is locked."))
         else:
-            turns += [_call(tool, {"order_id": order}, order_id=order), Turn("agent", f"{done} Anything else?")]
+            turns += [
+                _call(tool, {"order_id": order}, order_id=order),
+                Turn("agent", f"{done} Anything else?"),
+            ]
     turns += [Turn("user", "That's all, thanks."), Turn("agent", "Thank you for shopping with us.")]
     return Conversation(f"order-{number}", tuple(turns), "retail")
 

@@ -98,7 +98,9 @@ def _candidates(tool: str, callers: Sequence[History]) -> Iterator[tuple[Rule, S
         yield Rule((tool,), unless_refused=True), PARAMETERS.any_rule
 
 
-def _precedence(tool: str, callers: Mapping[str, Sequence[History]], alternatives: Sequence[tuple[str, str]]) -> Iterator[Habit]:
+def _precedence(
+    tool: str, callers: Mapping[str, Sequence[History]], alternatives: Sequence[tuple[str, str]]
+) -> Iterator[Habit]:
     """Weak rules are kept too: lacking several things that often come first is itself a sign."""
     # A call that takes nothing only signals, as hanging up does, and giving up is right after any "no".
     signals = all(call.arguments == {} for history in callers[tool] for call in history.calls[tool])

@@ -41,7 +41,9 @@ def excused(score: Score, fine: Sequence[Pattern]) -> Score:
             due = [0 if n in caused and n not in steps else chance for n, chance in enumerate(due)]
             shown |= {turn for turn, n in enumerate(steps) if n in caused or (is_cut and n in (NEW, MINOR))}
             steps = [MINOR if n == NEW and turn in shown else n for turn, n in enumerate(steps)]
-            own |= {f for f in score.findings if f.kind not in FAULTS and (f.step in caused or f.turn in shown)}
+            own |= {
+                f for f in score.findings if f.kind not in FAULTS and (f.step in caused or f.turn in shown)
+            }
         if pattern.kind in (*_DISPLACING, *FAULTS):
             shown |= {_next_move(score, turn) for turn in shown}
         own |= {finding for finding in score.findings if _follows(finding, pattern, score, shown)}

@@ -247,7 +247,7 @@ class PatternTest:
         expected = np.maximum(expected, np.maximum(LEAST_USUAL, _UNSEEN / known)).clip(max=1)
         error = np.sqrt(1 / size + self._design / known)
         allowed = np.sin((np.arcsin(np.sqrt(expected)) - ndtri(rate) * error / 2).clip(max=np.pi / 2)) ** 2
-        return np.where(self._by_request, allowed.max(axis=0), allowed[-1])
+        return np.asarray(np.where(self._by_request, allowed.max(axis=0), allowed[-1]))
 
     def _shown(self, scores: Sequence[Score]) -> Floats:
         """Conversations by patterns."""
