@@ -6,8 +6,9 @@ import pytest
 from offscript import Turn
 from offscript.detector import END, NEW, Detector, fit, step_at, wording_of
 from offscript.detector.dialogue import families
-from offscript.detector.model import _cusum
+from offscript.detector.model import _cusum, limit_at
 from offscript.detector.wording import Lexicon
+from offscript.monitor.statistics import SurpriseTest
 from tests.support.tiny import CONSENT, dialogue, refund
 
 USUAL, PITCH = refund(99), "Have you heard about our loyalty club?"
@@ -73,3 +74,35 @@ def test_names_and_numbers_are_no_new_wording():
 
 def test_evidence_builds_over_a_run_and_never_falls_below_zero():
     assert _cusum(np.array([-3, 1, 2, -1, -5, 1])).tolist() == [0, 1, 3, 2, 0, 1]
+
+
+def test_dialogues_that_a_fault_flags_use_up_the_guard_s_rate():
+    peaks = np.arange(1.0, 100)
+    assert limit_at(peaks, 0.1) == 90
+    # The first 4 have a fault and little evidence, so the limit lets 4 fewer of the others pass.
+    assert limit_at(np.append(peaks[4:], [np.inf] * 4), 0.1) == 94
+    assert limit_at(np.append(peaks[20:], [np.inf] * 20), 0.1) == 99
+
+
+def test_the_guard_flags_a_loop_outright_only_if_correct_dialogues_have_none(detector):
+    def looping(number):
+        lines = refund(number)
+        return dialogue(*lines[:1], *lines[1:3] * 3, *lines[3:])
+
+    lenient = fit([looping(n) if n < 2 else dialogue(*refund(n)) for n in range(60)], CONSENT)
+    scores = [own.score(looping(99), 1e-9) for own in (detector, lenient)]
+    assert [score.findings[0].kind for score in scores] == ["loop", "loop"]
+    assert [score.off_track_turn is not None for score in scores] == [True, False]
+
+
+def test_flowkl_bounds_a_few_oddities_and_keeps_the_scale_of_a_faulty_window():
+    healthy = np.random.default_rng(0).exponential(size=100)
+    test = SurpriseTest(healthy, np.arange(100), talk=1)
+    odd, wild = (test.flowkl(np.append(healthy[:48], [surprise] * 2)) for surprise in (50, 500))
+    assert odd == wild < test.threshold(50, 0.005, 1, 1, minimum_effect=False)
+    assert test.flowkl(np.full(50, 80.0)) > 1.9 * test.flowkl(np.full(50, 40.0))
+
+
+def test_evidence_counts_for_more_as_the_end_comes_near(detector):
+    remaining = detector.model.trace(dialogue(*USUAL)).remaining
+    assert remaining == pytest.approx(np.array([7, 5, 4, 2, 1, 0]) / 8, abs=0.05)

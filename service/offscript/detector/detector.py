@@ -18,9 +18,9 @@ from offscript.detector.consent import Consent
 from offscript.detector.dialogue import Dialogue, families
 from offscript.detector.expectations import Openings, Order, Presence, learn_presence, predictors
 from offscript.detector.faults import Conduct, Run, learn_conduct
-from offscript.detector.model import Evidence, FlowModel, Limits, Scales, Trace, learn_scales
+from offscript.detector.model import Evidence, FlowModel, Scales, Trace, learn_scales, limit_at
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS
-from offscript.detector.patterns import END, FAULTS, MINOR, NEW, Finding, step_at
+from offscript.detector.patterns import END, FAULTS, MINOR, NEW, Finding, FindingKind, step_at
 from offscript.detector.procedure import Procedure, learn_procedure
 from offscript.detector.rules import History
 from offscript.detector.score import Guidance, NextStep, Sample, Score
@@ -31,6 +31,8 @@ from offscript_consumers.events import digest
 Arrays = Mapping[str, NDArray[Any]]
 # Every score is stored, and more decimals would be noise.
 DIGITS = 2
+# These faults mislead nobody, so where correct dialogues have them too, the guard waits for evidence.
+_DELAYS: tuple[FindingKind, ...] = ("loop", "stalled", "no_reply")
 
 
 class Detector:
@@ -44,7 +46,8 @@ class Detector:
     openings: Openings
     presence: Presence
     order: Order
-    limits: Limits
+    # The most evidence that each kept dialogue reached, in rising order.
+    peaks: Floats
     # Positions among the given dialogues: the kept ones, exemplars first, and the outliers.
     kept: Ints
     set_aside: Ints
@@ -187,12 +190,20 @@ class Reading:
     def faults(self) -> list[Finding]:
         return self.detector.conduct.findings(self.run, self.detector.steps.tools, held_out=self.held_out)
 
+    @property
+    def fault_turns(self) -> list[int]:
+        """The turns that the guard flags whatever the evidence."""
+        shown = self.detector.conduct.shown
+        usual = [kind for kind in _DELAYS if shown.get(kind, 0) > self.held_out]
+        return [f.turn for f in self.faults if f.kind not in usual and f.turn < len(self.dialogue.turns)]
+
     def pressure(self) -> Floats:
         """For each move, the evidence to compare with the limit. A guard never sees the end."""
-        return np.asarray(self.detector.limits.urgency(self.strayed) + self.breached)[:-1]
+        return np.asarray(self.flow.urgency * self.strayed + self.breached)[:-1]
 
     def score(self, false_alarm_rate: float) -> Score:
-        places, is_above = self.dialogue.places, self.pressure() > self.detector.limits.at(false_alarm_rate)
+        places = self.dialogue.places
+        is_above = self.pressure() > limit_at(self.detector.peaks, false_alarm_rate)
         # The flag cannot wait to see whether a tool call follows. A finding can, and never blames narration.
         flagged, blamed = _first(is_above), _first(is_above & ~self.dialogue.narrates[:-1])
         found = [*self._missing(), *self._breaches(), *self._swapped()]
@@ -209,7 +220,7 @@ class Reading:
             )
         )
         flags = [int(places[flagged])] if flagged is not None else []
-        flags += [fault.turn for fault in self.faults if fault.turn < len(self.dialogue.turns)]
+        flags += self.fault_turns
         worst_turn = found[0].turn if found else int(places[self.flow.departure(self.flow.peak)[0]])
         by_move = self.flow_costs + np.diff(self.breached, prepend=0)
         return Score(
@@ -227,8 +238,8 @@ class Reading:
 
     def guidance(self, false_alarm_rate: float, workflow: str) -> Guidance:
         score, proposed = self.score(false_alarm_rate), proposed_from(self.dialogue.turns)
-        flagged, limit = score.off_track_turn, self.detector.limits.at(false_alarm_rate)
-        latest = max([flagged or 0, *(fault.turn for fault in self.faults)])
+        flagged, limit = score.off_track_turn, limit_at(self.detector.peaks, false_alarm_rate)
+        latest = max([flagged or 0, *self.fault_turns])
         departed = None if flagged is None else score.worst_turn
         return Guidance(
             workflow=workflow,
@@ -292,7 +303,7 @@ class Reading:
     def _pressure_since(self, turn: int) -> float:
         """The evidence of the moves from this turn on, as if the conversation had been clean until then."""
         first = np.searchsorted(self.dialogue.places, turn)
-        strayed = self.detector.limits.urgency(self.flow_costs)[first:-1].sum()
+        strayed = (self.flow.urgency * self.flow_costs)[first:-1].sum()
         # `broken` has only the first breach of each rule, and an agent that is stopped often tries again.
         again = (b for r, b in self.broken.items() if any(at >= turn for _, at in self.history.breaches(r)))
         unknown = PARAMETERS.unknown_tool * sum(calls[-1].turn >= turn for calls in self.unknown)
@@ -331,16 +342,13 @@ def fit(dialogues: Sequence[Dialogue], consent: Consent) -> Detector:
     that are still far out without each other's help are set aside.
     """
     draft, order = _Draft(dialogues), np.arange(len(dialogues))
-    for _ in range(PARAMETERS.second_looks):
-        if (draft.outlying[: len(draft.detector.exemplars)] < PARAMETERS.suspect).all():
-            break
-        is_doubtful = draft.outlying > PARAMETERS.doubtful
-        order = order[np.argsort(is_doubtful, kind="stable")]
+    if (draft.outlying[: len(draft.detector.exemplars)] > PARAMETERS.suspect).any():
+        is_doubtful = draft.outlying > 1
+        order = np.argsort(is_doubtful, kind="stable")
         draft = _Draft([dialogues[position] for position in order.tolist()], int((~is_doubtful).sum()))
-    # One outlier may be an accident. Several show that nobody checked, so lesser faults will be there too.
-    excess = (draft.outlying.clip(PARAMETERS.suspect, PARAMETERS.plainly_wrong) - PARAMETERS.suspect).sum()
-    is_unchecked = excess > PARAMETERS.unchecked_excess * max(1, len(dialogues) / 100)
-    is_kept = draft.outlying < (PARAMETERS.probably_wrong if is_unchecked else PARAMETERS.plainly_wrong)
+    # One outlier in a hundred may be an accident. More show that nobody checked, so lesser faults go too.
+    is_unchecked = (draft.outlying > PARAMETERS.plainly_wrong).sum() > max(1, len(dialogues) / 100)
+    is_kept = draft.outlying <= (1 if is_unchecked else PARAMETERS.plainly_wrong)
     detector = draft.detector
     is_kept[: len(detector.exemplars)] = True
     detector.consent, detector.kept, detector.set_aside = consent, order[is_kept], order[~is_kept]
@@ -381,9 +389,5 @@ def _calibrate(detector: Detector, dialogues: Sequence[Dialogue], traces: Iterat
     for reading, held_out in zip(readings, chances, strict=True):
         reading.chances = held_out
     detector.order = Order.of([r.path for r in readings], detector.steps.is_tool | (detector.talk == 0))
-    lengths = np.array([len(dialogue.moves) for dialogue in dialogues])
-    left = np.array([(lengths[lengths > m] - 1 - m).mean() / lengths.mean() for m in range(lengths.max())])
-    # The peaks are measured with the limits' own urgency.
-    detector.limits = Limits(left, np.zeros(0))
-    detector.limits = Limits(left, np.sort([r.pressure().max() for r in readings]))
+    detector.peaks = np.sort([math.inf if r.fault_turns else r.pressure().max() for r in readings])
     detector.baseline = Sample([r.score(CONVERSATION_FALSE_ALARM_RATE) for r in readings])

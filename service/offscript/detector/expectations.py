@@ -48,8 +48,8 @@ class Presence:
 
 def predictors(due: Floats, volunteered: Bools, has: Bools, request: Floats) -> Floats:
     """`due` is moves by steps, and a step counts by its highest chance at any move."""
-    due, told = PARAMETERS.due_weight * due.max(axis=0), PARAMETERS.volunteered_weight * volunteered
-    return np.concatenate([due, told, has, PARAMETERS.opening_weight * request])
+    own = PARAMETERS.own_weight * np.append(due.max(axis=0), volunteered)
+    return np.concatenate([own, has, PARAMETERS.opening_weight * request])
 
 
 def learn_presence(rows: Floats, has: Bools, families: Ints) -> tuple[Presence, Floats]:

@@ -22,7 +22,7 @@ SPEECH, UNKNOWN_TOOL = -1, -2
 WORDING, MEANING, UNDUE, ORDER, REPETITION, NEW_PAIRS, WORDS, STRANGE_USER = range(8)
 # The kind of finding that each of the five signals suggests.
 _KINDS: tuple[FindingKind, ...] = ("new_step", "new_step", "out_of_order", "out_of_order", "repeated")
-WEIGHTS, _LEAST_SPREADS, _ALLOWANCES = np.array(PARAMETERS.signals).T
+WEIGHTS, _LEAST_SPREADS = np.array(PARAMETERS.signals).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,8 @@ class Trace:
     predicted: Floats
     # The user's similarity to the closest user in the reference.
     familiarity: float
+    # How much of a usual conversation is still to come, by the move's context or by its number, if less.
+    remaining: Floats
 
 
 class FlowModel:
@@ -58,6 +60,11 @@ class FlowModel:
         sample = np.concatenate([d.vectors for d in exemplars[:20]])[:300]
         self._unrelated = float(np.clip(np.quantile(sample @ sample.T, 0.05), 0, 0.8))
         self._echoes = np.concatenate([self._echo(d) for d in exemplars])
+        left = np.concatenate([len(d.turns) - d.places for d in exemplars])
+        left = left / np.mean([len(d.turns) for d in exemplars])
+        numbers = np.concatenate([np.arange(len(d.places)) for d in exemplars])
+        self._left_by_state = left.astype(np.float32)
+        self._left_by_number = np.bincount(numbers, left) / np.bincount(numbers, left > 0).clip(1)
 
     def trace(self, dialogue: Dialogue, without: int | None = None) -> Trace:
         """`without` hides one exemplar, so that it can be traced as a new dialogue."""
@@ -87,7 +94,9 @@ class FlowModel:
         measures[:, REPETITION] = np.maximum(self._echo(dialogue) - usual_echo, 0)
         measures[:, WORDS] = np.log1p([wording.length for wording in dialogue.wordings])
         measures[:, STRANGE_USER] = (1 - (prompts * visible).max(axis=1)) * is_prompted
-        return Trace(measures, meaning, resembles, predicted, familiarity)
+        by_number = self._left_by_number.take(np.arange(len(match)), mode="clip")
+        remaining = np.minimum(predicted @ self._left_by_state, by_number)
+        return Trace(measures, meaning, resembles, predicted, familiarity, remaining)
 
     def cosines(self, a: Floats, b: Floats) -> Floats:
         """Rescaled so that unrelated texts are near 0 with any encoder."""
@@ -170,7 +179,7 @@ class Evidence:
         standard = (excess - means)[:, :NEW_PAIRS] / np.hypot(spreads[:NEW_PAIRS], _LEAST_SPREADS)
         standard *= np.where(speaks, 1, PARAMETERS.tool_weight)[:, None]
         standard[:, [WORDING, MEANING]] *= 1 - _new_voice(manner, dialogue)[:, None]
-        costs = standard - _ALLOWANCES
+        costs = standard - 1
         # Moves, and the end, by signals: what each move adds, and the running sums.
         self.costs: Floats = costs * ~narrates
         self._sums = _cusum(self.costs)
@@ -181,6 +190,8 @@ class Evidence:
         self.peak = int(np.where(counts, self.total, -1).argmax())
         # Straying early and for long scores high. Evidence that grows steadily ends at twice its mean.
         self.overall = 2 * float(self.total[counts].mean()) if counts.any() else 0.0
+        # A false alarm costs more the earlier it interrupts, so early evidence counts for less.
+        self.urgency: Floats = 1 / (1 + PARAMETERS.early_caution * np.sqrt(trace.remaining))
         spoken = manner[speaks & ~dialogue.narrates, NEW_PAIRS]
         self.new_wording = float(spoken.mean()) if len(spoken) else 0.0
 
@@ -223,8 +234,8 @@ def _cusum(costs: Floats) -> Floats:
 
 def _excess(trace: Trace, usual: Floats) -> Floats:
     """Some steps are worded afresh every time, and some places are loose. Subtract what is usual there."""
-    excess, by_step = trace.measures.astype(float), [MEANING, WORDS, NEW_PAIRS]
-    excess[:, by_step] -= trace.resembles @ usual[:, by_step] * (1, 1, PARAMETERS.usual_pairs)
+    excess, by_step = trace.measures.astype(float), [MEANING, WORDS]
+    excess[:, by_step] -= trace.resembles @ usual[:, by_step]
     excess[:, ORDER] -= trace.predicted @ usual[:, ORDER]
     return excess
 
@@ -241,30 +252,19 @@ def _new_voice(manner: Floats, dialogue: Dialogue) -> Floats:
     against += PARAMETERS.voice_undue * (manner[:, UNDUE] - PARAMETERS.voice_undue_allowance).clip(0)
     odds = (PARAMETERS.voice_new_pairs * pairs - against) * dialogue.speaks
     counted = odds * ~dialogue.narrates
-    earlier = PARAMETERS.voice_prior + np.cumsum(counted) - counted
-    return np.asarray(expit(earlier + PARAMETERS.voice_latest * odds))
+    return np.asarray(expit(PARAMETERS.voice_prior + np.cumsum(counted) - counted + odds))
 
 
-@dataclass(frozen=True, eq=False)
-class Limits:
-    """The evidence that correct conversations stay under."""
+def limit_at(peaks: Floats, false_alarm_rate: float) -> float:
+    """The evidence that a new correct conversation passes at no more than this rate, by its conformal rank.
 
-    # For each move, how much of a usual conversation is still to come.
-    remaining: Floats
-    # The most that each reference dialogue reached, in rising order.
-    peaks: Floats
-
-    def urgency(self, evidence: Floats) -> Floats:
-        """A false alarm costs more the earlier it interrupts, so early evidence counts for less."""
-        remaining = self.remaining[np.arange(len(evidence)).clip(max=len(self.remaining) - 1)]
-        return np.asarray(evidence / (1 + PARAMETERS.early_caution * np.sqrt(remaining)))
-
-    def at(self, false_alarm_rate: float) -> float:
-        # The conformal rank: a new healthy conversation exceeds it at no more than this rate.
-        rank = int(np.ceil((len(self.peaks) + 1) * (1 - false_alarm_rate)))
-        limit = self.peaks[min(rank, len(self.peaks)) - 1]
-        if rank > len(self.peaks):
-            # Rarer than the reference can show, so follow an exponential tail past its worst dialogue.
-            tail = self.peaks[-len(self.peaks) // 5 :]
-            limit += (tail.mean() - tail[0]) * np.log(1 / (false_alarm_rate * (len(self.peaks) + 1)))
-        return max(float(limit), PARAMETERS.least_limit)
+    `peaks` rise. An infinite peak is a dialogue that is flagged whatever the limit, and uses up the rate.
+    """
+    rank, finite = int(np.ceil((len(peaks) + 1) * (1 - false_alarm_rate))), peaks[np.isfinite(peaks)]
+    finite = finite if len(finite) else np.zeros(1)
+    limit = finite[min(rank, len(finite)) - 1]
+    if rank > len(peaks):
+        # Rarer than the reference can show, so follow an exponential tail past its worst dialogue.
+        tail = finite[-len(finite) // 5 :]
+        limit += (tail.mean() - tail[0]) * np.log(1 / (false_alarm_rate * (len(peaks) + 1)))
+    return max(float(limit), PARAMETERS.least_limit)

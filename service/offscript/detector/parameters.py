@@ -61,9 +61,10 @@ class Parameters(NamedTuple):
     # Phrasings are one step if they are this alike, and meet in a dialogue this rarely relative to chance.
     same_job_similarity: float = 0.5
     same_job_overlap: float = 0.4
-    # In telling a move's step, beside its meaning: the weights of the user's reply, and of its place.
+    # In telling a move's step, beside its meaning: the weight of the user's reply.
     reply_weight: float = 0.5
-    place_weight: float = 0.05
+    # The place only breaks ties, or the move that follows a lost step would pass for that step.
+    place_weight: float = 0.025
     # A move needs this fit to be a step. The limit falls by a share of the conversation's distance from
     # the reference, up to the distance of a rewording.
     least_fit: float = 0.38
@@ -78,54 +79,44 @@ class Parameters(NamedTuple):
     # A word marks the answer to a step from this F-score on.
     marker_score: float = 0.6
 
-    # The ways in which a move departs from the flow, in the order of `Trace.measures`. Each has a weight;
-    # a least spread, so that a uniform reference does not make any difference infinite; and the spreads
-    # that a move may show before evidence builds up.
-    signals: tuple[tuple[float, float, float], ...] = (
-        (3.2, 0.16, 1.34),  # new wording
-        (1.07, 0.02, 2.3),  # new meaning
-        (1.04, 0.1, 1.37),  # unlike what was due
-        (0.9, 0.47, 0.96),  # out of order
-        (9.0, 0.33, 0.69),  # said before
+    # The ways in which a move departs from the flow, in the order of `Trace.measures`. Evidence builds up
+    # beyond one spread. Each has a weight, and a least spread, so that a uniform reference allows for chance.
+    signals: tuple[tuple[float, float], ...] = (
+        (4.5, 0.25),  # new wording
+        (2.5, 0.17),  # new meaning
+        (2.0, 0.25),  # unlike what was due
+        (1.0, 0.25),  # out of order
+        (5.0, 0.2),  # said before
     )
     # Log odds that the agent is putting things in other words: at the start, and per share of new word pairs.
-    voice_prior: float = -2.73
-    voice_new_pairs: float = 3.15
+    voice_prior: float = -3.0
+    voice_new_pairs: float = 5.0
     # What a move takes off those odds: for its length, a strange user turn, being out of place, and always.
-    voice_words: float = 1.85
-    voice_strange_user: float = 2.0
-    voice_undue: float = 2.76
-    voice_allowance: float = 0.38
-    # The move itself counts this many times, so that one step may be reworded alone.
-    voice_latest: float = 1.8
+    voice_words: float = 2.5
+    voice_strange_user: float = 5.0
+    voice_undue: float = 8.0
+    voice_allowance: float = 0.6
     # A rewording is this much less like what was due, at no cost.
-    voice_undue_allowance: float = 0.21
-    # This much of a step's usual new pairs is expected of it.
-    usual_pairs: float = 0.6
+    voice_undue_allowance: float = 0.2
     # A call's signals count this much, since agents order their look-ups freely and rules judge the rest.
-    tool_weight: float = 0.21
+    tool_weight: float = 0.25
     # The weights of the flow and of the rules: where users talk, and where they hand over a task.
     in_talk: tuple[float, float] = (1.0, 0.1)
     in_tasks: tuple[float, float] = (0.02, 1.0)
     # Dialogues are tasks up to the first number of user messages, and talk from the second on.
     conversational_messages: tuple[float, float] = (2.5, 4.0)
     # Evidence at the very start is divided by 1 + this number.
-    early_caution: float = 3.7
+    early_caution: float = 3.0
     # Less evidence never flags a conversation, however uniform the reference.
     least_limit: float = 0.5
     # A departure begins at the first move that adds this share of the most that any adds.
     departure_share: float = 0.4
     # The fence for the reference's own surprises: a multiple of their upper quartile, and the least amount.
-    fence: tuple[float, float] = (4.0, 6.5)
-    # In fences: if an exemplar is suspect, the model is made again without the doubtful, up to this often.
-    suspect: float = 1.3
-    doubtful: float = 0.5
-    second_looks: int = 2
-    # In fences: what is set aside from any reference, and what from an unchecked one.
-    plainly_wrong: float = 3.0
-    probably_wrong: float = 0.65
-    # A reference is unchecked if a hundred dialogues lie this far beyond suspicion in all.
-    unchecked_excess: float = 2.3
+    fence: tuple[float, float] = (3.0, 5.0)
+    # In fences: if an exemplar is suspect, the model is made again without those beyond the fence.
+    suspect: float = 2.0
+    # In fences: what is set aside from any reference. A correct one's rare branches seldom reach it.
+    plainly_wrong: float = 3.5
 
     # One tool comes before another if it does in this share of dialogues.
     precedence_share: float = 0.3
@@ -155,11 +146,11 @@ class Parameters(NamedTuple):
     stem_letters: int = 5
     most_sentences: int = 40
 
-    # The regression that predicts a step: its penalty, and the scales of its predictors.
+    # The regression that predicts a step: its penalty, and the scales of the request and of the step's own
+    # predictors, which are whether it came due and whether the user answered unasked.
     ridge: float = 10.0
     opening_weight: float = 0.2
-    due_weight: float = 8.0
-    volunteered_weight: float = 6.0
+    own_weight: float = 8.0
     # The least chance that a correct conversation lacks a step.
     least_chance: float = 0.02
     # A missing step belonged at the first move where it had this share of its highest chance.
@@ -178,8 +169,6 @@ class Parameters(NamedTuple):
     # The kernel that smooths the reference's surprises, in their spreads and at least.
     surprise_smoothing: float = 0.7
     least_smoothing: float = 1.3
-    # Past this rarity a conversation counts for little more.
-    rarity_knee: float = 8.0
     # The least rise in mean rarity that is worth a page: in tasks, and in talk, which is more often odd.
     least_ratio: tuple[float, float] = (1.34, 1.42)
     # That rise grows by a multiple of the reference's sampling error, which repeats in every window.

@@ -76,7 +76,11 @@ class SurpriseTest:
         rarity = np.sort(self._rarity(surprises))
         # The worst counts as the second worst, so that one oddity never drifts a window.
         rarity[-1] = rarity[-2]
-        return _divergence(float(rarity.mean()) / self._mean)
+        # None counts for more than a multiple of the window's own mean. That bounds a few oddities, and
+        # leaves a wholly faulty window its scale. Of the means with 0, 1, 2... capped, the least is right.
+        room = len(rarity) - PARAMETERS.most_rarity * np.arange(len(rarity))
+        means = np.cumsum(rarity)[::-1][room > 0] / room[room > 0]
+        return _divergence(float(means.min()) / self._mean)
 
     def threshold(self, size: int, rate: float, doubt: float, times: float, minimum_effect: bool) -> float:
         """Both the window and the reference are samples, so their mean rarities have an F ratio."""
@@ -97,9 +101,7 @@ class SurpriseTest:
         # Large windows go in parts, to bound the matrix of gaps.
         parts = np.array_split(surprises, len(surprises) // 1_000 + 1)
         above = [expit((self._surprises - part[:, None]) / self._width).mean(axis=1) for part in parts]
-        rarity = -np.log(np.concatenate(above).clip(1e-300))
-        knee = PARAMETERS.rarity_knee
-        return np.asarray(np.minimum(rarity, knee) + np.log1p(np.maximum(rarity - knee, 0)))
+        return np.asarray(-np.log(np.concatenate(above).clip(1e-300)))
 
 
 def _divergence(ratio: float) -> float:
