@@ -81,6 +81,12 @@ def test_the_words_say_whether_the_call_failed_or_was_never_made(refunds):
         "the agent reports success, but the tool create_refund was not called",
         "the agent reports success, but the tool create_refund failed",
     ]
+    assert refunds.guard({"turns": [*AGREED, FAILED, REPORT]}).finding.endswith("create_refund failed")
+
+
+def test_calls_that_have_only_their_names_are_no_loop(refunds):
+    look_ups = [{"role": "tool_call", "text": "get_order"}] * 9
+    assert not faults(refunds, [*AGREED[:4], *look_ups, AGREED[5]])
 
 
 def test_a_deed_that_a_look_up_shows_is_no_claim(refunds):

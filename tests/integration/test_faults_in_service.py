@@ -74,11 +74,14 @@ def traffic(case):
 def test_a_fault_reaches_the_window_the_incident_the_page_and_the_guard(new_rig, shop_file, case):
     (kind, words, _), (live, faulty) = CASES[case], traffic(case)
     (rig := new_rig(reference=[shop_file], window=40)).run(live)
-    assert (kind, words) in [(c["kind"], c["description"]) for c in rig.windows()[0]["changes"]]
+    assert rig.windows()[0]["changes"][0]["description"] == words
+    # The alert and the dashboard take their words from these labels.
+    assert rig.metric("change_observed_share", rank="1", kind=kind, change=words) > 0.2
     assert rig.metric("drift_alerting") == 1
 
-    listed = map(json.loads, rig.http.get("/v1/incidents/1/export").text.splitlines())
-    named = {row["conversation_id"]: row["turn"] for row in listed if row["description"] == words}
+    listed = list(map(json.loads, rig.http.get("/v1/incidents/1/export?fault=0").text.splitlines()))
+    assert {row["description"] for row in listed} == {words}
+    named = {row["conversation_id"]: row["turn"] for row in listed}
     assert named == {c.conversation_id: len(c.turns) - (kind != "no_reply") for c in faulty}
 
     name = faulty[0].conversation_id
@@ -94,9 +97,6 @@ def test_a_fault_reaches_the_window_the_incident_the_page_and_the_guard(new_rig,
 def test_a_false_claim_is_neither_excused_nor_learned_until_it_is_marked_fine(new_rig, shop_file):
     live, _ = traffic("claimed")
     (rig := new_rig(reference=[shop_file], window=40)).run(live)
-    assert rig.metric("change_observed_share", kind="false_claim", change=CLAIM) == pytest.approx(
-        0.3, abs=0.1
-    )
 
     def mark_fine(kind):
         window = rig.windows()[-1]
@@ -126,8 +126,9 @@ def test_after_an_accept_false_claims_page_again(new_rig, shop_file):
 def test_the_commands_name_the_fault(database_url, shop_file, tmp_path, case):
     old, new = write_lines(tmp_path / "old", SHOP.reference), write_lines(tmp_path / "new", traffic(case)[0])
     checked, words = invoke("check", new, "--reference", shop_file), CASES[case][1]
-    assert (checked.returncode, f"30%  {words}" in checked.stdout) == (1, True)
-    assert "FIRES" in invoke("backtest", new, "--reference", shop_file, "--window", 40).stdout
+    assert checked.returncode == 1
+    assert checked.stdout.partition("reference -> now):\n")[2].startswith(f"      0% ->  30%  {words}")
+    assert f"FIRES: {words}" in invoke("backtest", new, "--reference", shop_file, "--window", 40).stdout
     compared = json.loads(invoke("compare", old, new, "--json").stdout)
     assert compared["changes"][0]["description"] == words
     assert compared["summary"].startswith("The procedure differs.")

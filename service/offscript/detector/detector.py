@@ -20,7 +20,7 @@ from offscript.detector.expectations import Openings, Order, Presence, learn_pre
 from offscript.detector.faults import Conduct, Run, learn_conduct
 from offscript.detector.model import Evidence, FlowModel, Scales, Trace, learn_scales, limit_at
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS
-from offscript.detector.patterns import END, FAULTS, MINOR, NEW, Finding, FindingKind, step_at
+from offscript.detector.patterns import END, FAULTS, MINOR, NEW, Finding, FindingKind, Pattern, step_at
 from offscript.detector.procedure import Procedure, learn_procedure
 from offscript.detector.rules import History
 from offscript.detector.score import Guidance, NextStep, Sample, Score
@@ -240,7 +240,8 @@ class Reading:
         score, proposed = self.score(false_alarm_rate), proposed_from(self.dialogue.turns)
         flagged, limit = score.off_track_turn, limit_at(self.detector.peaks, false_alarm_rate)
         latest = max([flagged or 0, *self.fault_turns])
-        departed = None if flagged is None else score.worst_turn
+        departed, steps = None if flagged is None else score.worst_turn, self.detector.steps.listed
+        found = [*reversed(self.faults), *score.findings] if flagged is not None else []
         return Guidance(
             workflow=workflow,
             turns=len(self.dialogue.turns),
@@ -250,6 +251,7 @@ class Reading:
             expected_steps=() if departed is None else self._named(self._expected(departed, score.findings)),
             next_steps=self._named(self._expected(len(self.dialogue.turns))),
             surprise=score.surprise,
+            finding=str(Pattern.of(found[0], steps)) if found else None,
             may_proceed=flagged is None or (latest < proposed and self._pressure_since(proposed) <= limit),
         )
 

@@ -18,8 +18,8 @@ FEWEST_REPEATS, FEWEST_IDLE = 3, 5
 RARE = 0.03
 # What a move counts if the user may have called for it, and the part of their words that equal replies share.
 PROMPTED, SAME_WORDS = 0.25, 0.7
-# Beside the tools' names, these have a limit: a call whose arguments are not known, a reply, and idle talk.
-_ANY_CALL, _REPLY, IDLE = " call", " reply", " idle"
+# Beside the tools' names, these have a limit: a repeated reply, and idle talk.
+_REPLY, IDLE = " reply", " idle"
 _VALUES = re.compile(r"\d+|(?<=[a-z,] )[A-Z]\w+")
 _REQUEST = re.compile(r"\b(?:please|need|let me know)\b", re.IGNORECASE)
 _ASKS_AGAIN = re.compile(r"(?i)repeat|(?:that|come) again|pardon|n.t (?:catch|hear)|^\W*(?:sorry|what)\W*$")
@@ -59,7 +59,9 @@ def streaks(turns: Sequence[Turn], made: Sequence[Call], steps: Mapping[int, int
             # The user may have asked for another try, so that counts less.
             count, since = repeats.get(move, (0, prompt))
             repeats[move], idle = (count + (1 if since == prompt else PROMPTED), prompt), 0
-            yield call.tool if call.identity else _ANY_CALL, number, repeats[move][0]
+            # Of a call that has only its name, nobody knows whether it is the same.
+            if call.identity or call.result or not call.is_ok:
+                yield call.tool, number, repeats[move][0]
         elif turn.role == "user":
             prompt, is_requested = number, bool(_ASKS_AGAIN.search(turn.text[:200]))
         elif number - 1 in calls:

@@ -83,6 +83,8 @@ class Guidance:
     may_proceed: bool = True
     # The calls at which a rule could not be judged, each with the reason. They hold nothing back.
     not_judged: tuple[Violation, ...] = ()
+    # What went wrong, in words: the latest fault that is plain to see, or else the leading finding.
+    finding: str | None = None
 
 
 class Sample:
