@@ -2,22 +2,29 @@
 
 import gzip
 import json
+import logging
 import random
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
-from timeit import repeat
+from timeit import repeat, timeit
 
 import numpy as np
 
 import offscript
 from benchmarks.workbench import Workbench, distinct
-from offscript import Conversation
+from offscript import Conversation, Turn
 from offscript.detector import Dialogue, Says, Score
+from offscript.integrations import Guard
 from offscript.monitor.verdict import Verdict
 from offscript.references.embedding import checked
-from offscript.rules.declared import Rules
+from offscript.rules.declared import Declared, Rules
+from offscript.rules.parsing import rules_in
 from offscript.similarity.sketch import Sketches
 from offscript.store import schema
 from offscript.store.database import CONVERSATIONS, Database, insert_rows
@@ -27,6 +34,19 @@ from tests.support.traffic import encoded, turn_events
 
 GUARD_TURNS, GUARD_REQUESTS = 20, 500
 STORED, QUERIES, NEIGHBOURS = 100_000, 20, 10
+ORDINARY_RULES = """
+rules:
+  - {name: profile-first, step: [book_reservation, send_certificate], after: get_user_details}
+  - {name: look-up-first, step: [update_*, cancel_*], after: get_reservation_details, same: reservation_id}
+  - {name: cancel-once, step: cancel_reservation, at_most: 1, same: reservation_id}
+  - {name: fixed-once-cancelled, step: update_*, not_after: cancel_reservation, same: reservation_id}
+  - {name: one-certificate, step: send_certificate, at_most: 1}
+  - {name: small-certificate, step: send_certificate, only_if: args.amount <= 200}
+  - name: insured
+    step: cancel_reservation
+    same: reservation_id
+    only_if: last.get_reservation_details.insurance == "yes"
+"""
 
 
 def guard(bench: Workbench) -> None:
@@ -53,9 +73,7 @@ def rules(bench: Workbench) -> None:
         return
     with gzip.open(bench.data / "tau/airline/whole_results.jsonl.gz") as lines:
         records = [record for record in map(json.loads, lines) if 25 <= len(record["turns"]) <= 35]
-    declared = offscript.load_rules(Path(__file__).parents[1] / "examples/airline_rules.yml").declared
-    on_tools = [d for d in declared if not d.rule.confirmed and Says not in map(type, d.rule.steps)]
-    twenty, log = Rules(on_tools[:20], None, offscript.load_encoder), checked(records)
+    twenty, log = Rules(_airline_rules()[:20], None, offscript.load_encoder), checked(records)
     checking, reading = (
         min(repeat(work, timer=time.process_time, number=1)) / len(log) * 1000
         for work in (lambda: twenty.outcomes(log), lambda: checked(records))
@@ -63,6 +81,60 @@ def rules(bench: Workbench) -> None:
     print(
         f"{len(twenty.declared)} rules: {checking:.2f} ms, {checking / reading:.1f} times reading", flush=True
     )
+
+
+def integrations(bench: Workbench) -> None:
+    """Each call of the airline's runs, in order. The baseline is parsing the same messages' JSON."""
+    for policy, way in product(("ordinary", "airline"), ("decorator", "messages")) if bench.data else ():
+        # A new process starts with empty caches, and each call's least time leaves out the machine's load.
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            times = np.min(list(pool.map(partial(_time_calls, bench.data, policy), [way] * 5)), axis=0)
+        for name, share in (("median", 0.5), ("p99", 0.99)):
+            checking, parsing = np.quantile(times, share, axis=0)
+            print(
+                f"{policy} rules, {way}, {name}: {checking:.2f} ms, {checking / parsing:.0f} times parsing",
+                flush=True,
+            )
+
+
+def _airline_rules() -> list[Declared]:
+    declared = offscript.load_rules(Path(__file__).parents[1] / "examples/airline_rules.yml").declared
+    return [d for d in declared if not d.rule.confirmed and Says not in map(type, d.rule.steps)]
+
+
+def _time_calls(data: Path, policy: str, way: str) -> list[list[float]]:
+    with gzip.open(data / "tau/airline/whole_results.jsonl.gz") as lines:
+        log = checked(map(json.loads, lines))
+    logging.getLogger("offscript.integrations").disabled = True
+    guard = Guard(rules_in(ORDINARY_RULES, "the rules", offscript.load_encoder))
+    if policy == "airline":
+        guard = Guard(Rules(_airline_rules(), None, offscript.load_encoder))
+    times = []
+    for conversation in log:
+        messages, session = [], guard.session(metadata=conversation.metadata)
+        for number, turn in enumerate(conversation.turns):
+            if turn.role != "tool_call":
+                messages.append({"role": turn.role, "content": turn.text})
+                session.add(*messages[-1:] if way == "decorator" else ())
+                continue
+            call = {"id": str(number), "name": turn.text, "args": turn.arguments}
+            messages.append({"role": "assistant", "tool_calls": [call]})
+            check = partial(guard.refusal, messages, call, conversation.metadata)
+            if way == "decorator":
+                check = partial(guard.tool(_replaying(turn)), **turn.arguments)
+            works = (check, partial(json.loads, json.dumps(messages)))
+            with session:
+                times.append([timeit(work, timer=time.thread_time, number=1) * 1000 for work in works])
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": turn.result or ""})
+    return times
+
+
+def _replaying(call: Turn) -> Callable[..., str]:
+    def tool(**_: object) -> str:
+        return call.result or ""
+
+    tool.__name__ = call.text
+    return tool
 
 
 def _guard_milliseconds(server: Server, conversations: list[Conversation]) -> str:

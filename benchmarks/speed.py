@@ -25,6 +25,7 @@ PARTS = {
     "reference": footprint.large_reference,
     "guard": latency.guard,
     "rules": latency.rules,
+    "integrations": latency.integrations,
     "search": latency.search,
 }
 

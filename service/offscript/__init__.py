@@ -45,10 +45,10 @@ _MODULES = (
     "offscript_consumers.conversation",
     "offscript_consumers.errors",
     "offscript.detector",
+    "offscript.rules.parsing",
     "offscript.monitor.verdict",
     "offscript.references.building",
     "offscript.references.distances",
-    "offscript.rules.parsing",
 )
 
 

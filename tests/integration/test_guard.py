@@ -111,3 +111,53 @@ def test_the_route_answers_as_the_library_does_and_stores_nothing(
     answer = rig.http.post("/v1/guard?workflow=clinic_appointment&false_alarm_rate=0.2", json=messages).json()
     assert answer == json.loads(json.dumps(asdict(reference.guard(messages, false_alarm_rate=0.2))))
     assert rig.rows(schema.events) == []
+
+
+def responses_call(number, name):
+    fields = {
+        "call_id": f"call_{number}",
+        "name": name,
+        "arguments": '{"order": "A1"}',
+        "status": "completed",
+    }
+    return {"type": "function_call", "id": f"fc_{number}", **fields}
+
+
+def chat_call(number, name):
+    call = {"id": f"call_{number}", "index": 0, "function": {"name": name, "arguments": '{"order": "A1"}'}}
+    return {"role": "assistant", "content": None, "tool_calls": [call], "index": number}
+
+
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
+SPOKEN = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "phase": "commentary"}
+SPOKEN |= {"content": [{"type": "output_text", "text": "One moment.", "annotations": []}]}
+ITEMS = [SPOKEN, responses_call(1, "get_order")]
+ITEMS += [
+    {"type": "function_call_output", "call_id": "call_1", "output": "paid"},
+    responses_call(2, "refund"),
+]
+ASKED = {"role": "user", "content": "Refund A1."}
+BARE_LISTS = {
+    "Responses items": [ASKED, REASONING, *ITEMS],
+    "items that open without a role": [REASONING, ASKED, *ITEMS],
+    "messages with an index or a status": [
+        ASKED | {"index": 0},
+        {"role": "assistant", "content": "One moment.", "status": "sent"},
+        chat_call(1, "get_order"),
+        {"role": "tool", "tool_call_id": "call_1", "content": "paid", "status": "success"},
+        chat_call(2, "refund"),
+    ],
+}
+
+
+@on_sqlite
+@pytest.mark.parametrize("mapping", [{}, {"conversation_id": "context.ticket"}])
+def test_a_bare_list_is_one_conversation_whose_last_call_may_proceed_or_not(mapping, new_rig, tmp_path):
+    (path := tmp_path / "rules.yaml").write_text("rules: [{name: r, step: refund, after: get_order}]")
+    rig, rules = new_rig(reference=[], rules=[path], mapping=mapping), offscript.load_rules(path)
+    for name, messages in BARE_LISTS.items():
+        failed = json.loads(json.dumps(messages).replace("paid", "Error: no such order"))
+        for given, may_proceed in ((messages, True), (failed, False), ([*failed, ASKED, SPOKEN], True)):
+            for answer in (asdict(rules.guard(given)), rig.http.post("/v1/guard", json=given).json()):
+                assert answer.get("may_proceed") == may_proceed, (name, answer)
+                assert answer["turns"] == 4 + len(given) - len(messages), name

@@ -120,10 +120,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving():
+def serving(replies=REPLIES):
     """The address, and the list that fills with the records."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.replies, server.exported = enumerate(REPLIES), []
+        server.replies, server.exported = enumerate(replies), []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}", server.exported

@@ -18,6 +18,7 @@ from offscript_consumers.formats.details import as_keyed
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, counted_in, guarded
 from offscript_consumers.formats.mapping import LogMapping, look_up
+from offscript_consumers.formats.messages import is_responses_item
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
 from offscript_consumers.formats.values import quoted, read_metadata, read_name
 
@@ -45,6 +46,7 @@ _MESSAGE_FIELDS = {"role", "content", "text", "name", "tool_calls", "tool_call_i
 _MESSAGE_FIELDS |= {"arguments", "result", "error", "is_error", "call_id", "requestor"}
 # SDKs add these when they dump a message.
 _MESSAGE_FIELDS |= {"parts", "refusal", "annotations", "audio", "function_call", "provider_specific_fields"}
+_MESSAGE_FIELDS |= {"index", "status", "type", "phase", "provider_data", "reasoning", "reasoning_content"}
 # A line of an application's log opens with a time or a level.
 _LOG_OPENING = re.compile(r".{0,40}?(\d\d:\d\d:\d\d|\b(TRACE|DEBUG|INFO|WARN(ING)?|ERROR|CRITICAL|FATAL)\b)")
 _CUT_OFF = " (a shipper may have split a long line: enable its multiline parser for Docker)"
@@ -108,10 +110,13 @@ def decode(record: Record, mapping: LogMapping, *, rank: int = 0) -> Decoded:
 
 def is_bare_message(item: object) -> bool:
     """A list of bare messages is one conversation, and not a batch of turns."""
-    if not isinstance(item, dict) or "role" not in item:
+    if not isinstance(item, dict):
         return False
-    # Vercel's UI messages have an id, which does not name a conversation.
-    return item.keys() - ({"id", "metadata", "createdAt"} if "parts" in item else set()) <= _MESSAGE_FIELDS
+    if "role" not in item:
+        return is_responses_item(item) and not has_any(respelled(item), *plain.ID_FIELDS)
+    # Vercel's and the Responses API's messages have an id, which does not name a conversation.
+    own = {"id", "metadata", "createdAt"} if "parts" in item or item.get("type") == "message" else set()
+    return item.keys() - own <= _MESSAGE_FIELDS
 
 
 @dataclass(slots=True)

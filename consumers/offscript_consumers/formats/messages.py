@@ -148,6 +148,12 @@ def read_messages(messages: Iterable[Json], mapping: LogMapping) -> Gathered:
     return gathered(item for message in messages for item in message_items(message, mapping))
 
 
+def is_responses_item(item: Json) -> bool:
+    """A call, a result or a silent item, which the Responses API lists between its messages."""
+    kind = str(item.get("type"))
+    return kind in SILENT or kind.endswith(("_call", "_call_output", "_call_result", "tool_search_output"))
+
+
 def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     kind = message.get("type")
     if message.get("role") is None and isinstance(kind, str) and kind != "message":

@@ -12,7 +12,7 @@ from offscript_consumers.formats.details import Item, call_in, gathered, result_
 from offscript_consumers.formats.fields import Json, first, has_any, maybe_json, objects, respelled, spelling
 from offscript_consumers.formats.found import Found, Skipped
 from offscript_consumers.formats.mapping import RECORD_PATHS, TURN_PATHS, LogMapping, look_up
-from offscript_consumers.formats.messages import message_items, message_of, with_blocks
+from offscript_consumers.formats.messages import is_responses_item, message_items, message_of, with_blocks
 from offscript_consumers.formats.values import is_coarse, quoted, read_metadata, read_name
 
 ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "conversation")
@@ -101,7 +101,8 @@ def _listed(data: Json, mapping: LogMapping) -> Iterator[Item]:
 
 
 def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
-    given = first(fields, *ROLE_FIELDS)
+    if (given := first(fields, *ROLE_FIELDS)) is None and is_responses_item(fields):
+        return message_items(fields, mapping)
     # Where there are speakers and no roles, "System" is the agent and not a prompt.
     if given is fields.get("speaker") and spelling(str(given)) == "system":
         given = "agent"

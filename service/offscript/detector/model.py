@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
-from offscript.arrays import Bools, Floats, Ints
+from offscript.arrays import Bools, Floats, Ints, expit
 from offscript.detector.dialogue import Dialogue, NearDuplicates
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.patterns import END, FindingKind

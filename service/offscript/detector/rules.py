@@ -153,8 +153,11 @@ class History:
         """Each breach, with its turn. Only a missing step depends on later turns."""
         return ((breach, turn) for breach, turn, _ in self.explained(rule))
 
-    def explained(self, rule: Rule) -> Iterator[Found]:
+    def explained(self, rule: Rule, since: int = 0) -> Iterator[Found]:
+        """Calls before the turn `since` are passed over, unless the rule counts them."""
         own = self.of(rule.step)
+        if since and not (rule.distinct or rule.attempts or rule.at_most):
+            own = [call for call in own if call.turn >= since]
         conditions = dict(self._answers(rule.when, rule, own)) if rule.when else {}
         if rule.when:
             own = [call for call in own if conditions[call.turn].may_apply]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from operator import truediv
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from offscript.arrays import Bools, Floats
 from offscript.detector.parameters import PARAMETERS
@@ -93,8 +93,10 @@ class Lexicon:
         """The cosine of each wording with each of the exemplars' moves."""
         return np.asarray((self._vectors(wordings) @ self._uses).toarray())
 
-    def _vectors(self, wordings: Sequence[Wording]) -> csr_array:
-        """Unit TF-IDF rows over the common terms."""
+    def _vectors(self, wordings: Sequence[Wording]) -> Any:
+        """Sparse unit TF-IDF rows over the common terms. SciPy loads here, since rules run without it."""
+        from scipy.sparse import csr_array
+
         rows = [[self._columns[term] for term in w.terms if term in self._columns] for w in wordings]
         columns = np.array([column for row in rows for column in row], np.int32)
         lengths = np.array([len(row) for row in rows])

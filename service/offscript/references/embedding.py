@@ -3,6 +3,8 @@
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +20,8 @@ from offscript_consumers.pairing import as_plain_turns
 from offscript_consumers.sources.files import read_stream
 from offscript_consumers.sources.reading import Account, read_conversations
 
+# Bounds the vectors held at once, however many conversations a caller passes.
+SCORED_TOGETHER = 512
 ConversationLike = Conversation | Mapping[str, Any]
 Log = Iterable[ConversationLike]
 
@@ -62,8 +66,12 @@ def _as_data(value: Any) -> object:
 
 
 def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversation:
-    account = Account()
+    account, records = Account(), list(records)
     conversations = list(read_conversations(records, mapping, account))
+    if account.first_rejects and mapping.conversation_id:
+        # A bare list of messages needs no id, wherever the logs have theirs.
+        with suppress(OffscriptError):
+            return one_conversation(records, replace(mapping, conversation_id=None))
     if account.first_rejects:
         raise OffscriptError(f"Cannot read the conversation: {account.first_rejects[0]}.")
     if len({conversation.conversation_id for conversation in conversations}) != 1:

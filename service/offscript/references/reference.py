@@ -11,15 +11,13 @@ from offscript.detector import CONVERSATION_FALSE_ALARM_RATE, Detector, Guidance
 from offscript.encoding.encoder import Encoder
 from offscript.monitor.verdict import Verdict
 from offscript.monitor.window_test import Strictness, WindowTest
-from offscript.references.embedding import Log, checked, embed, in_any_format
+from offscript.references.embedding import SCORED_TOGETHER, Log, checked, embed, in_any_format
 from offscript.similarity.dialfork import PublishedFlow
 from offscript.similarity.sketch import Sketches
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import masked
 
-# Bounds the vectors held at once, however many conversations a caller passes.
-SCORED_TOGETHER = 512
 PUBLISHED_DIALOGUES = 200
 # Between an utterance and the centre of a step. Below it, another wording cannot be told from another step.
 LEAST_COSINE = 0.5

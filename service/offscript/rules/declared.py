@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from offscript import detector
 from offscript.detector import (
@@ -18,12 +18,15 @@ from offscript.detector import (
     dotted,
 )
 from offscript.encoding.encoder import Encoder, Progress
-from offscript.monitor.tolerance import RuleMonitor
-from offscript.references.embedding import Log, checked, consent_of, in_any_format
-from offscript.references.reference import SCORED_TOGETHER, Reference
+from offscript.references.embedding import SCORED_TOGETHER, Log, checked, consent_of, in_any_format
 from offscript_consumers.conversation import Conversation, Role, Turn
 from offscript_consumers.events import digest
 from offscript_consumers.masking import mask
+
+# These load SciPy, which an agent that only checks rules does without.
+if TYPE_CHECKING:
+    from offscript.monitor.tolerance import RuleMonitor
+    from offscript.references.reference import Reference
 
 NO_WORKFLOW = "default"
 Severity = Literal["critical", "warning", "info"]
@@ -44,7 +47,9 @@ class Declared:
         """A rule that was edited starts afresh, unless only its tolerance or severity changed."""
         return digest(self.rule.in_words())
 
-    def monitor(self, period_seconds: float, fewest_conversations: int) -> RuleMonitor:
+    def monitor(self, period_seconds: float, fewest_conversations: int) -> "RuleMonitor":
+        from offscript.monitor.tolerance import RuleMonitor
+
         pattern = detector.Pattern("broken_rule", rule=self.name, words=self.rule.in_words())
         return RuleMonitor(pattern, self.tolerate, period_seconds, fewest_conversations)
 
@@ -95,7 +100,7 @@ class Rules:
         self,
         conversation: object,
         *,
-        reference: Reference | None = None,
+        reference: "Reference | None" = None,
         false_alarm_rate: float = CONVERSATION_FALSE_ALARM_RATE,
     ) -> Guidance:
         """As `Reference.guard`, and with its answer if given one. The last turn may be a proposed call."""
@@ -117,7 +122,19 @@ class Rules:
         """Whether a rule can be broken at this turn of the agent."""
         if turn.role == "agent":
             return any(isinstance(step, detector.Says) for step in self._steps)
-        return any(fnmatchcase(turn.text, step) or turn.text == step for step in self._steps)
+        return bool(self._on_tool(turn.text))
+
+    def _on_tool(self, tool: str) -> list[Declared]:
+        steps = {step for step in self._steps if fnmatchcase(tool, step) or tool == step}
+        return [one for one in self.declared if not steps.isdisjoint(one.rule.step)]
+
+    def at_last_call(self, so_far: Conversation) -> Outcome:
+        """Reads only the rules on that tool, so the other rules cost no time and need no encoder."""
+        own, last = self._on_tool(so_far.turns[-1].text), len(so_far.turns) - 1
+        if not own:
+            return Outcome((), frozenset())
+        (history,) = histories_of([so_far], [one.rule for one in own], self._encoder)
+        return _outcome(own, so_far, history, since=last)
 
     def outcomes(
         self, conversations: Sequence[Conversation], progress: Progress | None = None
@@ -125,28 +142,32 @@ class Rules:
         outcomes, rules = list[Outcome](), [declared.rule for declared in self.declared]
         for start in range(0, len(conversations), SCORED_TOGETHER):
             part = conversations[start : start + SCORED_TOGETHER]
-            outcomes += map(self._outcome, part, histories_of(part, rules, self._encoder, progress))
+            histories = histories_of(part, rules, self._encoder, progress)
+            outcomes += map(partial(_outcome, self.declared), part, histories)
         return outcomes
 
-    def _outcome(self, conversation: Conversation, history: History) -> Outcome:
-        broken, unjudged = dict[tuple[int, str], Violation](), dict[tuple[int, str], Violation]()
-        occurred, last, gap = set[str](), max(len(conversation.turns) - 1, 0), conversation.gap
-        # If only some calls have a result, a lost record may be one that shows a repeat to have been a retry.
-        may_lack_result = len({t.result is None for t in conversation.turns if t.role == "tool_call"}) != 1
-        evident = ("failed", "loop") if may_lack_result else ("failed", "loop", "doubled", "too_late")
-        for declared in self.declared:
-            name, rule = declared.name, declared.rule
-            for breach, turn, words in history.explained(rule):
-                # A breach must stand whatever a rejected record of this conversation held.
-                is_evident = (breach in evident or rule.at_most == 0) and not rule.when
-                found, at = unjudged if breach == "not_judged" else broken, min(turn, last)
-                stands = gap is None or is_evident or (turn < gap and breach != "missing")
-                if stands and (at, name) not in found:
-                    description = words() if words else rule.in_words(breach)
-                    found[at, name] = Violation(name, conversation.conversation_id, at, description)
-            occurred.update(_occurring(rule, history))
-        unjudged = {key: one for key, one in unjudged.items() if key not in broken}
-        return Outcome(_by_turn(broken), frozenset(occurred), _by_turn(unjudged))
+
+def _outcome(
+    rules: Sequence[Declared], conversation: Conversation, history: History, since: int = 0
+) -> Outcome:
+    broken, unjudged = dict[tuple[int, str], Violation](), dict[tuple[int, str], Violation]()
+    occurred, last, gap = set[str](), max(len(conversation.turns) - 1, 0), conversation.gap
+    # If only some calls have a result, a lost record may be one that shows a repeat to have been a retry.
+    may_lack_result = len({t.result is None for t in conversation.turns if t.role == "tool_call"}) != 1
+    evident = ("failed", "loop") if may_lack_result else ("failed", "loop", "doubled", "too_late")
+    for declared in rules:
+        name, rule = declared.name, declared.rule
+        for breach, turn, words in history.explained(rule, since):
+            # A breach must stand whatever a rejected record of this conversation held.
+            is_evident = (breach in evident or rule.at_most == 0) and not rule.when
+            found, at = unjudged if breach == "not_judged" else broken, min(turn, last)
+            stands = gap is None or is_evident or (turn < gap and breach != "missing")
+            if stands and at >= since and (at, name) not in found:
+                description = words() if words else rule.in_words(breach)
+                found[at, name] = Violation(name, conversation.conversation_id, at, description)
+        occurred.update(() if since else _occurring(rule, history))
+    unjudged = {key: one for key, one in unjudged.items() if key not in broken}
+    return Outcome(_by_turn(broken), frozenset(occurred), _by_turn(unjudged))
 
 
 def _by_turn(found: dict[tuple[int, str], Violation]) -> tuple[Violation, ...]:
@@ -189,7 +210,7 @@ def _history(conversation: Conversation, stances: dict[str, Stance], said: dict[
     for index, turn in enumerate(conversation.turns):
         if turn.role == "tool_call":
             call = detector.call_of(turn, index, permissions.stance, pending=index in pending)
-            calls.append(permissions.judged(call))
+            calls.append(permissions.judged(call) if stances else call)
             continue
         for step in said.get(turn.text, ()) if turn.role == "agent" else ():
             call = detector.Call(index, step, {}, "succeeded", permissions.stance)
