@@ -115,6 +115,24 @@ def test_a_windows_code_page_is_read_with_a_warning(encoding, text, caplog):
     assert "pass --encoding" in caplog.text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["Straße 5", "Noël", "Où est ma commande ?"])
+def test_unicode_is_never_taken_for_a_code_page(encoding, text, caplog):
+    assert read(f"conversation_id,role,text\nc,user,{text}".encode(encoding))[0][0].turns[0].text == text
+    assert caplog.text == ""
+
+
+def test_a_code_page_is_told_by_the_last_byte_of_a_long_line():
+    text = "word " * 20_000 + "un café"
+    assert read(f"conversation_id,role,text\nc,user,{text}".encode("cp1252"))[0][0].turns[0].text == text
+
+
+def test_a_damaged_byte_in_utf8_costs_only_its_line():
+    data = "conversation_id,role,text\nc,user,Grüße\n".encode() + b"d,user,Gr\xc3\n"
+    (conversation,), account = read(data)
+    assert (conversation.turns[0].text, account.rejected) == ("Grüße", 1)
+
+
 def test_a_named_encoding_is_not_guessed_at(caplog):
     data = "conversation_id,role,text\nc,user,Łódź\n".encode("iso-8859-2")
     assert read(data, encoding="iso-8859-2")[0][0].turns[0].text == "Łódź"

@@ -40,12 +40,9 @@ _MESSAGES: tuple[tuple[Signal, Any, tuple[str, ...]], ...] = (
 WHOLE_BYTES = 4 * 1024 * 1024
 PART_ITEMS = 100
 
-# Unicode, and the code pages in which Windows saves text.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030"),
-)
-_LINES_SAMPLED = 200
+# Letters beyond ASCII with the words around them. It ends at a byte that is part of no longer character.
+_PASSAGE = re.compile(rb"[^\n\x80-\xff]{0,60}[\x80-\xff].{0,60}[^\x00-/]{0,200}")
+_PASSAGES_SAMPLED = 60
 
 
 def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
@@ -178,9 +175,14 @@ def is_plain(data: bytes) -> bool:
 
 
 def encoding_of(data: bytes) -> str:
-    """Plain lines are left out of the guess, because they would outweigh the others."""
-    telling = islice((line for line in data.splitlines(True) if not is_plain(line)), _LINES_SAMPLED)
-    return chardet.detect(b"".join(telling), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    """Unicode is never left to chardet, which takes short UTF-8 for a code page."""
+    # A log that was truncated while it was open starts with NULs.
+    name, text = json.detect_encoding(data if any(data[:4]) else b""), data.decode(errors="ignore")
+    # Most of the bytes beyond ASCII are valid in UTF-8 that is damaged or cut off, and few in a code page.
+    if name != "utf-8" or len(text) - len(text.encode("ascii", "ignore")) >= len(data) - len(text.encode()):
+        return name
+    sample = b"\n".join(passage[0] for passage in islice(_PASSAGE.finditer(data), _PASSAGES_SAMPLED))
+    return chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"] or name
 
 
 def file_text(data: bytes) -> str:
