@@ -31,15 +31,21 @@ class PgBouncer(Process):
         super().__init__(command, folder / "pgbouncer.log", port)
 
 
-def test_two_copies_work_through_one_pooled_connection(postgres, reference_file, clinic):
+def test_two_copies_keep_to_their_schema_through_one_pooled_connection(postgres, reference_file, clinic):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         with PgBouncer(Path(folder), postgres) as pooler:
-            url = postgres.new_database().replace(str(postgres.port), str(pooler.port)) + "?pgbouncer=true"
+            pooled = postgres.new_database().replace(str(postgres.port), str(pooler.port))
+            with psycopg.connect(pooled) as neighbour:
+                neighbour.execute("CREATE SCHEMA ours")
+            url = f"{pooled}?pgbouncer=true&schema=ours"
             with Rig(database=url, reference=[reference_file]) as one, Rig(database=url) as other:
                 for number, conversation in enumerate(renamed(clinic.healthy[:20], "c")):
                     (one, other)[number % 2].run(turn_events([conversation]))
                 assert [window["conversations"] for window in one.windows()] == [20]
+            with psycopg.connect(pooled) as neighbour:
+                used = "SELECT DISTINCT schemaname, current_schema() FROM pg_stat_user_tables"
+                assert neighbour.execute(used).fetchall() == [("ours", "public")]
 
 
 @pytest.mark.parametrize(

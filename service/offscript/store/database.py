@@ -72,6 +72,7 @@ class Database:
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         self.file = Path(self._url.database or "") if self.is_sqlite else None
         self._engine = _sqlite(self._url) if self.is_sqlite else _postgresql(self._url)
+        self._schema = self._url.query.get("schema") or self._url.query.get("currentSchema")
         # SQLite's own wait for its one writer polls, and can starve a thread.
         self._writer: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
 
@@ -141,6 +142,9 @@ class Database:
     def _connected(self) -> Iterator[Connection]:
         try:
             with self._engine.connect() as connection:
+                if self._schema and not self.is_sqlite:
+                    # For one transaction: a pooler refuses it at start-up, and shares sessions among clients.
+                    connection.execute(select(func.set_config("search_path", self._schema, True)))
                 yield connection
         except exc.TimeoutError:
             raise Unavailable(f"The database {self} has no free connection.") from None
@@ -321,11 +325,9 @@ def _postgresql(url: URL) -> Engine:
 
 def _options(url: URL) -> dict[str, Any]:
     options: dict[str, Any] = {"connect_timeout": "5", "tcp_user_timeout": "20000", "client_encoding": "utf8"}
-    options |= {name: value for name, value in url.query.items() if name not in _FOR_OTHER_CLIENTS}
+    options |= url.difference_update_query([*_FOR_OTHER_CLIENTS, "schema", "currentSchema"]).query
     if (tls := options.pop("ssl", None)) is not None:
         options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(tls, tls))
-    if schema := options.pop("schema", None) or options.pop("currentSchema", None):
-        options["options"] = f"{options.get('options', '')} -c search_path={schema}"
     if isinstance(hosts := options.get("host", ""), tuple) or "," in hosts:
         options.setdefault("target_session_attrs", "read-write")
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
