@@ -138,6 +138,7 @@ class Settings(BaseSettings):
     kafka_key_password: SecretStr | None = None
     kafka_check_hostname: bool = True
     schema_registry: SecretUrl | None = None
+    schema_registry_token: Annotated[SecretStr, _matching("[!-~]+", "it must be one word")] | None = None
 
     output_topic: Annotated[str, Topic] | None = None
     webhook_url: SecretUrl | None = None
@@ -191,7 +192,8 @@ class Settings(BaseSettings):
         if self.kafka_security_protocol.startswith("SASL") != has_login:
             protocol = "a kafka_security_protocol of SASL_SSL or SASL_PLAINTEXT"
             raise ValueError(f"kafka_username and kafka_password go together with {protocol}")
-        if (self.kafka_ca_file or self.kafka_cert_file) and not self.kafka_security_protocol.endswith("SSL"):
+        has_tls = self.kafka_security_protocol.endswith("SSL") or self.schema_registry or self.kafka_token_url
+        if (self.kafka_ca_file or self.kafka_cert_file) and not has_tls:
             raise ValueError("TLS files need a kafka_security_protocol of SSL or SASL_SSL")
         return self
 
@@ -205,6 +207,7 @@ class Settings(BaseSettings):
     def secrets(self) -> list[str]:
         passwords = [_reveal(self.kafka_password), _reveal(self.kafka_key_password)]
         passwords += [_reveal(self.webhook_url), _reveal(self.webhook_secret)]
+        passwords += [_reveal(self.schema_registry_token)]
         urls = f"{self.database_url} {_reveal(self.schema_registry)}"
         in_url = re.findall(r"://[^:/@]*:([^@]+)@|password=([^&\s]+)", urls)
         passwords += [form for found in in_url for form in ("".join(found), unquote("".join(found)))]
@@ -251,23 +254,22 @@ class Settings(BaseSettings):
 
     @property
     def cluster(self) -> Cluster:
-        tokens: AmazonIam | ClientCredentials | None = None
-        if self.kafka_aws_region:
-            tokens = AmazonIam(self.kafka_aws_region)
-        elif self.kafka_token_url:
-            client = self.kafka_username or "", _reveal(self.kafka_password) or ""
-            tokens = ClientCredentials(
-                self.kafka_token_url, *client, self.kafka_token_scope, self.kafka_sasl_extensions
-            )
         # Each setting kafka_NAME is the cluster's field NAME.
         names = (field.name for field in fields(Cluster) if hasattr(self, f"kafka_{field.name}"))
-        return Cluster(
+        cluster = Cluster(
             servers=tuple(self.kafka),
-            tokens=tokens,
             schema_registry=_reveal(self.schema_registry),
+            schema_registry_token=_reveal(self.schema_registry_token),
             reads_keys="$key" in (*self.mapping.paths.values(), *self.mapping.metadata.values()),
             **{name: _reveal(getattr(self, f"kafka_{name}")) for name in names},
         )
+        if self.kafka_aws_region:
+            return replace(cluster, tokens=AmazonIam(self.kafka_aws_region))
+        if self.kafka_token_url:
+            client = self.kafka_username or "", _reveal(self.kafka_password) or ""
+            grant = self.kafka_token_url, *client, self.kafka_token_scope, self.kafka_sasl_extensions
+            return replace(cluster, tokens=ClientCredentials(*grant, cluster.request))
+        return cluster
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:

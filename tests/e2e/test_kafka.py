@@ -1,17 +1,21 @@
 import base64
 import json
 import time
+import uuid
 from urllib.parse import parse_qs
 
 import pytest
 from kafka import TopicPartition
 
 from offscript import OffscriptError
+from offscript.settings import Settings
+from offscript_consumers.formats.decoding import decode
+from offscript_consumers.sources.kafka.source import topic_reader
 from tests.support.broker import PASSWORD, USER
 from tests.support.offscript import Server, invoke
 from tests.support.processes import eventually, free_port
 from tests.support.rig import Rig
-from tests.support.stubs import answering
+from tests.support.stubs import answering, server_tls
 from tests.support.traffic import encoded, renamed, turn_events, write_lines
 
 
@@ -76,6 +80,37 @@ def test_a_first_start_waits_for_a_broker_that_cannot_be_used_and_says_why(fault
     assert "not-the-password" not in server.output()
 
 
+def read(broker, topic, **settings):
+    """What each record of the topic decodes to."""
+    settings = Settings(**broker.flags(topic), **settings)
+    with topic_reader(settings.cluster, [topic]) as reader:
+        return [decode(record, settings.mapping) for record in reader.between(None, None)]
+
+
+def test_schema_ids_in_headers_are_followed(broker):
+    topic, guid, strings = broker.new_topic(1), uuid.uuid4(), ("role", "text")
+    turn = {"type": "record", "name": "Turn", "fields": [{"name": n, "type": "string"} for n in strings]}
+    schemas = {
+        f"/schemas/guids/{guid}": {"schema": json.dumps(turn)},
+        "/schemas/ids/1": {"schema": '"string"'},
+        "/schemas/ids/2": {"schema": "{}", "schemaType": "JSON"},
+    }
+    with broker.producer() as producer:
+        for value, schema in [
+            (b"\x08user\x04Hi", b"\1" + guid.bytes),
+            (b'{"role": "user", "text": "Hi"}', b"\0\0\0\0\2"),
+        ]:
+            headers = [("__key_schema_id", b"\0\0\0\0\1"), ("__value_schema_id", schema)]
+            producer.send(topic, value, key=b"\x06c-1", headers=headers).get()
+    mapping = {"conversation_id": "$key"}
+    with answering(lambda path, *_: (200, schemas[path])) as url:
+        events = [one.events[0] for one in read(broker, topic, schema_registry=url, mapping=mapping)]
+    assert [(event.conversation_id, event.turns[0].text) for event in events] == [("c-1", "Hi")] * 2
+    avro, plain = read(broker, topic, mapping=mapping)
+    assert "set schema_registry" in avro.rejects[0].detail
+    assert plain.events[0].turns[0].text == "Hi"
+
+
 def test_a_missing_certificate_stops_the_start(broker, tmp_path):
     with pytest.raises(OffscriptError, match="TLS files"):
         Rig(
@@ -100,7 +135,7 @@ def test_oauthbearer_with_a_token_from_an_identity_provider(broker, clinic, tmp_
         return 200, {"access_token": b".".join(parts).decode() + ".", "expires_in": 600}
 
     log = write_lines(tmp_path / "log.jsonl", clinic.healthy[:3])
-    with answering(grant) as url:
+    with answering(grant, server_tls(broker.certificate, broker.key)) as url:
         oauth = {"kafka_sasl_mechanism": "oauthbearer", "kafka_token_url": url, "kafka_token_scope": "kafka"}
         settings = secure(
             broker, topic=broker.new_topic(), kafka_sasl_extensions={"logicalCluster": "lkc"}, **oauth

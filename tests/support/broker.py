@@ -8,6 +8,7 @@ from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import TopicAlreadyExistsError
 
 from tests.support.processes import ROOT, Process, free_port, missing, program
+from tests.support.stubs import self_signed
 
 JARS = ROOT / ".cache/kafka"
 USER, PASSWORD = "monitor", "scram-test-password"
@@ -20,7 +21,7 @@ class Broker(Process):
             missing("the Kafka jars are not fetched: install Maven and run make kafka")
         port, controller, secure = free_port(), free_port(), free_port()
         self.address, self.secure_address = f"127.0.0.1:{port}", f"127.0.0.1:{secure}"
-        self.certificate, self.data = folder / "certificate.pem", folder / "data"
+        self.data = folder / "data"
         listeners = f"PLAINTEXT://{self.address},SASL_SSL://{self.secure_address}"
         settings = {
             "process.roles": "broker,controller",
@@ -67,13 +68,8 @@ class Broker(Process):
         super().__init__([*run, "kafka.Kafka", config], folder / "kafka.log", port)
 
     def _make_keystore(self, folder):
-        key, keystore = folder / "key.pem", folder / "keystore.pem"
-        request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", "/CN=broker"]
-        files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", self.certificate]
-        subprocess.run(
-            [program("openssl", package="openssl"), *request, *files], check=True, capture_output=True
-        )
-        keystore.write_text(key.read_text() + self.certificate.read_text())
+        (self.certificate, self.key), keystore = self_signed(folder), folder / "keystore.pem"
+        keystore.write_text(self.key.read_text() + self.certificate.read_text())
         return keystore
 
     def admin(self):

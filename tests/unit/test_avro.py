@@ -12,9 +12,8 @@ from offscript_consumers.errors import Unavailable
 from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.sources.schema_registry import SchemaRegistry
 from tests.support.processes import free_port
-from tests.support.stubs import answering
+from tests.support.stubs import answering, self_signed, server_tls
 
 ROLE = {"type": "enum", "name": "Role", "symbols": ["user", "agent"]}
 TIME = {"type": "long", "logicalType": "timestamp-millis"}
@@ -25,7 +24,8 @@ ROUTES = {
         "schema": json.dumps(TURN),
         "references": [{"name": "Role", "subject": "role", "version": 1}],
     },
-    "/subjects/role/versions/1": {"schema": json.dumps(ROLE)},
+    # It is soft-deleted, so the registry gives it only on request.
+    "/subjects/role/versions/1?deleted=true": {"schema": json.dumps(ROLE)},
     "/schemas/ids/8": {"schema": "{}", "schemaType": "JSON"},
     "/schemas/ids/1": {"schema": '"string"'},
     "/schemas/ids/2": {"schema": '"long"'},
@@ -34,18 +34,24 @@ ROUTES = {
 SAID = {"conversation_id": "c", "role": "user", "text": "Dzień dobry", "timestamp": 1_770_000_000_000}
 
 
+def answer(path, *_):
+    # Confluent's registry gives this code for an id that it cannot parse, and 40403 for one that it lacks.
+    return (200, ROUTES[path]) if path in ROUTES else (404, {"error_code": 404})
+
+
+def unframing(url, **settings):
+    return Settings(schema_registry=url, **settings).cluster.unframing()
+
+
 @pytest.fixture
 def url():
-    # Confluent's registry gives this code for an id that it cannot parse, and 40403 for one that it lacks.
-    with answering(
-        lambda path, *_: (200, ROUTES[path]) if path in ROUTES else (404, {"error_code": 404})
-    ) as url:
+    with answering(answer) as url:
         yield url
 
 
 @pytest.fixture
 def registry(url):
-    return SchemaRegistry(url)
+    return unframing(url)
 
 
 def framed(schema, payload=None):
@@ -58,7 +64,7 @@ def framed(schema, payload=None):
 
 @pytest.mark.parametrize("record", [framed(7), framed(8, json.dumps(SAID).encode())], ids=["Avro", "JSON"])
 def test_a_framed_record_is_read(registry, record):
-    (event,) = decode(registry.as_json(record), LogMapping()).events
+    (event,) = decode(registry(record), LogMapping()).events
     assert (event.conversation_id, event.turns[0].text, event.timestamp) == (
         "c",
         "Dzień dobry",
@@ -68,12 +74,12 @@ def test_a_framed_record_is_read(registry, record):
 
 @pytest.mark.parametrize(("record", "reason"), [(framed(7, b"\xff\xff"), "malformed"), (framed(9), "binary")])
 def test_damage_and_an_unknown_schema_are_rejects(registry, record, reason):
-    assert [reject.reason for reject in decode(registry.as_json(record), LogMapping()).rejects] == [reason]
+    assert [reject.reason for reject in decode(registry(record), LogMapping()).rejects] == [reason]
 
 
 def test_a_record_waits_while_the_registry_is_away():
-    with pytest.raises(Unavailable, match=r"Registry at 127\.0\.0\.1:\d+\.$"):
-        SchemaRegistry(f"http://user:secret@127.0.0.1:{free_port()}").as_json(framed(7))
+    with pytest.raises(Unavailable, match=r"Registry at 127\.0\.0\.1:\d+ \(ConnectionError\)\.$"):
+        unframing(f"http://user:secret@127.0.0.1:{free_port()}")(framed(7))
 
 
 def ids_of(labels, path, **settings):
@@ -106,11 +112,43 @@ def test_a_key_that_no_mapping_uses_needs_no_registry():
 
 def test_a_schema_that_is_registered_late_is_found(registry, monkeypatch):
     monkeypatch.setattr("offscript_consumers.sources.schema_registry.ASK_AGAIN_SECONDS", 0)
-    assert registry.as_json(framed(9)) == framed(9)
+    assert registry(framed(9)) == framed(9)
     monkeypatch.setitem(ROUTES, "/schemas/ids/9", ROUTES["/schemas/ids/7"])
-    assert decode(registry.as_json(framed(9)), LogMapping()).events
+    assert decode(registry(framed(9)), LogMapping()).events
 
 
 def test_a_proxy_s_404_is_an_outage():
     with answering(lambda *_: (404, "default backend")) as url, pytest.raises(Unavailable, match="404"):
-        SchemaRegistry(url).as_json(framed(7))
+        unframing(url)(framed(7))
+
+
+def test_a_bearer_token_is_sent_and_kept_out_of_the_log():
+    def guarded(path, headers, _):
+        return answer(path) if headers["authorization"] == "Bearer t0ken" else (401, {})
+
+    with answering(guarded) as url:
+        assert decode(unframing(url, schema_registry_token="t0ken")(framed(7)), LogMapping()).events
+        with pytest.raises(Unavailable, match="401"):
+            unframing(url)(framed(7))
+    assert "t0ken" in Settings(schema_registry_token="t0ken").secrets
+
+
+def test_the_registry_gets_kafka_s_client_certificate_and_trusts_its_ca(tmp_path):
+    server, (certificate, key) = self_signed(tmp_path / "server"), self_signed(tmp_path / "us", password="pw")
+    trust = {"kafka_ca_file": server[0]}
+    ours = {"kafka_cert_file": certificate, "kafka_key_file": key, "kafka_key_password": "pw"}
+    with answering(answer, server_tls(*server, client=certificate)) as url:
+        assert decode(unframing(url, **trust, **ours)(framed(7)), LogMapping()).events
+        for half in (trust, ours):
+            with pytest.raises(Unavailable, match=r"SSLError|ConnectionError"):
+                unframing(url, **half)(framed(7))
+
+
+def test_kafka_s_tls_settings_neither_displace_public_cas_nor_waive_the_name(tmp_path, monkeypatch):
+    public, other = self_signed(tmp_path / "public"), self_signed(tmp_path / "other", "DNS:other.example")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(public[0]))
+    kafka = {"kafka_ca_file": other[0], "kafka_check_hostname": False}
+    with answering(answer, server_tls(*public)) as url:
+        assert decode(unframing(url, **kafka)(framed(7)), LogMapping()).events
+    with answering(answer, server_tls(*other)) as url, pytest.raises(Unavailable, match="SSLError"):
+        unframing(url, **kafka)(framed(7))

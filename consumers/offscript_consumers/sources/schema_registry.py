@@ -5,6 +5,7 @@ import json
 import math
 import time
 import uuid
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,32 +17,31 @@ from offscript_consumers.errors import Reason, Unavailable, Unreadable
 from offscript_consumers.events import Record
 from offscript_consumers.sources.files import AVRO_ERRORS, row_as_json
 
-REQUEST_SECONDS = 5
 MOST_SCHEMAS = 10_000
 # A schema that the registry lacks may be registered later.
 ASK_AGAIN_SECONDS = 60
 
 
 class SchemaRegistry:
-    """Confluent's interface. Its user and password stand in the URL."""
+    """Confluent's interface. Its user and password stand in the URL, and `get` makes the requests."""
 
-    def __init__(self, url: str, *, reads_keys: bool = True) -> None:
-        self._url, self._reads_keys = url.rstrip("/"), reads_keys
+    def __init__(self, url: str, get: Callable[[str], Any], *, reads_keys: bool = True) -> None:
+        self._url, self._request, self._reads_keys = url.rstrip("/"), get, reads_keys
         # By route: the schema or None, and until when that answer holds.
         self._schemas: dict[str, tuple[Any, float]] = {}
 
     def as_json(self, record: Record) -> Record:
         """Raises Unavailable while the registry is away, so that the record waits and is not rejected."""
         if self._reads_keys and record.key:
-            record = replace(record, key=self._key(record.key))
+            record = replace(record, key=self._key(framed(record.key, record.headers, "key")) or record.key)
         try:
             value, _ = self._read(record.value)
         except Unreadable as problem:
             return replace(record, problem=problem)
         return record if value is None else replace(record, value=_as_bytes(value))
 
-    def _key(self, data: bytes) -> bytes:
-        """A long or a UUID can open like Avro, so a key stays as it is unless it decodes without loss."""
+    def _key(self, data: bytes) -> bytes | None:
+        """A long or a UUID can open like Avro, so this is None unless the key decodes without loss."""
         with suppress(Unreadable, *AVRO_ERRORS):
             key, schema = self._read(data)
             if key is not None:
@@ -51,7 +51,7 @@ class SchemaRegistry:
                 is_distinct = text == text.strip() and r"\ufffd" not in text
                 if is_distinct and written.getvalue() == _unframed(data)[1]:
                     return text.encode()
-        return data
+        return None
 
     def _read(self, data: bytes) -> tuple[object, Any]:
         """The value and its schema. The value is None unless it is Avro."""
@@ -81,7 +81,8 @@ class SchemaRegistry:
         for other in found.get("references", ()):
             if other["name"] not in named:
                 subject = quote(other["subject"], safe="")
-                self._parsed(f"/subjects/{subject}/versions/{other['version']}", named)
+                # Old records outlive the soft deletion of a version that their schema refers to.
+                self._parsed(f"/subjects/{subject}/versions/{other['version']}?deleted=true", named)
         try:
             return fastavro.parse_schema(json.loads(found["schema"]), named)
         except (*AVRO_ERRORS, fastavro.schema.SchemaParseException):
@@ -92,15 +93,24 @@ class SchemaRegistry:
 
         where = self._url.rpartition("@")[2]
         try:
-            answer = requests.get(self._url + route, timeout=REQUEST_SECONDS)
+            answer = self._request(self._url + route)
             # A proxy whose registry is away may answer 404 too, but with a page and not with JSON.
             if answer.status_code in (400, 404, 422) and answer.content.lstrip().startswith(b"{"):
                 return None
             answer.raise_for_status()
             return answer.json()
         except requests.RequestException as error:
-            status = "" if error.response is None else f" (it answered {error.response.status_code})"
-            raise Unavailable(f"Cannot use the Schema Registry at {where}{status}.") from None
+            cause = (
+                type(error).__name__ if (got := error.response) is None else f"it answered {got.status_code}"
+            )
+            raise Unavailable(f"Cannot use the Schema Registry at {where} ({cause}).") from None
+
+
+def framed(data: bytes, headers: Iterable[tuple[str, bytes | None]], part: str) -> bytes:
+    """A key or value with its schema's id in front, also where the producer put the id in a header."""
+    header = dict(headers).get(f"__{part}_schema_id") or b""
+    # Protobuf's header is longer, and its value stays bare, as OTLP is read.
+    return header + data if data and (header[:1], len(header)) in ((b"\0", 5), (b"\1", 17)) else data
 
 
 def _unframed(data: bytes) -> tuple[str | None, bytes]:

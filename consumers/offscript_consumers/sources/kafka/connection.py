@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
     secret: str = field(repr=False)
     scope: str | None
     sasl_extensions: Mapping[str, str]
+    request: Callable[..., Any] = field(repr=False)
     _token: str = field(default="", repr=False)
     _renew_at: float = 0.0
 
@@ -40,7 +42,7 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
             client = self.client_id, self.secret
             form = {"grant_type": "client_credentials", "scope": self.scope}
             try:
-                answer = requests.post(self.url, form, auth=client, timeout=REQUEST_SECONDS)
+                answer = self.request("POST", self.url, data=form, auth=client)
                 answer.raise_for_status()
                 grant = answer.json()
                 self._token, seconds = grant["access_token"], float(grant.get("expires_in", 60))
@@ -88,6 +90,7 @@ class Cluster:
     key_password: str | None = field(default=None, repr=False)
     check_hostname: bool = True
     schema_registry: str | None = field(default=None, repr=False)
+    schema_registry_token: str | None = field(default=None, repr=False)
     tokens: AmazonIam | ClientCredentials | None = None
     # Whether the mapping uses records' keys. If not, the registry is never asked for a key's schema.
     reads_keys: bool = True
@@ -96,8 +99,25 @@ class Cluster:
         """What turns a record's Avro into JSON. It keeps the schemas that it has fetched."""
         if not self.schema_registry:
             return Record.with_distinct_labels
-        registry = SchemaRegistry(self.schema_registry, reads_keys=self.reads_keys)
+        bearer = self.schema_registry_token and f"Bearer {self.schema_registry_token}"
+        get = partial(self.request, "GET", headers={"Authorization": bearer})
+        registry = SchemaRegistry(self.schema_registry, get, reads_keys=self.reads_keys)
         return lambda record: registry.as_json(record).with_distinct_labels()
+
+    def request(self, method: str, url: str, **options: Any) -> Any:
+        """For the registry and the token's issuer. It has our TLS files, and requests adds the public CAs."""
+        import requests
+
+        context = self.tls(check_hostname=True)
+
+        class Adapter(requests.adapters.HTTPAdapter):
+            def build_connection_pool_key_attributes(self, *given: Any, **named: Any) -> Any:
+                host, tls = super().build_connection_pool_key_attributes(*given, **named)
+                return host, {**tls, "ssl_context": context}
+
+        with requests.Session() as session:
+            session.mount("https://", Adapter())
+            return session.request(method, url, timeout=REQUEST_SECONDS, **options)
 
     def client_options(self) -> dict[str, Any]:
         """The options that kafka-python's consumer, producer and admin client share."""
@@ -111,7 +131,7 @@ class Cluster:
             "bootstrap_timeout_ms": CONNECT_TIMEOUT_MS,
             "reconnect_backoff_max_ms": 2_000,
             "security_protocol": self.security_protocol,
-            "ssl_context": self.tls(),
+            "ssl_context": self.tls() if self.security_protocol.endswith("SSL") else None,
             "ssl_check_hostname": self.check_hostname,
             "sasl_mechanism": self.sasl_mechanism,
             "sasl_plain_username": self.username,
@@ -122,12 +142,10 @@ class Cluster:
         reading = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
         return KafkaConsumer(**self.client_options() | reading | options, enable_auto_commit=False)
 
-    def tls(self) -> ssl.SSLContext | None:
-        if not self.security_protocol.endswith("SSL"):
-            return None
+    def tls(self, *, check_hostname: bool = False) -> ssl.SSLContext:
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
-            context.check_hostname = self.check_hostname
+            context.check_hostname = check_hostname or self.check_hostname
             if self.cert_file is not None:
                 context.load_cert_chain(self.cert_file, self.key_file, self.key_password or "")
         except OSError as error:

@@ -21,6 +21,7 @@ from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.events import Position, Record
 from offscript_consumers.sources.kafka.connection import Cluster
 from offscript_consumers.sources.kafka.progress import Cursor, Partition, Progress, RecentTimes, SeenEnds
+from offscript_consumers.sources.schema_registry import framed
 
 log = logging.getLogger(__name__)
 
@@ -270,7 +271,7 @@ def describe(admin: KafkaAdminClient, topics: list[str]) -> Partitions:
 
 def as_record(partition: Partition, message: Any) -> Record:
     return Record(
-        value=message.value or b"",
+        value=framed(message.value or b"", message.headers or (), "value"),
         position=Position(partition.topic, message.offset, partition.number),
         origin=f"{partition.topic_id}/{partition.number}/{message.offset}",
         received_at=message.timestamp / 1000,
