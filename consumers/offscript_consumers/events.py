@@ -88,6 +88,8 @@ class Event:
     coarse_time: bool = False
     # The emitter's own count, which orders events better than any clock.
     sequence: float | None = None
+    # A row's number in its table. It may count in any direction, so it only orders rows that share a time.
+    row: int | None = None
     received_at: float = 0.0
     event_id: str | None = None
     workflow: str | None = None

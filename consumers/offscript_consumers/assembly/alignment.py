@@ -4,11 +4,12 @@ The head of a history may be trimmed or replaced by a summary, so histories are 
 Only speech is compared, because many applications leave earlier tool calls out.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from offscript_consumers.conversation import Turn
@@ -44,6 +45,10 @@ class _Speech(NamedTuple):
     text: str
 
 
+# The last known turn that a history also has, and its place there.
+_Anchor = tuple[_Speech, _Speech]
+
+
 def squashed(text: str) -> str:
     """Text as it is compared: applications join a reply's parts with any spacing."""
     return "".join(text.split())
@@ -77,6 +82,7 @@ class Transcript:
         history, reply, is_echo = call.history, call.turns, self._is_echo(call)
         anchor = self._anchor(_speech_of(history))
         if anchor is not None:
+            anchor = self._add_preamble(history, *anchor)
             self._complete_calls([*history, *reply] if is_echo else history, *anchor)
         if is_echo:
             return
@@ -93,8 +99,7 @@ class Transcript:
         self._extend(reply)
         self._last_call = call
 
-    def _anchor(self, incoming: Sequence[_Speech]) -> tuple[_Speech, _Speech] | None:
-        """The last known turn that the history also has, and its place there."""
+    def _anchor(self, incoming: Sequence[_Speech]) -> _Anchor | None:
         known = self._speech
         best, best_rank = None, (0, 0, 0)
         for last in range(len(known) - 1, max(len(known) - 1 - DEEPEST_REWIND, -1), -1):
@@ -112,6 +117,33 @@ class Transcript:
             if best_rank[0] >= min(len(incoming), LONGEST_MATCH) + 1:
                 break
         return best
+
+    def _add_preamble(self, history: Sequence[Turn], known: _Speech, same: _Speech) -> _Anchor:
+        """Add the text that a history has before calls which were logged without it, and anchor there."""
+        agreed, tail = self._agreed(known.turn + 1, history[same.turn + 1 :])
+        start, said = known.turn + 1 + agreed, list(takewhile(lambda t: t.role == "agent", tail[agreed:]))
+        if not said or known is not self._speech[-1] or agreed + len(said) == len(tail):
+            return known, same
+        call, places = tail[agreed + len(said)], range(start, len(self.turns))[:REACH]
+        places_alike = [p for p in places if not id_of(call) or id_of(self.turns[p]) in (None, id_of(call))]
+        if call.role != "tool_call" or self._find(call, places_alike) is None:
+            return known, same
+        self.turns[start:start] = said
+        self._speech += _speech_of(said, start)
+        return self._speech[-1], same._replace(turn=same.turn + agreed + len(said))
+
+    def _agreed(self, start: int, tail: Sequence[Turn]) -> tuple[int, Sequence[Turn]]:
+        """How many known turns the tail repeats, and the tail with parallel calls in their known order."""
+        known = self.turns[start : start + len(tail)]
+        agreed = shared_length(tail, known)
+        left = [start + n for n, turn in enumerate(known) if turn.role == "tool_call"]
+
+        def place(copy: Turn) -> float:
+            found = self._find(copy, left[:REACH]) if copy.role == "tool_call" else None
+            return math.inf if found is None else left.pop(left.index(found))
+
+        ordered = [turn for _, run in groupby(tail, lambda t: t.role) for turn in sorted(run, key=place)]
+        return (shared, ordered) if (shared := shared_length(ordered, known)) >= agreed else (agreed, tail)
 
     def _complete_calls(self, incoming: Sequence[Turn], known: _Speech, matched: _Speech) -> None:
         """A history has the results of known calls, which lie between the same two turns of speech."""
@@ -135,7 +167,7 @@ class Transcript:
 
     def _take_up(self, start: int, tail: Sequence[Turn], *, is_retry: bool) -> None:
         """Go on from a known turn. What followed it stays if the history agrees, or once it was confirmed."""
-        agreed = shared_length(tail, self.turns[start : start + len(tail)])
+        agreed, tail = self._agreed(start, tail)
         if is_retry:
             kept = max(start + agreed, self._tentative)
             del self.turns[kept:]

@@ -15,7 +15,7 @@ from offscript_consumers.assembly import alignment
 from offscript_consumers.assembly.alignment import Transcript, bare, squashed
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import Event
-from offscript_consumers.formats.details import bounded, spoken
+from offscript_consumers.formats.details import bounded, spoken, with_flagged_failure
 from offscript_consumers.formats.values import merged
 from offscript_consumers.masking import mask_turns, without_told_secrets
 from offscript_consumers.pairing import Call, Placed, as_plain_turns, paired
@@ -29,8 +29,11 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
 
     Raises Unreadable if the conversation has more turns than the limit, or cannot be pieced together.
     """
+    is_numbered = _rows_tell_order([event for event in events if event.has_turns or event.results])
     if are_backwards([events]) if backwards is None else backwards:
         events = [replace(event, received_at=0, rank=0) for event in reversed(events)]
+    if is_numbered:
+        events = [replace(event, received_at=0, rank=event.row or 0) for event in events]
     ordered = _in_order(without_outlines(alignment.with_whole_calls(events)))
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
@@ -38,9 +41,10 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     workflow, agent = _earliest(e.workflow for e in labels), _earliest(e.agent for e in labels)
     takers = (name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to))
     others = [name for name in dict.fromkeys(takers) if name and name not in (workflow, agent)]
+    turns = _turns([*_with_whole_replies(e for e in ordered if e.has_turns or e.results)])
     return Conversation(
         conversation_id=_earliest(event.conversation_id for event in labels) or labels[0].names[0],
-        turns=as_plain_turns(_turns([*_with_whole_replies(e for e in ordered if e.has_turns or e.results)])),
+        turns=as_plain_turns(map(with_flagged_failure, turns)),
         workflow=workflow,
         agent=agent,
         handed_to=tuple(others[: limits.HANDOFFS]),
@@ -56,7 +60,8 @@ def are_backwards(conversations: Iterable[Sequence[Event]], *, time_falls: bool 
 
     Events are in order of arrival. Pass `time_falls` if time is known to fall between conversations.
     """
-    evidence = 0
+    # In doubt, a whole file is taken to be reversed, as a database lists it.
+    evidence = int(time_falls)
     for events in conversations:
         timed = [e for e in events if e.extent == "new" and e.turns and e.timestamp is not None]
         steps = [_end(b) - _end(a) for a, b in pairwise(timed)]
@@ -68,11 +73,20 @@ def are_backwards(conversations: Iterable[Sequence[Event]], *, time_falls: bool 
 
 
 def _oddity(events: Sequence[Event]) -> int:
-    """An agent answers within the second and a user does not, and a user seldom speaks twice running."""
+    """An agent answers within the second and a user does not, and a user mostly speaks after the agent."""
     ordered = sorted(events, key=_end)
     ties = [[e.turns[0].role == "user" for e in tie] for _, tie in groupby(ordered, lambda e: e.timestamp)]
-    by_user = [one for tie in ties for one in tie]
-    return sum(tie[-1] and not tie[0] for tie in ties) + sum(a and b for a, b in pairwise(by_user))
+    unprompted = (b.turns[0].role == "user" and a.turns[-1].role != "agent" for a, b in pairwise(ordered))
+    return sum(tie[-1] and not tie[0] for tie in ties) + sum(unprompted)
+
+
+def _rows_tell_order(events: Sequence[Event]) -> bool:
+    """Whether a log that does not run oldest first has row numbers that rise with time."""
+    rows = [(event.row, _end(event)) for event in events if event.row is not None]
+    if len(rows) < max(len(events), 2):
+        return False
+    is_unsorted = any(a[1] > b[1] for a, b in pairwise(rows)) or all(a > b for a, b in pairwise(rows))
+    return is_unsorted and all(a[1] <= b[1] for a, b in pairwise(sorted(rows)))
 
 
 def _in_order(events: Sequence[Event]) -> list[Event]:

@@ -33,6 +33,7 @@ _TEXT_BLOCKS = ("text", "input_text", "output_text")
 _IMAGE_BLOCKS = ("image", "image_url", "input_image")
 _OTHER_BLOCKS = ("audio", "document", "file", "input_file", "resource", "resource_link", "search_result")
 _NO_ERROR = ("", "false", "no", "0", "0.0", "none", "null", "nan", "n/a", "-")
+_MCP_FLAGS = ("isError", "is_error")
 # What tracers write when they are told to hide content.
 _HIDDEN = ("redacted-by-litellm", "__REDACTED__")
 
@@ -83,11 +84,23 @@ def _outcome(fields: Json, *names: str) -> tuple[str | None, bool]:
         value = ""
     failed = any(map(_is_set, (error, fields.get("is_error"), fields.get("isError"))))
     failed |= str(fields.get("status")).lower() in ("error", "failed", "failure")
-    if isinstance(value, dict):
-        # MCP's flag, and the errors of Anthropic's server tools.
-        failed |= value.get("isError") is True or str(value.get("type")).endswith("_tool_result_error")
+    # Anthropic's server tools have a type for their errors.
+    failed |= _has_mcp_flag(value) or str(at(value, "type")).endswith("_tool_result_error")
     is_message = isinstance(error, dict | str) and str(error).lower() not in ("true", "yes", "1")
     return read_result(error if value is None and is_message and _is_set(error) else value), failed
+
+
+def _has_mcp_flag(result: object) -> bool:
+    """In an MCP result, or in the JSON-RPC response around it."""
+    places = (result, at(result, "result"))
+    return any(at(place, flag) is True for place in places for flag in _MCP_FLAGS)
+
+
+def with_flagged_failure(turn: Turn) -> Turn:
+    """For an MCP result that was logged as text. Histories repeat it, so it is parsed once assembled."""
+    may_be_flagged = any(flag in (turn.result or "") for flag in _MCP_FLAGS)
+    has_failed = may_be_flagged and _has_mcp_flag(parsed_result(turn.result or ""))
+    return replace(turn, error=True) if has_failed else turn
 
 
 def _is_set(flag: object) -> bool:

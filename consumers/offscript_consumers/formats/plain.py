@@ -1,5 +1,6 @@
 """Offscript's own format, and what is rewritten as it: wrapped messages, mapped logs and hosted platforms."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,7 +10,16 @@ from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in, spoken
-from offscript_consumers.formats.fields import Json, first, has_any, maybe_json, objects, respelled, spelling
+from offscript_consumers.formats.fields import (
+    Json,
+    at,
+    first,
+    has_any,
+    maybe_json,
+    objects,
+    respelled,
+    spelling,
+)
 from offscript_consumers.formats.found import Found, Skipped
 from offscript_consumers.formats.mapping import RECORD_PATHS, TURN_PATHS, LogMapping, look_up
 from offscript_consumers.formats.messages import is_responses_item, message_items, message_of, with_blocks
@@ -20,6 +30,7 @@ ROLE_FIELDS = ("role", "speaker", "sender", "author")
 TEXT_FIELDS = ("text", "content", "message", "utterance")
 TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
 TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
+_ROW_FIELDS = ("row", "sequence", "seq", "turn_index", "turn", "message_id", "turn_id", "event_id", "id")
 # In 2001. A smaller number counts from the start of a phone call.
 EARLIEST_TIME = 1e9
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -27,6 +38,14 @@ NO_TURN = Skipped("prompts and empty turns")
 _WRAPPER_FIELDS = ("workflow", "agent", "agent_version", "end", "metadata", "trace_id", "event_id")
 # The types of line that a log of wrapped messages has between its messages.
 _NOTES = ("summary", "system", "result", "progress", "stream_event", "attachment", "queue-operation")
+# Claude Code logs these as messages, though nobody said them.
+_NOTE_FLAGS = ("is_meta", "is_compact_summary", "is_synthetic", "is_api_error_message")
+_INJECTED = re.compile(
+    r"^(?:[ \t]*<((?:local-command|command|bash)-[a-z]+|ide_[a-z_]+|system-reminder|task-notification"
+    r"|user-prompt-submit-hook|user-memory-input)>.*?(?:</\1>|\Z))+\n?"
+    r"|\A(?:\[Request interrupted by user[a-z ]*\]|This session is being continued from a previous .*)",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def is_plain(data: Json) -> bool:
@@ -43,7 +62,9 @@ def read_plain(data: Json, mapping: LogMapping) -> list[Found]:
     only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS) is None
     turns, results = gathered(() if only_an_end else _turn(fields, mapping))
     event_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
-    content = {"turns": turns, "results": results, "event_id": event_id, "ends": ends}
+    content: dict[str, Any] = {"turns": turns, "results": results, "event_id": event_id, "ends": ends}
+    rows = (str(fields[name]) for name in _ROW_FIELDS if name in fields)
+    content["row"] = next((int(row) for row in rows if row.isdecimal() and len(row) < 20), None)
     name = id_in(fields)
     return [_event(fields, mapping, name, **content) if turns or ends or results else NO_TURN]
 
@@ -159,7 +180,8 @@ def is_wrapped(data: Json) -> bool:
 
 def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
     outer, message = respelled(data), maybe_json(data.get("message"))
-    if not isinstance(message, dict) or outer.get("is_meta"):
+    is_note = any(map(outer.get, _NOTE_FLAGS)) or at(message, MODEL) == "<synthetic>"
+    if is_note or not isinstance(message, dict):
         return [Skipped("notes about a session")]
     if outer.get("is_sidechain") or outer.get("parent_tool_use_id"):
         # A sub-agent runs inside one tool call, and the user sees none of its messages.
@@ -169,7 +191,19 @@ def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
     turn |= {name: outer[name] for name in _WRAPPER_FIELDS if name in outer}
     known = message_of(message)
     turn |= known if known.get("role") else {**message, "role": first(data, *ROLE_FIELDS, "type")}
-    return read_plain(turn | {"conversation_id": id_in(outer), "timestamp": time}, mapping)
+    if outer.get("type") == "user" and "content" in turn:
+        turn["content"] = _without_injected(turn["content"])
+    turn |= {"conversation_id": id_in(outer), "timestamp": time, "row": outer.get("id")}
+    return read_plain(turn, mapping)
+
+
+def _without_injected(content: object) -> object:
+    """A harness puts commands, their output and its reminders in the user's messages."""
+    if isinstance(content, list):
+        return [kept for part in content if (kept := _without_injected(part))]
+    if isinstance(content, dict) and content.get("type") == "text":
+        return (text := _without_injected(content.get("text"))) and {**content, "text": text}
+    return _INJECTED.sub("", content) if isinstance(content, str) else content
 
 
 def read_flag(data: Json, field: str, *, default: bool = False) -> bool:

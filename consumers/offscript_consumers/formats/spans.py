@@ -146,6 +146,10 @@ def messages_of(item: Item) -> Messages:
         reply = [{"content": text, "tool_calls": calls}] if text or calls else []
     else:
         history, reply = _numbered(attributes, *NUMBERED_INPUT), _numbered(attributes, *NUMBERED_OUTPUT)
+        if item.instrumentation == "openinference.instrumentation.openai_agents":
+            # It leaves out arguments that are empty.
+            for call in (call for message in (*history, *reply) for call in message["tool_calls"]):
+                call.setdefault("arguments", {})
     if not (history or reply):
         # Logfire lists the events in an attribute.
         listed = ((event.get("event.name"), event) for event in objects(maybe_json(attributes.get("events"))))
@@ -261,8 +265,8 @@ def read_tool_span(item: Item) -> tuple[Result, ...]:
     # Langfuse and LangSmith name the span after the tool.
     is_named = has_any(attributes, "langfuse.observation.type", "langsmith.span.kind")
     name = first(attributes, *_TOOLS) or (item.fields.get("name") if is_named else None)
-    # ADK adds a span that repeats the results of parallel calls.
-    if name == "(merged tools)":
+    # ADK adds a span that repeats parallel calls' results, and a handoff's span only names two agents.
+    if name == "(merged tools)" or (name is None and str(item.fields.get("name")).startswith("handoff")):
         return ()
     code, raised = at(status, "code"), first(attributes, "exception.message", "exception.type", "error.type")
     # An exception was handled if its span ended well.
