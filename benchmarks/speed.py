@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed [--data DATA] [--encoder MODEL] [PART...]
 
-The parts are throughput, copies, database, memory, scrape, growth, reference, guard, rules and search.
+Parts: throughput, copies, database, memory, scrape, growth, reference, guard, events, rules and search.
 With DATA, short turns come from its star corpus and long ones from tau; without it, from the starter sets.
 """
 
@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import footprint, growth, latency, throughput
+from benchmarks import events, footprint, growth, latency, throughput
 from benchmarks.workbench import Workbench
 from tests.support.broker import Broker
 from tests.support.postgres import Postgres
@@ -24,6 +24,7 @@ PARTS = {
     "growth": growth.growth,
     "reference": footprint.large_reference,
     "guard": latency.guard,
+    "events": events.delay,
     "rules": latency.rules,
     "integrations": latency.integrations,
     "search": latency.search,

@@ -10,6 +10,7 @@ x-offscript: &offscript
     OFFSCRIPT_DATABASE: postgresql://offscript:offscript@postgres:5432/offscript
     OFFSCRIPT_KAFKA: kafka:19092
     OFFSCRIPT_TOPIC: agent-logs
+    OFFSCRIPT_OUTPUT_TOPIC: offscript-events
     OFFSCRIPT_ALLOW_UNAUTHENTICATED: "true"
     OFFSCRIPT_PUBLIC_URL: http://localhost:8000
     OFFSCRIPT_GRAFANA_URL: http://localhost:3000

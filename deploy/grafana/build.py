@@ -292,6 +292,24 @@ def health() -> Dashboard:
             {"{{instance}}": "process_resident_memory_bytes and on (job, instance) offscript_info"},
             width=8,
         ),
+        graph(
+            "From call to event",
+            "From a turn's arrival to the delivery of its event. It includes grace_seconds.",
+            "s",
+            {
+                "{{destination}} median": quantile(0.5, "event_delay_seconds", "le, destination"),
+                "{{destination}} 99th percentile": quantile(0.99, "event_delay_seconds", "le, destination"),
+            },
+        ).no_value("No events"),
+        graph(
+            "Events waiting",
+            "Events that are not yet delivered, and those that a full backlog drops each minute.",
+            "short",
+            {
+                "{{destination}}": "max by (destination) (offscript_undelivered_events)",
+                "{{destination}} dropped": f"60 * {rate('events_dropped_total', 'destination')}",
+            },
+        ).no_value("No destination is set"),
     ]
     return new_dashboard(
         "Offscript: health", "offscript-health", "Whether Offscript keeps up with the logs.", panels

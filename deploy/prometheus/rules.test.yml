@@ -299,3 +299,39 @@ tests:
               description: 1 conversations wait for their rejects to be mended or dismissed.
               runbook_url: docs/runbook.md#conversationsheld
       - {alertname: ConversationsHeld, eval_time: 70m}
+
+  - name: events that wait warn, unless their number falls or others arrive promptly
+    interval: 1m
+    input_series:
+      - {series: 'offscript_undelivered_events{instance="a",destination="webhook"}', values: 0x9 10+10x19 190-10x19}
+      - {series: 'offscript_undelivered_events{instance="b",destination="webhook"}', values: 0x9 10+10x19 190-10x19}
+      - {series: 'offscript_undelivered_events{instance="a",destination="kafka"}', values: 3x49}
+      - {series: 'offscript_event_delay_seconds_bucket{instance="a",destination="kafka",le="10"}', values: 0+100x49}
+      - {series: 'offscript_event_delay_seconds_bucket{instance="a",destination="kafka",le="+Inf"}', values: 0+100x49}
+    alert_rule_test:
+      - {alertname: EventsUndelivered, eval_time: 15m}
+      - alertname: EventsUndelivered
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, destination: webhook}
+            exp_annotations:
+              summary: Events do not reach the webhook destination
+              description: 160 events wait, and their number is not falling.
+              runbook_url: docs/runbook.md#eventsundelivered
+      - {alertname: EventsUndelivered, eval_time: 40m}
+
+  - name: a dropped event pages for an hour
+    interval: 1m
+    input_series:
+      - {series: 'offscript_events_dropped_total{instance="a",destination="webhook"}', values: 0x69 7x100}
+    alert_rule_test:
+      - {alertname: EventsDropped, eval_time: 65m}
+      - alertname: EventsDropped
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: critical, destination: webhook}
+            exp_annotations:
+              summary: Events for the webhook destination are being lost
+              description: 7 events were dropped from a full backlog in the last hour.
+              runbook_url: docs/runbook.md#eventsdropped
+      - {alertname: EventsDropped, eval_time: 140m}

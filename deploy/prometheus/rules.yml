@@ -124,6 +124,30 @@ groups:
           description: "{{ $value | humanize }} records were lost to the topic's retention in the last hour."
           runbook_url: docs/runbook.md#recordslost
 
+      # A busy destination always has a few events under way, so prompt deliveries keep this quiet.
+      - alert: EventsUndelivered
+        expr: |
+          max by (destination) (offscript_undelivered_events) > 0
+          and max by (destination) (delta(offscript_undelivered_events[5m])) >= 0
+          and max by (destination) (min_over_time(offscript_undelivered_events[5m])) > 0
+          unless histogram_quantile(0.5, sum by (le, destination) (rate(offscript_event_delay_seconds_bucket[5m]))) < 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events do not reach the {{ $labels.destination }} destination"
+          description: "{{ $value | humanize }} events wait, and their number is not falling."
+          runbook_url: docs/runbook.md#eventsundelivered
+
+      - alert: EventsDropped
+        expr: sum by (destination) (increase(offscript_events_dropped_total[1h])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Events for the {{ $labels.destination }} destination are being lost"
+          description: '{{ $value | printf "%.0f" }} events were dropped from a full backlog in the last hour.'
+          runbook_url: docs/runbook.md#eventsdropped
+
       - alert: ManyRejects
         expr: |
           sum(rate(offscript_records_rejected_total[10m])) / sum(rate(offscript_records_read_total[10m])) > 0.05

@@ -51,7 +51,7 @@ class Parts:
         self.registry = CollectorRegistry()
         counters, checker, alerts = Counters(self.registry), RuleChecker(*context), DriftAlerts(*context)
         self.ingest = Ingest(*context, counters)
-        self.scorer = Scorer(*context, counters)
+        self.watcher, self.scorer = Watcher(*context, counters), Scorer(*context, counters)
         self.judge = Judge(*context)
         self.uptime, self.sweeper = Uptime(*context), Sweeper(*context)
         self.monitoring, self.incidents = Monitoring(*context), Incidents(*context)
@@ -63,11 +63,14 @@ class Parts:
         self.comparisons = Comparisons(*context)
         self.stopping = threading.Event()
         announcer = Announcer(*context, lambda number: as_json(self.incidents.story(number)))
-        steps = {"watch": Watcher(*context, counters).step, "score": self.score, "judge": self.judge.step}
+        steps = {"watch": self.watch, "score": self.score, "judge": self.judge.step}
         steps |= {"announce": announcer.step}
         steps |= {name: Publisher(*context, counters, name).step for name in settings.destinations}
         steps |= {"sweep": self.sweeper.step, "uptime": self.uptime.step}
         self.stages = {name: Stage(name, step, self.stopping) for name, step in steps.items()}
+
+    def watch(self) -> bool:
+        return self.watcher.step(self.stages["watch"].progress)
 
     def score(self) -> bool:
         # An outage that has just ended is recorded before any conversation counts as finished.

@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import uvicorn
@@ -51,9 +51,11 @@ def run_service(settings: Settings) -> Iterator[Service]:
             f"Listening on {settings.host} would show conversations to the network: set a token such as "
             "OFFSCRIPT_ADMIN_TOKEN, or pass --allow-unauthenticated."
         )
-    with open_pipeline(settings) as parts, _listen(settings.host, settings.port) as listener:
-        port = listener.getsockname()[1]
-        app = create_app(parts, port)
+    with ExitStack() as running:
+        # Links need the real port, if 0 was asked for.
+        port = (listener := running.enter_context(_listen(settings.host, settings.port))).getsockname()[1]
+        parts = running.enter_context(open_pipeline(settings.model_copy(update={"port": port})))
+        app = create_app(parts)
         server = uvicorn.Server(
             uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS)
         )

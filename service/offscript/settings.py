@@ -218,10 +218,12 @@ class Settings(BaseSettings):
         return self.database.get_secret_value()
 
     @property
+    def page_url(self) -> str:
+        return self.public_url or f"http://localhost:{self.port}"
+
+    @property
     def destinations(self) -> list[str]:
-        return [
-            name for name, given in (("kafka", self.output_topic), ("webhook", self.webhook_url)) if given
-        ]
+        return [name for name, to in (("kafka", self.output_topic), ("webhook", self.webhook_url)) if to]
 
     @property
     def webhook(self) -> tuple[str, bytes]:

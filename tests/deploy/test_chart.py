@@ -16,10 +16,17 @@ EVERYTHING = {
     "settings": {
         "kafka": "broker:9092",
         "topic": "agent-logs",
+        "output_topic": "offscript-events",
         "window": 50,
         "max_backlog_conversations": 2_000_000,
     },
-    "secrets": {"database": "postgresql://u:p@db/offscript", "readToken": "r: #1", "adminToken": "a"},
+    "secrets": {
+        "database": "postgresql://u:p@db/offscript",
+        "readToken": "r: #1",
+        "adminToken": "a",
+        "webhookUrl": "https://ops.example/hook?token=t",
+        "webhookSecret": "whsec_a2V5",
+    },
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
     "prometheusRule": {"enabled": True},
     "dashboards": {"enabled": True},
@@ -68,6 +75,8 @@ def test_the_chart_passes_lint_and_its_parts_fit_together(tmp_path, monkeypatch)
     for name, value in objects["Secret", "offscript"]["stringData"].items():
         monkeypatch.setenv(name, value)
     settings = load_settings(config)
+    assert settings.destinations == ["kafka", "webhook"]
+    assert settings.webhook == ("https://ops.example/hook?token=t", b"key")
     assert (settings.window, settings.max_backlog_conversations) == (50, 2_000_000)
     assert (settings.database_url, settings.tokens) == (
         "postgresql://u:p@db/offscript",

@@ -90,6 +90,7 @@ def test_compose_s_service_and_traffic_give_every_query_data(services, broker, p
         "kafka": broker.flags(topic)["kafka"],
         "topic": topic,
         "kafka_group": topic,
+        "output_topic": f"events-{topic}",
     }
     ours |= {"window": 20, "grace_seconds": 0.5}
 
@@ -115,8 +116,9 @@ def test_compose_s_service_and_traffic_give_every_query_data(services, broker, p
 
         server.http.post("/v1/references/shop_support/build?agent_version=1.0&use=shadow").raise_for_status()
         server.http.post("/v1/rules", content="[{name: a, step: erase, never: true}]").raise_for_status()
+        erasing = {"conversation_id": "erasing", "turns": [{"role": "tool_call", "text": "erase"}]}
         healthy = starter_set("shop_support").healthy[:20]
-        server.http.post("/v1/events", json=[{"odd": 1}, *(c.as_json() for c in healthy)])
+        server.http.post("/v1/events", json=[{"odd": 1}, erasing, *(c.as_json() for c in healthy)])
         for query in queries():
             for variable, value in VARIABLES.items():
                 query = query.replace(variable, value)

@@ -1,7 +1,5 @@
 """Rules on conversations that are still open, and the events that tell of them."""
 
-import base64
-import hmac
 import random
 import time
 from collections import Counter
@@ -11,11 +9,14 @@ import pytest
 from sqlalchemy import event as sql_event
 
 import offscript
-from offscript.pipeline import publish
-from offscript.store import schema
+from offscript.pipeline import publish, watch
+from offscript.store import positions, schema
+from offscript.store.database import CONVERSATIONS
+from offscript_consumers.errors import Unavailable
 from tests.integration.test_faults import AGREED, REFERENCE, REPORT
 from tests.support.receiver import receiving
 from tests.support.rig import Rig, on_sqlite
+from tests.unit.test_formats import span
 
 RULES = """
 - {name: pending-only, step: cancel, same: id, only_if: last.get.status == "pending"}
@@ -24,7 +25,6 @@ RULES = """
 - {name: receipt, step: cancel, then: mail}
 - {name: rarely, step: escalate, never: true, tolerate: 0.1}
 """
-KEY = b"a model-written key for a test"
 START = time.time() - 10_000
 
 
@@ -69,13 +69,7 @@ def receiver():
 @pytest.fixture
 def new_live(database_url, receiver, tmp_path):
     (rules := tmp_path / "rules.yml").write_text(RULES)
-    secret = f"whsec_{base64.b64encode(KEY).decode()}"
-    shared = {
-        "database": database_url,
-        "rules": [rules],
-        "webhook_url": receiver.url,
-        "webhook_secret": secret,
-    }
+    shared = {"database": database_url, "rules": [rules], "webhook_url": receiver.url}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(publish, "LONGEST_PAUSE_SECONDS", 0)
         yield lambda **settings: Live(**shared | settings)
@@ -108,17 +102,19 @@ def test_a_violation_is_stored_counted_and_published_once_every_partition_has_pa
     assert datetime.fromisoformat(violation["time"]).timestamp() == pytest.approx(START - 97, abs=0.01)
     assert opened["data"] == live.http.get(f"/v1/incidents/{opened['data']['id']}").json()
 
-    headers, body = receiver.requests[0]
-    signed = f"{violation['id']}.{headers['webhook-timestamp']}.".encode() + body
-    assert (
-        headers["webhook-signature"] == f"v1,{base64.b64encode(hmac.digest(KEY, signed, 'sha256')).decode()}"
-    )
+    listed = f"/v1/incidents/{opened['data']['id']}/conversations"
+    assert [one["conversation_id"] for one in live.http.get(listed).json()["conversations"]] == ["c"]
+    assert "shipped" in live.http.get(violation["data"]["page_url"]).text
+    assert "conversation=c" in live.http.get(f"/?incident={opened['data']['id']}").text
+
     assert live.post([violation]).json()["rejected"] == 0
     assert len(live.rows(schema.conversations)) == 1
 
     live.reach(1_000)
     assert [data["rule"] for data in told(receiver)] == ["pending-only", "receipt"]
     assert live.metric("rule_violations_total", rule="pending-only") == 1
+    # The wait for the conversation's end is no delay.
+    assert live.metric("event_delay_seconds_sum") == pytest.approx(2 * (time.time() - START) - 895, abs=400)
     assert live.metric("rule_conversations", rule="pending-only") == 1
 
 
@@ -260,3 +256,92 @@ def test_a_plain_finding_is_published_once_while_open_or_else_at_the_end(
         live.reach(1_000)
         assert live.conversation("c")["status"] == "scored"
     assert [data["conversation_id"] for data in told(receiver, "finding")] == ["c", "whole"]
+
+
+@on_sqlite
+def test_the_grace_stands_still_while_the_broker_is_away(live, receiver):
+    live.send(0, {0: HELLO, 2: PENDING, 3: CANCEL})
+    with live.parts.database.write(CONVERSATIONS) as connection:
+        positions.add_outage(connection, "watermark", START + 1, START + 60)
+    live.reach(61)
+    live.send(62, {1: LOGIN}, partition=1)
+    live.reach(70)
+    assert not receiver.requests
+
+
+@on_sqlite
+def test_outages_of_the_database_do_not_end_the_watch(live, monkeypatch):
+    def away(*_):
+        raise Unavailable("The database is away.")
+
+    live.send(0, {0: HELLO, 1: PENDING, 2: CANCEL})
+    with monkeypatch.context() as patch:
+        patch.setattr(watch, "loaded", away)
+        for _ in range(3):
+            with pytest.raises(Unavailable):
+                live.reach(6)
+            # As if the lease had run out.
+            live.parts.scorer.recover()
+    live.step("watch")
+    assert live.violations() == [("c", "log-in", 2)]
+
+
+@on_sqlite
+def test_spans_are_checked_once_one_of_them_names_the_conversation(live, receiver):
+    reply = '[{"role": "assistant", "parts": [{"type": "tool_call", "name": "escalate"}]}]'
+    asked = '[{"role": "user", "parts": [{"type": "text", "content": "Hello"}]}]'
+    chat = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": asked, "gen_ai.output.messages": reply}
+    assert live.deliver(0, [span(chat)], at=START).counts["accepted"] == 1
+    live.offsets[0] = 1
+    live.reach(6)
+    assert not live.violations()
+    root = {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": "c"}
+    live.deliver(0, [span(root, time=2)], first_offset=1, at=START + 7)
+    live.offsets[0] = 2
+    live.reach(13)
+    assert [(data["conversation_id"], data["rule"]) for data in told(receiver)] == [("c", "rarely")]
+
+
+@on_sqlite
+def test_a_returning_customer_s_visit_is_watched_and_a_replay_tells_nothing_again(live, receiver):
+    visit = dict(enumerate([HELLO, call("escalate")]))
+    live.send(0, visit)
+    live.reach(1_000)
+    live.send(5_000, {5_000 + n: turn for n, turn in visit.items()})
+    live.send(5_001, visit)
+    live.reach(5_010)
+    assert live.conversation("c")["status"] == "open"
+    assert len({data["violation_id"] for data in told(receiver)}) == len(told(receiver)) == 2
+
+
+@on_sqlite
+def test_what_was_told_is_withdrawn_once_no_rules_apply(live, receiver):
+    live.send(0, {0: HELLO, 1: call("escalate")})
+    live.reach(6)
+    live.http.post("/v1/rules", content="[]").raise_for_status()
+    live.reach(1_000)
+    assert not live.violations()
+    assert told(receiver, "violation.withdrawn") == told(receiver) != []
+
+
+@on_sqlite
+def test_events_are_masked_even_if_stored_text_is_not(new_live, receiver):
+    with new_live(mask_stored_text=False) as live:
+        live.send(0, {0: HELLO, 1: LOGIN, 2: call("get", '{"status": "ana@example.org"}', id="A"), 3: CANCEL})
+        live.reach(6)
+    assert told(receiver)[0]["description"].endswith('"[email]"')
+
+
+@on_sqlite
+def test_an_event_is_not_taken_for_one_that_was_deleted_while_under_way(live, receiver):
+    def delete_and_find_another(_):
+        receiver.status = lambda _: 200
+        live.http.delete("/v1/conversations/a")
+        live.post([{"conversation_id": "b", "turns": [HELLO, call("escalate")]}])
+        live.step("score")
+        return 200
+
+    receiver.status = delete_and_find_another
+    live.send(0, {0: HELLO, 1: call("escalate")}, "a")
+    live.reach(6)
+    assert [data["conversation_id"] for data in told(receiver)] == ["a", "b"]

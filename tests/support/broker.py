@@ -4,7 +4,7 @@ import subprocess
 import uuid
 from contextlib import closing, suppress
 
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import TopicAlreadyExistsError
 
 from tests.support.processes import ROOT, Process, free_port, missing, program
@@ -97,6 +97,15 @@ class Broker(Process):
             sent = [producer.send(topic, value, partition=n % count) for n, value in enumerate(values)]
             producer.flush()
             return [future.get() for future in sent]
+
+    def records(self, topic):
+        """All that it has now, in each partition's order."""
+        with closing(KafkaConsumer(bootstrap_servers=self.address, auto_offset_reset="earliest")) as consumer:
+            consumer.assign(parts := [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)])
+            count, found = sum(consumer.end_offsets(parts).values()), []
+            while len(found) < count:
+                found += [record for own in consumer.poll(1_000).values() for record in own]
+            return found
 
     def flags(self, topic):
         return {"kafka": self.address, "topic": topic, "kafka_group": f"group-{topic}"}

@@ -22,9 +22,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def receiving():
+def receiving(port=0):
     """`status` decides each answer. `events` has those that were accepted, and `requests` every try."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         server.url, server.status = f"http://127.0.0.1:{server.server_port}/hook", lambda _: 200
         server.events, server.requests = [], []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -28,7 +28,7 @@ class Rig(ExitStack):
         self.parts = self.enter_context(
             open_pipeline(Settings(**{"grace_seconds": 0, "window": 20, **settings}))
         )
-        self.http = TestClient(create_app(self.parts, 8000))
+        self.http = TestClient(create_app(self.parts))
 
     def post(self, records, **headers):
         return self.http.post("/v1/events", content=json_lines(records), headers=headers)

@@ -11,10 +11,11 @@ replicas: 2
 # An upgrade may migrate the database, which old copies must not write to afterwards.
 strategy: {type: Recreate}
 
-# Any key of docs/settings.md but the secrets, such as kafka, topic, public_url and grafana_url.
+# Any key of docs/settings.md but the secrets, such as kafka, topic, output_topic, public_url and grafana_url.
 settings: {}
 
-# A Secret of your own, with OFFSCRIPT_DATABASE and OFFSCRIPT_{INGEST,READ,ADMIN}_TOKEN as its keys.
+# A Secret of your own, with OFFSCRIPT_DATABASE and OFFSCRIPT_{INGEST,READ,ADMIN}_TOKEN as its keys,
+# and OFFSCRIPT_WEBHOOK_{URL,SECRET} for a webhook.
 existingSecret: ""
 # Or have the chart make one. The database must be PostgreSQL.
 secrets:
@@ -23,6 +24,9 @@ secrets:
   readToken: ""
   adminToken: ""
   kafkaPassword: ""
+  # See docs/events.md. The address is here because it may hold a token.
+  webhookUrl: ""
+  webhookSecret: ""
 
 service:
   type: ClusterIP

@@ -1,42 +1,97 @@
-"""The conversations that a scorer has leased, and what becomes of each."""
+"""The conversations that a scorer or a watcher has leased, and what becomes of each."""
 
 import logging
 import math
+import time
+import uuid
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice, pairwise
+from functools import cached_property, partial
+from itertools import chain, pairwise
 
 from sqlalchemy import Connection
 
 from offscript.detector import Dialogue
 from offscript.encoding.encoder import Encoder
 from offscript.monitor.monitor import Observation
+from offscript.pipeline.context import CountingContext
 from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store import leases, positions, rejects
-from offscript.store.database import by_size
+from offscript.store.database import CONVERSATIONS, Overtaxed, by_size
 from offscript.store.leases import Closed, Lease
 from offscript_consumers.assembly.merging import assemble, masked_again
 from offscript_consumers.assembly.visits import Lost, Patience, as_visit, split_visits
 from offscript_consumers.conversation import NO_VERSION, Conversation
-from offscript_consumers.errors import Reason, Unreadable
+from offscript_consumers.errors import OffscriptError, Reason, Unreadable
 from offscript_consumers.events import Event, Position, Record, Reject
 from offscript_consumers.masking import masked
 
 log = logging.getLogger(__name__)
 
+# A batch is a third of the backlog, within these bounds, so that copies finish it together.
+SMALLEST_BATCH, LARGEST_BATCH = 64, 256
 # Bounds the vectors held at once, and the time between two renewals of a lease.
 PART_TURNS = 768
 # Extends the batch's leases, if that is due.
 Renew = Callable[[], None]
 
 
-@dataclass(slots=True)
+class Leaser(CountingContext):
+    watching = False
+    _interrupted: Sequence[Lease] = ()
+
+    def step(self, progress: Callable[[], None] = lambda: None) -> bool:
+        """`progress` is called often while a batch is worked on."""
+        if self._interrupted:
+            with self.database.write(CONVERSATIONS) as connection:
+                leases.excuse(connection, self._interrupted)
+            self._interrupted = []
+        with self.database.read() as connection:
+            if not (waiting := len(leases.available(connection, 3 * LARGEST_BATCH, watching=self.watching))):
+                return False
+        token, limit = uuid.uuid4().hex, max(SMALLEST_BATCH, waiting // 3)
+        take = partial(leases.take, limit=limit, seconds=self.settings.lease_seconds, watching=self.watching)
+        taken = self.database.write_shared(lambda connection, _: take(connection, token))
+        try:
+            self._work_off(token, taken, self._renewer(token, taken, progress))
+        except Overtaxed:
+            # Unlike an outage this would happen again, so the attempt counts against these conversations.
+            with self.database.write(CONVERSATIONS) as connection:
+                leases.renew(connection, token, taken, seconds=0)
+            raise
+        except OffscriptError:
+            self._interrupted = taken
+            raise
+        return bool(taken)
+
+    def _work_off(self, token: str, taken: Sequence[Lease], renew: Renew) -> None:
+        raise NotImplementedError
+
+    def _renewer(self, token: str, taken: Sequence[Lease], progress: Callable[[], None]) -> Renew:
+        """Without renewals, two copies could take a slow batch from each other for ever."""
+        seconds, renewed_at = self.settings.lease_seconds, time.monotonic()
+
+        def renew() -> None:
+            nonlocal renewed_at
+            progress()
+            if time.monotonic() > renewed_at + seconds / 4:
+                with self.database.write(CONVERSATIONS) as connection:
+                    leases.renew(connection, token, taken, seconds=seconds)
+                renewed_at = time.monotonic()
+
+        return renew
+
+
+@dataclass
 class Job:
     lease: Lease
     name: str
+    # With the outages of its clock.
+    patience: Patience
     status: Closed = "empty"
     conversation: Conversation | None = None
     # As in `Visit`.
@@ -51,8 +106,8 @@ class Job:
     # Masking the whole conversation hid something that its stored events still show.
     hides_more: bool = False
     events: Sequence[Event] = ()
-    # If its events hold further visits, which it leaves out: the patience that splits them.
-    more_visits: Patience | None = None
+    # It leaves out the events of all but the first.
+    has_more_visits: bool = False
     # The kinds of events that have been published about it.
     told: list[str] = field(default_factory=list)
 
@@ -69,16 +124,17 @@ class Job:
         assert self.conversation is not None
         return self.conversation
 
-    def event_of(self, turn: int) -> Event:
-        """The event that told this turn, or the last one if none told it as new."""
-        turns = [(one.role, one.text) for one in self.whole.turns[: turn + 1]]
-        telling = (
-            e
-            for e in sorted(self.events, key=lambda e: e.timestamp or 0)
-            for t in e.turns
-            if (t.role, t.text) == turns[-1]
-        )
-        return next(islice(telling, turns.count(turns[-1]) - 1, None), self.events[-1])
+    @cached_property
+    def turn_events(self) -> dict[int, Event]:
+        """The event that first told each turn. Turns that look alike go by their order."""
+        telling = defaultdict[tuple[str, str], list[Event]](list)
+        for event in sorted(self.events, key=lambda event: event.timestamp or 0):
+            for key, count in Counter((turn.role, turn.text) for turn in event.history).items():
+                telling[key] += [event] * (count - len(telling[key]))
+            for turn in event.turns:
+                telling[turn.role, turn.text].append(event)
+        left = {(turn.role, turn.text): iter(telling[turn.role, turn.text]) for turn in self.whole.turns}
+        return dict(enumerate(next(left[turn.role, turn.text], self.events[-1]) for turn in self.whole.turns))
 
     def as_row(self) -> dict[str, object]:
         """The conversation's columns once it is closed."""
@@ -104,22 +160,20 @@ class Job:
         log.error("A conversation is set aside, because %s; see /v1/rejects.", detail, exc_info=error)
         self.fail(Reason.SCORING_FAILED, detail)
 
-    def load(
-        self, events: Sequence[Event], lost: Sequence[Lost], patience: Patience, secret: bytes, *, masks: bool
-    ) -> None:
+    def load(self, lost: Sequence[Lost], secret: bytes, *, masks: bool) -> None:
         try:
             # A conversation that fell idle is over, whatever its last snapshot said.
-            whole = replace(assemble(events), finished=True)
+            whole = replace(assemble(self.events), finished=True)
         except Unreadable as error:
             self.fail(error.reason, str(error))
         except Exception as error:
             self.set_aside(f"assembling raised {type(error).__name__}", error)
         else:
-            visit = as_visit(whole, events, lost, self.lease.earlier_mark, patience, secret)
+            visit = as_visit(whole, self.events, lost, self.lease.earlier_mark, self.patience, secret)
             self.conversation, is_held, self.mark, self.call_mark = visit
             self.status = "held" if is_held else "unmatched" if visit.conversation.turns else "empty"
             if masks:
-                self.conversation, self.hides_more = masked_again(visit.conversation, events, secret)
+                self.conversation, self.hides_more = masked_again(visit.conversation, self.events, secret)
 
 
 def loaded(connection: Connection, taken: Sequence[Lease], settings: Settings, secret: bytes) -> list[Job]:
@@ -135,11 +189,11 @@ def loaded(connection: Connection, taken: Sequence[Lease], settings: Settings, s
             # The events may have been stored before the setting changed.
             events = [event.without_details() for event in events]
         name = events[0].names[0] if events else leases.name_of(connection, lease)
-        jobs.append(job := Job(lease, name, told=list(lease.told or ())))
+        jobs.append(job := Job(lease, name, patience, told=list(lease.told or ())))
         if events:
             first_visit, *others = split_visits(events, patience, secret)
-            job.events, job.more_visits = [events[n] for n in first_visit], patience if others else None
-            job.load(job.events, lost[lease.number], patience, secret, masks=settings.mask_stored_text)
+            job.events, job.has_more_visits = [events[n] for n in first_visit], bool(others)
+            job.load(lost[lease.number], secret, masks=settings.mask_stored_text)
         elif lease.is_given_up:
             cause = f"the process died, or the database gave up, {lease.earlier_attempts} times"
             job.set_aside(f"{cause} while scoring it")

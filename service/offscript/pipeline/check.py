@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 from sqlalchemy import Connection
 
 from offscript.detector import Breach, Violation
+from offscript.encoding.loading import load_encoder
 from offscript.monitor.monitor import Ending, Observation, Observed, Update
 from offscript.monitor.tolerance import RuleState
 from offscript.pipeline import notices
@@ -18,7 +19,7 @@ from offscript.rules.declared import Declared, Outcome, Rules
 from offscript.rules.gaps import Typos, unjudged
 from offscript.store import incidents, outbox
 from offscript.store import rules as stored
-from offscript.store.database import AnyRow, now
+from offscript.store.database import Rows, now
 from offscript.store.rules import Tally
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.events import digest
@@ -48,16 +49,19 @@ class RuleChecker(Context):
         by_workflow, found = defaultdict(list), []
         for job in jobs:
             if job.conversation and job.status in _CHECKED and job.number not in done:
-                by_workflow[job.workflow or self.catalog.workflow_of(job.conversation)].append(job)
+                workflow = job.workflow or self.catalog.workflow_of(job.conversation)
+                # What was told is withdrawn, if a later turn or an edit leaves it without rules.
+                if self.catalog.rules_for(workflow) or "violation" in job.told:
+                    by_workflow[workflow].append(job)
         for workflow, own in by_workflow.items():
-            if (rules := self.catalog.rules_for(workflow)) is not None:
-                for part in in_parts(own):
-                    renew()
-                    outcomes = _outcomes(part, rules, renew)
-                    log = [job.conversation for job, _ in outcomes if job.conversation]
-                    finder = Typos(log, [outcome for _, outcome in outcomes])
-                    typos = {rule.name: finder.of(rule) for rule in rules.declared if not is_open}
-                    found += [Checked(job, workflow, rules, outcome, typos) for job, outcome in outcomes]
+            rules = self.catalog.rules_for(workflow) or Rules((), None, load_encoder)
+            for part in in_parts(own):
+                renew()
+                outcomes = _outcomes(part, rules, renew)
+                log = [job.conversation for job, _ in outcomes if job.conversation]
+                finder = Typos(log, [outcome for _, outcome in outcomes])
+                typos = {rule.name: finder.of(rule) for rule in rules.declared if not is_open}
+                found += [Checked(job, workflow, rules, outcome, typos) for job, outcome in outcomes]
         return found
 
     def store(
@@ -118,29 +122,19 @@ class RuleChecker(Context):
                 words = given if is_plain else rule.in_words() if judged else _DOUBT
                 detail = given if self.settings.keep_text and given != words else None
                 place = {"conversation": one.job.number, "rule": found.rule, "turn": found.turn}
-                yield place | {
-                    "judged": judged,
-                    "description": words,
-                    "detail": detail,
-                    "mark": mark if judged else None,
-                }
+                said = {"description": words, "detail": detail}
+                yield place | said | {"judged": judged, "mark": mark if judged else None}
 
-    def _tell(
-        self,
-        connection: Connection,
-        checked: Mapping[int, Checked],
-        old: Sequence[AnyRow],
-        rows: Sequence[_Row],
-    ) -> None:
+    def _tell(self, connection: Connection, checked: dict[int, Checked], old: Rows, rows: list[_Row]) -> None:
         """Publish the violations that are new, and withdraw those that are gone."""
         earlier = {(row.conversation, row.mark): row for row in old if row.mark}
         present = {(row["conversation"], row["mark"]): row for row in rows if row["mark"]}
         gone = [row for key, row in earlier.items() if key not in present]
-        told = [
-            ("violation.withdrawn", r._asdict() | {"description": r.words, "detail": r.description})
-            for r in gone
-        ]
-        told += [("violation", row) for key, row in present.items() if key not in earlier]
+        # Those without a mark were found before there were events, and an upgrade publishes no history.
+        history = {(row.conversation, row.rule) for row in old if row.judged and not row.mark}
+        new = (r for key, r in present.items() if key not in earlier and (key[0], r["rule"]) not in history)
+        withdrawn = (row._asdict() | {"description": row.words, "detail": row.description} for row in gone)
+        told = [("violation.withdrawn", row) for row in withdrawn] + [("violation", row) for row in new]
         found = []
         for kind, row in told:
             job, workflow, *_ = checked[row["conversation"]]

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -12,37 +13,43 @@ from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store.deletions import without_text
 from offscript.store.outbox import Notice
-from offscript_consumers.masking import mask_metadata
+from offscript_consumers.masking import mask_arguments, mask_metadata
 
 # These need no later turn.
 PLAIN_AT_THEIR_TURN = ("false_claim", "loop", "unsent_call", "invented_value")
 
 
 def cloud_event(kind: str, subject: str, logged_at: float, data: dict[str, Any]) -> dict[str, Any]:
-    time = datetime.fromtimestamp(logged_at, UTC).isoformat(timespec="milliseconds")
-    about = {"id": str(uuid.uuid4()), "type": f"offscript.{kind}", "subject": subject, "time": time}
-    return {
-        "specversion": "1.0",
-        "source": "offscript",
-        **about,
+    about = {"specversion": "1.0", "source": "offscript", "type": f"offscript.{kind}", "subject": subject}
+    when = datetime.fromtimestamp(max(logged_at, 0), UTC).isoformat(timespec="milliseconds")
+    return about | {
+        "id": str(uuid.uuid4()),
+        "time": when,
         "datacontenttype": "application/json",
         "data": data,
     }
+
+
+def masked_once(settings: Settings, quoted: Any) -> Any:
+    """What was stored masked keeps its ids, which a receiver needs."""
+    return quoted if settings.mask_stored_text else mask_arguments(quoted, None)
 
 
 def of_turn(
     settings: Settings, job: Job, kind: str, data: dict[str, Any], quoting: str | None = None
 ) -> Notice:
     """`data` has the turn. `quoting` is a description that gives the conversation's values."""
-    event, name = job.event_of(data["turn"]), job.whole.conversation_id
-    page = (
-        f"{settings.public_url or f'http://localhost:{settings.port}'}/?{urlencode({'conversation': name})}"
-    )
+    event, name = job.turn_events.get(data["turn"], job.events[-1]), job.whole.conversation_id
+    page = f"{settings.page_url}/?{urlencode({'conversation': name})}"
     data |= {"conversation_id": name, "agent_version": job.agent_version, "page_url": page}
-    data["metadata"] = mask_metadata(without_text(job.whole).metadata)
-    detail = {"metadata": mask_metadata(job.whole.metadata), "description": quoting or data["description"]}
+    data["metadata"] = mask_metadata(without_text(replace(job.whole, turns=())).metadata)
+    detail = {"description": masked_once(settings, quoting or data["description"])}
+    detail["metadata"] = mask_metadata(job.whole.metadata)
     body = cloud_event(kind, name, min(event.timestamp or event.received_at, event.received_at), data)
-    return Notice(job.number, name, body, detail if settings.keep_text else None, event.received_at)
+    # What had to wait for the conversation's end is not late by that wait.
+    ended_at = job.lease.finished_at - settings.grace_seconds if job.whole.gap is None else 0
+    since = max(event.received_at, ended_at)
+    return Notice(job.number, name, body, detail if settings.keep_text else None, since)
 
 
 def of_findings(settings: Settings, job: Job, reference: Reference, found: list[Finding]) -> Iterator[Notice]:

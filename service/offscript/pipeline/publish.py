@@ -5,17 +5,18 @@ import hmac
 import json
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import requests
 
 from offscript.pipeline.context import Context, CountingContext
-from offscript.pipeline.notices import cloud_event
+from offscript.pipeline.notices import cloud_event, masked_once
 from offscript.store import outbox, schema
-from offscript.store.database import AnyRow, now, update_rows
+from offscript.store.database import AnyRow, Rows, now, update_rows
 from offscript.store.outbox import Notice
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 from offscript_consumers.sources.kafka.connection import publish
@@ -26,12 +27,6 @@ CONTENT_TYPE = "application/cloudevents+json"
 BATCH, REQUEST_SECONDS, LONGEST_PAUSE_SECONDS = 200, 10, 30
 
 
-class Message(NamedTuple):
-    id: str
-    key: bytes
-    body: bytes
-
-
 @dataclass
 class Publisher(CountingContext):
     """Each destination has its own. Its outage holds up no other, and does not make the service unready."""
@@ -39,6 +34,11 @@ class Publisher(CountingContext):
     destination: str
     _session: requests.Session = field(default_factory=requests.Session)
     _failures, _paused_until = 0, 0.0
+
+    def __post_init__(self) -> None:
+        # Series that start at zero let rate() see the first event.
+        self._dropped = self.counters.dropped.labels(self.destination)
+        self._published = self.counters.published.labels(self.destination)
 
     def step(self) -> bool:
         if time.monotonic() < self._paused_until:
@@ -50,8 +50,8 @@ class Publisher(CountingContext):
             dropped = outbox.trim(connection, self.destination, self.settings.max_undelivered_events)
             rows = outbox.ready(connection, self.destination, BATCH)
             outbox.postpone(connection, rows, self.settings.lease_seconds)
-        self.counters.dropped.labels(self.destination).inc(dropped)
-        sent, has_failed = self._send(list(map(_message, rows)))
+        self._dropped.inc(dropped)
+        sent, has_failed = self._send(rows)
         with self.database.write(outbox.LOCK) as connection:
             outbox.remove(connection, rows[:sent])
             outbox.postpone(connection, rows[sent:], 0)
@@ -59,50 +59,49 @@ class Publisher(CountingContext):
             if has_failed:
                 outbox.postpone(connection, [rows[sent]], _pause(rows[sent].attempts), has_failed=True)
         for row in rows[:sent]:
-            self.counters.published.labels(self.destination).observe(max(time.time() - row.arrived_at, 0))
+            self._published.observe(max(time.time() - row.arrived_at, 0))
         self._failures = self._failures + 1 if has_failed and not sent else 0
         self._paused_until = time.monotonic() + (_pause(self._failures - 1) / 4 if self._failures else 0)
         return True
 
-    def _send(self, messages: Sequence[Message]) -> tuple[int, bool]:
+    def _send(self, rows: Rows) -> tuple[int, bool]:
         """How many went out, and whether the next failed. It stops before the claim on them runs out."""
         settings, sent, deadline = self.settings, 0, time.monotonic() + self.settings.lease_seconds / 2
         try:
             if self.destination == "kafka":
-                pairs = ((message.key, message.body) for message in messages)
+                pairs = ((row.key.encode(), _body(row)) for row in rows)
                 return publish(settings.cluster, settings.output_topic or "", pairs, CONTENT_TYPE), False
-            while sent < len(messages) and time.monotonic() < deadline:
-                self._post(messages[sent])
+            while sent < len(rows) and time.monotonic() < deadline:
+                self._post(rows[sent].body["id"], _body(rows[sent]))
                 sent += 1
         except OffscriptError as error:
             if not self._failures:
                 log.warning("Events wait for their %s. %s", self.destination, error)
-            return sent, bool(messages)
+            return sent, bool(rows)
         return sent, False
 
-    def _post(self, message: Message) -> None:
-        """As Standard Webhooks describes. The address may hold a secret, so no error quotes it."""
+    def _post(self, event_id: str, body: bytes) -> None:
+        """The address may hold a secret, so no error quotes it."""
         url, secret = self.settings.webhook
-        headers = {"webhook-id": message.id, "webhook-timestamp": str(int(time.time()))}
-        if secret:
-            signature = hmac.digest(
-                secret, ".".join([*headers.values(), ""]).encode() + message.body, "sha256"
-            )
-            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
-        headers["content-type"] = CONTENT_TYPE
+        headers = signed_headers(secret, event_id, int(time.time()), body) | {"content-type": CONTENT_TYPE}
+        post = partial(self._session.post, timeout=REQUEST_SECONDS, allow_redirects=False)
         try:
-            answer = self._session.post(
-                url, message.body, headers=headers, timeout=REQUEST_SECONDS, allow_redirects=False
-            )
-        except requests.RequestException as error:
+            answer = post(url, body, headers=headers)
+        except (OSError, ValueError) as error:
             raise Unavailable(f"Cannot reach the webhook_url ({type(error).__name__}).") from None
         if answer.status_code // 100 != 2:
             raise Unavailable(f"The webhook_url answered {answer.status_code}.")
 
 
-def _message(row: AnyRow) -> Message:
-    event = row.body | {"data": row.body["data"] | (row.detail or {})}
-    return Message(event["id"], row.key.encode(), json.dumps(event).encode())
+def signed_headers(secret: bytes, event_id: str, timestamp: int, body: bytes) -> dict[str, str]:
+    """As Standard Webhooks describes."""
+    signature = base64.b64encode(hmac.digest(secret, f"{event_id}.{timestamp}.".encode() + body, "sha256"))
+    headers = {"webhook-id": event_id, "webhook-timestamp": str(timestamp)}
+    return headers | ({"webhook-signature": f"v1,{signature.decode()}"} if secret else {})
+
+
+def _body(row: AnyRow) -> bytes:
+    return json.dumps(row.body | {"data": row.body["data"] | (row.detail or {})}).encode()
 
 
 def _pause(failures: int) -> float:
@@ -130,7 +129,8 @@ class Announcer(Context):
             untold, found = [row for row in outbox.untold_incidents(connection) if row in untold], []
             for row in (row for row in untold if row.id in shown):
                 data, key = shown[row.id], f"incident {row.id}"
-                detail, data = {"concentrations": data["concentrations"]}, data | {"concentrations": []}
+                detail = {"concentrations": masked_once(self.settings, data["concentrations"])}
+                data["concentrations"] = []
                 for stage in dict.fromkeys([row.stage] if row.told else ["opened", row.stage]):
                     logged_at = data["began_at"] if stage == "opened" else data["last_affected_at"]
                     body = cloud_event(f"incident.{stage}", key, logged_at or data["began_at"], data)

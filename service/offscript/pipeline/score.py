@@ -1,23 +1,19 @@
 """Score: lease finished conversations, merge their events, embed them together, and store the scores."""
 
 import logging
-import time
-import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from sqlalchemy import Connection
 
 from offscript.monitor.monitor import Observation
 from offscript.pipeline import notices
-from offscript.pipeline.batch import Job, Renew, dialogues_of, embedded_ahead, loaded, measured
+from offscript.pipeline.batch import Job, Leaser, Renew, dialogues_of, embedded_ahead, loaded, measured
 from offscript.pipeline.check import Checked, RuleChecker
-from offscript.pipeline.context import CountingContext
 from offscript.similarity.sketch import Sketches
 from offscript.store import conversations, deletions, leases, outbox, rejects, schema, scores, versions
-from offscript.store.database import CONVERSATIONS, Overtaxed, now, update_rows
+from offscript.store.database import CONVERSATIONS, now, update_rows
 from offscript.store.leases import Lease
 from offscript.store.outbox import Notice
 from offscript.store.versions import InUse
@@ -26,47 +22,20 @@ from offscript_consumers.events import Reject
 
 log = logging.getLogger(__name__)
 
-# A batch is a third of the backlog, within these bounds, so that copies finish it together.
-SMALLEST_BATCH, LARGEST_BATCH = 64, 256
 _UNMATCHED = (
     "%(conversations)d conversation(s) match no reference; the first has workflow %(workflow)r, "
     "not one of %(references)r."
 )
 
 
-class Scorer(CountingContext):
+class Scorer(Leaser):
     _unusable_candidates = frozenset[int]()
-    _interrupted: Sequence[Lease] = ()
 
     def recover(self) -> None:
-        """At start-up. SQLite serves one process, so any lease is left over from a crash."""
+        """At start-up. SQLite serves one process, so any lease or claim is left over from a crash."""
         if self.database.is_sqlite:
             with self.database.write(CONVERSATIONS) as connection:
                 leases.release_all(connection)
-
-    def step(self, progress: Callable[[], None] = lambda: None) -> bool:
-        """`progress` is called often while a batch is worked on."""
-        if self._interrupted:
-            with self.database.write(CONVERSATIONS) as connection:
-                leases.excuse(connection, self._interrupted)
-            self._interrupted = []
-        with self.database.read() as connection:
-            if not (waiting := len(leases.available(connection, 3 * LARGEST_BATCH))):
-                return False
-        token, limit = uuid.uuid4().hex, max(SMALLEST_BATCH, waiting // 3)
-        take = partial(leases.take, token=token, limit=limit, seconds=self.settings.lease_seconds)
-        taken = self.database.write_shared(lambda connection, _: take(connection))
-        try:
-            self._work_off(token, taken, self._renewer(token, taken, progress))
-        except Overtaxed:
-            # Unlike an outage this would happen again, so the attempt counts against these conversations.
-            with self.database.write(CONVERSATIONS) as connection:
-                leases.renew(connection, token, taken, seconds=0)
-            raise
-        except OffscriptError:
-            self._interrupted = taken
-            raise
-        return bool(taken)
 
     def _work_off(self, token: str, taken: Sequence[Lease], renew: Renew) -> None:
         jobs = self._load(token, taken)
@@ -103,26 +72,12 @@ class Scorer(CountingContext):
         """A conversation with several visits gets no job: it is split, and each visit is leased anew."""
         with self.database.read() as connection:
             jobs = loaded(connection, taken, self.settings, self.secret)
-        if several := {job.lease.number: job.more_visits for job in jobs if job.more_visits}:
+        if several := {job.number: job.patience for job in jobs if job.has_more_visits}:
             with self.database.write(CONVERSATIONS) as connection:
                 held = leases.release(connection, token, [one for one in taken if one.number in several])
                 for number in filter(held.get, held):
                     conversations.split_finished(connection, number, several[number], self.secret)
-        return [job for job in jobs if not job.more_visits]
-
-    def _renewer(self, token: str, taken: Sequence[Lease], progress: Callable[[], None]) -> Renew:
-        """Without renewals, two copies could take a slow batch from each other for ever."""
-        seconds, renewed_at = self.settings.lease_seconds, time.monotonic()
-
-        def renew() -> None:
-            nonlocal renewed_at
-            progress()
-            if time.monotonic() > renewed_at + seconds / 4:
-                with self.database.write(CONVERSATIONS) as connection:
-                    leases.renew(connection, token, taken, seconds=seconds)
-                renewed_at = time.monotonic()
-
-        return renew
+        return [job for job in jobs if not job.has_more_visits]
 
     def _is_usable(self, candidate: int) -> bool:
         """A candidate that this copy cannot load must not hold up the version that alerts."""

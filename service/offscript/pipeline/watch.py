@@ -1,17 +1,14 @@
 """Watch: check open conversations once `grace_seconds` have passed since a turn that a rule concerns."""
 
 import logging
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from sqlalchemy import Connection
 
 from offscript.pipeline import notices
-from offscript.pipeline.batch import Job, loaded
+from offscript.pipeline.batch import Job, Leaser, Renew, loaded
 from offscript.pipeline.check import RuleChecker, violation_marks
-from offscript.pipeline.context import CountingContext
 from offscript.rules.declared import Outcome
 from offscript.store import deletions, leases, outbox, rules, schema
 from offscript.store.database import update_rows
@@ -21,31 +18,38 @@ from offscript_consumers.masking import masked
 
 log = logging.getLogger(__name__)
 
-BATCH = 256
 
+class Watcher(Leaser):
+    watching = True
 
-class Watcher(CountingContext):
-    def step(self) -> bool:
-        is_needed = self.catalog.recent().rules or self.settings.publish_findings
+    def step(self, progress: Callable[[], None] = lambda: None) -> bool:
+        return bool(self.catalog.recent().rules or self.settings.publish_findings) and super().step(progress)
+
+    def _work_off(self, token: str, taken: Sequence[Lease], renew: Renew) -> None:
+        numbers, next_at = [lease.number for lease in taken], dict[int, float]()
         with self.database.read() as connection:
-            if not (is_needed and leases.available(connection, 1, watching=True)):
-                return False
+            # Before the events, so that every turn up to these times is among them.
             readings = leases.readings(connection, watching=True)
-        token, seconds = uuid.uuid4().hex, self.settings.lease_seconds
-        take = partial(leases.take, token=token, limit=BATCH, seconds=seconds, watching=True)
-        taken = self.database.write_shared(lambda connection, _: take(connection))
-        jobs, stored = self._load(taken)
-        next_at: dict[int, float] = {}
+            # One that was checked as a whole, and has reopened, is left to the scorer.
+            closed = rules.checked_among(connection, numbers, held_too=True)
+            fresh = [lease for lease in taken if lease.number not in closed]
+            jobs = [job for job in loaded(connection, fresh, self.settings, self.secret) if job.conversation]
+            stored = {(row.conversation, row.mark) for row in rules.violations_of(connection, numbers)}
+        for job in jobs:
+            # Its end counts as lost, so that nothing is missing yet.
+            gap = len(job.whole.turns) if job.whole.gap is None else job.whole.gap
+            job.conversation = replace(job.whole, gap=gap)
+            job.workflow = self.catalog.route(job.whole, self.catalog.active)
 
         def is_settled(job: Job, turn: int) -> bool:
             """Until then a turn that it has overtaken, or its own result, may still be on its way."""
-            due = min(job.event_of(turn).received_at, job.lease.last_event_at) + self.settings.grace_seconds
-            if due > readings[job.lease.clock]:
+            arrived_at = min(job.turn_events[turn].received_at, job.lease.last_event_at)
+            if (due := job.patience.due_at(arrived_at, has_ended=True)) > readings[job.lease.clock]:
                 next_at[job.number] = min(due, next_at.get(job.number, due))
             return due <= readings[job.lease.clock]
 
         checked = []
-        for one in RuleChecker.of(self).check(jobs, lambda: None, is_open=True):
+        for one in RuleChecker.of(self).check(jobs, renew, is_open=True):
             marked = violation_marks(one.job, one.outcome.violations, self.secret).items()
             own = [v for mark, v in marked if (one.job.number, mark) in stored or is_settled(one.job, v.turn)]
             if own or one.job.told:
@@ -56,33 +60,14 @@ class Watcher(CountingContext):
             held = leases.release(connection, token, taken)
             own = [one for one in checked if one.job.number in held]
             RuleChecker.of(self).store(connection, own, self.secret, is_open=True)
-            outbox.add(
-                connection, self.settings.destinations, [one for n in held for one in found.get(n, ())]
-            )
-            told = {job.number: self._as_row(job) for job in jobs if job.told and job.number in held}
-            update_rows(connection, schema.conversations, told)
+            told = [job for job in jobs if job.told and job.number in held]
+            outbox.add(connection, self.settings.destinations, [n for job in told for n in found[job.number]])
+            update_rows(connection, schema.conversations, {job.number: self._as_row(job) for job in told})
             # A conversation that has changed meanwhile stays due.
             again = {number: {"watch_at": next_at.get(number)} for number, is_same in held.items() if is_same}
             update_rows(connection, schema.conversations, again)
 
         self.database.write_shared(store)
-        return True
-
-    def _load(self, taken: Sequence[Lease]) -> tuple[list[Job], set[tuple[int, str]]]:
-        """The jobs, and the marks of the violations that they have already."""
-        numbers = [lease.number for lease in taken]
-        with self.database.read() as connection:
-            # One that was checked as a whole, and has reopened, is left to the scorer.
-            closed = rules.checked_among(connection, numbers, held_too=True)
-            own = [lease for lease in taken if lease.number not in closed]
-            jobs = [job for job in loaded(connection, own, self.settings, self.secret) if job.conversation]
-            stored = {(row.conversation, row.mark) for row in rules.violations_of(connection, numbers)}
-        for job in jobs:
-            # Its end counts as lost, so that nothing is missing yet.
-            gap = len(job.whole.turns) if job.whole.gap is None else job.whole.gap
-            job.conversation = replace(job.whole, gap=gap)
-            job.workflow = self.catalog.route(job.whole, self.catalog.active)
-        return jobs, stored
 
     def _findings(self, job: Job, is_settled: Callable[[Job, int], bool]) -> list[Notice]:
         number = self.catalog.active.get(job.workflow or "")

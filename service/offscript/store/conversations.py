@@ -113,10 +113,10 @@ def file_events(
             state.named |= arrival.event.conversation_id is not None
             last_late[number] = arrival
         else:
+            # Any turn may clear what was told, or bring the id that earlier turns have waited for.
+            if arrival.is_watched or state.told or (state.revision and not state.named):
+                state.watch_at = state.watch_at or arrival.at + patience.grace_seconds
             state.add(arrival.event, arrival.clock, arrival.at)
-            # Any turn may clear what was told. Without an id, the rest of a conversation may yet turn up.
-            if state.watch_at is None and state.named and (arrival.is_watched or state.told):
-                state.watch_at = arrival.at + patience.grace_seconds
         entries.append(Entry(arrival.key, number, is_late, arrival.event))
     _append(connection, entries)
     _save(connection, states, patience)
@@ -202,7 +202,9 @@ def _save(connection: Connection, states: Mapping[int, _State], patience: Patien
     waits = {clock: positions.with_outages(connection, patience, clock, since) for clock in clocks}
     waits["none"] = Patience(0, 0)
     due = {n: waits[s.clock].due_at(s.last_event_at, has_ended=s.ended) for n, s in states.items()}
-    update_rows(connection, conversations, {n: {"due_at": due[n], **vars(s)} for n, s in states.items()})
+    # Without an id, the rest of a conversation may yet turn up.
+    rows = {n: vars(s) | ({} if s.named else {"watch_at": None}) for n, s in states.items()}
+    update_rows(connection, conversations, {n: row | {"due_at": due[n]} for n, row in rows.items()})
 
 
 def _merge(connection: Connection, parts: Sequence[int], states: _States) -> int:

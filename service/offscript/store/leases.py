@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Update, func, select, true, update
 from offscript.store import positions
 from offscript.store.conversations import entries_of
 from offscript.store.database import Where, among, by_size, count_rows, now
-from offscript.store.schema import aliases, conversations
+from offscript.store.schema import aliases, conversations, outbox
 from offscript_consumers.events import Event
 
 Closed = Literal["scored", "unmatched", "held", "empty", "continued", "failed"]
@@ -124,6 +124,7 @@ def release(connection: Connection, token: str, leases: Sequence[Lease]) -> dict
 def release_all(connection: Connection) -> None:
     leased = (conversations.c.status == "open") & conversations.c.lease.is_not(None)
     connection.execute(update(conversations).where(leased).values(lease=None, leased_until=None))
+    connection.execute(update(outbox).where(outbox.c.next_at > 0).values(next_at=0))
 
 
 def reopen_unmatched(connection: Connection, workflow: str) -> None:

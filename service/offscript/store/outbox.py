@@ -8,7 +8,7 @@ from sqlalchemy import Connection, case, delete, func, select, update
 from offscript.store.database import Rows, among, insert_rows, now
 from offscript.store.schema import incidents, outbox
 
-# Take it to `claim` events, and to tell of incidents.
+# Take it to claim events, and to tell of incidents.
 LOCK = "outbox"
 _STAGE = case((incidents.c.resolved_at.is_(None), "opened"), else_="resolved")
 
@@ -39,10 +39,8 @@ def ready(connection: Connection, destination: str, limit: int) -> Rows:
 
 
 def postpone(connection: Connection, rows: Rows, seconds: float, *, has_failed: bool = False) -> None:
-    later = update(outbox).values(
-        next_at=now(connection) + seconds, attempts=outbox.c.attempts + int(has_failed)
-    )
-    among(connection, later, outbox.c.id, [row.id for row in rows])
+    later = {"next_at": now(connection) + seconds, "attempts": outbox.c.attempts + int(has_failed)}
+    among(connection, update(outbox).values(later), outbox.c.id, [row.id for row in rows])
 
 
 def remove(connection: Connection, rows: Rows) -> None:
@@ -53,9 +51,8 @@ def trim(connection: Connection, destination: str, most: int) -> int:
     """Drop the oldest beyond this many, and return their number."""
     newest = select(outbox.c.id).filter_by(destination=destination).order_by(outbox.c.id.desc())
     last = connection.scalar(newest.offset(most).limit(1)) or 0
-    return connection.execute(
-        delete(outbox).filter_by(destination=destination).where(outbox.c.id <= last)
-    ).rowcount
+    oldest = delete(outbox).filter_by(destination=destination).where(outbox.c.id <= last)
+    return connection.execute(oldest).rowcount
 
 
 def backlog(connection: Connection, destination: str) -> int:

@@ -18,13 +18,13 @@ from offscript.web.page import not_found, page_routes, status_of
 from offscript_consumers.errors import OffscriptError, Unavailable
 
 
-def create_app(parts: Parts, port: int) -> FastAPI:
+def create_app(parts: Parts) -> FastAPI:
     settings = parts.settings
     # The interactive docs load their scripts from the internet; /openapi.json needs none.
     app = FastAPI(title="Offscript", version=version("offscript"), docs_url=None, redoc_url=None)
     app.include_router(intake_routes(parts.ingest, settings.mapping))
     app.include_router(api_routes(parts))
-    app.include_router(health_routes(parts, port))
+    app.include_router(health_routes(parts))
     app.include_router(page_routes(parts))
     app.include_router(sign_in_routes(settings.tokens))
     app.add_exception_handler(404, not_found)

@@ -21,12 +21,12 @@ Subject = tuple[Mapping[str, object], T]
 
 
 class PipelineCollector(Collector):
-    def __init__(self, parts: Parts, port: int) -> None:
-        self._parts, self._port = parts, port
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
 
     def collect(self) -> Iterator[Metric]:
         parts, settings = self._parts, self._parts.settings
-        url, grafana = settings.public_url or f"http://localhost:{self._port}", settings.grafana_url or ""
+        url, grafana = settings.page_url, settings.grafana_url or ""
         about = {"version": version("offscript"), "public_url": url, "grafana_url": grafana}
         yield InfoMetricFamily("offscript", "Alerts and dashboards take their links from here.", about)
         try:
@@ -171,9 +171,9 @@ def _of_queues(parts: Parts) -> Iterator[Metric]:
     )
 
 
-def health_routes(parts: Parts, port: int) -> APIRouter:
+def health_routes(parts: Parts) -> APIRouter:
     router, registry, stages = APIRouter(), parts.registry, parts.stages.values()
-    registry.register(PipelineCollector(parts, port))
+    registry.register(PipelineCollector(parts))
     ProcessCollector(registry=registry)
 
     @router.get("/metrics")

@@ -17,5 +17,7 @@ stringData:
   OFFSCRIPT_READ_TOKEN: {{ .readToken | quote }}
   OFFSCRIPT_ADMIN_TOKEN: {{ .adminToken | quote }}
   OFFSCRIPT_KAFKA_PASSWORD: {{ .kafkaPassword | quote }}
+  OFFSCRIPT_WEBHOOK_URL: {{ .webhookUrl | quote }}
+  OFFSCRIPT_WEBHOOK_SECRET: {{ .webhookSecret | quote }}
 {{- end }}
 {{- end }}

@@ -1,15 +1,22 @@
-"""Checks of open conversations, and the events that wait to be published."""
+"""Rules on values, checks of open conversations, and the events that wait to be published."""
 
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0010"
-down_revision = "0009"
+revision = "0009"
+down_revision = "0008"
 
 Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
 def upgrade() -> None:
+    op.add_column("violations", sa.Column("detail", sa.Text()))
+    op.add_column("violations", sa.Column("judged", sa.Boolean(), nullable=False, server_default=sa.true()))
+    op.add_column(
+        "rule_tallies", sa.Column("not_judged", sa.BigInteger(), nullable=False, server_default="0")
+    )
+    op.add_column("rule_tallies", sa.Column("nearest", sa.JSON(), nullable=False, server_default="{}"))
+    op.add_column("rule_tallies", sa.Column("last_not_judged_at", sa.Double()))
     op.add_column("conversations", sa.Column("watch_at", sa.Double()))
     op.add_column("conversations", sa.Column("told", sa.JSON(none_as_null=True)))
     op.create_index(
@@ -33,4 +40,6 @@ def upgrade() -> None:
         sa.Column("next_at", sa.Double(), nullable=False, server_default="0", index=True),
         sa.PrimaryKeyConstraint("id", name="pk_outbox"),
         sa.Index("ix_outbox_destination_id", "destination", "id"),
+        # A new event must not take the id of one that was deleted while it was under way.
+        sqlite_autoincrement=True,
     )
