@@ -102,7 +102,9 @@ def test_violations_are_kept(server, then):
 def test_the_stored_rules_are_in_force(server, then):
     now = sent_again(server, then, "broken", "4.1")
     before = [then["conversations"][c["conversation_id"]] for c in hotel_log(then, "broken")]
-    assert_kept([c["violations"] for c in now], [c["violations"] for c in before])
+    # A new violation's description gives the call's values, where 0.2 gave the rule's words.
+    expected = [[without(one, "description") for one in c["violations"]] for c in before]
+    assert_kept([c["violations"] for c in now], expected)
 
 
 def test_marks_and_names_are_kept(server, then):
