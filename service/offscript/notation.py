@@ -1,13 +1,10 @@
-"""Values as people type and read them: times, links, names in their natural order, and exported rows."""
+"""Values as people type and read them: times, links, and names in their natural order."""
 
-import csv
-import io
-import json
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
 from offscript_consumers.errors import OffscriptError, Unreadable
@@ -15,10 +12,6 @@ from offscript_consumers.formats.values import read_time
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _FIELD = re.compile(r"\{([^{}]+)\}")
-Format = Literal["jsonl", "csv"]
-MEDIA_TYPES: dict[Format, str] = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
-# A spreadsheet would run a cell that begins with one of these.
-_FORMULA = ("=", "+", "-", "@")
 
 
 def period(since: str | None, until: str | None) -> tuple[float | None, float | None]:
@@ -78,18 +71,5 @@ def natural(name: str) -> tuple[list[tuple[int, str]], str]:
     return [(len(part) if place % 2 else 0, part) for place, part in enumerate(parts)], name
 
 
-def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    return (f"{json.dumps(row)}\n" for row in rows)
-
-
-def csv_line(cells: Sequence[object]) -> str:
-    csv.writer(line := io.StringIO()).writerow(map(_as_text, cells))
-    return line.getvalue()
-
-
 def iso_time(seconds: float) -> str:
     return written(seconds, "%Y-%m-%dT%H:%M:%SZ")
-
-
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA) else cell

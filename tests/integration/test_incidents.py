@@ -191,7 +191,8 @@ def test_the_story_outlasts_the_conversations(new_rig, clinic, changed):
     rig = new_rig(retention_days=1e-9)
     rig.run(renamed(changed[:40], "a", metadata={"tenant": "Lindqvist"}))
     rig.http.delete("/v1/conversations/a-3")
-    assert len(affected(rig)) == 39
+    assert (len(affected(rig)), rig.http.get("/v1/incidents/1").json()["removed"]) == (39, 1)
+    assert "Of the 40 affected, 39 can be listed" in rig.http.get("/?incident=1").text
     rig.run(renamed(clinic.healthy, "well"))
     before = incidents(rig)
     rig.sweep()

@@ -38,6 +38,11 @@ def test_a_channel_stands_out_and_ids_do_not():
     assert concentrations(affected, []) == concentrations([], others) == []
 
 
+def test_masked_values_are_not_taken_for_one_value():
+    affected = [{"phone": "[phone]", "from": "Ann <[email]>", "[email]": "cc", "channel": "voice"}] * 50
+    assert [found.key for found in concentrations(affected, [{"channel": "chat"}] * 200)] == ["channel"]
+
+
 def test_metadata_that_is_unrelated_is_seldom_blamed():
     def drawn(rng, size):
         return [{f"key{key}": rng.randrange(3) for key in range(10)} for _ in range(size)]

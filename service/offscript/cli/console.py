@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from offscript.views import as_json
+from offscript_consumers.errors import OffscriptError
 
 NO_DRIFT, DRIFT, ERROR, TOO_LITTLE_DATA = 0, 1, 2, 3
 EXIT_STATUS = {"drift": DRIFT, "different": DRIFT, "too_little_data": TOO_LITTLE_DATA}
@@ -36,6 +37,12 @@ def output(*, is_json: bool) -> Iterator[None]:
 def offer_json(view: object) -> None:
     if _out.quiet:
         print(json.dumps(as_json(view)))
+
+
+def write_export(parts: Iterable[bytes], form: str) -> None:
+    if form == "xlsx" and sys.stdout.isatty():
+        raise OffscriptError("XLSX cannot be shown in a terminal: add `> FILE.xlsx`.")
+    sys.stdout.buffer.writelines(parts)
 
 
 def say(line: str = "", *, style: str | None = None) -> None:

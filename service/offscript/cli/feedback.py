@@ -1,12 +1,11 @@
 """The `feedback` commands. A running service follows them at once."""
 
-import sys
 from typing import Annotated
 
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
-from offscript.cli.console import offer_json, say, table
+from offscript.cli.console import offer_json, say, table, write_export
 from offscript.cli.options import LARGEST_ID, ExportFormat, ReferenceName, on_database
 from offscript.store.feedback import Mark
 from offscript_consumers.errors import OffscriptError
@@ -101,4 +100,4 @@ def list_(parts: Parts, workflow: OnlyWorkflow = None) -> None:
 @on_database()
 def export(parts: Parts, form: ExportFormat = "jsonl", workflow: OnlyWorkflow = None) -> None:
     """Write every mark to standard output."""
-    sys.stdout.write(parts.feedback.exported(workflow, form))
+    write_export(parts.feedback.exported(workflow, form), form)

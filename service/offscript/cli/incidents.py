@@ -1,12 +1,11 @@
 """`incidents list`, `show` and `export`."""
 
-import sys
 from typing import Annotated
 
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
-from offscript.cli.console import offer_json, plural, say, table
+from offscript.cli.console import offer_json, plural, say, table, write_export
 from offscript.cli.options import LARGEST_ID, AgentVersion, ExportFormat, Workflow, on_database
 from offscript.notation import written
 from offscript.operations.incidents import IncidentView, Listing
@@ -51,6 +50,8 @@ def show(
     _tell(story.incident)
     for concentration in story.concentrations:
         say(f"  {concentration.description}")
+    if story.removed:
+        say(f"  Deleted or past the time of retention, and so not listed: {story.removed:,}.")
     say()
     listed = page.conversations
     rows = ((written(r.logged_at), r.conversation_id, r.fault, r.turn, r.description) for r in listed)
@@ -64,8 +65,7 @@ def export(
     parts: Parts, number: Number, form: ExportFormat = "jsonl", fault: Fault = None, where: Where = None
 ) -> None:
     """Write every affected conversation to standard output."""
-    lines = parts.incidents.exported(Listing(number, fault, where or ()), form)
-    sys.stdout.buffer.writelines(map(str.encode, lines))
+    write_export(parts.incidents.exported(Listing(number, fault, where or ()), form), form)
 
 
 def _tell(incident: IncidentView) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from offscript.cli.console import output
-from offscript.notation import Format
+from offscript.operations.exports import Format
 from offscript.settings import Settings, load_settings
 from offscript_consumers.formats.values import storable
 
@@ -25,7 +25,7 @@ AgentVersion = Annotated[str | None, Option(metavar="VERSION", help="Take only t
 Since = Annotated[str | None, Option(metavar="TIME", help="From this date and time (UTC), or age like 7d.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Up to this date and time, or age.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write a report that needs no network.")]
-ExportFormat = Annotated[Format, Option("--format", help="JSON Lines or CSV.")]
+ExportFormat = Annotated[Format, Option("--format", help="JSON Lines, CSV, or XLSX for a spreadsheet.")]
 EndpointUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-style API, up to /v1.")]
 Model = Annotated[str | None, Option(help="The model to ask there.")]
 Timeout = Annotated[float, Option(min=0.01, help="Seconds to wait for one reply.")]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from offscript_consumers.conversation import Metadata, Scalar
+from offscript_consumers.conversation import PLACEHOLDER, Metadata, Scalar
 
 MOST_SHOWN = 3
 _LEAST_SHARE, _LEAST_EXCESS = 0.3, 0.1
@@ -46,4 +46,6 @@ def as_written(value: Scalar) -> str:
 
 
 def _counted(conversations: Sequence[Metadata]) -> Counter[tuple[str, str]]:
-    return Counter((key, as_written(value)) for metadata in conversations for key, value in metadata.items())
+    """Masked values look alike and are not, so they are left out."""
+    pairs = ((key, as_written(value)) for metadata in conversations for key, value in metadata.items())
+    return Counter(pair for pair in pairs if not any(map(PLACEHOLDER.search, pair)))

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from offscript.monitor.verdict import Change
-from offscript.notation import Format, csv_line, iso_time, json_lines
+from offscript.notation import iso_time
+from offscript.operations.exports import Format, json_lines, table
 from offscript.operations.monitoring import window_row
 from offscript.pipeline.context import Context
 from offscript.pipeline.judge import DriftAlerts
@@ -87,14 +88,14 @@ class Feedback(Context):
         names = {name.step: name for name in self.listed(workflow, 0).names}
         return [(text, names.get(number)) for number, text in enumerate(texts)]
 
-    def exported(self, workflow: str | None, form: Format) -> str:
+    def exported(self, workflow: str | None, form: Format) -> Iterator[bytes]:
         """One line for each mark."""
         found = as_json(self.listed(workflow))
         rows = [{"type": kind, **row} for kind in ("change", "conversation") for row in found[f"{kind}s"]]
         if form == "jsonl":
-            return "".join(json_lines(rows))
+            return json_lines(rows)
         timed = [row | {"marked_at": iso_time(row["marked_at"])} for row in rows]
-        return csv_line(_COLUMNS) + "".join(csv_line(list(map(row.get, _COLUMNS))) for row in timed)
+        return table(form, _COLUMNS, (list(map(row.get, _COLUMNS)) for row in timed))
 
     def mark_conversation(self, name: str, mark: Mark, note: str = "") -> ConversationMark:
         """The latest conversation with this id. An earlier mark on it is replaced."""

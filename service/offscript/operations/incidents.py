@@ -1,22 +1,23 @@
 """Read an incident: its story, and whom it touched."""
 
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice
 
 from sqlalchemy import Connection
 
-from offscript import notation
 from offscript.detector import finding
 from offscript.monitor.concentration import Concentration, as_written, concentrations
 from offscript.monitor.monitor import Ending
-from offscript.notation import trace_link
+from offscript.notation import iso_time, trace_link
+from offscript.operations import exports
 from offscript.operations.monitoring import MarkedChange, marked
 from offscript.pipeline.context import Context
 from offscript.references import conditions
-from offscript.store import feedback, incidents, rules
+from offscript.store import browsing, feedback, incidents, rules
 from offscript.store.database import AnyRow
 from offscript.views import INLINE, View, as_json
 from offscript_consumers.conversation import Metadata
@@ -26,6 +27,7 @@ from offscript_consumers.errors import NotFound
 SAMPLE_CONVERSATIONS = 2_000
 ROWS_PER_READ = 1_000
 MOST_METADATA_COLUMNS = 200
+_COLUMNS = "incident", "conversation_id", "turn", "description", "logged_at", "trace_url"
 _ENDINGS: dict[Ending | None, str] = {
     "recovered": "The agent returned to its procedure.",
     "accepted": "The new behaviour was accepted as the reference.",
@@ -70,6 +72,8 @@ class IncidentView(View):
 class Story(View):
     incident: IncidentView = field(metadata=INLINE)
     concentrations: list[Concentration]
+    # Affected conversations that deletion or retention has taken off its list.
+    removed: int
 
 
 class Affected(View):
@@ -109,20 +113,25 @@ class Incidents(Context):
         with self.database.read() as connection:
             incident = _one(connection, number)
             sample = incidents.members_of(connection, number, SAMPLE_CONVERSATIONS, unaffected_too=True)
+            removed = max(0, incident.affected - browsing.count_affected(connection, number))
         affected = [row.metadata or {} for row in sample if row.fault is not None]
         others = [row.metadata or {} for row in sample if row.fault is None]
-        return Story(incident, concentrations(affected, others))
+        return Story(incident, concentrations(affected, others), removed)
 
     def page(self, wanted: Listing, limit: int, before: int | None) -> AffectedPage:
         found = list(islice(self._affected(wanted, before), limit + 1))
         return AffectedPage(found[:limit], found[limit - 1].id if found[limit:] else None)
 
-    def exported(self, wanted: Listing, form: notation.Format) -> Iterator[str]:
+    def exported(self, wanted: Listing, form: exports.Format) -> Iterator[bytes]:
         rows = self._affected(wanted)
         if form == "jsonl":
-            return notation.json_lines(map(as_json, rows))
-        keys = Counter(key for row in self._affected(wanted) for key in row.metadata)
-        return _csv(wanted.incident, rows, sorted(key for key, _ in keys.most_common(MOST_METADATA_COLUMNS)))
+            return exports.json_lines(map(as_json, rows))
+        counts = Counter(key for row in self._affected(wanted) for key in row.metadata)
+        keys = sorted(key for key, _ in counts.most_common(MOST_METADATA_COLUMNS))
+        columns = [*_COLUMNS, *(f"metadata.{key}" for key in keys)]
+        table = exports.table(form, columns, (_cells(wanted.incident, row, keys) for row in rows))
+        # Without the byte order mark, Excel reads UTF-8 as the machine's own code page.
+        return chain([BOM_UTF8], table) if form == "csv" else table
 
     def _affected(self, wanted: Listing, before: int | None = None) -> Iterator[Affected]:
         """Newest first. A mistake is raised at once, and not from the middle of a download."""
@@ -183,11 +192,6 @@ def _one(connection: Connection, number: int) -> IncidentView:
     return found[0]
 
 
-def _csv(number: int, rows: Iterator[Affected], keys: Sequence[str]) -> Iterator[str]:
-    columns = ("incident", "conversation_id", "turn", "description", "logged_at", "trace_url")
-    # Without the byte order mark, Excel reads UTF-8 as the machine's own code page.
-    yield "\ufeff" + notation.csv_line([*columns, *(f"metadata.{key}" for key in keys)])
-    for row in rows:
-        logged = notation.iso_time(row.logged_at)
-        cells = number, row.conversation_id, row.turn, row.description, logged, row.trace_url
-        yield notation.csv_line([*cells, *(as_written(row.metadata.get(key, "")) for key in keys)])
+def _cells(number: int, row: Affected, keys: Sequence[str]) -> list[object]:
+    cells = number, row.conversation_id, row.turn, row.description, iso_time(row.logged_at), row.trace_url
+    return [*cells, *(as_written(row.metadata.get(key, "")) for key in keys)]

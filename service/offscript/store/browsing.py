@@ -28,6 +28,7 @@ ALWAYS_MANY_REJECTS = 1_000
 
 Scope = Where
 _NUMBER = conversations.c.id
+_MEMBERS = schema.incident_members.c
 _FINISHED = conversations.c.status.in_(("scored", "unmatched"))
 _VERSION = func.coalesce(conversations.c.agent_version, NO_VERSION)
 _WORKFLOW = func.coalesce(conversations.c.workflow, NO_WORKFLOW)
@@ -99,6 +100,11 @@ def _with_scores(connection: Connection, key: Any, values: Sequence[int], *which
         reference_versions.c.version.label("reference_version"),
     ).select_from(conversations.outerjoin(scores, own).outerjoin(segments).outerjoin(reference_versions))
     return among(connection, query.order_by(key), key, values)
+
+
+def count_affected(connection: Connection, incident: int) -> int:
+    """Those of the incident's conversations that are still stored."""
+    return count_rows(connection, _MEMBERS.incident == incident, _MEMBERS.fault.is_not(None))
 
 
 def late_events(connection: Connection, number: int) -> int:

@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, Field
 
 from offscript.bootstrap import Parts
-from offscript.notation import MEDIA_TYPES, Format
+from offscript.operations.exports import MEDIA_TYPES, Format
 from offscript.operations.incidents import Listing
 from offscript.operations.learning import Source, selection
 from offscript.references.conditions import Sieve
@@ -208,7 +208,7 @@ def _add_feedback(router: APIRouter, parts: Parts) -> None:
 
     @router.get("/feedback/export")
     def export_marks(workflow: Name | None = None, format: Format = "jsonl") -> Response:
-        return _download([parts.feedback.exported(workflow, format)], "marks", format)
+        return _download(parts.feedback.exported(workflow, format), "marks", format)
 
     @router.put("/feedback/conversations/{conversation_id:path}")
     def mark_conversation(conversation_id: Name, marking: Marking) -> Any:
