@@ -114,6 +114,8 @@ class Event:
     is_outline: bool = False
     # Results of tool calls that are in other records.
     results: tuple[Result, ...] = ()
+    # Who recorded a tool's span, as a hash. A client, a gateway and a server may each record one call.
+    observer: str | None = None
     # The record's place in its partition, request or file. Orders events that were received together.
     rank: int = 0
     # In storage only: the hash of the whole history, and the hash of the prefix that is left out.
@@ -176,7 +178,8 @@ class Event:
         def bare(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
             return tuple(Call(t.role, t.text, by_user=True) if is_by_user(t) else t.bare() for t in turns)
 
-        return replace(self, turns=bare(self.turns), history=bare(self.history), results=())
+        ran = tuple(Result(name=result.name, kind="trace") for result in self.results if self.observer)
+        return replace(self, turns=bare(self.turns), history=bare(self.history), results=ran)
 
     def as_json(self) -> dict[str, Any]:
         data = without_defaults(self)

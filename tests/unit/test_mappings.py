@@ -89,3 +89,28 @@ def test_a_conversation_with_a_rejected_record_is_converted_but_not_judged(tmp_p
     assert read(records)[1].skipped == {"conversations with rejected records": 1}
     converted = CliRunner().invoke(app, ["convert", str(write_lines(tmp_path / "log", records))])
     assert json.loads(converted.stdout)["turns"] == [{"role": "user", "text": ASKED}]
+
+
+@pytest.mark.parametrize(("field", "key"), [("turns", "text"), ("messages", "content")])
+def test_a_turn_whose_text_is_null_is_counted(field, key):
+    record = {"conversation_id": "7", field: [{"role": "user", key: None}, {"role": "agent", key: ANSWERED}]}
+    assert script([record]) == [f"a:{ANSWERED}"]
+    assert read([record])[1].unknown_parts == {"null_text": 1}
+
+
+def test_a_null_text_does_not_hide_the_content_beside_it():
+    assert script([{"conversation_id": "7", "role": "user", "text": None, "content": "Hi"}]) == ["u:Hi"]
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"turns": [{"role": "system", "text": "Be kind"}]}, "absent, empty or only prompts"),
+        ({"role": "tool", "text": "ok"}, "only tools' results"),
+        ({"end": True}, "an id, an end or labels"),
+    ],
+)
+def test_a_conversation_without_turns_names_its_cause(record, cause):
+    (skipped,) = read([{"conversation_id": "7", **record}])[1].skipped
+    assert skipped.startswith("conversations without turns")
+    assert cause in skipped

@@ -15,7 +15,7 @@ from itertools import count
 from typing import NamedTuple
 
 from offscript_consumers.assembly.alignment import squashed
-from offscript_consumers.conversation import Turn
+from offscript_consumers.conversation import TRACE_ID, Turn
 from offscript_consumers.events import Event
 from offscript_consumers.pairing import as_plain_turns
 
@@ -85,18 +85,24 @@ class Directory:
 
 def continued_by(event: Event) -> list[str]:
     """The marks of the shorter conversations that this event carries on."""
+    # A trace that has turns or an id tells of its tools' calls, so an MCP session need not.
+    has_home = event.has_turns or event.conversation_id is not None
+    traces = [name for name in event.aliases if has_home and name.startswith("trace-")]
     if event.conversation_id is not None or event.extent != "call":
-        return []
+        return traces
     turns = as_plain_turns([*event.history, *event.turns])
     if event.piece_of is None:
-        return speech_marks(turns)[-PREFIXES_KEPT - 1 : -1]
+        return traces + speech_marks(turns)[-PREFIXES_KEPT - 1 : -1]
     # The reply may be in another record, and then the calls that end this history are an earlier reply.
     goes_on = not event.turns and bool(turns) and turns[-1].role == "tool_call"
-    return speech_marks(_as_log_events(turns))[-PREFIXES_KEPT - 1 : None if goes_on else -1]
+    return traces + speech_marks(_as_log_events(turns))[-PREFIXES_KEPT - 1 : None if goes_on else -1]
 
 
 def call_mark(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
     """The mark that a follow-up call would give. None if the conversation has an id, or is no call log."""
+    if turns and all(event.observer and not event.aliases for event in events):
+        # An MCP session gives way to the conversation of its first call's trace.
+        return f"trace-{min(events, key=lambda event: event.timestamp or 0).metadata.get(TRACE_ID)}"
     if not turns or any(event.conversation_id is not None or event.extent != "call" for event in events):
         return None
     told = _as_log_events(turns) if any(event.piece_of for event in events) else turns

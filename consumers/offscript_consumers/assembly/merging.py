@@ -18,7 +18,7 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.details import bounded, spoken, with_flagged_failure
 from offscript_consumers.formats.values import merged
 from offscript_consumers.masking import mask_turns, without_told_secrets
-from offscript_consumers.pairing import Call, Placed, as_plain_turns, paired
+from offscript_consumers.pairing import REACH, Call, Placed, as_plain_turns, paired, with_details
 
 # A guardrail or a title may end between two spans of one call.
 NEARBY_EVENTS = 8
@@ -41,9 +41,12 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     workflow, agent = _earliest(e.workflow for e in labels), _earliest(e.agent for e in labels)
     takers = (name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to))
     others = [name for name in dict.fromkeys(takers) if name and name not in (workflow, agent)]
-    turns = _turns([*_with_whole_replies(e for e in ordered if e.has_turns or e.results)])
+    name = _earliest(event.conversation_id for event in labels)
+    told = [*_with_whole_replies(event for event in ordered if event.has_turns or event.results)]
+    # Without an id, tools' spans are only a fragment, in which rules would miss the earlier steps.
+    turns = _turns(told) if any(event.has_turns for event in told) else _calls_run(told if name else [])
     return Conversation(
-        conversation_id=_earliest(event.conversation_id for event in labels) or labels[0].names[0],
+        conversation_id=name or labels[0].names[0],
         turns=as_plain_turns(map(with_flagged_failure, turns)),
         workflow=workflow,
         agent=agent,
@@ -147,7 +150,9 @@ def _turns(events: Sequence[Event]) -> Sequence[Turn]:
     transcript, is_main = Transcript(repeats_history=repeats_history), iter(kept)
     results: list[Placed] = []
     for event in events:
-        results += [(len(transcript.turns), result) for result in event.results]
+        # A span without an outcome must not take the call from a span that has one.
+        told = (r for r in event.results if r.text is not None or r.error or not event.observer)
+        results += [(len(transcript.turns), result) for result in told]
         if not event.has_turns:
             continue
         if event.extent == "new":
@@ -158,6 +163,25 @@ def _turns(events: Sequence[Event]) -> Sequence[Turn]:
             break
     turns = bounded(transcript.turns)
     return paired(turns, results[: 2 * limits.CONVERSATION_TURNS], in_order=False)[0] if results else turns
+
+
+def _calls_run(events: Iterable[Event]) -> Sequence[Turn]:
+    """The calls that tools' spans tell of, each once however many observers recorded it."""
+    calls: list[Turn] = []
+    seen: list[tuple[float, set[str | None]]] = []
+    for event in sorted((e for e in events if e.observer and e.results[0].name), key=_start_or_end):
+        result, since = event.results[0], _start_or_end(event) - alignment.ECHO_SECONDS
+        call = Turn("tool_call", str(result.name), result.arguments, result.text, result.error)
+        recent = range(max(0, len(calls) - REACH), len(calls))
+        at_once = (n for n in recent if seen[n][0] >= since and event.observer not in seen[n][1])
+        alike = (n for n in at_once if call.arguments is None or calls[n].arguments in (None, call.arguments))
+        if (place := next((n for n in alike if calls[n].text == call.text), None)) is None:
+            calls.append(call)
+            seen.append((_end(event), {event.observer}))
+        else:
+            calls[place] = with_details(calls[place], call.result, call.error, call.arguments)
+            seen[place][1].add(event.observer)
+    return bounded(calls)
 
 
 def _earliest(values: Iterable[str | None]) -> str | None:

@@ -137,14 +137,14 @@ def traced_outline(given: object, output: object, mapping: LogMapping) -> Event:
     return Event(None)
 
 
-def traced_results(run: Json, arguments: object) -> tuple[Result, ...]:
+def traced_results(run: Json, arguments: object, *, keeps_empty: bool = False) -> tuple[Result, ...]:
     """The result in a tool's run or span, which may be a whole ToolMessage."""
     output = maybe_json(run.get("result"))
     kind = at(output, "id", -1) if at(output, "type") == "constructor" else at(output, "type")
     if kind in ("tool", "ToolMessage"):
         message = {name: value for name, value in messages.message_of(output).items() if value is not None}
         run = {**message, **{name: value for name, value in run.items() if value and name != "result"}}
-    results = (result for result in result_in(run) if result.text is not None or result.error)
+    results = (r for r in result_in(run) if r.text is not None or r.error or (keeps_empty and r.name))
     return tuple(replace(result, arguments=read_arguments(arguments), kind="trace") for result in results)
 
 

@@ -11,7 +11,7 @@ from offscript_consumers.events import Event, digest
 from offscript_consumers.formats import spans
 from offscript_consumers.formats.calls import call_event, traced_call
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json
-from offscript_consumers.formats.found import Found, Inner, Skipped, counted_in, guarded
+from offscript_consumers.formats.found import Found, Inner, Skipped, counted_in, guarded, not_understood
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.payloads import LOGS, SPANS, scopes_in
 from offscript_consumers.formats.spans import Item
@@ -21,7 +21,7 @@ from offscript_consumers.pairing import id_of
 _WITHOUT_CONTENT = {
     "call": Skipped("model calls without content (its capture is off, or it goes to log events)"),
     "agent": Skipped("agent spans without messages"),
-    "tool": Skipped("tool spans whose result is absent or not kept"),
+    "tool": Skipped("tool spans without a name or a result"),
     "chain": Skipped("spans around model calls"),
     None: Skipped("unrelated spans"),
 }
@@ -33,7 +33,8 @@ _IDS = (
     *(_VERCEL + name.replace("_id", "Id") for name in _ID_NAMES),
     *("langfuse.session.id", "gcp.vertex.agent.session_id"),
 )
-_WORKFLOWS = ("offscript.workflow", "workflow", _VERCEL + "workflow")
+_WORKFLOW_NAME = "gen_ai.workflow.name"
+_WORKFLOWS = ("offscript.workflow", "workflow", _VERCEL + "workflow", _WORKFLOW_NAME)
 _AGENTS = ("gen_ai.agent.name", "agent.name", "service.name")
 _VERSIONS = ("gen_ai.agent.version", _VERCEL + "agent_version", "service.version")
 _LANGFUSE_MODEL = "langfuse.observation.model.name"
@@ -113,16 +114,26 @@ def _read_item(item: Item, mapping: LogMapping) -> Iterator[Found]:
             if item.fields.get("kind") in (3, "SPAN_KIND_CLIENT"):
                 raise
         event = replace(event, is_outline=True) if event and event.has_turns else None
-    elif kind == "tool" and mapping.tool_details and (results := spans.read_tool_span(item)):
+    elif kind == "tool" and (results := spans.read_tool_span(item)):
+        observer = digest([item.resource.get("service.name"), item.instrumentation, item.fields.get("kind")])
         # With the extent of a call, the result lets calls without an id still be linked by their histories.
-        event = Event(None, extent="call", results=results)
+        event = Event(None, extent="call", results=results, observer=observer[:8])
     if event is None:
         yield _WITHOUT_CONTENT[kind]
+        # A workflow's name may be only on its own span.
+        event = Event(None, extent="call") if item.trace and _WORKFLOW_NAME in item.attributes else None
     started = None if event is None else mapping.read_time(item.time("startTimeUnixNano"))
     event = _labelled(replace(event or Event(None), timestamp=time, started=started), item, mapping)
     # The id may be only on the root span, which is exported last. Such a span names its trace.
     names_trace = event.conversation_id and event.aliases and item.body is None
-    if event.has_turns or (event.results and event.names) or names_trace:
+    if event.observer and not event.conversation_id and (session := item.attributes.get("mcp.session.id")):
+        # Customers may share a session, so its copy of the call is linked to no trace. See `call_mark`.
+        name = read_name(session, "mcp.session.id")
+        yield replace(event, conversation_id=name, aliases=(), event_id=item.span)
+        event = replace(event, auxiliary=True)
+    elif event.observer and not event.names:
+        yield Skipped("tool spans without a trace or a conversation id")
+    if event.has_turns or (event.extent == "call" and event.names) or names_trace:
         yield replace(event, event_id=item.span)
 
 
@@ -193,9 +204,9 @@ def _read_call(item: Item, mapping: LogMapping) -> Event | None:
         event = replace(_read_bodies(given, None, mapping), turns=event.turns)
     if not _has_content(event):
         return None
-    # An agent that speaks first has an empty input, and a hidden input is absent.
+    # An agent that speaks first may have no input, but so has a call whose input was not recorded.
     if not (history or given or instructions or has_any(item.attributes, *_WHOLE_INPUTS)):
-        raise Unreadable(Reason.NO_CONTENT, _HIDDEN)
+        not_understood("absent_input")
     return event
 
 

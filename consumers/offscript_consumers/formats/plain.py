@@ -20,7 +20,7 @@ from offscript_consumers.formats.fields import (
     respelled,
     spelling,
 )
-from offscript_consumers.formats.found import Found, Skipped
+from offscript_consumers.formats.found import Found, Skipped, not_understood
 from offscript_consumers.formats.mapping import RECORD_PATHS, TURN_PATHS, LogMapping, look_up
 from offscript_consumers.formats.messages import is_responses_item, message_items, message_of, with_blocks
 from offscript_consumers.formats.values import is_coarse, quoted, read_metadata, read_name
@@ -128,7 +128,7 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
     if given is fields.get("speaker") and spelling(str(given)) == "system":
         given = "agent"
     role = mapping.read_role(given)
-    text = next((fields[name] for name in TEXT_FIELDS if name in fields), None)
+    text = next((fields[name] for name in TEXT_FIELDS if fields.get(name) is not None), None)
     text = with_blocks(text) if role in ("user", "agent") and isinstance(text, str) else text
     if isinstance(text, list) or "tool_calls" in fields or isinstance(fields.get("parts"), list):
         return message_items({**fields, "role": given, "content": text}, mapping)
@@ -136,6 +136,8 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
         return result_in(fields, is_row=True) if mapping.is_result(given) else []
     if text is None and not has_any(fields, *TEXT_FIELDS):
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
+    if text is None:
+        not_understood("null_text")
     return call_in(fields, text, is_row=True) if role == "tool_call" else spoken(role, text)
 
 
@@ -264,7 +266,9 @@ def _flat_turns(items: list[Any]) -> list[Any]:
 
 
 def _texts(said: object) -> list[object]:
-    return [text for item in said for text in _texts(item)] if isinstance(said, list) else [said]
+    if isinstance(said, list):
+        return [text for item in said for text in _texts(item)]
+    return [] if said is None else [said]
 
 
 def _mapped_turn(turn: Any, mapping: LogMapping) -> Any:
@@ -317,7 +321,7 @@ PLATFORMS = (
         """{id: session_id || user_id, time: timestamp, event_id: request_id,
             version: bot.version || bot_version,
             metadata: {channel: input_mode || input_dialog_mode, locale: bot.localeId || locale},
-            turns: [{role: 'user', text: input_transcript}, {role: 'agent', text: bot_response},
+            turns: [input_transcript.{role: 'user', text: @}, bot_response.{role: 'agent', text: @},
                     messages[?contentType != 'CustomPayload']
                         .{role: 'agent', text: content || imageResponseCard.title}]}""",
         "new_turns",
@@ -334,7 +338,7 @@ PLATFORMS = (
                 || from_json(response).[queryResult || query_result][0]}
            | {id: id, time: time, metadata: {locale: result.languageCode},
               turns: result && [
-                {role: 'user', text: result.text || result.transcript || result.dtmf.digits},
+                (result.text || result.transcript || result.dtmf.digits).{role: 'user', text: @},
                 result.generativeInfo.actionTracingInfo.actions[].toolUse.{role: 'tool_call',
                     text: action || displayName, arguments: inputActionParameters,
                     result: outputActionParameters},

@@ -94,6 +94,8 @@ class Item:
             return _KINDS.get(str(name).lower())
         if operation in (*_OPERATIONS, *_UNRELATED) or attributes.get("llm.request.type") == "embedding":
             return _OPERATIONS.get(operation)
+        if attributes.get("mcp.method.name") == "tools/call":
+            return "tool"
         if any(name.startswith(_MESSAGE_PREFIXES) for name in attributes):
             return "call"
         if kind := _KINDS.get(str(first(attributes, *_KIND_KEYS)).rpartition(".")[2].lower()):
@@ -264,7 +266,7 @@ def read_tool_span(item: Item) -> tuple[Result, ...]:
     attributes, status = item.attributes, item.fields.get("status")
     # Langfuse and LangSmith name the span after the tool.
     is_named = has_any(attributes, "langfuse.observation.type", "langsmith.span.kind")
-    name = first(attributes, *_TOOLS) or (item.fields.get("name") if is_named else None)
+    name = first(attributes, *_TOOLS, "mcp.tool.name") or (item.fields.get("name") if is_named else None)
     # ADK adds a span that repeats parallel calls' results, and a handoff's span only names two agents.
     if name == "(merged tools)" or (name is None and str(item.fields.get("name")).startswith("handoff")):
         return ()
@@ -281,7 +283,7 @@ def read_tool_span(item: Item) -> tuple[Result, ...]:
         or maybe_json(attributes.get("gcp.vertex.agent.tool_call_args"))
     )
     run = {"name": name, "tool_call_id": first(attributes, *_TOOL_IDS), "result": result, "is_error": failed}
-    return traced_results(run, arguments or None)
+    return traced_results(run, arguments or None, keeps_empty=True)
 
 
 def _result(item: Item) -> object:

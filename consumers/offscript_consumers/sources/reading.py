@@ -175,9 +175,23 @@ class _Spool:
         times = [time for event in events if (time := event.received_at or event.timestamp)]
         timed = Timed(conversation, min(times, default=0), max(times, default=0))
         if not conversation.turns:
-            self._account.skipped["conversations without turns"] += 1
+            # The other events are copies of calls that an MCP session has.
+            if own := [event for event in events if not (event.observer and event.auxiliary)]:
+                self._account.skipped[f"conversations without turns ({_why_empty(own)})"] += 1
         elif visit.is_held and self._holds_back:
             self._account.skipped[HELD_BACK] += 1
             self._account.held[conversation.conversation_id, conversation.turns] = timed
         elif not self._database.execute(_IS_CONTINUED, [visit.call_mark]).fetchone():
             yield timed
+
+
+def _why_empty(events: list[Event]) -> str:
+    if any(event.observer for event in events):
+        return "only tools' spans, which need gen_ai.conversation.id, session.id or mcp.session.id"
+    if any(event.results for event in events):
+        return "only tools' results, without their calls"
+    if any(event.has_turns for event in events):
+        return "only a user's tool calls, or an earlier visit's turns"
+    if any(event.extent != "new" and not event.event_id for event in events):
+        return "their messages are absent, empty or only prompts"
+    return "their records have an id, an end or labels, and no message that was read"

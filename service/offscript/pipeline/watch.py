@@ -10,7 +10,7 @@ from offscript.pipeline import notices
 from offscript.pipeline.batch import Job, Leaser, Renew, loaded
 from offscript.pipeline.check import RuleChecker, violation_marks
 from offscript.rules.declared import Outcome
-from offscript.store import deletions, leases, outbox, rules, schema
+from offscript.store import conversations, deletions, leases, outbox, rules, schema
 from offscript.store.database import update_rows
 from offscript.store.leases import Lease
 from offscript.store.outbox import Notice
@@ -34,6 +34,10 @@ class Watcher(Leaser):
             closed = rules.checked_among(connection, numbers, held_too=True)
             fresh = [lease for lease in taken if lease.number not in closed]
             jobs = [job for job in loaded(connection, fresh, self.settings, self.secret) if job.conversation]
+            # An MCP session's calls are checked in their traces' conversations, if those are known.
+            sessions = [job.call_mark for job in jobs if job.call_mark and job.events[0].observer]
+            repeated = conversations.continued_among(connection, sessions, self.secret)
+            jobs = [job for job in jobs if job.call_mark not in repeated]
             stored = {(row.conversation, row.mark) for row in rules.violations_of(connection, numbers)}
         for job in jobs:
             # Its end counts as lost, so that nothing is missing yet.
