@@ -114,3 +114,50 @@ def test_a_conversation_without_turns_names_its_cause(record, cause):
     (skipped,) = read([{"conversation_id": "7", **record}])[1].skipped
     assert skipped.startswith("conversations without turns")
     assert cause in skipped
+
+
+USER, BOT = LISTED
+LOSSES = {
+    "a nested call": ([USER, BOT | {"did": {"op": "book"}}], "did.op"),
+    "a list of calls": ([USER, BOT | {"steps": [{"op": "book"}]}], "steps[].op"),
+    "a call without speech": ([USER, BOT, {"who": "bot", "body": None, "op": "book"}], "op"),
+    "a result without a call": ([USER, BOT, {"who": "tool", "body": "done"}], "body"),
+    "a third speaker": ([USER, {"who": "crm", "body": "Room 7 is free"}, BOT], "the role crm"),
+    "a call marked by a type": ([USER, {"who": "bot", "type": "tool_use", "body": "book"}], "type"),
+    "a call as speech": ([USER, {"who": "bot", "body": "book(room=7)"}], "would be read as speech"),
+    "speech in two fields": ([USER, BOT, {"who": "bot", "spoken": "Okay"}], "spoken"),
+    "an agent called system": ([USER, BOT | {"who": "system"}], "the agent's turns"),
+    "arguments": ([USER, BOT, {"who": "tool_call", "body": "book", "with": {"room": 7}}], "with.room"),
+    "a failure": ([USER, BOT, {"who": "tool_call", "body": "book", "ok": False}], "ok"),
+}
+CALL = {"id": "c1", "type": "function", "function": {"name": "book", "arguments": '{"room": 7}'}}
+NO_LOSSES = {
+    "labels": [USER | {"confidence": 0.9}, BOT | {"model": "m-1", "usage": {"output_tokens": 4}}],
+    "a prompt": [{"who": "system", "body": "You are a kind receptionist."}, USER, BOT],
+    "a call": [USER, BOT | {"tool_calls": [CALL]}, {"who": "tool", "tool_call_id": "c1", "body": "done"}],
+}
+
+
+def inspected(lines, is_whole, folder, *options):
+    records = [{"case": "7", "lines": lines}] if is_whole else [{"case": "7", **line} for line in lines]
+    return CliRunner().invoke(app, ["inspect", *options, str(write_lines(folder / "log", records))]).stdout
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_inspect_says_what_a_mapping_would_lose_and_proposes_none(loss, is_whole, tmp_path):
+    lines, left = LOSSES[loss]
+    found = json.loads(inspected(lines, is_whole, tmp_path, "--json"))
+    assert found["proposed_mapping"] == {}
+    assert any(path.endswith(left) for path in found["left_over"])
+
+
+def test_inspect_prints_what_is_left_over(tmp_path):
+    assert "'lines[].did.op'" in inspected(LOSSES["a nested call"][0], True, tmp_path)
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+@pytest.mark.parametrize("shape", NO_LOSSES)
+def test_what_is_no_turn_or_is_read_does_not_prevent_a_proposal(shape, is_whole, tmp_path):
+    found = json.loads(inspected(NO_LOSSES[shape], is_whole, tmp_path, "--json"))
+    assert (found["proposed_mapping"]["text"], found["left_over"]) == ("body", [])

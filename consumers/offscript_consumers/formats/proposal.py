@@ -3,20 +3,23 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from statistics import mean
 from typing import Any
 
+from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Record
+from offscript_consumers.events import Record, Reject
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.fields import maybe_json, spelling
+from offscript_consumers.formats.leftovers import left_over
 from offscript_consumers.formats.mapping import ROLES, LogMapping
 from offscript_consumers.formats.values import read_time
 
 Columns = dict[str, list[Any]]
+Read = Callable[[LogMapping], Sequence[Conversation]]
 
 DEEPEST, MOST_ROLES = 5, 6
 _ID = re.compile(r"(conv|session|thread|chat|dialog|ticket|call|case)[a-z]*(_(id|uuid|key|no|number|ref))?$")
@@ -28,25 +31,38 @@ _EITHER = f"{_USER}|{_AGENT}"
 _UNKNOWN_ROLE = re.compile(r"the role ('?)(.+?)\1 is not ")
 
 
-def proposed(records: Sequence[Record], mapping: LogMapping) -> dict[str, Any]:
-    """What to add to the mapping. Empty unless fewer records are then rejected."""
+def proposed(records: Sequence[Record], mapping: LogMapping, read: Read) -> tuple[dict[str, Any], list[str]]:
+    """What to add to the mapping, or else what the best guess would leave over."""
     rejects = [reject for record in records for reject in decode(record, mapping).rejects]
-    shapeless = (r for r in rejects if r.reason in (Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD))
-    objects = (maybe_json(r.subject.quote or r.record.value.decode(errors="replace")) for r in shapeless)
-    found = _paths([item for item in objects if isinstance(item, dict)])
+    found = _paths(_objects(rejects, Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD))
     if roles := _roles(records, replace(mapping, **found)):
         found["roles"] = roles
-    after = [decode(record, replace(mapping, **found)) for record in records]
-    is_better = sum(len(read.rejects) for read in after) < len(rejects) and any(read.events for read in after)
-    return found if is_better else {}
+    if not found:
+        return {}, []
+    guess = replace(mapping, **found)
+    unread = _objects(rejects, Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD, Reason.UNKNOWN_ROLE)
+    left = [f"the role {name}" for name in roles if roles[name] == "skip" and name not in mapping.roles]
+    left += left_over(unread, read(guess), guess)
+    is_better = sum(len(decode(record, guess).rejects) for record in records) < len(rejects)
+    return (found if is_better and not left else {}), left
+
+
+def _objects(rejects: Iterable[Reject], *reasons: Reason) -> list[Any]:
+    texts = (
+        r.subject.quote or r.record.value.decode(errors="replace") for r in rejects if r.reason in reasons
+    )
+    return [item for item in map(maybe_json, texts) if isinstance(item, dict)]
 
 
 def _paths(objects: Sequence[Any]) -> dict[str, Any]:
     columns = _columns(objects)
     ids = (path for path in columns if _ID.search(spelling(path)) and _are_scalars(columns[path]))
-    times = (path for path in columns if _TIME.search(spelling(path)) and _are_times(columns[path]))
+    dated = (path for path in columns if _TIME.search(spelling(path)) or ":" in str(columns[path][0]))
+    times = (path for path in dated if _are_times(columns[path]))
     found = {"conversation_id": next(ids, None), "timestamp": next(times, None)}
-    lists = (path for path in columns if all(isinstance(value, list) for value in columns[path]))
+    # A list that few records have holds their calls, and not their turns.
+    usual = (path for path in columns if 2 * len(columns[path]) > len(objects))
+    lists = (path for path in usual if all(isinstance(value, list) for value in columns[path]))
     inner = ({"turns": path, **turn} for path in lists if (turn := _turn(_columns(chain(*columns[path])))))
     others = {path: values for path, values in columns.items() if path not in found.values()}
     found |= next(inner, {}) or _turn(others) or _exchange(others)
@@ -88,6 +104,9 @@ def _roles(records: Sequence[Record], mapping: LogMapping) -> dict[str, Any]:
         user, agent = ([turn.text for turn in turns if turn.role == side] for side in ("user", "agent"))
         return (True, _words(agent) - _words(user)) if user and agent else (False, 0)
 
+    # Beside a user and an agent, a third speaker may be a tool.
+    if likeness(without := roles | dict.fromkeys(unsure, "skip"))[0]:
+        return without
     choices: list[dict[str, Any]] = [roles, *({**roles, name: "user"} for name in unsure)]
     return max(choices, key=likeness)
 

@@ -14,16 +14,19 @@ from offscript.cli.console import ERROR, heading, note, offer_json, plural, say
 from offscript.cli.inputs import conversations_in, describe_unknown_parts, read_log, records_in, report
 from offscript.cli.options import Files, OptionalFiles, with_settings
 from offscript.settings import Settings
+from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.decoding import decode
 from offscript_consumers.formats.envelopes import rejoined
+from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.proposal import proposed
+from offscript_consumers.formats.values import quoted
 from offscript_consumers.masking import masked
 from offscript_consumers.sources.kafka.connection import publish
 from offscript_consumers.sources.kafka.source import topic_reader
-from offscript_consumers.sources.reading import Account
+from offscript_consumers.sources.reading import Account, read_conversations
 
-TURNS_SHOWN = 30
+TURNS_SHOWN, PATHS_SHOWN = 30, 20
 
 
 @with_settings("kafka topic encoding json")
@@ -42,10 +45,16 @@ def inspect(
         raise OffscriptError("Say what to inspect: a file, or --kafka HOST:PORT --topic NAME.")
     account = Account()
     conversations = [one.conversation for one in read_log(records, settings, account, holds_back=False)]
+
+    def read_with(guess: LogMapping) -> list[Conversation]:
+        return list(read_conversations(records, guess, Account(), holds_back=False))
+
+    mapping, left_over = proposed(records, settings.mapping, read_with) if account.rejected else ({}, [])
     found = {
         **vars(account),
         "conversations": len(conversations),
-        "proposed_mapping": proposed(records, settings.mapping) if account.rejected else {},
+        "proposed_mapping": mapping,
+        "left_over": left_over,
         "examples": [conversation.as_json() for conversation in masked(conversations[:show])],
     }
     offer_json(found)
@@ -70,6 +79,9 @@ def _say_sample(found: dict[str, Any], *, is_partial: bool) -> None:
         heading("This mapping reads more of them. It is a guess: check it, save it, and pass --config FILE.")
         for line in yaml.safe_dump({"mapping": found["proposed_mapping"]}, sort_keys=False).splitlines():
             say(line)
+    if found["left_over"]:
+        heading("No mapping is proposed, because the best guess would lose these. See docs/logs.md#mappings.")
+        say("  " + ", ".join(map(quoted, found["left_over"][:PATHS_SHOWN])), style="yellow")
     for example in found["examples"]:
         labels = (f"{key} {example[key]}" for key in ("workflow", "agent", "agent_version") if key in example)
         heading(", ".join([example["conversation_id"], *labels]))
