@@ -119,3 +119,212 @@ def test_a_handoffs_span_lends_its_call_no_arguments():
     scope = {"scope": {"name": "openinference.instrumentation.openai_agents"}, "spans": spans}
     turns = turns_of([{"resourceSpans": [{"scopeSpans": [scope]}]}])
     assert turns[1:] == [{"role": "tool_call", "text": "transfer_to_fleet", "arguments": {}}]
+
+
+ARGUMENTS = {"n": 1}
+ENCODED = json.dumps(ARGUMENTS)
+
+
+def exchange(name="find", *, has_failed=False):
+    call = {"role": "tool_call", "text": name, "arguments": ARGUMENTS, "result": "none"}
+    said = [{"role": "user", "text": "Hi"}, call | ({"error": True} if has_failed else {})]
+    return [*said, {"role": "agent", "text": "Two"}]
+
+
+def with_parts(key, type_key, call, result, text="text"):
+    said = [("system", "Be brief"), ("user", "Hi"), ("assistant", "Two")]
+    system, user, agent = ({"role": role, key: [{type_key: text, "text": words}]} for role, words in said)
+    return [system, user, {"role": "assistant", key: [call]}, {"role": "tool", key: [result]}, agent]
+
+
+def in_pascal_case(value):
+    if isinstance(value, list):
+        return [in_pascal_case(item) for item in value]
+    names = {key: key if key == "$type" else key.title().replace("_", "") for key in value}
+    nested = {key: in_pascal_case(value[key]) for key in ("items", "contents") if key in value}
+    return {names[key]: item for key, item in (value | nested).items()}
+
+
+def autogen(kind, content, source="desk"):
+    return {"type": kind, "source": source, "content": content}
+
+
+CALLS = [{"id": "k", "name": "find", "arguments": ENCODED}]
+RESULTS = [{"call_id": "k", "name": "find", "content": "none", "is_error": True}]
+AUTOGEN = [
+    autogen("MultiModalMessage", ["Hi", {"data": "AAAA"}], "user"),
+    autogen("ThoughtEvent", "Hm"),
+    autogen("ToolCallRequestEvent", CALLS),
+    autogen("ToolCallExecutionEvent", RESULTS),
+    autogen("ToolCallSummaryMessage", "none"),
+    autogen("HandoffMessage", "Transferred to till"),
+    autogen("ModelClientStreamingChunkEvent", "Tw", "till"),
+    autogen("TextMessage", "Two", "till"),
+]
+AUTOGEN_CONTEXT = [
+    {"type": "SystemMessage", "content": "Be brief"},
+    autogen("UserMessage", "Hi", "ann"),
+    autogen("AssistantMessage", CALLS),
+    {"type": "FunctionExecutionResultMessage", "content": RESULTS},
+    autogen("AssistantMessage", "Two"),
+]
+AGENT_FRAMEWORK = with_parts(
+    "contents",
+    "type",
+    {"type": "function_call", "call_id": "k", "name": "find", "arguments": ENCODED},
+    {"type": "function_result", "call_id": "k", "result": "none", "exception": "KeyError"},
+)
+DOTNET = with_parts(
+    "contents",
+    "$type",
+    {"$type": "functionCall", "callId": "k", "name": "find", "arguments": ARGUMENTS},
+    {"$type": "functionResult", "callId": "k", "result": "none"},
+)
+FUNCTION = {"plugin_name": "shop", "function_name": "find"}
+KERNEL = with_parts(
+    "items",
+    "content_type",
+    {"content_type": "function_call", "id": "k", "name": "shop-find", "arguments": ENCODED, **FUNCTION},
+    {"content_type": "function_result", "id": "k", "result": "none", **FUNCTION},
+)
+KERNEL_DOTNET = with_parts(
+    "items",
+    "$type",
+    {"$type": "FunctionCallContent", "id": "k", "arguments": ARGUMENTS, **FUNCTION},
+    {"$type": "FunctionResultContent", "call_id": "k", "result": "none", **FUNCTION},
+    text="TextContent",
+)
+LLAMAINDEX = with_parts(
+    "blocks",
+    "block_type",
+    {"block_type": "tool_call", "tool_call_id": "k", "tool_name": "find", "tool_kwargs": ARGUMENTS},
+    {"block_type": "text", "text": "none"},
+)
+OLDER_LLAMAINDEX = [
+    HI | {"additional_kwargs": {}},
+    {"role": "assistant", "blocks": [], "additional_kwargs": {"tool_calls": [{"id": "k", "function": CALLS[0]}]}},
+    {"role": "tool", "content": "none", "additional_kwargs": {"tool_call_id": "k"}},
+    {"role": "chatbot", "content": "Two", "additional_kwargs": {}},
+]
+SPRING = [
+    {"messageType": "USER", "text": "Hi", "media": []},
+    {"messageType": "ASSISTANT", "text": "", "toolCalls": CALLS},
+    {"messageType": "TOOL", "text": "", "responses": [{"id": "k", "name": "find", "responseData": "none"}]},
+    {"messageType": "ASSISTANT", "text": "Two", "toolCalls": []},
+]
+INVOCATION = {"state": "result", "toolCallId": "k", "toolName": "find", "args": ARGUMENTS, "result": "none"}
+PARTS = [{"type": "tool-invocation", "toolInvocation": INVOCATION}, {"type": "text", "text": "Two"}]
+MASTRA = [
+    {"role": "user", "type": "v2", "content": {"format": 2, "parts": [{"type": "text", "text": "Hi"}]}},
+    {"role": "assistant", "content": json.dumps({"format": 2, "parts": PARTS, "content": "Two"})},
+]
+HISTORIES = {
+    "AutoGen": (AUTOGEN, exchange(has_failed=True)),
+    "AutoGen's model context": (AUTOGEN_CONTEXT, exchange(has_failed=True)),
+    "Agent Framework": (AGENT_FRAMEWORK, exchange(has_failed=True)),
+    "Agent Framework with role objects": (
+        [message | {"role": {"type": "role", "value": message["role"]}} for message in AGENT_FRAMEWORK],
+        exchange(has_failed=True),
+    ),
+    "Agent Framework in .NET": (DOTNET, exchange()),
+    "Semantic Kernel": (KERNEL, exchange("shop-find")),
+    "Semantic Kernel in .NET": (
+        in_pascal_case([message | {"role": {"Label": message["role"]}} for message in KERNEL_DOTNET]),
+        exchange("shop-find"),
+    ),
+    "LlamaIndex": (LLAMAINDEX, exchange()),
+    "older LlamaIndex": (OLDER_LLAMAINDEX, exchange()),
+    "Spring AI": (SPRING, exchange()),
+    "Mastra": (MASTRA, exchange()),
+}
+CONTAINERS = {
+    "messages": lambda messages: [{"conversation_id": "c", "messages": messages}],
+    "bare list": lambda messages: json.dumps(messages).encode(),
+    "lines": lambda messages: [{"conversation_id": "c", **message} for message in messages],
+    "wrapped lines": lambda messages: [{"session_id": "c", "message": message} for message in messages],
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("framework", HISTORIES)
+def test_a_frameworks_messages_are_read_however_they_are_kept(framework, container):
+    messages, right = HISTORIES[framework]
+    assert turns_of(CONTAINERS[container](messages)) == right
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"type": "AssistantAgentState", "version": "1.0.0", "llm_context": {"messages": AUTOGEN_CONTEXT}},
+        {"messages": AUTOGEN, "stop_reason": None},
+        {"type": "session", "service_session_id": None, "state": {"memory": {"messages": AGENT_FRAMEWORK}}},
+        {"type": "agent_thread_state", "chat_message_store_state": {"messages": AGENT_FRAMEWORK}},
+    ],
+)
+def test_a_saved_state_is_read(state):
+    assert turns_of([state]) == exchange(has_failed=True)
+
+
+def test_autogens_user_is_known_by_its_name_its_request_for_input_or_the_mapping():
+    said = [autogen("TextMessage", "Hi", source) for source in ("UserProxy", "ann", "bo", "customer_desk")]
+    log = [{"messages": [autogen("UserInputRequestedEvent", "", "ann"), *said]}]
+    assert script(log, roles={"bo": "user"}) == ["u:Hi | u:Hi | u:Hi | a:Hi"]
+
+
+def test_an_unknown_event_of_autogens_is_counted():
+    _, account = read([{"messages": [*AUTOGEN, autogen("NewEvent", "Hi")]}])
+    assert account.unknown_parts == {"NewEvent": 1}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_agents_sdks_session_table_is_read(step):
+    items = [HI, {"type": "reasoning", "id": "rs_1", "summary": []}]
+    items += [{"type": "function_call", "id": "fc_1", "call_id": "k", "name": "find", "arguments": ENCODED}]
+    items += [{"type": "function_call_output", "call_id": "k", "output": "none"}, TWO, TWO]
+    cells = (json.dumps(item).replace('"', '""') for item in items)
+    rows = [f'{n},s,"{cell}",2026-03-02 09:00:00' for n, cell in enumerate(cells, 8)]
+    table = "\n".join(["id,session_id,message_data,created_at", *rows[::step]])
+    assert turns_of(table.encode()) == [*exchange(), exchange()[-1]]
+
+
+def test_elevenlabs_calls_are_read_from_turns_without_a_message():
+    tool = {"request_id": "k", "tool_name": "find"}
+    turns = [
+        {"role": "user", "message": "Hi", "tool_calls": None},
+        {"role": "agent", "message": None, "tool_calls": [tool | {"params_as_json": ENCODED}]},
+        {"role": "agent", "message": "", "tool_results": [tool | {"result_value": "none", "is_error": True}]},
+        {"role": "agent", "message": "Two"},
+    ]
+    call = {"conversation_id": "c", "transcript": [turn | {"time_in_call_secs": 0} for turn in turns]}
+    webhook = {"type": "post_call_transcription", "event_timestamp": 1772442020, "data": call}
+    audio = webhook | {"type": "post_call_audio", "data": {"conversation_id": "c", "full_audio": "AAAA"}}
+    assert turns_of([call]) == turns_of([webhook, audio]) == exchange(has_failed=True)
+
+
+RUN = [HI, {"role": "assistant", "content": None, "tool_calls": CALLS}]
+RUN += [{"role": "tool", "id": "k", "content": "none"}, TWO, {"role": "user", "content": "###STOP###"}]
+
+
+def test_each_trial_of_tau_bench_is_a_conversation():
+    runs = [{"task_id": 0, "reward": 1.0, "info": {}, "traj": RUN, "trial": trial} for trial in (0, 1)]
+    conversations, _ = read(json.dumps(runs).encode())
+    assert [(c.conversation_id, c.metadata["reward"]) for c in conversations] == [("0-0", 1), ("0-1", 1)]
+    assert turns_of(runs[:1]) == exchange()
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("info", [{}, {"git_commit": "a1"}])
+def test_tau2_benchs_results_are_read(info, indent):
+    simulation = {"id": "s", "task_id": "0", "termination_reason": "user_stop", "messages": RUN}
+    results = {"timestamp": "2026-03-02T09:00:00", "info": info, "tasks": [{"id": "0"}]}
+    results |= {"simulations": [simulation], "simulation_index": [{"id": "s"}]}
+    assert turns_of(json.dumps(results, indent=indent).encode()) == exchange()
+
+
+def test_tau2_benchs_results_may_be_larger_than_a_record(monkeypatch):
+    monkeypatch.setattr("offscript_consumers.limits.RECORD_BYTES", 2_000)
+    simulation = {"task_id": "0", "termination_reason": "user_stop", "messages": RUN}
+    results = {"timestamp": None, "info": {"git_commit": "a1"}}
+    results |= {"simulations": [simulation | {"id": str(n)} for n in range(50)]}
+    conversations, account = read(json.dumps(results, indent=2).encode())
+    assert (len(conversations), account.rejected) == (50, 0)

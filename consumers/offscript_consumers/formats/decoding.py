@@ -18,7 +18,7 @@ from offscript_consumers.formats.details import as_keyed
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, counted_in, guarded
 from offscript_consumers.formats.mapping import LogMapping, look_up
-from offscript_consumers.formats.messages import is_responses_item
+from offscript_consumers.formats.messages import framework_message, is_responses_item
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
 from offscript_consumers.formats.values import quoted, read_metadata, read_name
 
@@ -30,6 +30,7 @@ FORMATS: tuple[tuple[str, Callable[[Json], bool], Reader], ...] = (
     ("Rasa", frameworks.is_rasa, frameworks.read_rasa),
     ("LiteLLM", apis.is_litellm, apis.read_litellm),
     ("ShareGPT", frameworks.is_sharegpt, frameworks.read_sharegpt),
+    ("tau-bench", frameworks.is_tau, frameworks.read_tau),
     ("sdialog", frameworks.is_sdialog, frameworks.read_sdialog),
     ("LangChain", apis.is_langchain, apis.read_langchain),
     ("Langfuse", apis.is_langfuse, apis.read_langfuse),
@@ -112,8 +113,10 @@ def is_bare_message(item: object) -> bool:
     """A list of bare messages is one conversation, and not a batch of turns."""
     if not isinstance(item, dict):
         return False
+    if framework_message(item) is not None or ("role" not in item and is_responses_item(item)):
+        return not has_any(respelled(item), *plain.ID_FIELDS)
     if "role" not in item:
-        return is_responses_item(item) and not has_any(respelled(item), *plain.ID_FIELDS)
+        return False
     # Vercel's and the Responses API's messages have an id, which does not name a conversation.
     own = {"id", "metadata", "createdAt"} if "parts" in item or item.get("type") == "message" else set()
     return item.keys() - own <= _MESSAGE_FIELDS

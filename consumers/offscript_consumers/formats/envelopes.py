@@ -19,7 +19,7 @@ _SHIPPER_FIELDS = ("@metadata", "source_type", "stream", "kubernetes", "host", "
 _LEVELS = ("level", "levelname", "severity")
 _LISTS = (
     *("conversations", "dialogues", "dialogs", "data", "records", "events", "items", "results", "rows"),
-    *("runs", "logEvents"),
+    *("runs", "logEvents", "simulations"),
 )
 _SPEAKERS = {"role", "speaker", "sender", "author", "from", "who", "type", "source", "participant"}
 _TEXTS = {"text", "content", "message", "utterance", "parts", "value", "body", "transcript", "said"}

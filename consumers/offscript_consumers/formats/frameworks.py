@@ -1,4 +1,4 @@
-"""Frameworks and data sets that have a shape of their own: Rasa, Google's ADK, sdialog and ShareGPT."""
+"""Frameworks and data sets that have a shape of their own: Rasa, Google's ADK, tau-bench and others."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,6 +29,8 @@ _RASA_SLOTS = ("requested_slot", "session_started_metadata", "flow_hashes")
 _RASA_COMMANDS = ("/restart", "/session_start", "/session_end")
 # Metadata that is a label, or that describes one message and not the conversation.
 _RASA_KEYS = ("model_id", "assistant_id", "utter_", "is_external", "active_flow", "step_id")
+# The simulated user ends a run with these marks.
+_TAU_ENDS = re.compile(" ?###(STOP|TRANSFER|OUT-OF-SCOPE)###")
 _MANTLE_KINDS = ("user", "bot", "tool_executed", "session_started", "session_ended", "restart")
 
 
@@ -154,6 +156,21 @@ def read_sdialog(data: Json, mapping: LogMapping) -> list[Found]:
         roles = ", ".join(f"{name}: {role}" for name, role in zip(names, ("user", "agent"), strict=False))
         problem = f"sdialog names its speakers freely: say who is who, as in mapping: {{roles: {{{roles}}}}}"
         raise Unreadable(error.reason, problem) from None
+
+
+def is_tau(data: Json) -> bool:
+    """A run of tau-bench, or a simulation of tau2-bench."""
+    return "task_id" in data and ("traj" in data or {"messages", "termination_reason"} <= data.keys())
+
+
+def read_tau(data: Json, mapping: LogMapping) -> list[Found]:
+    turns = [dict(turn) for turn in objects(first(data, "traj", "messages"))]
+    for turn in (turn for turn in turns if turn.get("role") == "user" and turn.get("content")):
+        turn["content"] = _TAU_ENDS.sub("", turn["content"])
+    task = {"task_id": data["task_id"], "trial": data.get("trial", 0)}
+    metadata = task | {"reward": data.get("reward", at(data, "reward_info", "reward"))}
+    run = {"id": "{task_id}-{trial}".format_map(task), **data, "turns": turns, "metadata": metadata}
+    return [read_conversation(run, mapping) if turns else Skipped("runs that failed to start")]
 
 
 def is_sharegpt(data: Json) -> bool:

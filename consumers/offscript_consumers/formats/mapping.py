@@ -22,7 +22,7 @@ _RESULT_ROLES = ("tool", "tool_result", "function", "observation")
 # None marks a role that is known and is not a turn: prompts and tool results.
 ROLES: Mapping[str, Role | None] = {
     **dict.fromkeys(("user", "human", "customer"), "user"),
-    **dict.fromkeys(("agent", "assistant", "bot", "ai", "model", "gpt"), "agent"),
+    **dict.fromkeys(("agent", "assistant", "bot", "ai", "model", "gpt", "chatbot"), "agent"),
     **dict.fromkeys(("tool_call", "function_call"), "tool_call"),
     **dict.fromkeys(("system", "developer", *_RESULT_ROLES), None),
 }

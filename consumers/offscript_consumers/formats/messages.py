@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.formats.details import Gathered, Item, call_in, gathered, result_in, spoken
-from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, spelling
+from offscript_consumers.formats.details import Gathered, Item, call_in, compact, gathered, result_in, spoken
+from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled, spelling
 from offscript_consumers.formats.found import not_understood
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.values import revived, structured
@@ -19,6 +19,19 @@ _SPEAKER = re.compile(
     r"^(System|Human|User|AI|Assistant|Bot|Tool):|<\|(?:start_header_id|im_start)\|>(system|user|assistant)",
     re.MULTILINE,
 )
+# Where LlamaIndex, Microsoft Agent Framework, Semantic Kernel and Spring AI keep a message's parts.
+_PART_LISTS = ("blocks", "contents", "items", "responses")
+_SPRING_ROLES = ("USER", "ASSISTANT", "SYSTEM", "TOOL")
+_AUTOGEN_ROLES = {"UserMessage": "user", "AssistantMessage": "assistant", "SystemMessage": "system"}
+_AUTOGEN_ROLES |= dict.fromkeys(("ToolCallExecutionEvent", "FunctionExecutionResultMessage"), "tool")
+# AutoGen names its speakers freely.
+_AUTOGEN_USER = re.compile("user|human|customer|user_agent|.*(user|human)_?proxy.*")
+_AUTOGEN_SPEECH = re.compile(r"(Text|MultiModal|Structured)Message|ToolCallRequestEvent")
+# Reasoning, bookkeeping, and what repeats a result or a streamed reply.
+_AUTOGEN_NOTES = re.compile(
+    "(Thought|ModelClientStreamingChunk|MemoryQuery|UserInputRequested|SelectSpeaker|Selector)Event"
+    "|(ToolCallSummary|Handoff|Stop)Message"
+)
 
 
 class Part(NamedTuple):
@@ -29,7 +42,8 @@ class Part(NamedTuple):
 
 
 _TEXTS = {"text", "input_text", "output_text", "refusal"}
-_CALLS = {"tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call", "function_call"}
+_CALLS = ("tool_use", "tool_call", "function_call")
+_RESULTS = ("tool_result", "tool_call_response", "function_result")
 _AUDIO = {"audio", "input_audio", "output_audio"}
 _BLOCK_KEYS = ("toolUse", "toolResult", "function_call", "function_response", "thought", "thought_signature")
 # Types of part that are known to hold no turn.
@@ -41,7 +55,8 @@ SILENT = {
     *("step_start", "cache_point", "cache_control", "compaction", "item_reference", "mcp_list_tools"),
     *("tool_approval_request", "tool_approval_response", "mcp_approval_request", "mcp_approval_response"),
     *("reasoning_deadline", "current_time_reminder", "additional_tools", "configuration_update"),
-    *("tool_addition", "tool_removal", *_AUDIO),
+    *("tool_addition", "tool_removal", "function_approval_request", "function_approval_response", *_AUDIO),
+    *("text_reasoning", "data", "usage", "hosted_file", "file_reference", "annotation", "cache", "citable"),
 }
 
 
@@ -85,9 +100,9 @@ def _typed_part(part: Json, kind: str) -> Iterator[str | Part]:
         text = text.get("value", text) if isinstance(text, dict) else text
         if text is not None and not part.get("thought"):
             yield text if isinstance(text, str) else Part("unknown", part)
-    elif name in _CALLS and (tool := first(part, "name", "tool_name", "toolName")):
+    elif name.endswith(_CALLS) and (tool := first(part, "name", "tool_name", "toolName")):
         yield Part("call", {**part, "name": tool})
-    elif name.endswith(("tool_result", "tool_call_response")):
+    elif name.endswith(_RESULTS):
         yield Part("result", part)
     elif name in _AUDIO and isinstance(part.get("transcript"), str):
         yield part["transcript"]
@@ -117,7 +132,12 @@ def _keyed_part(given: Json) -> Iterator[str | Part]:
     if part.get("thought"):
         return
     text = first(part, "text", "content", "refusal") or at(part, "guard_content", "text", "text")
-    if isinstance(text, str):
+    # AutoGen's and Spring AI's calls and results are known only by their fields.
+    if {"name", "arguments"} <= part.keys():
+        yield Part("call", part)
+    elif {"call_id", "content"} <= part.keys() or "response_data" in part:
+        yield Part("result", {"result": part.get("response_data"), **part})
+    elif isinstance(text, str):
         yield text
     elif "citations_content" in part:
         yield from parts_in(at(part, "citations_content", "content"))
@@ -166,7 +186,8 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
         if spelling(kind) not in SILENT:
             not_understood(kind)
         return []
-    role = mapping.read_role(message.get("role"))
+    is_named = "speaker" in message and str(message["speaker"]) in mapping.roles
+    role = mapping.read_role(message["speaker"] if is_named else message.get("role"))
     if role is None and not mapping.is_result(message["role"]):
         return []
     content = first(message, "content", "parts", "text", "refusal") or at(message, "audio", "transcript")
@@ -260,10 +281,14 @@ def _is_pair(value: list[object]) -> bool:
 
 def _messages(history: list[object]) -> Iterator[Json]:
     items = [structured(item) for item in history]
+    # AutoGen's stand-in for the user may have any name, and asks for input under it.
+    users = {str(m.get("source")) for m in objects(items) if m.get("type") == "UserInputRequestedEvent"}
     for place, item in enumerate(items):
         if isinstance(item, list):
             yield from [{"role": item[0], "content": item[1]}] if _is_pair(item) else _messages(item)
         elif isinstance(item, dict):
+            if users and str(item.get("source")) in users:
+                item = {**item, "source": "user"}
             if kind := _missing_type(item):
                 # A system prompt has the fields of a user's message, so its place or its words must tell.
                 is_prompt = _missing_type(at(items, 1)) == "human"
@@ -288,6 +313,8 @@ def _missing_type(item: object) -> str | None:
 def message_of(item: Json) -> Json:
     """The item as a message with a role, unless it is an item of the Responses API."""
     kind = item.get("type")
+    if (message := framework_message(item)) is not None:
+        return message
     if item.get("role") is not None:
         return _langchain_message(item) if kind and "additional_kwargs" in item else item
     if at(item, "message", "role") is not None:
@@ -298,6 +325,53 @@ def message_of(item: Json) -> Json:
     is_class = isinstance(kind, str) and kind != "message" and spelling(kind) not in SILENT
     has_body = has_any(item, "content", "data", "kwargs", "tool_calls", "additional_kwargs")
     return _langchain_message(item) if kind == "remove" or (is_class and has_body) else item
+
+
+def framework_message(item: Json) -> Json | None:
+    """A message whose role or parts are under a framework's own names, with the usual names. Else None."""
+    item = respelled(item) if has_any(item, "Role", "messageType") else item
+    role, kind, content = item.get("role"), item.get("type"), item.get("content")
+    has_source = "source" in item and "content" in item and str(kind).partition("[")[0].endswith(("Message", "Event"))
+    if role is None and (has_source or ("content" in item and str(kind) in _AUTOGEN_ROLES)):
+        return _autogen_message(str(kind), str(item.get("source")), content)
+    # Mastra stores a Vercel UI message as the content.
+    if at(stored := maybe_json(content), "format") == 2 and "parts" in stored:
+        return {**item, **stored, "role": "system" if role == "signal" else role}
+    if isinstance(role, dict):
+        role = first(role, "value", "label", "Label")
+    # Spring AI's role is a type, which gives way to any field that names the speaker.
+    if role is None and has_any(item, "content", "text") and not has_any(item, "speaker", "sender", "author"):
+        role = next((name for name in (item.get("message_type"), kind) if name in _SPRING_ROLES), None)
+    said = first(item, "content", "text", "parts", "message", "utterance")
+    parts = [] if said else objects(first(item, *_PART_LISTS))
+    # LlamaIndex keeps the calls or a result's id here.
+    extra = {} if kind else respelled(at(objects([item.get("additional_kwargs")]), 0) or {})
+    if role is None or not (parts or extra or role != item.get("role")):
+        return None
+    named = {name: item.get(name) or extra.get(name) for name in ("tool_calls", "tool_call_id", "name")}
+    content = [_usual_part(part) for part in parts] or said
+    return {**item, **named, "role": str(role).lower(), "content": content, "text": content}
+
+
+def _usual_part(given: Json) -> Json:
+    # In .NET the type is `$type`, and may be a class's name, such as `TextContent`.
+    part = respelled(given)
+    kind = spelling(str(first(part, "type", "block_type", "content_type") or "")).removesuffix("_content")
+    # Semantic Kernel shows the model a function under its plugin's name.
+    name = part.get("name") or "-".join(filter(None, map(part.get, ("plugin_name", "function_name"))))
+    usual = {"arguments": part.get("tool_kwargs"), "error": part.get("exception"), **part}
+    return usual | {"type": kind, "name": name or None}
+
+
+def _autogen_message(kind: str, source: str, content: object) -> Json:
+    by_user = _AUTOGEN_USER.fullmatch(spelling(source)) is not None
+    if kind in _AUTOGEN_ROLES:
+        return {"role": _AUTOGEN_ROLES[kind], "content": content}
+    # In a swarm, a user answers with a handoff.
+    if _AUTOGEN_SPEECH.match(kind) or (by_user and kind == "HandoffMessage"):
+        content = compact(content) if isinstance(content, dict) else content
+        return {"role": "user" if by_user else "assistant", "speaker": source, "content": content}
+    return {"role": "system"} if _AUTOGEN_NOTES.fullmatch(kind) else {"type": kind}
 
 
 def _langchain_message(message: Json) -> Json:

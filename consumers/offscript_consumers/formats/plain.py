@@ -22,7 +22,7 @@ from offscript_consumers.formats.fields import (
 )
 from offscript_consumers.formats.found import Found, Skipped, not_understood
 from offscript_consumers.formats.mapping import RECORD_PATHS, TURN_PATHS, LogMapping, look_up
-from offscript_consumers.formats.messages import is_responses_item, message_items, message_of, with_blocks
+from offscript_consumers.formats.messages import framework_message, is_responses_item, message_items, message_of, with_blocks
 from offscript_consumers.formats.values import is_coarse, quoted, read_metadata, read_name
 
 ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "conversation")
@@ -35,6 +35,7 @@ _ROW_FIELDS = ("row", "sequence", "seq", "turn_index", "turn", "message_id", "tu
 EARLIEST_TIME = 1e9
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 NO_TURN = Skipped("prompts and empty turns")
+_MESSAGE_FIELDS = ("message", "message_data")
 _WRAPPER_FIELDS = ("workflow", "agent", "agent_version", "end", "metadata", "trace_id", "event_id")
 # The types of line that a log of wrapped messages has between its messages.
 _NOTES = ("summary", "system", "result", "progress", "stream_event", "attachment", "queue-operation")
@@ -51,7 +52,7 @@ _INJECTED = re.compile(
 def is_plain(data: Json) -> bool:
     fields = respelled(data)
     has_id, has_role, has_text = (has_any(fields, *names) for names in (ID_FIELDS, ROLE_FIELDS, TEXT_FIELDS))
-    is_turn = has_role and (has_text or has_id)
+    is_turn = (has_role and (has_text or has_id)) or framework_message(fields) is not None
     return is_turn or "turns" in fields or (has_id and has_any(fields, "text", "end"))
 
 
@@ -122,6 +123,8 @@ def _listed(data: Json, mapping: LogMapping) -> Iterator[Item]:
 
 
 def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
+    if not fields.keys() <= TURN_FIELDS and (message := framework_message(fields)) is not None:
+        return message_items(message, mapping)
     if (given := first(fields, *ROLE_FIELDS)) is None and is_responses_item(fields):
         return message_items(fields, mapping)
     # Where there are speakers and no roles, "System" is the agent and not a prompt.
@@ -168,20 +171,20 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
 
 
 def is_wrapped(data: Json) -> bool:
-    """One message under `message`, with the conversation's id beside it, as harnesses and n8n log."""
-    if "message" not in data:
+    """One message under `message`, with the conversation's id beside it, as harnesses and session tables log."""
+    if not has_any(data, *_MESSAGE_FIELDS):
         is_note = data.get("type") in (*_NOTES, "file-history-snapshot") and "role" not in data
         return is_note and has_any(data, "uuid", "leafUuid", "sessionId", "messageId", "subtype")
-    message = maybe_json(data["message"])
+    message = maybe_json(first(data, *_MESSAGE_FIELDS))
     if not isinstance(message, dict) or first(respelled(message), *ID_FIELDS) is not None:
         return False
-    has_role = message_of(message).get("role") is not None
+    has_role = message_of(message).get("role") is not None or is_responses_item(message)
     has_role |= isinstance(message.get("content"), list) and first(data, *ROLE_FIELDS, "type") is not None
     return has_role and id_in(respelled(data)) is not None
 
 
 def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
-    outer, message = respelled(data), maybe_json(data.get("message"))
+    outer, message = respelled(data), maybe_json(first(data, *_MESSAGE_FIELDS))
     is_note = any(map(outer.get, _NOTE_FLAGS)) or at(message, MODEL) == "<synthetic>"
     if is_note or not isinstance(message, dict):
         return [Skipped("notes about a session")]
@@ -190,6 +193,8 @@ def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
         return [Skipped("messages of sub-agents")]
     time = first(respelled(message), *TIME_FIELDS) or first(outer, *TIME_FIELDS)
     turn = {"event_id": outer.get("uuid")} if time is None else {}
+    # The OpenAI Agents SDK saves a whole run's items within one second, so the time tells none apart.
+    turn |= {"event_id": outer.get("id")} if "message_data" in data else {}
     turn |= {name: outer[name] for name in _WRAPPER_FIELDS if name in outer}
     known = message_of(message)
     turn |= known if known.get("role") else {**message, "role": first(data, *ROLE_FIELDS, "type")}
@@ -393,6 +398,31 @@ PLATFORMS = (
                 || scrubbed_transcript_with_tool_calls || message_with_tool_calls || transcript_object)[]
                 .{role: role, text: content || name || digit, tool_call_id: tool_call_id,
                   arguments: arguments, error: successful == `false`}}""",
+    ),
+    # The webhook after a call, or the API's conversation.
+    Platform(
+        "ElevenLabs",
+        "event_timestamp transcript",
+        "contains(['post_call_audio', 'call_initiation_failure'], type)"
+        " || (data.transcript || transcript)[?time_in_call_secs != null]",
+        """(data || @) | {id: conversation_id, time: metadata.start_time_unix_secs, version: version_id,
+            metadata: {call_successful: analysis.call_successful},
+            turns: (status != 'in-progress' || null) && transcript[*].[
+                (message || null) && {role: role, text: message},
+                tool_calls[].{role: 'tool_call', text: tool_name, call_id: request_id,
+                              arguments: params_as_json},
+                tool_results[].{role: 'tool', name: tool_name, call_id: request_id,
+                                result: result_value, error: is_error || is_blocked}]}""",
+    ),
+    # AutoGen's agent, and Microsoft Agent Framework's session or thread.
+    Platform(
+        "saved agent state",
+        "llm_context service_session_id chat_message_store_state",
+        "llm_context.messages || chat_message_store_state || type == 'session'",
+        """{id: conversation_id || session_id || thread_id, time: timestamp,
+            turns: llm_context.messages || chat_message_store_state.messages || state.messages
+                || (state.*.messages | [0])}""",
+        "snapshot",
     ),
     # A session's report, or its history alone.
     Platform(

@@ -45,13 +45,15 @@ _ESCAPED = "offscript-undecoded"
 codecs.register_error(_ESCAPED, lambda error: ("\udcff", error.end))
 
 _DECODER = json.JSONDecoder(strict=False)
-_BETWEEN = re.compile(r"[\s,\x1e]*")
+_BETWEEN = re.compile(r"[\s,:\x1e]*")
 _ARRAY_OPENING = re.compile(r"\[\s*(?=[{\[\]])")
+# tau2-bench's results are one object, which is often larger than a record may be.
+_TAU2_OPENING = re.compile(r'\s*\{\s*"timestamp":[^,]*,\s*"info":\s*\{\s*"git_commit"')
 _LONGEST_LITERAL = len("-Infinity")
 
 DELIMITERS = ",;\t|"
 # Columns whose cells hold JSON.
-_NESTED = ("turns", "messages", "conversations", "request", "response")
+_NESTED = ("turns", "messages", "conversations", "request", "response", "message_data")
 _ROUNDED_NUMBER = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
@@ -121,11 +123,16 @@ def as_piece(line: int, text: str, problem: Unreadable | None = None) -> Piece:
     return Piece(line, text.encode(errors="replace"), problem)
 
 
-def json_values(lines: Iterator[str]) -> Iterator[Piece]:
-    """JSON Lines, pretty-printed JSON and arrays, one value at a time. A bad value costs only itself."""
+def json_values(lines: Iterator[str], *, under: str | None = None) -> Iterator[Piece]:
+    """JSON Lines, pretty-printed JSON and arrays, one value at a time. A bad value costs only itself.
+
+    With `under`, the values are in the array that an object has under this key.
+    """
     scanner, in_array = _Scanner(lines), False
     while (character := scanner.skip_blanks()) is not None:
-        if character == "]" if in_array else character == "[" and scanner.opens_batch():
+        if under and not in_array and character != "[":
+            scanner.skip_field(unless=under)
+        elif character == "]" if in_array else character == "[" and scanner.opens_batch():
             scanner.take(1)
             in_array = not in_array
         else:
@@ -154,6 +161,13 @@ class _Scanner:
             pass
         opening = _ARRAY_OPENING.match(self._text, self._at)
         return opening is not None and not is_bare_message(self._parse(len(opening[0]))[0])
+
+    def skip_field(self, unless: str) -> None:
+        """Passes a brace, or a key with its value. The value of `unless` is left to be read."""
+        key, length = self._parse(0) if self._text[self._at] == '"' else (None, 1)
+        self.take(length or 1)
+        if key not in (None, unless) and self.skip_blanks():
+            self.take(self._parse(0)[1] or 1)
 
     def value(self) -> Piece:
         line = self.line
@@ -358,7 +372,7 @@ def _text_pieces(lines: Iterator[str], label: str, mapping: LogMapping) -> Itera
         if is_table:
             problem = f"none of its first {HEAD_LINES} lines is a header with several columns"
             raise OffscriptError(f"Cannot read {label}: {problem}.")
-    return json_values(lines)
+    return json_values(lines, under="simulations" if _TAU2_OPENING.match(text) else None)
 
 
 def _from_base64(number: int, line: str) -> Piece:
