@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.samples import read, script
+from tests.support.samples import read, script, turns_by_id
 from tests.unit.test_model_calls import HI, TWO
 
 FAILURE = {"content": [{"type": "text", "text": "Full"}], "isError": True}
@@ -202,7 +202,11 @@ LLAMAINDEX = with_parts(
 )
 OLDER_LLAMAINDEX = [
     HI | {"additional_kwargs": {}},
-    {"role": "assistant", "blocks": [], "additional_kwargs": {"tool_calls": [{"id": "k", "function": CALLS[0]}]}},
+    {
+        "role": "assistant",
+        "blocks": [],
+        "additional_kwargs": {"tool_calls": [{"id": "k", "function": CALLS[0]}]},
+    },
     {"role": "tool", "content": "none", "additional_kwargs": {"tool_call_id": "k"}},
     {"role": "chatbot", "content": "Two", "additional_kwargs": {}},
 ]
@@ -256,6 +260,7 @@ def test_a_frameworks_messages_are_read_however_they_are_kept(framework, contain
     "state",
     [
         {"type": "AssistantAgentState", "version": "1.0.0", "llm_context": {"messages": AUTOGEN_CONTEXT}},
+        {"type": "TeamState", "agent_states": {"desk": {}, "manager": {"message_thread": AUTOGEN}}},
         {"messages": AUTOGEN, "stop_reason": None},
         {"type": "session", "service_session_id": None, "state": {"memory": {"messages": AGENT_FRAMEWORK}}},
         {"type": "agent_thread_state", "chat_message_store_state": {"messages": AGENT_FRAMEWORK}},
@@ -263,6 +268,11 @@ def test_a_frameworks_messages_are_read_however_they_are_kept(framework, contain
 )
 def test_a_saved_state_is_read(state):
     assert turns_of([state]) == exchange(has_failed=True)
+
+
+def test_llamaindexs_chat_store_has_a_conversation_under_each_key():
+    conversations, _ = read([{"store": {"a": LLAMAINDEX, "b": LLAMAINDEX}, "class_name": "SimpleChatStore"}])
+    assert turns_by_id(conversations) == {"a": exchange(), "b": exchange()}
 
 
 def test_autogens_user_is_known_by_its_name_its_request_for_input_or_the_mapping():

@@ -9,8 +9,8 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats import calls
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
-from offscript_consumers.formats.found import Found, Skipped, guarded, not_understood
-from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.found import Found, Inner, Skipped, guarded, not_understood
+from offscript_consumers.formats.mapping import LogMapping, look_up
 from offscript_consumers.formats.messages import messages_in
 from offscript_consumers.formats.plain import last_time
 from offscript_consumers.formats.values import read_metadata, read_name, structured
@@ -26,6 +26,11 @@ _LANGFUSE_KEYS = ("resourceAttributes.", "scope.", "attributes.", "ls_", "langgr
 _OBSERVATIONS = {"GENERATION", "TOOL", "SPAN", "EVENT", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR"}
 _OBSERVATIONS |= {"EMBEDDING", "GUARDRAIL"}
 _TRACE_FIELDS = ("projectId", "project_id", "htmlPath", "html_path", "bookmarked", "release")
+# Where LangGraph, AutoGen and Microsoft Agent Framework save a history.
+_STATES = (
+    "values.messages || llm_context.messages || (agent_states.*.message_thread | [0])"
+    " || chat_message_store_state.messages || (state.*.messages | [0]) || messages"
+)
 _NO_CONTENT = Skipped("model calls without content")
 _NO_CALL = Skipped("observations that are no model calls")
 
@@ -148,7 +153,20 @@ def is_langchain(data: Json) -> bool:
 def read_langchain(data: Json, mapping: LogMapping) -> Iterable[Found]:
     if "run_type" in data:
         return _runs(data, mapping)
-    event = calls.call_event(messages_in(at(data, "values", "messages") or data.get("messages")), [], mapping)
+    return read_state(data, mapping)
+
+
+def is_state(data: Json) -> bool:
+    """What AutoGen, Microsoft Agent Framework or LlamaIndex saves of a run, an agent or a team."""
+    is_saved = has_any(data, "llm_context", "agent_states", "chat_message_store_state", "service_session_id")
+    is_run = "models_usage" in (at(objects(data.get("messages")), 0) or {})
+    return is_run or (is_saved and "type" in data) or data.get("class_name") == "SimpleChatStore"
+
+
+def read_state(data: Json, mapping: LogMapping) -> Iterable[Found]:
+    if data.get("class_name") == "SimpleChatStore":
+        return (Inner({"conversation_id": key, "messages": said}) for key, said in data["store"].items())
+    event = calls.call_event(messages_in(look_up(data, _STATES)), [], mapping)
     if not (event.has_turns or event.results):
         return [Skipped("graph states without messages")]
     return [_with_langchain_labels(event, data, mapping)]

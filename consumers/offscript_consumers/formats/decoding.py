@@ -32,6 +32,7 @@ FORMATS: tuple[tuple[str, Callable[[Json], bool], Reader], ...] = (
     ("ShareGPT", frameworks.is_sharegpt, frameworks.read_sharegpt),
     ("tau-bench", frameworks.is_tau, frameworks.read_tau),
     ("sdialog", frameworks.is_sdialog, frameworks.read_sdialog),
+    ("agent state", apis.is_state, apis.read_state),
     ("LangChain", apis.is_langchain, apis.read_langchain),
     ("Langfuse", apis.is_langfuse, apis.read_langfuse),
     ("Bedrock", apis.is_bedrock, apis.read_bedrock),

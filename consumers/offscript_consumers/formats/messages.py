@@ -7,7 +7,16 @@ from typing import Literal, NamedTuple
 
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.details import Gathered, Item, call_in, compact, gathered, result_in, spoken
-from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled, spelling
+from offscript_consumers.formats.fields import (
+    Json,
+    at,
+    first,
+    has_any,
+    maybe_json,
+    objects,
+    respelled,
+    spelling,
+)
 from offscript_consumers.formats.found import not_understood
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.values import revived, structured
@@ -44,6 +53,7 @@ class Part(NamedTuple):
 _TEXTS = {"text", "input_text", "output_text", "refusal"}
 _CALLS = ("tool_use", "tool_call", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "function_result")
+_RESULT_ITEMS = ("_call_output", "_call_result", "tool_search_output")
 _AUDIO = {"audio", "input_audio", "output_audio"}
 _BLOCK_KEYS = ("toolUse", "toolResult", "function_call", "function_response", "thought", "thought_signature")
 # Types of part that are known to hold no turn.
@@ -171,7 +181,7 @@ def read_messages(messages: Iterable[Json], mapping: LogMapping) -> Gathered:
 def is_responses_item(item: Json) -> bool:
     """A call, a result or a silent item, which the Responses API lists between its messages."""
     kind = str(item.get("type"))
-    return kind in SILENT or kind.endswith(("_call", "_call_output", "_call_result", "tool_search_output"))
+    return kind in SILENT or kind.endswith(("_call", *_RESULT_ITEMS))
 
 
 def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
@@ -181,7 +191,7 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
         if kind.endswith("_call"):
             fields = {"arguments": message.get("action"), "result": message.get("results"), **message}
             return call_in(fields, message.get("name") or kind.removesuffix("_call"))
-        if kind.endswith(("_call_output", "_call_result", "tool_search_output")):
+        if kind.endswith(_RESULT_ITEMS):
             return result_in(message)
         if spelling(kind) not in SILENT:
             not_understood(kind)
@@ -331,7 +341,9 @@ def framework_message(item: Json) -> Json | None:
     """A message whose role or parts are under a framework's own names, with the usual names. Else None."""
     item = respelled(item) if has_any(item, "Role", "messageType") else item
     role, kind, content = item.get("role"), item.get("type"), item.get("content")
-    has_source = "source" in item and "content" in item and str(kind).partition("[")[0].endswith(("Message", "Event"))
+    has_source = (
+        "source" in item and "content" in item and str(kind).partition("[")[0].endswith(("Message", "Event"))
+    )
     if role is None and (has_source or ("content" in item and str(kind) in _AUTOGEN_ROLES)):
         return _autogen_message(str(kind), str(item.get("source")), content)
     # Mastra stores a Vercel UI message as the content.
@@ -345,10 +357,10 @@ def framework_message(item: Json) -> Json | None:
     said = first(item, "content", "text", "parts", "message", "utterance")
     parts = [] if said else objects(first(item, *_PART_LISTS))
     # LlamaIndex keeps the calls or a result's id here.
-    extra = {} if kind else respelled(at(objects([item.get("additional_kwargs")]), 0) or {})
-    if role is None or not (parts or extra or role != item.get("role")):
+    extra = None if kind else item.get("additional_kwargs")
+    if role is None or not (parts or extra is not None or role != item.get("role")):
         return None
-    named = {name: item.get(name) or extra.get(name) for name in ("tool_calls", "tool_call_id", "name")}
+    named = {name: item.get(name) or at(extra, name) for name in ("tool_calls", "tool_call_id", "name")}
     content = [_usual_part(part) for part in parts] or said
     return {**item, **named, "role": str(role).lower(), "content": content, "text": content}
 

@@ -22,7 +22,13 @@ from offscript_consumers.formats.fields import (
 )
 from offscript_consumers.formats.found import Found, Skipped, not_understood
 from offscript_consumers.formats.mapping import RECORD_PATHS, TURN_PATHS, LogMapping, look_up
-from offscript_consumers.formats.messages import framework_message, is_responses_item, message_items, message_of, with_blocks
+from offscript_consumers.formats.messages import (
+    framework_message,
+    is_responses_item,
+    message_items,
+    message_of,
+    with_blocks,
+)
 from offscript_consumers.formats.values import is_coarse, quoted, read_metadata, read_name
 
 ID_FIELDS = ("conversation_id", "session_id", "thread_id", "chat_id", "dialogue_id", "conversation")
@@ -171,7 +177,7 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
 
 
 def is_wrapped(data: Json) -> bool:
-    """One message under `message`, with the conversation's id beside it, as harnesses and session tables log."""
+    """One message with the conversation's id beside it, as harnesses and session tables log."""
     if not has_any(data, *_MESSAGE_FIELDS):
         is_note = data.get("type") in (*_NOTES, "file-history-snapshot") and "role" not in data
         return is_note and has_any(data, "uuid", "leafUuid", "sessionId", "messageId", "subtype")
@@ -413,16 +419,6 @@ PLATFORMS = (
                               arguments: params_as_json},
                 tool_results[].{role: 'tool', name: tool_name, call_id: request_id,
                                 result: result_value, error: is_error || is_blocked}]}""",
-    ),
-    # AutoGen's agent, and Microsoft Agent Framework's session or thread.
-    Platform(
-        "saved agent state",
-        "llm_context service_session_id chat_message_store_state",
-        "llm_context.messages || chat_message_store_state || type == 'session'",
-        """{id: conversation_id || session_id || thread_id, time: timestamp,
-            turns: llm_context.messages || chat_message_store_state.messages || state.messages
-                || (state.*.messages | [0])}""",
-        "snapshot",
     ),
     # A session's report, or its history alone.
     Platform(
