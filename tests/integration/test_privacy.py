@@ -13,6 +13,7 @@ from offscript import Turn
 from offscript.references.building import to_bytes
 from offscript.store import deletions, schema
 from offscript.store.database import CONVERSATIONS
+from tests.support.offscript import invoke
 from tests.support.rig import on_sqlite
 from tests.support.traffic import renamed, turn_events
 
@@ -182,7 +183,7 @@ def test_a_deleted_conversation_is_gone_and_no_replay_brings_it_back(rig, clinic
     assert rig.windows()[0]["worst"][0]["conversation_id"] == name
 
     address = "/v1/conversations/ann%2F100%25-0"
-    assert rig.http.delete(address).json() == {"deleted": 1, "in_references": []}
+    assert rig.http.delete(address).json() == {"deleted": 1, "rejects": 1, "in_references": []}
     assert not (database_url.startswith("sqlite") and in_sqlite_files(database_url, "Zanzibar"))
     assert rig.post([*events, secret, unreadable]).json()["deleted"] == len(events) + 1
     rig.deliver(0, events, read_until=1)
@@ -279,3 +280,11 @@ def test_without_text_a_conversation_that_rules_watch_keeps_none(new_rig, clinic
     monkeypatch.setattr(deletions, "WAITING_SECONDS", 0)
     rig.sweep()
     assert not rig.conversation("b")["text_kept"]
+
+
+def test_deleting_an_id_that_has_only_rejects_counts_them(rig, database_url):
+    rig.post([{"conversation_id": name, "role": "narrator", "text": str(n)} for n, name in enumerate("aabc")])
+    said = invoke("delete", "a", database=database_url).stdout
+    assert said == "a: deleted 2 rejects; the id is now refused.\n"
+    assert rig.http.delete("/v1/conversations/b").json() == {"deleted": 0, "rejects": 1, "in_references": []}
+    assert [row.conversation_id for row in rig.rows(schema.rejects)] == ["c"]

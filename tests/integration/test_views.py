@@ -235,3 +235,11 @@ def test_unmatched_conversations_are_counted_only_so_far(new_rig, clinic, monkey
     assert "not watched: 6 unwatched · 6" in words(rig)
     monkeypatch.setattr(browsing, "MOST_UNMATCHED", 4)
     assert "not watched: 4 or more unwatched · 4" in words(rig)
+
+
+def test_a_part_of_an_id_is_found_in_any_case_of_any_script(rig, clinic):
+    names = ["Émile (a.b)", "Émile (axb)", "ЖАННА", "οδος", "STRASSE", "客户Ü"]
+    rig.run([talk for name in names for talk in renamed(clinic.healthy[:1], name)])
+    parts = ["éMILE (A.", "жанн", "ΟΔΟΣ", "straße", "户ü", "é%", "é[\\", "é" * 20_000]
+    found = [rig.parts.conversations.ids_containing(part, 9) for part in parts]
+    assert found == [["Émile (a.b)-0"], ["ЖАННА-0"], ["οδος-0"], ["STRASSE-0"], ["客户Ü-0"], [], [], []]

@@ -61,7 +61,9 @@ def _cell(turn: NumberedTurn | None) -> str:
 def delete(parts: Parts, ids: Annotated[list[str], Argument(metavar="CONVERSATION_ID...")]) -> None:
     for name in ids:
         result = parts.conversations.delete(storable(name))
-        say(f"{name}: deleted {plural(result.deleted, 'stored conversation')}; the id is now refused.")
+        counts = {"stored conversation": result.deleted, "reject": result.rejects}
+        removed = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+        say(f"{name}: deleted {removed or '0 stored conversations'}; the id is now refused.")
         for own in result.in_references:
             holder = f"Version {own.version} of the reference {own.workflow} learned from it."
             warn(f"{holder} Its text is gone from there too, but not its vectors.")

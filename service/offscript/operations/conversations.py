@@ -60,6 +60,7 @@ class ConversationView(View):
 
 class Deletion(View):
     deleted: int
+    rejects: int
     in_references: list[ReferenceVersion]
 
     @property
@@ -69,8 +70,8 @@ class Deletion(View):
 
     def as_json(self) -> dict[str, Any]:
         holders = [{"workflow": one.workflow, "version": one.version} for one in self.in_references]
-        rebuild = {"rebuild": self.rebuild} if self.rebuild else {}
-        return {"deleted": self.deleted, "in_references": holders, **rebuild}
+        if_any = {key: own for key, own in (("rejects", self.rejects), ("rebuild", self.rebuild)) if own}
+        return {"deleted": self.deleted, "in_references": holders, **if_any}
 
 
 @dataclass
@@ -103,13 +104,13 @@ class Conversations(Context):
     def delete(self, name: str) -> Deletion:
         """Delete every conversation with this id, also from references, and drop what is sent under it."""
         with self.database.write(CONVERSATIONS) as connection:
-            count = deletions.delete_conversation(connection, name)
+            count, rejects = deletions.delete_conversation(connection, name)
             stored = versions.references.listed(connection, versions.HAS_FILE)
         holders = [version for version in stored if self._redact(version.id, name)]
         self.checker.settle()
         self.database.scrub()
         log.info("Deleted %(conversations)d conversation(s) by id.", {"conversations": count})
-        return Deletion(count, holders)
+        return Deletion(count, rejects, holders)
 
     def _redact(self, number: int, name: str) -> bool:
         """Returns whether that version of a reference held the conversation."""

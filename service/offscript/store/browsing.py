@@ -1,5 +1,6 @@
 """Find stored conversations: by id, by what became of them, and by period or agent version."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from offscript.store.schema import aliases, conversations, events, reference_ver
 from offscript.store.scores import LABEL_CHARACTERS, logged_at
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import NotFound
+from offscript_consumers.limits import NAME_CHARACTERS
 
 # A reference calibrates on no more than this.
 MOST_CONVERSATIONS = 2_000
@@ -74,7 +76,13 @@ def number_of(connection: Connection, name: str) -> int:
 
 def ids_containing(connection: Connection, part: str, limit: int) -> list[str]:
     """Newest first, whatever the case. An id that was used again counts towards the limit each time."""
-    query = select(aliases.c.name).where(aliases.c.name.icontains(part, autoescape=True))
+    name, part = aliases.c.name, part[: NAME_CHARACTERS + 1]
+    has_part = name.icontains(part, autoescape=True)
+    if not part.isascii():
+        # SQLite, and PostgreSQL without a locale, know the cases of ASCII alone. Greek has a final sigma.
+        cases = ({c, c.lower(), c.upper(), *("σς" if c in "Σσς" else "")} for c in part)
+        has_part = name.regexp_match("".join(f"(?:{'|'.join(map(re.escape, own))})" for own in cases))
+    query = select(name).where(has_part)
     return list(dict.fromkeys(connection.scalars(query.order_by(aliases.c.conversation.desc()).limit(limit))))
 
 

@@ -53,8 +53,8 @@ def hash_secret(connection: Connection) -> bytes:
     return bytes(connection.execute(select(installation.c.hash_secret)).scalar_one())
 
 
-def delete_conversation(connection: Connection, name: str) -> int:
-    """How many conversations had this id. Its hash stays, so that a replay is refused."""
+def delete_conversation(connection: Connection, name: str) -> tuple[int, int]:
+    """How many conversations and rejects had this id. Its hash stays, so that a replay is refused."""
     numbers = set(connection.scalars(select(aliases.c.conversation).where(aliases.c.name == name)))
     # An id that is unknown may still be waiting on the topic.
     names = {name, *connection.scalars(select(aliases.c.name).where(aliases.c.conversation.in_(numbers)))}
@@ -62,10 +62,11 @@ def delete_conversation(connection: Connection, name: str) -> int:
     among(connection, delete(deletions), deletions.c.mark, marks)
     insert_rows(connection, deletions, [{"mark": mark, "deleted_at": time} for mark in marks])
     among(connection, delete(conversations), conversations.c.id, numbers)
-    among(connection, delete(rejects), rejects.c.source, [f"conversation {name}" for name in names])
-    among(connection, delete(rejects), rejects.c.conversation_id, names)
+    removal = delete(rejects).returning(rejects.c.id)
+    removed = among(connection, removal, rejects.c.source, [f"conversation {name}" for name in names])
+    removed += among(connection, removal, rejects.c.conversation_id, names)
     _drop_excerpts_quoting(connection, name)
-    return len(numbers)
+    return len(numbers), len(removed)
 
 
 def _drop_excerpts_quoting(connection: Connection, name: str) -> None:
