@@ -35,6 +35,13 @@ def asked(tool):
     return [{"role": "user", "text": f"Please {tool}"}, called(tool, result="ok")]
 
 
+def settled(rig):
+    with rig.parts.database.write() as connection:
+        connection.execute(schema.conversations.update().values(due_at=0))
+    rig.settle()
+    return [row.assembled for row in rig.rows(schema.conversations) if row.status == "unmatched"]
+
+
 SHARED = [ran("find", 3, "aa", result="ok"), ran("pay", 6, "bb", result="ok")]
 CASES = {
     "a session without content": (
@@ -79,11 +86,20 @@ def test_each_call_comes_once_in_a_file_and_in_the_service(new_rig, case, order)
     rig = new_rig(reference=[])
     for record in log[::order]:
         rig.post([record])
-    with rig.parts.database.write() as connection:
-        connection.execute(schema.conversations.update().values(due_at=0))
-    rig.settle()
-    judged = [row.assembled for row in rig.rows(schema.conversations) if row.status == "unmatched"]
+    judged = settled(rig)
     assert {one["conversation_id"]: one["turns"] for one in judged} == expected
+
+
+@on_sqlite
+@pytest.mark.parametrize("names", [SESSION, {"session.id": "s"}])
+def test_a_call_after_a_long_pause_begins_a_visit(new_rig, names):
+    log = [ran("find", 2, "aa", names=names), ran("pay", 86_400, "bb", names=names)]
+    assert script(log) == ["t:find", "t:pay"]
+    rig = new_rig(reference=[])
+    for record in log:
+        rig.post([record])
+        judged = settled(rig)
+    assert [one["turns"] for one in judged] == [[called("find")], [called("pay")]]
 
 
 def test_rules_check_a_session(tmp_path):

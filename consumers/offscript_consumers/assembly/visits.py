@@ -75,6 +75,7 @@ class Judged(NamedTuple):
     ended: bool
     # If it came whole: the marks of the visits under its id.
     marks: Collection[str] = ()
+    only_tool_spans: bool = False
 
 
 class Lost(NamedTuple):
@@ -103,6 +104,9 @@ def split_visits(
     is_timed = all(event.timestamp is not None for event in events if event.has_turns)
     is_timed &= after is None or after.timestamp is not None
 
+    # Where tools' spans are all there is, they are the turns.
+    only_tools = not any(event.has_turns for event in events) and (after is None or after.only_tool_spans)
+
     def time(event: Event | Judged) -> float:
         return event.timestamp if is_timed and event.timestamp is not None else event.received_at
 
@@ -114,6 +118,7 @@ def split_visits(
     runs: list[tuple[list[int], bool]] = [([], False)]
     has_turns = after is not None
     for number, event in sorted(enumerate(events), key=lambda pair: places[pair[0]]):
+        is_turn = event.has_turns or (only_tools and event.observer is not None)
         silence = math.inf if before is None else patience.silence(before.received_at, event.received_at)
         gap = time(event) - time(before) if is_timed and before is not None else silence
         if gap <= 0 and is_timed and before is after:
@@ -122,7 +127,7 @@ def split_visits(
         if event.begins and event.timestamp is not None and before is not None and (gap > 0 or not is_timed):
             runs.append(([], False))
             ended = has_turns = False
-        elif before is not None and has_turns and event.has_turns:
+        elif before is not None and has_turns and is_turn:
             is_long = gap > patience.logged_pause_seconds
             if event.extent == "whole":
                 is_other = bool(marks) and marks.isdisjoint(speech_marks(event.turns, secret))
@@ -140,17 +145,19 @@ def split_visits(
         runs[-1][0].append(number)
         if event.extent == "whole" and len(events) > 1:
             marks.update(speech_marks(event.turns, secret)[-1:])
-        before, ended, has_turns = event, ended or event.ends, has_turns or event.has_turns
-    return [sorted(visit) for visit in _joined(runs, events)]
+        before, ended, has_turns = event, ended or event.ends, has_turns or is_turn
+    return [sorted(visit) for visit in _joined(runs, events, only_tools)]
 
 
-def _joined(runs: Sequence[tuple[list[int], bool]], events: Sequence[Event]) -> Iterator[list[int]]:
+def _joined(
+    runs: Sequence[tuple[list[int], bool]], events: Sequence[Event], only_tools: bool
+) -> Iterator[list[int]]:
     """Without a user's turn, a run is the agent's slow reply or its reminder, and no visit."""
     visit = runs[0][0]
     for run, needs_end in runs[1:]:
         own = [events[number] for number in run]
         has_user = any(turn.role == "user" for event in own for turn in (*event.turns, *event.history))
-        if own[0].begins or (has_user and (not needs_end or any(event.ends for event in own))):
+        if only_tools or own[0].begins or (has_user and (not needs_end or any(event.ends for event in own))):
             yield visit
             visit = []
         visit += run

@@ -238,7 +238,10 @@ def _split_late(
     names = select(aliases.c.name).where(aliases.c.conversation == number)
     under_id = select(conversations.c.mark).join(aliases).where(aliases.c.name.in_(names))
     marks = set(filter(None, connection.scalars(under_id))) if came_whole else ()
-    judged = Judged(connection.scalar(stamp), state.last_event_at, state.ended or came_whole, marks)
+    only_tools = not any(entry.event.has_turns for entry in entries)
+    judged = Judged(
+        connection.scalar(stamp), state.last_event_at, state.ended or came_whole, marks, only_tools
+    )
     patience = positions.with_outages(connection, patience, last.clock, min(last.at, state.last_event_at))
     _, *visits = split_visits([entry.event for entry in late], patience, secret, judged)
     # Several visits move as one. The scorer splits them once no turn between them can still come.
