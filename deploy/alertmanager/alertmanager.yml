@@ -1,7 +1,7 @@
 # Sends nothing: alerts show only at Alertmanager's own page. slack.yml and webhook.yml notify.
 route:
   receiver: nobody
-  group_by: [alertname, severity, workflow, agent_version]
+  group_by: [alertname, namespace, severity, workflow, agent_version]
 
 receivers:
   - name: nobody

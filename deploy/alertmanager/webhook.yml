@@ -1,6 +1,6 @@
 route:
   receiver: webhook
-  group_by: [alertname, severity, workflow, agent_version]
+  group_by: [alertname, namespace, severity, workflow, agent_version]
   # Offscript has already waited for a second drifted window.
   group_wait: 5s
 

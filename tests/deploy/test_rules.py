@@ -1,4 +1,5 @@
 import subprocess
+from datetime import UTC, datetime
 
 import httpx
 import pytest
@@ -49,3 +50,22 @@ def test_the_slack_example_links_to_the_page_and_keeps_text_as_text(tmp_path):
         'Leading change: "B&amp;B &lt;@U1>" is missing',
         "<https://o.example/?workflow=hotel|See the conversations> · Runbook: docs/runbook.md#proceduredrift",
     ]
+
+
+def test_slack_s_title_names_a_firing_rule_when_several_break_together(tmp_path):
+    def alert(rule, **times):
+        annotations = {"summary": f"hotel breaks <{rule}>", "page_url": f"https://o.example/?rule={rule}"}
+        return {"labels": {"alertname": "RuleBroken", "rule": rule}, "annotations": annotations, **times}
+
+    with webhook() as (url, sent), Alertmanager(tmp_path, url, "slack") as alertmanager:
+        alerts = f"{alertmanager.url}/api/v2/alerts"
+        httpx.post(alerts, json=[alert("a"), alert("b")]).raise_for_status()
+        both = eventually(lambda: next((m for m in sent if m["text"].count("[FIRING]") == 2), None), "both")
+        httpx.post(alerts, json=[alert("a", endsAt=datetime.now(UTC).isoformat())]).raise_for_status()
+        one = eventually(lambda: next((m for m in sent if "[RESOLVED]" in m["text"]), None), "the end of one")
+    assert (both["title"], both["title_link"]) == (
+        "[FIRING:2] hotel breaks &lt;a>",
+        "https://o.example/?rule=a",
+    )
+    assert (one["title"], one["title_link"]) == ("[FIRING] hotel breaks &lt;b>", "https://o.example/?rule=b")
+    assert {"[RESOLVED] hotel breaks &lt;a>", "[FIRING] hotel breaks &lt;b>"} < set(one["text"].splitlines())
