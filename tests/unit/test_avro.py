@@ -105,6 +105,11 @@ def test_an_avro_key_is_still_read(url):
     assert ids_of([b"\0\0\0\0\1\6c-1", b"\0\0\0\0\2\x54"], "$key", schema_registry=url) == ["c-1", "42"]
 
 
+def test_an_empty_avro_key_is_empty(url):
+    unframed = unframing(url, mapping=LogMapping(conversation_id="$key"))
+    assert unframed(replace(framed(7), key=b"\0\0\0\0\1\0")).key == b""
+
+
 def test_a_key_that_no_mapping_uses_needs_no_registry():
     away = f"http://127.0.0.1:{free_port()}"
     assert ids_of([(7 << 24).to_bytes(8)], None, schema_registry=away) == ["c"]

@@ -33,17 +33,17 @@ class SchemaRegistry:
     def as_json(self, record: Record) -> Record:
         """Raises Unavailable while the registry is away, so that the record waits and is not rejected."""
         if self._reads_keys and record.key:
-            record = replace(record, key=self._key(framed(record.key, record.headers, "key")) or record.key)
+            record = replace(record, key=self._key(record.key, record.headers))
         try:
             value, _ = self._read(record.value)
         except Unreadable as problem:
             return replace(record, problem=problem)
         return record if value is None else replace(record, value=_as_bytes(value))
 
-    def _key(self, data: bytes) -> bytes | None:
-        """A long or a UUID can open like Avro, so this is None unless the key decodes without loss."""
+    def _key(self, given: bytes, headers: Iterable[tuple[str, bytes | None]]) -> bytes:
+        """A long or a UUID can open like Avro, so a key stays as it is unless it decodes without loss."""
         with suppress(Unreadable, *AVRO_ERRORS):
-            key, schema = self._read(data)
+            key, schema = self._read(data := framed(given, headers, "key"))
             if key is not None:
                 fastavro.schemaless_writer(written := io.BytesIO(), schema, key)
                 text = _as_bytes(key).decode()
@@ -51,7 +51,7 @@ class SchemaRegistry:
                 is_distinct = text == text.strip() and r"\ufffd" not in text
                 if is_distinct and written.getvalue() == _unframed(data)[1]:
                     return text.encode()
-        return None
+        return given
 
     def _read(self, data: bytes) -> tuple[object, Any]:
         """The value and its schema. The value is None unless it is Avro."""
