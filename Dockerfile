@@ -6,7 +6,7 @@ COPY consumers consumers
 COPY service service
 COPY reference_sets reference_sets
 RUN python -m venv /opt/offscript/venv \
-    && /opt/offscript/venv/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/offscript/venv/bin/pip install --no-cache-dir --constraint constraints.txt '.[msk]'
 # The model goes inside, so that a container needs no way out to the internet.
 RUN /opt/offscript/venv/bin/python -c "import offscript; offscript.load_encoder()" \
     && chmod -R a+rX /opt/offscript

@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KAFKA := .cache/kafka
+PLATFORMS := x86_64-manylinux_2_28 aarch64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
+PYTHONS := 3.11 3.12 3.13 3.14
 
-.PHONY: demo quick test slow recipes lowest chaos bench dashboards lint format extra kafka
+.PHONY: demo quick test slow recipes lowest wheels chaos bench dashboards lint format extra kafka
 
 demo: .venv/.runtime  ## Watch an alert fire and resolve. ARGS=--exit ends it afterwards.
 	$(BIN)/offscript demo $(ARGS)
@@ -30,6 +32,18 @@ lowest: kafka  ## The tests, with each dependency at its lower bound.
 	.cache/lowest/bin/uv pip compile --quiet --resolution lowest-direct --no-deps pyproject.toml > .cache/lowest/bounds.txt
 	.cache/lowest/bin/uv pip install --quiet --python .cache/lowest -c .cache/lowest/bounds.txt -e '.[dev]'
 	.cache/lowest/bin/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+wheels:  ## Check that every pin has a wheel on each platform and Python, and that the service resolves there.
+	$(PYTHON) -m venv .cache/wheels
+	.cache/wheels/bin/pip install --quiet uv
+	@export MACOSX_DEPLOYMENT_TARGET=14.0; status=0; \
+	for platform in $(PLATFORMS); do for python in $(PYTHONS); do \
+	    echo "$$platform, Python $$python"; \
+	    for wanted in '--no-deps constraints.txt' '-c constraints.txt --extra msk --extra parquet pyproject.toml'; do \
+	        .cache/wheels/bin/uv pip compile --quiet --only-binary :all: --python-platform $$platform \
+	            --python-version $$python $$wanted >/dev/null || status=1; \
+	    done; \
+	done; done; exit $$status
 
 chaos: .venv/.dev kafka  ## The fault tests at full length.
 	OFFSCRIPT_TEST_CHAOS=long $(BIN)/pytest tests/faults $(ARGS)

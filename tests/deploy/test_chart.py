@@ -8,7 +8,9 @@ import yaml
 
 from offscript.settings import load_settings
 from tests.support.monitoring import RULES
-from tests.support.processes import ROOT, program
+from tests.support.offscript import Server
+from tests.support.postgres import Postgres
+from tests.support.processes import ROOT, eventually, program
 
 CHART = ROOT / "deploy/helm/offscript"
 EVERYTHING = {
@@ -52,7 +54,7 @@ def test_the_chart_passes_lint_and_its_parts_fit_together(tmp_path, monkeypatch)
     (container,) = deployment["template"]["spec"]["containers"]
     assert [
         container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
-    ] == ["/healthz", "/healthz", "/readyz"]
+    ] == ["/healthz"] * 3
     assert service["spec"]["selector"].items() <= deployment["template"]["metadata"]["labels"].items()
     assert (
         objects["ServiceMonitor", "offscript"]["spec"]["selector"]["matchLabels"].items()
@@ -104,3 +106,37 @@ def test_a_release_that_could_not_start_is_refused(secrets, words):
 def test_an_image_s_tag_may_be_a_number(tag):
     pod = rendered(EVERYTHING | {"image": {"repository": "r", "tag": tag}})["Deployment", "offscript"]["spec"]
     assert pod["template"]["spec"]["containers"][0]["image"] == f"r:{tag}"
+
+
+def test_the_pods_take_the_service_account_that_carries_an_iam_role():
+    def with_account(**account):
+        objects = rendered(EVERYTHING | {"serviceAccount": account})
+        accounts = {
+            name: o["metadata"]["annotations"]
+            for (kind, name), o in objects.items()
+            if kind == "ServiceAccount"
+        }
+        return objects["Deployment", "offscript"]["spec"]["template"]["spec"].get(
+            "serviceAccountName"
+        ), accounts
+
+    role = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/offscript"}
+    assert with_account(create=True, annotations=role) == ("offscript", {"offscript": role})
+    assert with_account(name="ours") == ("ours", {})
+    assert with_account() == (None, {})
+    assert "create" in helm("template", values=EVERYTHING | {"serviceAccount": {"annotations": role}}).stderr
+
+
+def test_the_probes_keep_the_guard_in_the_service_while_the_database_is_away(
+    reference_file, clinic, tmp_path
+):
+    (container,) = rendered(EVERYTHING)["Deployment", "offscript"]["spec"]["template"]["spec"]["containers"]
+    probes = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("liveness", "readiness")]
+    with (
+        Postgres() as postgres,
+        Server(tmp_path, reference=reference_file, database=postgres.new_database()) as server,
+    ):
+        postgres.stop()
+        eventually(lambda: "score" in server.http.get("/readyz").json()["problems"], "the outage to show")
+        assert [server.http.get(path).status_code for path in (*probes, "/readyz")] == [200, 200, 503]
+        assert server.http.post("/v1/guard", json=clinic.forked[0].as_json()).json()["off_track"]

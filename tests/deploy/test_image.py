@@ -1,3 +1,4 @@
+import base64
 import os
 import shutil
 import subprocess
@@ -9,6 +10,16 @@ import pytest
 from tests.support import dockerfile
 from tests.support.offscript import environment
 from tests.support.processes import ROOT
+from tests.support.stubs import answering
+
+SIGN_IN_TO_MSK = """
+from offscript_consumers.sources.kafka.connection import AmazonIam
+print(AmazonIam("eu-west-1").token())
+"""
+ASSUMED_ROLE = b"""<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
+<AccessKeyId>ASIATEST</AccessKeyId><SecretAccessKey>secret</SecretAccessKey>
+<SessionToken>session</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>
+</Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"""
 
 
 def variables(steps, prefix):
@@ -48,6 +59,21 @@ def test_the_build_stage_s_steps_give_an_installation_that_needs_no_network(tmp_
                 command, shell=True, cwd=source, env=outside | variables(build, prefix), check=True
             )
     shutil.rmtree(source)
+
+    # As on EKS: a role, a token in a file, and no key. The AWS SDK may ask only the mock of its token service.
+    (tmp_path / "token").write_text("from-the-service-account")
+    with answering(lambda *_: (200, ASSUMED_ROLE)) as url:
+        eks = {
+            "AWS_ROLE_ARN": "arn:aws:iam::111122223333:role/offscript",
+            "AWS_WEB_IDENTITY_TOKEN_FILE": str(tmp_path / "token"),
+            "AWS_ENDPOINT_URL": url,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HOME": str(tmp_path),
+        }
+        token = subprocess.check_output([prefix / "venv/bin/python", "-c", SIGN_IN_TO_MSK], env=eks)
+    signed = base64.urlsafe_b64decode(token.strip() + b"==").decode()
+    assert "Action=kafka-cluster%3AConnect" in signed
+    assert "Credential=ASIATEST%2F" in signed
 
     def run(*arguments):
         inside = outside | variables(steps[len(build) :], prefix)

@@ -37,7 +37,7 @@ def server_tls(certificate, key, client=None):
 
 @contextmanager
 def answering(answer, tls=None):
-    """`answer(path, headers, body)` gives a status and JSON. Yields the server's address."""
+    """`answer(path, headers, body)` gives a status, and JSON or bytes. Yields the server's address."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -45,7 +45,7 @@ def answering(answer, tls=None):
             status, data = answer(self.path, self.headers, body)
             self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps(data).encode())
+            self.wfile.write(data if isinstance(data, bytes) else json.dumps(data).encode())
 
         def do_POST(self):
             self.do_GET()

@@ -28,6 +28,17 @@ secrets:
   webhookUrl: ""
   webhookSecret: ""
 
+# For an IAM role on EKS, as Amazon MSK needs.
+serviceAccount:
+  create: false
+  # Without create, an account of your own. With it, the Deployment's name if empty.
+  name: ""
+  # Such as eks.amazonaws.com/role-arn.
+  annotations: {}
+
+# /readyz would take every copy out of the Service while the database is away, and the guard with them.
+readinessPath: /healthz
+
 service:
   type: ClusterIP
   port: 8000

@@ -17,6 +17,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ .Values.existingSecret | default (include "offscript.name" .) }}
 {{- end }}
 
+{{- define "offscript.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (.Values.serviceAccount.create | ternary (include "offscript.name" .) "") }}
+{{- end }}
+
 {{- /* A values file gives 20260302 as a float, which would be written 2.0260302e+07. */ -}}
 {{- define "offscript.tag" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}

@@ -15,11 +15,15 @@ spec:
       labels: {{- include "offscript.labels" . | nindent 8 }}
       annotations:
         # Settings are read at start-up, so a change must replace the pods.
-        checksum/settings: {{ list .Values.settings .Values.secrets | toJson | sha256sum }}
+        checksum/settings: {{ list .Values.settings .Values.secrets .Values.serviceAccount | toJson | sha256sum }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       # A Service named offscript would otherwise set OFFSCRIPT_PORT to its own address.
       enableServiceLinks: false
+      {{- with include "offscript.serviceAccount" . }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      # This is the token for Kubernetes' own API. EKS mounts another for AWS.
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 45
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -49,7 +53,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: {{ .Values.readinessPath }}, port: http}
             timeoutSeconds: 8
           resources: {{ toJson .Values.resources }}
           securityContext:
