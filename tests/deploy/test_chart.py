@@ -41,8 +41,8 @@ def helm(*arguments, values):
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
-def rendered(values):
-    result = helm("template", "offscript", values=values)
+def rendered(values, namespace="default"):
+    result = helm("template", "offscript", "--namespace", namespace, values=values)
     assert result.returncode == 0, result.stderr
     return {(found["kind"], found["metadata"]["name"]): found for found in yaml.safe_load_all(result.stdout)}
 
@@ -66,7 +66,8 @@ def test_the_chart_passes_lint_and_its_parts_fit_together(tmp_path, monkeypatch)
         in objects["ScaledObject", "offscript"]["spec"]["triggers"][0]["metadata"]["query"]
     )
 
-    assert objects["PrometheusRule", "offscript"]["spec"] == yaml.safe_load(RULES.read_text())
+    scraped_otherwise = rendered(EVERYTHING | {"serviceMonitor": {"enabled": False}})
+    assert scraped_otherwise["PrometheusRule", "offscript"]["spec"] == yaml.safe_load(RULES.read_text())
     assert objects["ConfigMap", "offscript-dashboards"]["data"] == {
         f"offscript-{path.name}": path.read_text() for path in (ROOT / "deploy/grafana/dashboards").iterdir()
     }
@@ -84,6 +85,33 @@ def test_the_chart_passes_lint_and_its_parts_fit_together(tmp_path, monkeypatch)
         "postgresql://u:p@db/offscript",
         {"read": ["r: #1"], "admin": ["a"]},
     )
+
+
+def test_a_release_s_alerts_carry_its_namespace_and_ignore_another_s_series(tmp_path):
+    """Each case of the rules' own test in which an alert fires, with its series in two namespaces."""
+    (group,) = rendered(EVERYTHING, "live")["PrometheusRule", "offscript"]["spec"]["groups"]
+    # Another loader would take the values 0x60 for a hexadecimal number.
+    cases = yaml.load(RULES.with_suffix(".test.yml").read_text(), yaml.BaseLoader)["tests"]
+    for number, case in enumerate(cases):
+        checks = [check for check in case["alert_rule_test"] if "exp_alerts" in check]
+        for alert in (alert for check in checks for alert in check["exp_alerts"]):
+            alert["exp_labels"]["namespace"] = "live"
+        series = [
+            one | {"series": one["series"].replace("{", f'{{namespace="{namespace}",', 1)}
+            for one in case["input_series"]
+            for namespace in ("live", "staging")
+        ]
+        # Evaluating the other alerts would take most of the time.
+        names = {None, *(check["alertname"] for check in checks)}
+        rules = [rule for rule in group["rules"] if rule.get("alert") in names]
+        (tmp_path / f"{number}.rules").write_text(yaml.safe_dump({"groups": [group | {"rules": rules}]}))
+        test = {"interval": case["interval"], "input_series": series, "alert_rule_test": checks}
+        (tmp_path / f"{number}.yml").write_text(
+            yaml.safe_dump({"rule_files": [f"{number}.rules"], "tests": [test]})
+        )
+    command = [program("promtool", package="prometheus"), "test", "rules", *tmp_path.glob("*.yml")]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_an_existing_secret_is_used_and_the_extras_are_off_by_default():

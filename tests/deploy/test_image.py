@@ -60,7 +60,7 @@ def test_the_build_stage_s_steps_give_an_installation_that_needs_no_network(tmp_
             )
     shutil.rmtree(source)
 
-    # As on EKS: a role, a token in a file, and no key. The AWS SDK may ask only the mock of its token service.
+    # As on EKS: a role, a token in a file, and no key. The AWS SDK may ask only the mock.
     (tmp_path / "token").write_text("from-the-service-account")
     with answering(lambda *_: (200, ASSUMED_ROLE)) as url:
         eks = {
