@@ -338,3 +338,26 @@ def test_tau2_benchs_results_may_be_larger_than_a_record(monkeypatch):
     results |= {"simulations": [simulation | {"id": str(n)} for n in range(50)]}
     conversations, account = read(json.dumps(results, indent=2).encode())
     assert (len(conversations), account.rejected) == (50, 0)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_call_on_the_other_side_of_its_replys_text_is_known_by_its_id(step):
+    blocks = [{"type": "tool_use", "id": "k", "name": "find", "input": {}}, {"type": "text", "text": "Wait"}]
+    reply, retold = ({"role": "assistant", "content": blocks[::order]} for order in (step, -step))
+    turns = turns_of(model_calls(([HI], reply), ([HI, retold, *answers("find")], TWO)))
+    said = [turn["text"] + turn.get("result", "") for turn in turns]
+    assert said == ["Hi", *["findFIND", "Wait"][::step], "Two"]
+
+
+def test_calls_without_an_id_are_linked_though_a_reply_was_logged_without_its_text():
+    log = model_calls(([HI], asks("a")), ([HI, asks("a", text="Wait"), *answers("a")], TWO))
+    assert script([call | {"conversation_id": None} for call in log]) == ["u:Hi | a:Wait | t:a | a:Two"]
+
+
+def test_a_call_without_a_name_is_counted():
+    assert read([{"messages": [HI, asks("a", None)]}])[1].unknown_parts == {"nameless_call": 1}
+
+
+def test_a_damaged_item_in_a_session_table_is_named():
+    _, account = read(b"id,session_id,message_data\n1,s,{cut")
+    assert account.first_rejects == ["log, line 2: message_data is not a JSON object"]

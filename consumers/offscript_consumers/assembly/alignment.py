@@ -83,14 +83,14 @@ class Transcript:
         anchor = self._anchor(_speech_of(history))
         if anchor is not None:
             anchor = self._add_preamble(history, *anchor)
-            self._complete_calls([*history, *reply] if is_echo else history, *anchor)
+            moved = self._complete_calls([*history, *reply] if is_echo else history, *anchor)
         if is_echo:
             return
         if anchor is None:
             self._extend(self._without_summary(history))
         else:
             known, matched = anchor
-            tail = history[matched.turn + 1 :]
+            tail = [turn for n, turn in enumerate(history) if n > matched.turn and n not in moved]
             start, rewinds, told = known.turn + 1, known is not self._speech[-1], bare([*tail, *reply])
             # An old call or snapshot that arrives late adds nothing.
             if rewinds and told == bare(self.turns[start : start + len(told)]):
@@ -145,18 +145,26 @@ class Transcript:
         ordered = [turn for _, run in groupby(tail, lambda t: t.role) for turn in sorted(run, key=place)]
         return (shared, ordered) if (shared := shared_length(ordered, known)) >= agreed else (agreed, tail)
 
-    def _complete_calls(self, incoming: Sequence[Turn], known: _Speech, matched: _Speech) -> None:
-        """A history has the results of known calls, which lie between the same two turns of speech."""
+    def _complete_calls(self, incoming: Sequence[Turn], known: _Speech, matched: _Speech) -> set[int]:
+        """A history has the results of known calls, which lie between the same two turns of speech.
+
+        Returns the places of the calls that, by their ids, are known from the anchor's other side.
+        """
+        turns, moved = self.turns, set[int]()
         if all(turn.result is None and turn.arguments is None and not turn.error for turn in incoming):
-            return
-        turns = self.turns
+            return moved
         own = _calls_by_gap(turns, known.turn, max(0, known.turn - len(incoming) - REACH))
         for gap, places in _calls_by_gap(incoming, matched.turn, 0).items():
-            left = own.get(gap, [])
-            for copy in (incoming[place] for place in places):
-                if (place := self._find(copy, left[:REACH])) is not None:
+            for number, copy in ((place, incoming[place]) for place in places):
+                place = self._find(copy, (left := own.get(gap, []))[:REACH])
+                if place is None and gap in (-1, 0) and known.role == "agent" and id_of(copy):
+                    left = own.get(-1 - gap, [])
+                    place = self._find(copy, [p for p in left[:REACH] if id_of(turns[p]) == id_of(copy)])
+                    moved.update([] if place is None else [number])
+                if place is not None:
                     turns[place] = with_details(turns[place], copy.result, copy.error, copy.arguments)
                     left.remove(place)
+        return moved
 
     def _find(self, copy: Turn, places: Sequence[int]) -> int | None:
         """By id, or else the first whose arguments do not differ: a tracer may spell an id in two ways."""

@@ -11,7 +11,7 @@ import hashlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from offscript_consumers.assembly.alignment import squashed
@@ -92,7 +92,11 @@ def continued_by(event: Event) -> list[str]:
         return traces
     turns = as_plain_turns([*event.history, *event.turns])
     if event.piece_of is None:
-        return traces + speech_marks(turns)[-PREFIXES_KEPT - 1 : -1]
+        # The call before may have been logged without the text that came with its tool calls.
+        pairs = enumerate(pairwise(turn.role for turn in turns[: len(event.history)]))
+        latest = [n for n, pair in pairs if pair == ("agent", "tool_call")][-1:]
+        marks = [mark for n in latest for mark in speech_marks([*turns[:n], *turns[n + 1 :]])[n:-1]]
+        return traces + marks[:PREFIXES_KEPT] + speech_marks(turns)[-PREFIXES_KEPT - 1 : -1]
     # The reply may be in another record, and then the calls that end this history are an earlier reply.
     goes_on = not event.turns and bool(turns) and turns[-1].role == "tool_call"
     return traces + speech_marks(_as_log_events(turns))[-PREFIXES_KEPT - 1 : None if goes_on else -1]

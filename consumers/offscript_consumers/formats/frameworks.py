@@ -169,7 +169,8 @@ def read_tau(data: Json, mapping: LogMapping) -> list[Found]:
         turn["content"] = _TAU_ENDS.sub("", turn["content"])
     task = {"task_id": data["task_id"], "trial": data.get("trial", 0)}
     metadata = task | {"reward": data.get("reward", at(data, "reward_info", "reward"))}
-    run = {"id": "{task_id}-{trial}".format_map(task), **data, "turns": turns, "metadata": metadata}
+    name = "-".join(str(read_name(value, field)) for field, value in task.items())
+    run = {"id": name, **data, "turns": turns, "metadata": metadata}
     return [read_conversation(run, mapping) if turns else Skipped("runs that failed to start")]
 
 

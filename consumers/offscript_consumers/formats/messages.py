@@ -221,6 +221,8 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
             turns += call_in(whole.get(str(call.get("id")), call), str(call["name"]), by_user=by_user)
     if not any(turn.role == "tool_call" for turn in turns):
         turns += [turn for call in listed for turn in call_in(call, call["name"], by_user=by_user)]
+        for _ in objects(message.get("tool_calls"))[len(listed) :]:
+            not_understood("nameless_call")
     if not (turns or parts) and message.get("content", "") is None:
         not_understood("null_text")
     return [*turns, *results]

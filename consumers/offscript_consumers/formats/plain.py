@@ -182,7 +182,9 @@ def is_wrapped(data: Json) -> bool:
         is_note = data.get("type") in (*_NOTES, "file-history-snapshot") and "role" not in data
         return is_note and has_any(data, "uuid", "leafUuid", "sessionId", "messageId", "subtype")
     message = maybe_json(first(data, *_MESSAGE_FIELDS))
-    if not isinstance(message, dict) or first(respelled(message), *ID_FIELDS) is not None:
+    if not isinstance(message, dict):
+        return "message_data" in data
+    if first(respelled(message), *ID_FIELDS) is not None:
         return False
     has_role = message_of(message).get("role") is not None or is_responses_item(message)
     has_role |= isinstance(message.get("content"), list) and first(data, *ROLE_FIELDS, "type") is not None
@@ -191,6 +193,8 @@ def is_wrapped(data: Json) -> bool:
 
 def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
     outer, message = respelled(data), maybe_json(first(data, *_MESSAGE_FIELDS))
+    if "message_data" in data and not isinstance(message, dict):
+        raise Unreadable(Reason.INVALID_FIELD, "message_data is not a JSON object")
     is_note = any(map(outer.get, _NOTE_FLAGS)) or at(message, MODEL) == "<synthetic>"
     if is_note or not isinstance(message, dict):
         return [Skipped("notes about a session")]
