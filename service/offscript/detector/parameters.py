@@ -170,7 +170,7 @@ class Parameters(NamedTuple):
     surprise_smoothing: float = 0.7
     least_smoothing: float = 1.3
     # The least rise in mean rarity that is worth a page: in tasks, and in talk, which is more often odd.
-    least_ratio: tuple[float, float] = (1.34, 1.42)
+    least_ratio: tuple[float, float] = (1.3, 1.42)
     # That rise grows by a multiple of the reference's sampling error, which repeats in every window.
     reference_errors: float = 4.0
     # A conversation is unusual if it is more surprising than all but this share of correct ones.
