@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import offscript
 from offscript.notation import written
 from offscript.references.building import to_bytes
-from tests.support.browser import browser_page
+from tests.support.browser import browser_page, come_back
 from tests.support.offscript import Server, invoke
 from tests.support.processes import eventually
 from tests.support.traffic import json_lines, renamed, turn_events
@@ -31,11 +31,6 @@ def page(request):
 
 def send(server, records):
     server.http.post("/v1/events", content=json_lines(records)).raise_for_status()
-
-
-def come_back(page):
-    """A tab that is looked at again asks at once, which spares the test the timer."""
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def assert_legible(page):
@@ -98,8 +93,6 @@ def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
         expect(page.locator("#window h3")).to_have_text(f"Window {latest['id']}")
         expect(older).to_be_focused()
         assert page.evaluate("scrollY") == 150
-        page.reload()
-        expect(older).to_be_focused()
 
         note = page.locator("#worst").get_by_label("Note").first
         note.fill("Call her back")

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -164,3 +166,40 @@ def test_bad_feedback_is_refused_with_its_cause(rig, clinic):
         "No mark": rig.http.delete("/v1/feedback/changes/1"),
     }
     assert [cause for cause, answer in answers.items() if cause not in answer.json()["detail"]] == []
+
+
+@pytest.mark.parametrize("kind", ["changes", "conversations", "names"])
+def test_of_two_copies_that_write_at_once_the_second_is_told(new_rig, changed, kind):
+    copies = new_rig(), new_rig()
+    copies[0].run(renamed(changed[:20], "a"))
+    method, path, key, fixed = {
+        "changes": (
+            "POST",
+            "",
+            "note",
+            {"window": copies[0].windows()[-1]["id"], "rank": 1, "mark": "wrong"},
+        ),
+        "conversations": ("PUT", "/a-0", "note", {"mark": "wrong"}),
+        "names": ("POST", "", "name", {"workflow": WORKFLOW, "step": 2}),
+    }[kind]
+
+    def write(rig, words, **seen):
+        return rig.http.request(method, f"/v1/feedback/{kind}{path}", json=fixed | {key: words}, params=seen)
+
+    def stored():
+        return copies[1].http.get("/v1/feedback").json()[kind]
+
+    def undo(row, seen):
+        return copies[1].http.delete(f"/v1/feedback/{kind}/{row.get('id', 'a-0')}", params={"seen": seen})
+
+    with ThreadPoolExecutor() as pool:
+        answers = pool.map(partial(write, seen=0), copies, ["Ann's", "Bob's"])
+    won, lost = sorted(answers, key=lambda answer: answer.status_code)
+    first, at = won.json(), "named_at" if kind == "names" else "marked_at"
+    assert (lost.status_code, stored()) == (409, [first])
+    assert first[key] in lost.json()["detail"]
+
+    assert write(copies[1], "Read it", seen=first[at]).is_success
+    last = write(copies[0], "From a script").json()
+    assert (undo(last, first[at]).status_code, stored()) == (409, [last])
+    assert (undo(last, last[at]).status_code, stored()) == (204, [])

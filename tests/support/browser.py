@@ -26,7 +26,7 @@ def _browser():
 
 
 @contextmanager
-def browser_page(**options):
+def browser_page(refusals=(404,), **options):
     """On leaving, there must have been no script error, no dialog and no request to anywhere else."""
     problems = []
 
@@ -42,9 +42,11 @@ def browser_page(**options):
         page.route("**/*", only_ours)
         page.on("pageerror", problems.append)
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "console",
-            lambda m: m.type == "error" and "status of 404" not in m.text and problems.append(m.text),
-        )
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         yield page
-    assert problems == []
+    assert [one for one in problems if not any(f"status of {own}" in str(one) for own in refusals)] == []
+
+
+def come_back(page):
+    """A tab that is looked at again asks at once, which spares the test the timer."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

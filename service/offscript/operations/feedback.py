@@ -16,7 +16,7 @@ from offscript.pipeline.context import Context
 from offscript.pipeline.judge import DriftAlerts
 from offscript.store import browsing, feedback, monitoring, versions
 from offscript.store.database import CONVERSATIONS
-from offscript.store.feedback import ConversationMark, Mark
+from offscript.store.feedback import ConversationMark, Mark, Seen
 from offscript.views import View, as_json
 from offscript_consumers.errors import NotFound, OffscriptError
 from offscript_consumers.formats.values import quoted, storable
@@ -97,18 +97,20 @@ class Feedback(Context):
         timed = [row | {"marked_at": iso_time(row["marked_at"])} for row in rows]
         return table(form, _COLUMNS, (list(map(row.get, _COLUMNS)) for row in timed))
 
-    def mark_conversation(self, name: str, mark: Mark, note: str = "") -> ConversationMark:
+    def mark_conversation(self, name: str, mark: Mark, note: str = "", seen: Seen = None) -> ConversationMark:
         """The latest conversation with this id. An earlier mark on it is replaced."""
         with self.database.write(CONVERSATIONS) as connection:
             number = browsing.number_of(connection, name)
-            feedback.mark_conversation(connection, number, name, mark, _checked_note(note))
+            feedback.mark_conversation(connection, number, name, mark, _checked_note(note), seen)
             return feedback.marked_conversations(connection, id=number)[number]
 
-    def unmark_conversation(self, name: str) -> None:
+    def unmark_conversation(self, name: str, seen: Seen = None) -> None:
         with self.database.write(CONVERSATIONS) as connection:
-            feedback.unmark_conversation(connection, name)
+            feedback.unmark_conversation(connection, name, seen)
 
-    def mark_change(self, window: int, rank: int, mark: Mark, note: str = "") -> MarkOnChange:
+    def mark_change(
+        self, window: int, rank: int, mark: Mark, note: str = "", seen: Seen = None
+    ) -> MarkOnChange:
         """`rank` counts the window's changes from 1. An earlier mark on the same change is replaced."""
         with self.database.read() as connection:
             found, note = window_row(connection, window), _checked_note(note)
@@ -121,7 +123,7 @@ class Feedback(Context):
             )
         with self._changing(found.workflow) as connection:
             if (earlier := feedback.on_version(connection, found.reference).mark_of(pattern)) is not None:
-                feedback.remove_mark(connection, earlier.id)
+                feedback.remove_mark(connection, earlier.id, seen)
             where = {"workflow": found.workflow, "agent_version": found.agent_version, "window": window}
             number = feedback.add_mark(connection, pattern=pattern, mark=mark, note=note, **where)
         made = next(own for own in self.listed(found.workflow, 0).changes if own.id == number)
@@ -129,14 +131,14 @@ class Feedback(Context):
         log.info("The change %(change)r of %(workflow)r is marked %(mark)s.", fields)
         return made
 
-    def unmark_change(self, number: int) -> None:
+    def unmark_change(self, number: int, seen: Seen = None) -> None:
         with self.database.read() as connection:
             workflow = feedback.workflow_of_mark(connection, number)
         with self._changing(workflow) as connection:
-            feedback.remove_mark(connection, number)
+            feedback.remove_mark(connection, number, seen)
         log.info("Mark %(mark)d of %(workflow)r is taken back.", {"mark": number, "workflow": workflow})
 
-    def name_step(self, workflow: str, step: int | str, name: str) -> StepName:
+    def name_step(self, workflow: str, step: int | str, name: str, seen: Seen = None) -> StepName:
         """`step` is its number in the active version, its own text, or its present name."""
         name = _checked_name(name)
         with self._changing(workflow) as connection:
@@ -146,13 +148,13 @@ class Feedback(Context):
                 raise NotFound(f"The reference has no step {quoted(step)}: see `offscript feedback steps`.")
             if any(other.text == name and other.number != own.number for other in given.named_steps):
                 raise OffscriptError(f"Another step of this workflow is already called {name!r}.")
-            present = given.given[own.number].id if own.number in given.given else None
+            feedback.check_name(present := given.given.get(own.number), seen)
             number = feedback.put_name(connection, present, workflow, given.steps[own.number], name)
         return next(own for own in self.listed(workflow, 0).names if own.id == number)
 
-    def unname_step(self, number: int) -> None:
+    def unname_step(self, number: int, seen: Seen = None) -> None:
         with self.database.write() as connection:
-            feedback.remove_name(connection, number)
+            feedback.remove_name(connection, number, seen)
 
     @contextmanager
     def _changing(self, workflow: str) -> Iterator[Connection]:

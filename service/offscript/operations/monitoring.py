@@ -23,6 +23,7 @@ class ChangeMark(View):
     id: int
     mark: Mark
     note: str
+    marked_at: float
 
 
 class MarkedChange(View):

@@ -5,15 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, Table, delete, insert, select, update
 
 from offscript.detector import NEW, Pattern, Step, numbered
 from offscript.store import schema, versions
 from offscript.store.database import AnyRow, among, in_chunks, insert_row, matching, newest, now, update_rows
 from offscript.store.schema import change_marks, conversation_marks, conversations, step_matches, step_names
-from offscript_consumers.errors import NotFound
+from offscript_consumers.errors import NotFound, OffscriptError
 
 Mark = Literal["fine", "wrong"]
+# The time of the mark or name that a request means to replace: 0 for none, and None for whichever is there.
+Seen = float | None
+
+
+class Unseen(OffscriptError):
+    """The request would replace a mark or a name that its sender has not seen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,21 +115,36 @@ def workflow_of_mark(connection: Connection, number: int) -> str:
     return str(found)
 
 
-def remove_mark(connection: Connection, number: int) -> None:
-    connection.execute(delete(change_marks).filter_by(id=number))
+def remove_mark(connection: Connection, number: int, seen: Seen) -> None:
+    _remove_marks(connection, change_marks, seen, id=number)
 
 
-def put_name(connection: Connection, number: int | None, workflow: str, step: Step, name: str) -> int:
-    """`number` is the id of the step's present name, if it has one."""
+def _remove_marks(connection: Connection, table: Table, seen: Seen, **equal: int) -> None:
+    for row in connection.execute(delete(table).filter_by(**equal).returning(table)).all():
+        if seen not in (None, row.marked_at):
+            note = f", with the note “{row.note}”" if row.note else ""
+            raise Unseen(f"Someone has meanwhile marked it {row.mark}{note}.")
+
+
+def check_name(row: AnyRow | None, seen: Seen) -> None:
+    if row is not None and seen not in (None, row.named_at):
+        raise Unseen(f"Someone has meanwhile named this step “{row.name}”.")
+
+
+def put_name(connection: Connection, present: AnyRow | None, workflow: str, step: Step, name: str) -> int:
+    """Another copy may have removed the step's `present` name since it was read."""
     values = {"name": name, "named_at": now(connection)}
-    new = insert(step_names).values(workflow=workflow, text=step.text, is_tool=step.is_tool)
-    statement = new if number is None else update(step_names).filter_by(id=number)
-    return int(connection.execute(statement.values(values).returning(step_names.c.id)).scalar_one())
+    if present and connection.execute(update(step_names).filter_by(id=present.id).values(values)).rowcount:
+        return int(present.id)
+    return insert_row(
+        connection, step_names, workflow=workflow, text=step.text, is_tool=step.is_tool, **values
+    )
 
 
-def remove_name(connection: Connection, number: int) -> None:
-    if not connection.execute(delete(step_names).filter_by(id=number)).rowcount:
+def remove_name(connection: Connection, number: int, seen: Seen) -> None:
+    if not (row := connection.execute(delete(step_names).filter_by(id=number).returning(step_names)).first()):
         raise NotFound("No name of a step has this id.")
+    check_name(row, seen)
 
 
 def rename_steps(connection: Connection, texts: Mapping[str, str]) -> None:
@@ -144,20 +165,23 @@ def rename_steps(connection: Connection, texts: Mapping[str, str]) -> None:
                     update_rows(connection, table, {number: {column.name: new}})
 
 
-def mark_conversation(connection: Connection, number: int, name: str, mark: Mark, note: str) -> None:
+def mark_conversation(
+    connection: Connection, number: int, name: str, mark: Mark, note: str, seen: Seen
+) -> None:
     """Call it under the CONVERSATIONS lock."""
-    connection.execute(delete(conversation_marks).filter_by(conversation=number))
+    _remove_marks(connection, conversation_marks, seen, conversation=number)
     row = {"conversation": number, "conversation_id": name, "mark": mark, "note": note}
     connection.execute(insert(conversation_marks).values(**row, marked_at=now(connection)))
 
 
-def unmark_conversation(connection: Connection, name: str) -> None:
-    """The latest marked conversation with this id."""
+def unmark_conversation(connection: Connection, name: str, seen: Seen) -> None:
+    """Of the conversations with this id, the one whose mark was seen, or else the latest with a mark."""
     marked, aliases = conversation_marks.c.conversation, schema.aliases
     query = select(marked).join(aliases, aliases.c.conversation == marked).where(aliases.c.name == name)
-    if (number := connection.scalar(query.order_by(aliases.c.since.desc()).limit(1))) is None:
+    query = query.order_by(conversation_marks.c.marked_at != (seen or 0), aliases.c.since.desc())
+    if (number := connection.scalar(query.limit(1))) is None:
         raise NotFound("No conversation with this id has a mark.")
-    connection.execute(delete(conversation_marks).where(marked == number))
+    _remove_marks(connection, conversation_marks, seen, conversation=number)
 
 
 def marked_conversations(

@@ -57,6 +57,7 @@ Number = Annotated[int, Path(ge=0, lt=2**63)]
 Time = Annotated[str | None, Query(description="A date and time, an epoch, or an age such as 6h or 7d.")]
 Fault = Annotated[int | None, Query(ge=0, description="Only this fault, as the incident numbers them.")]
 Shadow = Annotated[bool, Query(description="The windows of candidate references instead.")]
+Seen = Annotated[float | None, Query(ge=0, description="Answer 409 unless what is there has this time.")]
 Where = Annotated[tuple[Name, ...], Query(description="A condition, such as channel=voice or rating>=4.")]
 # The type and the default of each value that a forwarded route's query may have.
 _QUERY = {
@@ -64,6 +65,7 @@ _QUERY = {
     "before": (Before, None),
     "shadow": (Shadow, False),
     "not_judged": (bool, False),
+    "seen": (Seen, None),
     **dict.fromkeys(("workflow", "agent_version", "rule", "outcome"), (Name | None, None)),
     **dict.fromkeys(("old", "new", "group"), (Name, Parameter.empty)),
 }
@@ -127,9 +129,9 @@ def api_routes(parts: Parts) -> APIRouter:
     forward("DELETE /references/{workflow:path}/shadow", parts.versions.end_shadow)
     forward("POST /references/{workflow:path}/rollback", parts.versions.roll_back)
     undo = partial(forward, status=204)
-    undo("DELETE /feedback/conversations/{conversation_id:path}", parts.feedback.unmark_conversation)
-    undo("DELETE /feedback/changes/{mark}", parts.feedback.unmark_change)
-    undo("DELETE /feedback/names/{name}", parts.feedback.unname_step)
+    undo("DELETE /feedback/conversations/{conversation_id:path}?seen", parts.feedback.unmark_conversation)
+    undo("DELETE /feedback/changes/{mark}?seen", parts.feedback.unmark_change)
+    undo("DELETE /feedback/names/{name}?seen", parts.feedback.unname_step)
     return router
 
 
@@ -211,18 +213,18 @@ def _add_feedback(router: APIRouter, parts: Parts) -> None:
         return _download(parts.feedback.exported(workflow, format), "marks", format)
 
     @router.put("/feedback/conversations/{conversation_id:path}")
-    def mark_conversation(conversation_id: Name, marking: Marking) -> Any:
+    def mark_conversation(conversation_id: Name, marking: Marking, seen: Seen = None) -> Any:
         """Mark the latest conversation with this id."""
-        return parts.feedback.mark_conversation(conversation_id, marking.mark, marking.note)
+        return parts.feedback.mark_conversation(conversation_id, marking.mark, marking.note, seen)
 
     @router.post("/feedback/changes", status_code=201)
-    def mark_change(marking: ChangeMarking) -> Any:
+    def mark_change(marking: ChangeMarking, seen: Seen = None) -> Any:
         """Mark one of a window's changes. A change that is fine stops paging for the workflow."""
-        return parts.feedback.mark_change(marking.window, marking.rank, marking.mark, marking.note)
+        return parts.feedback.mark_change(marking.window, marking.rank, marking.mark, marking.note, seen)
 
     @router.post("/feedback/names", status_code=201)
-    def name_step(naming: Naming) -> Any:
-        return parts.feedback.name_step(naming.workflow, naming.step, naming.name)
+    def name_step(naming: Naming, seen: Seen = None) -> Any:
+        return parts.feedback.name_step(naming.workflow, naming.step, naming.name, seen)
 
 
 def _add_references(router: APIRouter, parts: Parts) -> None:

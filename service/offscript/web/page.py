@@ -13,6 +13,7 @@ from offscript.display.graph import draw
 from offscript.display.rendering import render, static_files
 from offscript.notation import lasting, natural, trace_link
 from offscript.operations.incidents import Listing
+from offscript.store.feedback import Unseen
 from offscript.views import as_json
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 from offscript_consumers.formats.values import quoted, storable
@@ -96,7 +97,8 @@ def page_answer(template: str, status: int, /, **values: Any) -> HTMLResponse:
 
 
 def status_of(error: OffscriptError) -> int:
-    return 404 if isinstance(error, NotFound) else 503 if isinstance(error, Unavailable) else 400
+    statuses = {NotFound: 404, Unseen: 409, Unavailable: 503}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 400)
 
 
 async def not_found(request: Request, error: Exception) -> Response:
@@ -193,9 +195,9 @@ def compare(parts: Parts, choice: Choice) -> Values:
             result = parts.comparisons.compare(choice.workflow, choice.old, choice.new, choice.outcome)
         except OffscriptError as error:
             # Shown beside the form, where the choice can be corrected.
-            problem = str(error)
+            problem = error
     form = {"stored": parts.comparisons.versions(), "choice": choice, "keeps_text": parts.settings.keep_text}
-    return form | {"result": result, "problem": problem}
+    return form | {"result": result, "problem": problem, "waits": isinstance(problem, Unavailable)}
 
 
 def rejects(parts: Parts, choice: Choice) -> Values:
