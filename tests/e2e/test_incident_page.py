@@ -1,7 +1,9 @@
 """An incident in Chromium, on a phone and at a desk."""
 
 import csv
+from dataclasses import replace
 
+import openpyxl
 import pytest
 from playwright.sync_api import expect
 
@@ -21,6 +23,9 @@ def server(tmp_path_factory, reference_file, clinic, changed):
         mixed = [conversation for pair in zip(lost, kept, strict=True) for conversation in pair]
         started.http.post("/v1/events", content=json_lines(mixed))
         started.wait_until_windows_hold(120)
+        # The last affected customer comes back.
+        again = replace(clinic.healthy[0], conversation_id="lost-59", agent_version="next")
+        started.http.post("/v1/events", content=json_lines([again]))
         yield started
 
 
@@ -45,7 +50,24 @@ def test_from_the_list_of_incidents_to_the_export(server, width):
         with download.value.path().open(encoding="utf-8-sig", newline="") as file:
             assert [row["conversation_id"] for row in csv.DictReader(file)] == listed
         assert len(listed) > 50
+        with page.expect_download() as download:
+            page.get_by_role("link", name="XLSX").click()
+        with download.value.path().open("rb") as file:
+            assert [cell.value for cell in openpyxl.load_workbook(file).active["B"][1:]] == listed
 
         page.get_by_label("A condition on metadata").fill("channel=chat")
         page.get_by_role("button", name="Filter").click()
         expect(page.locator("#affected")).to_contain_text("None is in this selection.")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_from_a_customer_s_id_to_everyone_who_shares_the_fault(server, width):
+    with browser_page() as page:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(f"{server.url}/?conversation=lost-59")
+        page.locator("#visits").get_by_role("link", name="Incident 1").click()
+        page.get_by_role("link", name="lost-59").click()
+        expect(page.locator(".listed")).to_contain_text("Incident 1 lists it")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.locator(".listed").get_by_role("link", name="others").click()
+        expect(page.locator("#affected")).to_be_in_viewport()

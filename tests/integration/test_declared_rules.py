@@ -170,6 +170,38 @@ def test_an_edit_takes_effect_at_once_and_a_restart_does_not_undo_it(new_rig, ru
     assert "get_bokking" in rig.http.get("/v1/rules/versions/2/file").text
 
 
+def test_violations_of_an_earlier_definition_are_told_from_the_rule_s_own(new_rig, rules_file):
+    def superseded():
+        found = rig.http.get("/v1/violations?rule=look-up-first").json()["violations"]
+        names = {one["conversation_id"] for one in found if one["superseded"]}
+        assert rig.http.get("/?view=rules").text.count("Earlier definition") == len(names)
+        assert ("since edited" in rig.http.get("/?conversation=bad-0").text) == ("bad-0" in names)
+        return names
+
+    rig = new_rig(reference=[], rules=[rules_file])
+    rig.run(BAD)
+    rig.http.post("/v1/rules", content=RULES.replace("same:", "severity: info\n    same:"))
+    assert superseded() == set()
+    rig.http.post("/v1/rules", content=RULES.replace("after: get_booking", "after: get_bokking"))
+    rig.run(renamed(BAD[:1], "new"))
+    assert superseded() == {"bad-0"}
+    rig.http.post("/v1/rules/versions/1/activate")
+    assert superseded() == {"new-0"}
+
+
+def test_a_backtest_is_not_green_while_a_rule_is_untested(tmp_path, rules_file, reference_file, clinic):
+    def report(step):
+        rules_file.write_text(f"[{{name: once, step: {step}, at_most: 9}}]")
+        given = "--reference", reference_file, "--rules", rules_file, "--window", 20
+        said = run("backtest", log, *given, "--html", tmp_path / "report.html").stdout
+        page = (tmp_path / "report.html").read_text()
+        return 'notice ok" id="summary' in page, 'id="untested"' in page, "1 rule went untested" in said
+
+    log = write_lines(tmp_path / "log.jsonl", clinic.healthy)
+    assert report('{says: "What is your date of birth?"}') == (True, False, False)
+    assert report("no_such_tool") == (False, True, True)
+
+
 @on_sqlite
 def test_a_workflow_s_own_rules_replace_the_general_ones_and_labels_are_bounded(new_rig, rules_file):
     rig = new_rig(reference=[], rules=[rules_file], max_agent_versions=2)

@@ -179,6 +179,57 @@ def test_only_the_present_candidate_is_compared_and_on_the_traffic_that_both_saw
     assert "Candidate reference" not in words(rig)
 
 
+def test_a_candidate_s_second_trial_starts_without_the_windows_of_its_first(rig, clinic, lenient_file):
+    rig.http.post("/v1/references?use=shadow", content=lenient_file)
+    rig.run(renamed(clinic.healthy[:40], "first"))
+    assert "Candidate reference v2 Would alert" in words(rig)
+    rig.http.delete(f"{CLINIC}/shadow")
+    rig.http.post(f"{CLINIC}/versions/2/shadow")
+    assert "Candidate reference v2 No verdict yet" in words(rig)
+    rig.run(renamed(clinic.healthy[:40], "second"))
+    assert "Candidate reference v2 Would alert On the same 40 conversations" in words(rig)
+
+
+def test_a_window_names_its_own_incident(rig, clinic, changed):
+    for prefix, own in {"first": changed[:40], "well": clinic.healthy, "second": changed[40:60]}.items():
+        rig.run(renamed(own, prefix))
+    first, well, second = (rig.conversation(name)["window"] for name in ("first-0", "well-45", "second-15"))
+    assert re.search("This window's alert ended .* See incident 1 ", words(rig, window=first))
+    assert not re.search(r"alert ended|Incident \d began", words(rig, window=well))
+    assert "Incident 2 began" in words(rig, window=second)
+
+
+def test_a_row_opens_its_own_visit_and_the_id_lists_the_others(alerting, clinic):
+    alerting.http.post("/v1/rules", content="[{name: pay, step: pay, required: true}]")
+    alerting.run(renamed(clinic.forked[:1], "bad"))
+    alerting.run(renamed(clinic.healthy[:1], "bad"))
+    (fault, *_), listed = (
+        alerting.http.get("/v1/incidents/1").json()["changes"],
+        "/v1/incidents/1/conversations",
+    )
+    first = alerting.http.get(listed).json()["conversations"][-1]
+    assert f'href="?conversation=bad-0&amp;visit={first["id"]}"' in alerting.http.get("/?incident=1").text
+    shown, others = words(alerting, conversation="bad-0", visit=first["id"]), fault["affected"] - 1
+    assert re.search(f"Flagged at turn {first['turn']} ?Find similar ?Earlier visit", shown)
+    assert f"Its fault is shared by {others} others: {fault['description']}" in shown
+    assert (
+        alerting.http.get(f"/v1/conversations/bad-0?visit={first['id']}").json()["worst_turn"]
+        == first["turn"]
+    )
+    assert alerting.http.get(f"/?conversation=bad-1&visit={first['id']}").status_code == 404
+
+    latest = words(alerting, conversation="bad-0")
+    assert "Incident 1 lists it" not in latest
+    assert f"Incident 1 {fault['description']}, as in {others} others" in latest
+    violations = re.findall(r"conversation=bad-0&amp;visit=(\d+)", alerting.http.get("/?view=rules").text)
+    assert len(set(violations)) == 2
+    similar = "/?view=similar&conversation=bad-0"
+    assert (
+        alerting.http.get(similar).text.split("<table")[1]
+        != alerting.http.get(f"{similar}&visit={first['id']}").text.split("<table")[1]
+    )
+
+
 @on_sqlite
 def test_what_is_not_watched_is_not_found(rig, clinic):
     assert "No traffic yet" in words(rig, workflow="clinic_appointment")

@@ -84,7 +84,7 @@ def backtest(
     about = {"workflow": name if reference else workflow or name, "inputs": log.as_json()}
     if html is not None:
         values = about | {"replay": replayed, "broken": broken, "rule_alerts": fired}
-        has_cause = bool(log.account.rejected or fired or (broken and broken.not_judged))
+        has_cause = bool(log.account.rejected or fired or (broken and (broken.not_judged or broken.untested)))
         write_bytes(html, _as_html(replayed, has_cause, values).encode())
     offer_json(views.merged(about, replayed, broken, broken and {"rule_alerts": fired}))
     if replayed:

@@ -81,7 +81,8 @@ def say_rules(report: RulesReport) -> None:
     size = plural(report.conversations, "conversation")
     doubted = sum(bool(rule.not_judged) for rule in report.rules)
     rest = f", and {plural(doubted, 'rule')} could not always be judged" if doubted else ""
-    colour = "red" if over else "yellow" if doubted else "green"
+    rest += f", and {plural(len(report.untested), 'rule')} went untested" if report.untested else ""
+    colour = "red" if over else "yellow" if rest else "green"
     say(f"{which} broken more than tolerated in {size}{rest}.", style=f"bold {colour}")
     for rule in sorted(report.rules, key=lambda rule: not rule.exceeded):
         if rule.conversations:

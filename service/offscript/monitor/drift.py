@@ -73,6 +73,8 @@ class DriftState(State):
     shadow: bool = False
     # The open window's size if the last was cut short, so that later windows end where they would have.
     rest: int | None = None
+    # The position at which a candidate's present trial began.
+    tried_from: int = 0
 
 
 @dataclass(frozen=True)

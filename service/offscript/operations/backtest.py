@@ -91,6 +91,11 @@ class RulesReport(View):
     violations: list[Violation]
     not_judged: list[Violation]
 
+    @property
+    def untested(self) -> list[str]:
+        """The rules whose silence shows nothing, since what they name never occurs."""
+        return [one.rule for one in self.rules if one.never_occurs and not one.conversations]
+
 
 class RuleAlert(View):
     rule: str

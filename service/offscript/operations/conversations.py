@@ -22,6 +22,8 @@ from offscript_consumers.errors import NotFound, Unavailable, Unreadable
 
 log = logging.getLogger(__name__)
 
+VISITS_LISTED = 20
+
 
 class ScoreView(View):
     workflow: str
@@ -43,6 +45,11 @@ class ListedIn(View):
     id: int
     # How many conversations the incident lists.
     affected: int
+    rule: str | None = field(metadata=HIDDEN)
+    # The fault that this conversation stands under, and how many others do.
+    fault: int = field(metadata=HIDDEN)
+    description: str = field(metadata=HIDDEN)
+    others: int = field(metadata=HIDDEN)
 
 
 class ConversationView(View):
@@ -56,6 +63,11 @@ class ConversationView(View):
     not_judged: list[Violation]
     incidents: list[ListedIn]
     score: ScoreView | None = field(metadata=INLINE)
+    # Its number, which tells it from other conversations with its id.
+    visit: int = field(metadata=HIDDEN)
+    is_latest: bool = field(metadata=HIDDEN)
+    # Rules that have been edited or removed since they were checked.
+    superseded: set[str] = field(metadata=HIDDEN)
 
 
 class Deletion(View):
@@ -91,11 +103,17 @@ class Conversations(Context):
             return reference.guard(conversation, false_alarm_rate=rate)
         return declared.guard(conversation, reference=reference, false_alarm_rate=rate)
 
-    def show(self, name: str) -> ConversationView:
-        """The latest conversation with this id: its masked turns, and its score once it has one."""
+    def show(self, name: str, visit: int | None = None) -> ConversationView:
+        """The latest conversation with this id, or that visit: its masked turns, and its score if any."""
         with self.database.read() as connection:
-            (row,) = browsing.numbered(connection, [browsing.number_of(connection, name)])
+            (row,) = browsing.numbered(connection, [browsing.number_of(connection, name, visit)])
             return conversation_view(connection, row, name)
+
+    def visits(self, name: str) -> list[tuple[AnyRow, list[ListedIn]]]:
+        """The latest conversations with this id, each with the incidents that list it."""
+        with self.database.read() as connection:
+            rows = browsing.numbered(connection, browsing.visits(connection, name, VISITS_LISTED))
+            return [(row, _listed_in(connection, row.id)) for row in reversed(rows)]
 
     def ids_containing(self, part: str, limit: int) -> list[str]:
         with self.database.read() as connection:
@@ -127,16 +145,15 @@ class Conversations(Context):
 
 def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> ConversationView:
     """`row` comes from `browsing.numbered` or `browsing.with_scores`."""
-    listed, scored = incidents.of_conversation(connection, row.id), None
+    listed, scored = _listed_in(connection, row.id), None
     conversation = Conversation.from_json(row.assembled) if row.assembled else Conversation(name, ())
     if row.status == "open":
         conversation = _so_far(connection, row.id) or Conversation(name, ())
     if (score := row.score) is not None:
-        given = feedback.on_version(connection, row.reference)
-        steps, found = given.named_steps, departure(conversation, score, given.named_steps)
+        steps = feedback.on_version(connection, row.reference).named_steps
+        found = departure(conversation, score, steps)
         # What only many conversations show, such as a step that became common, is no finding in any one.
-        faults = (one.faults[one.fault].change.named(given.names) for one in listed if not one.rule)
-        fault = next((change.description for change in faults), None)
+        fault = next((one.description for one in listed if not one.rule), None)
         scored = ScoreView.of(
             row,
             score,
@@ -146,7 +163,7 @@ def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> Co
             flagged_turn=score.worst_turn if fault else flagged_turn(score),
         )
     broken, not_judged, name = list[Violation](), list[Violation](), conversation.conversation_id
-    for one in rules.violations_of(connection, [row.id]):
+    for one in (checked := rules.violations_of(connection, [row.id])):
         (broken if one.judged else not_judged).append(Violation(one.rule, name, one.turn, one.description))
     return ConversationView.of(
         row,
@@ -156,9 +173,21 @@ def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> Co
         mark=feedback.marked_conversations(connection, id=row.id).get(row.id),
         violations=broken,
         not_judged=not_judged,
-        incidents=[ListedIn(one.id, sum(fault.affected for fault in one.faults)) for one in listed],
+        incidents=listed,
         score=scored,
+        visit=row.id,
+        is_latest=browsing.visits(connection, name, 1) in ([], [row.id]),
+        superseded={one.rule for one in checked if one.superseded},
     )
+
+
+def _listed_in(connection: Connection, number: int) -> list[ListedIn]:
+    found = []
+    for row in incidents.of_conversation(connection, number):
+        own, affected = row.faults[row.fault], sum(fault.affected for fault in row.faults)
+        change = own.change.named({} if row.rule else feedback.on_version(connection, row.reference).names)
+        found.append(ListedIn(row.id, affected, row.rule, row.fault, change.description, own.affected - 1))
+    return found
 
 
 def _so_far(connection: Connection, number: int) -> Conversation | None:

@@ -48,12 +48,9 @@ def _workbook(columns: Sequence[str], rows: Iterator[Sequence[object]]) -> Itera
             while first or not book.worksheets():
                 (sheet := book.add_worksheet()).set_column(0, len(columns) - 1, 24)
                 for number, row in enumerate(chain([columns], first, islice(rows, ROWS_PER_SHEET - 1))):
-                    for column, text in enumerate("" if cell is None else str(cell) for cell in row):
-                        if text.startswith("<r>"):
-                            # XlsxWriter would take it for its own markup, and not escape it.
-                            sheet.write_rich_string(number, column, *text[:2], text[2:], as_text)
-                        elif text:
-                            sheet.write_string(number, column, text, as_text)
+                    for column, cell in enumerate(row):
+                        if cell not in (None, ""):
+                            sheet.write_string(number, column, str(cell), as_text)
                 first = list(islice(rows, 1))
         with path.open("rb") as file:
             yield from iter(lambda: file.read(2**16), b"")

@@ -105,6 +105,7 @@ class Overview:
     active: ReferenceVersion | None = None
     candidate: ReferenceVersion | None = None
     fine_changes: Sequence[MarkOnChange] = ()
+    # That of the window, if a window was asked for, or else the version's latest.
     incident: IncidentView | None = None
     trial: Trial | None = None
     history: History | None = None
@@ -132,7 +133,8 @@ class Overviews(Context):
             in_use = {version.use: version for version in stored if version.workflow == entry.workflow}
             view.active, view.candidate = in_use.get("active"), in_use.get("shadow")
             if (state := entry.state) is not None:
-                view.incident = next(iter(incident_views(connection, 1, id=state.incident)), None)
+                number = browsing.incident_of(connection, asked.id) if asked else state.incident
+                view.incident = next(iter(incident_views(connection, 1, id=number)), None)
                 view.history = _history(connection, state, asked, view.candidate)
                 if view.active and (candidate := view.candidate) and not state.retired:
                     view.trial = _trial(connection, states, state.agent_version, view.active.id, candidate)

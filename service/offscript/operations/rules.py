@@ -57,6 +57,9 @@ class ViolationView(Violation, View):
     workflow: str
     agent_version: str
     checked_at: float
+    # The rule has since been edited or removed.
+    superseded: bool
+    visit: int = field(metadata=HIDDEN)
 
 
 @dataclass
@@ -135,7 +138,7 @@ class DeclaredRules(Context):
         with self.database.read() as connection:
             given = {name: value for name, value in labels.items() if value is not None}
             rows = rules.latest_violations(connection, limit, before, judged=not not_judged, **given)
-        return [ViolationView.of(row) for row in rows]
+        return [ViolationView.of(row, visit=row.conversation) for row in rows]
 
     def _workflow_of(self, file: str, label: str) -> str:
         """Also tries the rules out, so that an unusable file is refused before anything has changed."""

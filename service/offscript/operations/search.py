@@ -17,7 +17,7 @@ from offscript.similarity.alignment import pair_turns
 from offscript.similarity.sketch import Sketches
 from offscript.store import browsing, scores
 from offscript.store.versions import references
-from offscript.views import INLINE, View
+from offscript.views import HIDDEN, INLINE, View
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import masked
@@ -46,6 +46,7 @@ class Neighbour(View):
     surprise: float
     off_track_turn: int | None
     flagged_turn: int | None
+    id: int = field(metadata=HIDDEN)
 
 
 class NumberedTurn(View):
@@ -78,9 +79,9 @@ class Search(Context):
     def like(self, conversation: Conversation, limit: int, method: Method) -> Similar:
         return self._answer(self._query(conversation), limit, method)
 
-    def like_stored(self, name: str, limit: int, method: Method) -> Similar:
+    def like_stored(self, name: str, limit: int, method: Method, visit: int | None = None) -> Similar:
         with self.database.read() as connection:
-            (row,) = browsing.numbered(connection, [number := browsing.number_of(connection, name)])
+            (row,) = browsing.numbered(connection, [number := browsing.number_of(connection, name, visit)])
             found = conversation_view(connection, row).conversation
             sketch = scores.sketch_of(connection, number)
         if row.has_text or sketch is None:

@@ -119,6 +119,7 @@ class ReferenceVersions(Context):
             references.choose(connection, workflow, target.id, "shadow")
             for segment in () if target.shadow else monitoring.of_version(connection, target.id).values():
                 segment.take_over(None)
+                segment.state.tried_from = segment.state.count
                 monitoring.save(connection, segment)
         return self._changed(target)
 

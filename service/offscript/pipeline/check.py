@@ -114,15 +114,15 @@ class RuleChecker(Context):
 
     def _rows(self, one: Checked, secret: bytes) -> Iterator[_Row]:
         """Any description that is not made of the rule's words alone may quote the conversation."""
-        rules = {declared.name: declared.rule for declared in one.rules.declared}
+        rules = {declared.name: declared for declared in one.rules.declared}
         for judged, own in (True, one.outcome.violations), (False, one.outcome.not_judged):
             for mark, found in violation_marks(one.job, own, secret).items():
-                rule, given = rules[found.rule], found.description
+                rule, given = rules[found.rule].rule, found.description
                 is_plain = any(given == rule.in_words(breach) for breach in get_args(Breach))
                 words = given if is_plain else rule.in_words() if judged else _DOUBT
                 detail = given if self.settings.keep_text and given != words else None
                 place = {"conversation": one.job.number, "rule": found.rule, "turn": found.turn}
-                said = {"description": words, "detail": detail}
+                said = {"description": words, "detail": detail, "definition": rules[found.rule].definition}
                 yield place | said | {"judged": judged, "mark": mark if judged else None}
 
     def _tell(self, connection: Connection, checked: dict[int, Checked], old: Rows, rows: list[_Row]) -> None:

@@ -66,12 +66,18 @@ class Group:
     workflow: str | None = None
 
 
-def number_of(connection: Connection, name: str) -> int:
-    """Of the latest conversation with this id."""
-    query = select(aliases.c.conversation).where(aliases.c.name == name).order_by(aliases.c.since.desc())
-    if (number := connection.scalar(query.limit(1))) is None:
-        raise NotFound("No conversation has this id.")
-    return int(number)
+def visits(connection: Connection, name: str, limit: int, *where: Scope) -> list[int]:
+    """The numbers of the conversations with this id, the latest first."""
+    query = select(aliases.c.conversation).where(aliases.c.name == name, *where)
+    return list(dict.fromkeys(connection.scalars(query.order_by(aliases.c.since.desc()).limit(limit))))
+
+
+def number_of(connection: Connection, name: str, visit: int | None = None) -> int:
+    """Of the latest conversation with this id, unless `visit` is the number of another."""
+    only = [] if visit is None else [aliases.c.conversation == visit]
+    if not (found := visits(connection, name, 1, *only)):
+        raise NotFound("No conversation has this id." if visit is None else "This id has no such visit.")
+    return found[0]
 
 
 def ids_containing(connection: Connection, part: str, limit: int) -> list[str]:
@@ -113,6 +119,15 @@ def _with_scores(connection: Connection, key: Any, values: Sequence[int], *which
 def count_affected(connection: Connection, incident: int) -> int:
     """Those of the incident's conversations that are still stored."""
     return count_rows(connection, _MEMBERS.incident == incident, _MEMBERS.fault.is_not(None))
+
+
+def incident_of(connection: Connection, window: int) -> int | None:
+    """The incident that the window is part of, or that it last explained."""
+    query = select(_MEMBERS.incident).where(_MEMBERS.score == scores.c.id, scores.c.window == window)
+    query = query.group_by(_MEMBERS.incident).order_by(func.count(_MEMBERS.fault).desc())
+    explained = select(schema.incidents.c.id).filter_by(window=window)
+    found: int | None = connection.scalar(query.limit(1)) or connection.scalar(explained.limit(1))
+    return found
 
 
 def late_events(connection: Connection, number: int) -> int:

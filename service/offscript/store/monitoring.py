@@ -224,11 +224,12 @@ def paths_in(connection: Connection, window: int) -> list[list[int]]:
 
 
 def shared_windows(connection: Connection, candidate: Segment, active: int) -> Rows:
-    """The candidate's latest windows, paired with the active segment's that overlap, and by how much."""
+    """The present trial's latest windows, paired with the active segment's that overlap, and by how much."""
     latest, other = select(windows.c.id).filter_by(segment=candidate.id, shadow=True), scores.alias()
     numbers = connection.scalars(newest(latest, windows.c.id, WINDOWS_COMPARED)).all()
     both = select(scores.c.window, other.c.window, func.count()).group_by(scores.c.window, other.c.window)
     both = both.join(other, other.c.conversation == scores.c.conversation)
+    both = both.where(scores.c.position >= candidate.state.tried_from)
     return connection.execute(both.where(scores.c.window.in_(numbers), other.c.segment == active)).all()
 
 

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, delete, exists, func, select
 
 from offscript.monitor.monitor import Observation
 from offscript.monitor.tolerance import RuleState
@@ -30,7 +30,9 @@ from offscript.store.scores import REMEMBERED_SECONDS, bounded, logged_at
 # An alert ends a day after its last conversation at the latest, and Prometheus must still see that.
 EXPORTED_SECONDS = 2 * REMEMBERED_SECONDS
 _DESCRIPTION = func.coalesce(violations.c.detail, violations.c.description).label("description")
-_FOUND = (*violations.c["rule", "turn", "judged"], _DESCRIPTION)
+_ALIKE = [tallies.c[name] == violations.c[name] for name in ("workflow", "agent_version", "rule")]
+_SUPERSEDED = exists().where(*_ALIKE, tallies.c.definition != violations.c.definition).label("superseded")
+_FOUND = (*violations.c["conversation", "rule", "turn", "judged"], _DESCRIPTION, _SUPERSEDED)
 
 
 @dataclass
@@ -118,7 +120,7 @@ def logged_times(connection: Connection, numbers: Sequence[int]) -> list[tuple[i
 
 def violations_of(connection: Connection, numbers: Sequence[int]) -> list[AnyRow]:
     """In the order of their turns."""
-    query = select(*violations.c["id", "conversation", "mark", "workflow", "agent_version"], *_FOUND)
+    query = select(*violations.c["id", "mark", "workflow", "agent_version"], *_FOUND)
     query = query.add_columns(violations.c.description.label("words")).order_by(*violations.c["turn", "id"])
     return among(connection, query, violations.c.conversation, numbers)
 

@@ -359,6 +359,8 @@ violations = _table(
     checked_at=Double,
     # A keyed hash of the rule and the turn, which stays the same if a late turn shifts that turn.
     mark=_optional(Text),
+    # As in `rule_tallies`, when it was checked.
+    definition=_optional(Text),
 )
 
 # See `outbox.Notice`.

@@ -53,6 +53,7 @@ Rate = Annotated[float | None, Query(gt=0, lt=1)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 Count = Annotated[int, Query(ge=1, le=1_000)]
 Before = Annotated[int | None, Query(ge=0, lt=2**63, description="Only ids below this one: the next page.")]
+Visit = Annotated[int | None, Query(ge=0, lt=2**63, description="The `id` of its row in an incident.")]
 Number = Annotated[int, Path(ge=0, lt=2**63)]
 Time = Annotated[str | None, Query(description="A date and time, an epoch, or an age such as 6h or 7d.")]
 Fault = Annotated[int | None, Query(ge=0, description="Only this fault, as the incident numbers them.")]
@@ -63,6 +64,7 @@ Where = Annotated[tuple[Name, ...], Query(description="A condition, such as chan
 _QUERY = {
     "limit": (Limit, 100),
     "before": (Before, None),
+    "visit": (Visit, None),
     "shadow": (Shadow, False),
     "not_judged": (bool, False),
     "seen": (Seen, None),
@@ -115,7 +117,7 @@ def api_routes(parts: Parts) -> APIRouter:
     forward("GET /incidents?workflow&agent_version&rule&limit&before", parts.incidents.latest, "incidents")
     forward("GET /incidents/{incident}", parts.incidents.story)
     forward("GET /compare?old&new&workflow&outcome", parts.comparisons.compare)
-    forward("GET /conversations/{conversation_id:path}", parts.conversations.show)
+    forward("GET /conversations/{conversation_id:path}?visit", parts.conversations.show)
     forward("DELETE /conversations/{conversation_id:path}", parts.conversations.delete)
     forward("GET /rejects?limit&before", parts.rejects.listed)
     forward("DELETE /rejects?group", parts.rejects.dismiss, "dismissed")

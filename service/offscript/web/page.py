@@ -38,6 +38,8 @@ class Choice(BaseModel):
     workflow: Name | None = None
     agent_version: Name | None = None
     conversation: Name | None = None
+    # Which of the conversations with that id, if not the latest.
+    visit: Id = None
     window: Id = None
     version: Id = None
     before: Id = None
@@ -158,13 +160,15 @@ def incident(parts: Parts, choice: Choice) -> Values:
 
 
 def conversation(parts: Parts, choice: Choice) -> Values:
-    found = parts.conversations.show((choice.conversation or "").strip())
-    return {"shown": found, "trace_url": trace_link(parts.settings.trace_url, as_json(found))}
+    found = parts.conversations.show(name := (choice.conversation or "").strip(), choice.visit)
+    trace_url = trace_link(parts.settings.trace_url, as_json(found))
+    return {"shown": found, "visits": parts.conversations.visits(name), "trace_url": trace_url}
 
 
 def similar(parts: Parts, choice: Choice) -> Values:
     name = choice.conversation or ""
-    return {"name": name, "found": parts.search.like_stored(name, SIMILAR_SHOWN, "procedural")}
+    found = parts.search.like_stored(name, SIMILAR_SHOWN, "procedural", choice.visit)
+    return {"name": name, "visit": choice.visit, "found": found}
 
 
 def rules(parts: Parts, choice: Choice) -> Values:

@@ -23,6 +23,12 @@ def upgrade() -> None:
         "ix_conversations_status_clock_watch_at", "conversations", ["status", "clock", "watch_at"]
     )
     op.add_column("violations", sa.Column("mark", sa.Text()))
+    op.add_column("violations", sa.Column("definition", sa.Text()))
+    op.execute(
+        "UPDATE violations SET definition = (SELECT t.definition FROM rule_tallies t WHERE "
+        "t.workflow = violations.workflow AND t.agent_version = violations.agent_version "
+        "AND t.rule = violations.rule)"
+    )
     op.add_column("incidents", sa.Column("told", sa.Text()))
     # An upgrade publishes no history.
     op.execute("UPDATE incidents SET told = CASE WHEN resolved_at IS NULL THEN 'opened' ELSE 'resolved' END")
