@@ -316,7 +316,8 @@ def test_stored_versions_are_held_to_the_rules_in_force(rig):
     new = ended([*map(airline.unchecked, NEW[:9]), *BRIEF[:3]], (12, False))
     rig.http.post("/v1/rules", content=LOOK_UP).raise_for_status()
     rig.run([*renamed(old, "a", agent_version="1.0"), *renamed(new, "b", agent_version="2.0")])
-    found = rig.http.get("/v1/compare?old=1.0&new=2.0&outcome=ending").json()
+    assert rig.http.get("/v1/compare?old=1.0&new=2.0").json()["status"] == "too_little_data"
+    found = rig.http.get("/v1/compare?old=1.0&new=2.0&outcome=ending&rules=true").json()
     assert [one["kind"] for one in found["measures"]] == ["outcome", "rule", "no_reply"]
     page = rig.http.get("/?view=compare&old=1.0&new=2.0&outcome=ending").text
     assert found["summary"] in page

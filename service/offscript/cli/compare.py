@@ -80,7 +80,7 @@ def _of_stored(
     try:
         with open_for_command(settings) as parts:
             names = workflow and storable(workflow), storable(old), storable(new)
-            return parts.comparisons.compare(*names, outcome, rules)
+            return parts.comparisons.compare(*names, outcome, rules or False)
     except OffscriptError as error:
         if "database" in settings.model_fields_set:
             raise

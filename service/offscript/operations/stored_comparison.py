@@ -23,16 +23,21 @@ class Comparisons(Context):
             return browsing.agent_versions(connection)
 
     def compare(
-        self, workflow: str | None, old: str, new: str, outcome: str | None = None, rules: Rules | None = None
+        self,
+        workflow: str | None,
+        old: str,
+        new: str,
+        outcome: str | None = None,
+        rules: Rules | bool = False,
     ) -> Comparison:
-        """Without a workflow, it takes the one that has both versions. Without rules, those in force."""
+        """Without a workflow, it takes the one that has both versions. `rules` may ask for those in force."""
         if not self.settings.keep_text:
             raise OffscriptError("A comparison needs text, and keep_text is off: compare two logs instead.")
         if old == new:
             raise OffscriptError(f"Name two different versions, not {old!r} twice.")
         workflow = _workflow_of(self.versions(), workflow, old, new)
         field = OutcomeField(outcome) if outcome else None
-        rules = rules or self.catalog.refresh().rules_for(workflow)
+        declared = self.catalog.refresh().rules_for(workflow) if rules is True else rules or None
         # The reference's model suits the workflow's language, and is at hand where nothing can be downloaded.
         encoder = self.catalog.encoder or ReferenceVersions.of(self).encoder_for(workflow)
         if not _comparing.acquire(timeout=5):
@@ -40,7 +45,7 @@ class Comparisons(Context):
         try:
             both = self._stored(workflow, old), self._stored(workflow, new)
             naming = partial(self._names, workflow)
-            return compare_versions(*both, encoder or load_encoder(), workflow, field, rules, naming)
+            return compare_versions(*both, encoder or load_encoder(), workflow, field, declared, naming)
         finally:
             _comparing.release()
 

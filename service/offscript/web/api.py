@@ -66,7 +66,7 @@ _QUERY = {
     "before": (Before, None),
     "visit": (Visit, None),
     "shadow": (Shadow, False),
-    "not_judged": (bool, False),
+    **dict.fromkeys(("not_judged", "rules"), (bool, False)),
     "seen": (Seen, None),
     **dict.fromkeys(("workflow", "agent_version", "rule", "outcome"), (Name | None, None)),
     **dict.fromkeys(("old", "new", "group"), (Name, Parameter.empty)),
@@ -116,7 +116,7 @@ def api_routes(parts: Parts) -> APIRouter:
     forward("GET /windows/{window}", parts.monitoring.window)
     forward("GET /incidents?workflow&agent_version&rule&limit&before", parts.incidents.latest, "incidents")
     forward("GET /incidents/{incident}", parts.incidents.story)
-    forward("GET /compare?old&new&workflow&outcome", parts.comparisons.compare)
+    forward("GET /compare?old&new&workflow&outcome&rules", parts.comparisons.compare)
     forward("GET /conversations/{conversation_id:path}?visit", parts.conversations.show)
     forward("DELETE /conversations/{conversation_id:path}", parts.conversations.delete)
     forward("GET /rejects?limit&before", parts.rejects.listed)

@@ -196,7 +196,8 @@ def compare(parts: Parts, choice: Choice) -> Values:
     result = problem = None
     if choice.old is not None and choice.new is not None:
         try:
-            result = parts.comparisons.compare(choice.workflow, choice.old, choice.new, choice.outcome)
+            chosen = choice.workflow, choice.old, choice.new, choice.outcome
+            result = parts.comparisons.compare(*chosen, rules=True)
         except OffscriptError as error:
             # Shown beside the form, where the choice can be corrected.
             problem = error
