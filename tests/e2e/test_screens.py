@@ -209,7 +209,7 @@ def test_a_wrong_token_can_be_replaced_and_a_right_one_signed_out(server, visito
     expect(visitor.locator("h1")).to_contain_text("Rejects")
 
     visitor.goto(f"{server.url}/?window=101.")
-    expect(visitor.locator(".notice")).to_contain_text("its window cannot be '101.'")
+    expect(visitor.locator("#problem")).to_contain_text("its window cannot be '101.'")
     visitor.goto(f"{server.url}/windows/101")
     visitor.get_by_role("link", name="Go to the first screen").click()
 
