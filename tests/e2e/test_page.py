@@ -98,7 +98,7 @@ def test_from_the_alert_to_the_step_the_conversation_and_its_neighbours(server, 
     expect(page.locator("main .pill.active")).to_have_count(2)
     page.get_by_label("Conversation id").fill("nobody")
     page.keyboard.press("Enter")
-    expect(page.locator(".notice")).to_have_text("No conversation has this id.")
+    expect(page.locator("#problem")).to_have_text("No conversation has this id.")
 
 
 def test_thirty_steps_stay_legible(server, page):

@@ -11,7 +11,6 @@ import pytest
 from sqlalchemy import update
 
 from offscript import Turn, build_reference
-from offscript.cli import serve
 from offscript.references.building import to_bytes
 from offscript.starters import STARTER_WORKFLOWS, starter_set
 from offscript.store.schema import segments
@@ -152,8 +151,8 @@ def test_the_service_ends_the_list_where_the_forks_end(rig, clinic):
 
 def test_the_clinic_s_forks_lead_with_what_the_agent_adds(reference, clinic):
     rng, pools = random.Random(0), (clinic.healthy, clinic.forked)
-    sent = [c for pool in pools for _ in range(serve.WINDOWS_PER_ACT) for c in rng.sample(pool, serve.WINDOW)]
-    done = replayed(reference, reference.score(sent), window=serve.WINDOW)
+    sent = [c for pool in pools for _ in range(3) for c in rng.sample(pool, 40)]
+    done = replayed(reference, reference.score(sent), window=40)
     (incident,) = done.members
     verdicts = [reference.compare(reference.score(clinic.forked))]
     verdicts += [window.verdict for window in done.windows if window.alerting]

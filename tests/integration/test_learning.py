@@ -131,7 +131,7 @@ def test_the_command_shows_the_new_normal_and_asks_only_at_a_terminal(
     line = f"accept airline --database {database_url}"
     shown = command(f"{line} --dry-run").stdout
     assert "the tool get_booking is no longer called" in shown
-    assert "the tool change_flight no longer comes after the tool get_booking" in shown
+    assert "calls no longer wait for the tool get_booking" in shown
     with monkeypatch.context() as patch:
         patch.setattr(reference, "_is_interactive", lambda: True)
         assert "Not accepted" in str(command(line, typed="n\n").exception)

@@ -260,6 +260,8 @@ def _as_normal(change: Change) -> Change:
             words = f"{{step}} is {verb} more often"
         elif pattern.kind in ("too_early", "swapped") and pattern.after:
             words = "{step} no longer comes after {after}"
+    elif pattern.kind == "too_early" and pattern.after:
+        words = "calls no longer wait for {after}"
     return replace(change, pattern=replace(pattern, words=words))
 
 
