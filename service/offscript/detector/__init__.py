@@ -9,9 +9,10 @@ Other packages import from here alone, so every name below is exported.
 from offscript.detector.calls import Call, call_of, outcome_of, pending_calls, proposed_from
 from offscript.detector.conditions import dotted
 from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
-from offscript.detector.detector import Detector, fit, learned_paths
+from offscript.detector.detector import Detector, learned_paths
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.expressions import LONGEST_EXPRESSION, compiled, nearest
+from offscript.detector.fitting import fit
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS, VERSION, Standard
 from offscript.detector.patterns import (
     END,

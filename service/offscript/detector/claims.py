@@ -21,7 +21,7 @@ from offscript_consumers.conversation import Turn
 from offscript_consumers.formats.fields import spelling
 
 # A report opens a reply, and what follows is detail.
-SENTENCES_READ, STEM_LETTERS = 4, 5
+SENTENCES_READ = 4
 # Pairs of words are weaker cues than a verb, so a claim needs this many.
 FEWEST_PAIRS = 3
 # The cue of a deed that names nothing, such as "All done!"
@@ -59,13 +59,14 @@ class Claims:
                 # A look-up may show the deed as someone else's: "your flight has been cancelled".
                 shown.update(_stems(call.tool)[:1], _STATES.findall((call.result or "").lower()))
             for clause in _told(turns[turn].text):
-                cues, tools = [cue for cue in _terms(clause) if cue in self.reports], Counter[str]()
+                terms = _terms(clause)
+                cues, tools = [cue for cue in terms if cue in self.reports], Counter[str]()
                 for cue in cues:
                     tools.update({tool: n for tool, n in self.reports[cue].items() if n > held_out})
                 if not tools or not (clause.deed or len(cues) >= FEWEST_PAIRS):
                     continue
                 failed = [call.tool for call in recent if call.tool in tools and not call.is_ok]
-                is_shown = not shown.isdisjoint([clause.deed, *_terms(clause)])
+                is_shown = not shown.isdisjoint([clause.deed, *terms])
                 if failed and worked.isdisjoint(tools) and not any(_stems(t)[:1] == cues[:1] for t in worked):
                     yield Claim(turn, cues, failed[-1], has_failed=True)
                 elif is_shown or succeeded & tools.keys() or worked - self.unreported:
@@ -148,4 +149,4 @@ def _terms(clause: Clause) -> list[str]:
 @lru_cache(1024)
 def _stems(text: str) -> list[str]:
     words = (word for word in words_of(spelling(text)) if len(word) > 2)
-    return [re.sub(r"(?<=...)(?:ed|ing|e|s)$", "", word)[:STEM_LETTERS] for word in words]
+    return [re.sub(r"(?<=...)(?:ed|ing|e|s)$", "", word)[: PARAMETERS.stem_letters] for word in words]

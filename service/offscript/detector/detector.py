@@ -1,11 +1,10 @@
-"""The detector: fitting it to dialogues, of which some may be wrong, and reading a conversation with it."""
+"""A fitted detector, and reading a conversation with it."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
 from typing import Any, Self
 
 import msgspec
@@ -13,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offscript.arrays import Bools, Floats, Ints, split_by
-from offscript.detector.calls import call_of, calls_in, proposed_from, usual_forms
+from offscript.detector.calls import call_of, calls_in, proposed_from
 from offscript.detector.consent import Consent
-from offscript.detector.dialogue import Dialogue, families
-from offscript.detector.expectations import Openings, Order, Presence, learn_presence, predictors
-from offscript.detector.faults import Conduct, Run, learn_conduct
-from offscript.detector.model import Evidence, FlowModel, Scales, Trace, learn_scales, limit_at
+from offscript.detector.dialogue import Dialogue
+from offscript.detector.expectations import Openings, Order, Presence, predictors
+from offscript.detector.faults import Conduct, Run
+from offscript.detector.model import Evidence, FlowModel, Scales, Trace, limit_at
 from offscript.detector.parameters import CONVERSATION_FALSE_ALARM_RATE, PARAMETERS
 from offscript.detector.patterns import END, FAULTS, MINOR, NEW, Finding, FindingKind, Pattern, step_at
-from offscript.detector.procedure import Procedure, learn_procedure
+from offscript.detector.procedure import Procedure
 from offscript.detector.rules import History
 from offscript.detector.score import Guidance, NextStep, Sample, Score
-from offscript.detector.steps import Steps, learn_steps
+from offscript.detector.steps import Steps
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.events import digest
 
@@ -165,7 +164,7 @@ class Reading:
         self.request = np.append(detector.openings.locate(dialogue), trace.familiarity)
         self.predictors = predictors(self.due, steps.volunteered(dialogue, self.path), self.has, self.request)
 
-        self.history = _history(dialogue, detector.consent, procedure.forms)
+        self.history = history_of(dialogue, detector.consent, procedure.forms)
         spoken = {} if steps.tools else dict(zip(dialogue.places.tolist(), self.path.tolist(), strict=False))
         self.run = Run(dialogue.turns, self.history, spoken)
         self.broken = procedure.broken(self.history, steps.tools, held_out=held_out)
@@ -320,7 +319,7 @@ class Reading:
         return tuple(None if turn.role == "user" else next(values) for turn in self.dialogue.turns)
 
 
-def _history(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> History:
+def history_of(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> History:
     end = len(dialogue.turns) if dialogue.finished else None
     return History(calls_in(dialogue, consent, forms), end, conversation=Conversation("", dialogue.turns))
 
@@ -335,61 +334,3 @@ def _first(moves: Bools) -> int | None:
 
 def _rounded(values: Floats) -> tuple[float, ...]:
     return tuple(values.astype(float).round(DIGITS).tolist())
-
-
-def fit(dialogues: Sequence[Dialogue], consent: Consent) -> Detector:
-    """The first dialogues become the model. All dialogues, each held out, calibrate the model.
-
-    Wrong dialogues vouch for each other and blunt every scale. So outliers stay out of the model, and any
-    that are still far out without each other's help are set aside.
-    """
-    draft, order = _Draft(dialogues), np.arange(len(dialogues))
-    if (draft.outlying[: len(draft.detector.exemplars)] > PARAMETERS.suspect).any():
-        is_doubtful = draft.outlying > 1
-        order = np.argsort(is_doubtful, kind="stable")
-        draft = _Draft([dialogues[position] for position in order.tolist()], int((~is_doubtful).sum()))
-    # One outlier in a hundred may be an accident. More show that nobody checked, so lesser faults go too.
-    is_unchecked = (draft.outlying > PARAMETERS.plainly_wrong).sum() > max(1, len(dialogues) / 100)
-    is_kept = draft.outlying <= (1 if is_unchecked else PARAMETERS.plainly_wrong)
-    detector = draft.detector
-    is_kept[: len(detector.exemplars)] = True
-    detector.consent, detector.kept, detector.set_aside = consent, order[is_kept], order[~is_kept]
-    _calibrate(detector, list(compress(draft.dialogues, is_kept)), compress(draft.traces(), is_kept))
-    return detector
-
-
-class _Draft:
-    """A detector that has only its flow model and scales, and how far each dialogue strays."""
-
-    def __init__(self, dialogues: Sequence[Dialogue], trusted: int | None = None) -> None:
-        states = np.cumsum([len(dialogue.places) for dialogue in dialogues])
-        count = max(PARAMETERS.fewest_exemplars, int((states <= PARAMETERS.most_states).sum()))
-        exemplars = dialogues[:trusted][:count]
-        self.dialogues, self.detector = dialogues, Detector(exemplars)
-        self._held_out = list(map(self.detector.model.trace, exemplars, range(len(exemplars))))
-        scales = self.detector.scales = learn_scales(exemplars, self._held_out)
-        overall = [Evidence(scales, *traced).overall for traced in zip(dialogues, self.traces(), strict=True)]
-        strayed, (multiple, least) = scales.weights[0] * np.array(overall), PARAMETERS.fence
-        # In multiples of a fence that few correct dialogues pass.
-        self.outlying: Floats = strayed / max(multiple * float(np.quantile(strayed, 0.75)), least)
-
-    def traces(self) -> Iterator[Trace]:
-        """Traces are large, so only the exemplars' are kept."""
-        return chain(self._held_out, map(self.detector.model.trace, self.dialogues[len(self._held_out) :]))
-
-
-def _calibrate(detector: Detector, dialogues: Sequence[Dialogue], traces: Iterator[Trace]) -> None:
-    detector.steps, forms = learn_steps(detector.exemplars, detector.model), usual_forms(dialogues)
-    histories = [_history(dialogue, detector.consent, forms) for dialogue in dialogues]
-    detector.procedure = learn_procedure(histories, detector.steps.tools, forms)
-    detector.openings, detector.families = Openings.of(dialogues), families(dialogues)
-
-    readings = [Reading(detector, *traced, held_out=True) for traced in zip(dialogues, traces, strict=True)]
-    detector.conduct = learn_conduct([reading.run for reading in readings], detector.steps.tools)
-    rows, has = np.array([r.predictors for r in readings]), np.array([r.has for r in readings])
-    detector.presence, chances = learn_presence(rows, has, detector.families)
-    for reading, held_out in zip(readings, chances, strict=True):
-        reading.chances = held_out
-    detector.order = Order.of([r.path for r in readings], detector.steps.is_tool | (detector.talk == 0))
-    detector.peaks = np.sort([math.inf if r.fault_turns else r.pressure().max() for r in readings])
-    detector.baseline = Sample([r.score(CONVERSATION_FALSE_ALARM_RATE) for r in readings])

@@ -46,7 +46,7 @@ class Run(NamedTuple):
 
     @property
     def calls(self) -> Sequence[Call]:
-        return self.history.of(("*",))
+        return self.history.in_order
 
 
 @dataclass(frozen=True, eq=False)

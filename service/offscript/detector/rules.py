@@ -128,14 +128,14 @@ class History:
         conversation: Conversation = _EMPTY,
     ) -> None:
         """`end` is the number of turns, or None if unfinished. `spoken` has each `Says` that occurs."""
-        self.end, self._spoken, self._in_order, self._conversation = end, spoken or {}, calls, conversation
+        self.end, self._spoken, self.in_order, self._conversation = end, spoken or {}, calls, conversation
         self.calls: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
             self.calls[call.tool].append(call)
 
     @cached_property
     def facts(self) -> Facts:
-        return Facts(self._in_order, self.calls, self._conversation.metadata)
+        return Facts(self.in_order, self.calls, self._conversation.metadata)
 
     @cached_property
     def sources(self) -> Sources:

@@ -37,7 +37,7 @@ def tool_purposes(histories: Iterable[History]) -> dict[str, Purpose]:
     """
     seen: dict[str, list[_Success]] = defaultdict(list)
     for history in histories:
-        calls, known = history.of(("*",)), set[str]()
+        calls, known = history.in_order, set[str]()
         # A call that takes nothing only signals, as hanging up does.
         closing = next((call.tool for call in reversed(calls) if call.arguments != {}), None)
         for call in calls:

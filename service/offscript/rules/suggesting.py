@@ -84,7 +84,7 @@ def _gist(utterance: str) -> Says:
 
 def _preparations(histories: Sequence[History], purposes: Mapping[str, Purpose]) -> Iterator[Habit]:
     """What comes before a change. A check that has said no, such as a login, guards answers as well."""
-    refusing = {call.tool for history in histories for call in history.of(("*",)) if call.outcome == "no"}
+    refusing = {call.tool for history in histories for call in history.in_order if call.outcome == "no"}
     sharing = defaultdict[tuple[str, ...], list[str]](list)
     for learned, support, _ in detector.learn_procedure(histories, purposes, {}).habits:
         rule, purpose = Rule(learned.step, learned.after), purposes[learned.step[0]]
