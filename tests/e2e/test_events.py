@@ -44,7 +44,7 @@ def test_a_violation_of_an_open_conversation_reaches_the_topic_and_the_webhook(b
 
     violation, opened = receiver.events
     assert (violation["type"], opened["type"]) == ("offscript.violation", "offscript.incident.opened")
-    page = f"{service.url.replace('127.0.0.1', 'localhost')}/?conversation=c"
+    page = f"{service.url.replace('127.0.0.1', 'localhost')}/?conversation=c&visit=1"
     expected = {"rule": "log-in", "conversation_id": "c", "turn": 1, "page_url": page}
     assert expected.items() <= violation["data"].items()
     for headers, body in receiver.requests:

@@ -345,3 +345,15 @@ def test_an_event_is_not_taken_for_one_that_was_deleted_while_under_way(live, re
     live.send(0, {0: HELLO, 1: call("escalate")}, "a")
     live.reach(6)
     assert [data["conversation_id"] for data in told(receiver)] == ["a", "b"]
+
+
+@on_sqlite
+def test_an_event_links_to_its_own_visit_after_the_customer_has_come_back(live, receiver):
+    live.send(0, dict(enumerate([HELLO, LOGIN, SHIPPED, CANCEL])))
+    live.reach(6)
+    live.reach(1_000)
+    live.send(5_000, {5_000: {"role": "user", "text": "Back again"}})
+    assert live.texts("c") == ["Back again"]
+    page = live.http.get("/?" + told(receiver)[0]["page_url"].partition("?")[2]).text
+    assert "pending-only" in page
+    assert "Back again" not in page

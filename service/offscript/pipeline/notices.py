@@ -40,7 +40,7 @@ def of_turn(
 ) -> Notice:
     """`data` has the turn. `quoting` is a description that gives the conversation's values."""
     event, name = job.turn_events.get(data["turn"], job.events[-1]), job.whole.conversation_id
-    page = f"{settings.page_url}/?{urlencode({'conversation': name})}"
+    page = f"{settings.page_url}/?{urlencode({'conversation': name, 'visit': job.number})}"
     data |= {"conversation_id": name, "agent_version": job.agent_version, "page_url": page}
     data["metadata"] = mask_metadata(without_text(replace(job.whole, turns=())).metadata)
     detail = {"description": masked_once(settings, quoting or data["description"])}
