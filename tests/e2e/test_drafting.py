@@ -160,12 +160,31 @@ def test_a_mistake_costs_only_its_own_rule(draft, other, words):
         (".status", ".statos", "No conversation has last.get_order.statos. Is status meant?"),
         ("step: cancel_order", "step: cancel_ordr", "Is cancel_order meant?"),
         ('"pending"\n', '"open"\n', "Flags 10 of the 10 conversations that it concerns. That is many"),
+        (
+            "last.get_order.status",
+            'calls.filter(c, c.tool == "get_ordr")[0].result.status',
+            "Is get_order meant?",
+        ),
+        ('== "pending"', """== "pending" && calls.all(c, !(c.tool in ['x', 'get_order']))""", "has x."),
         (CLAUSE, "Nobody wrote this.", "No `# Clause:` line"),
         ('status == "pending"', 'email.endsWith(".org")', "Not judged in 10"),
     ],
 )
 def test_a_rule_that_compiles_may_still_get_feedback(draft, old, new, words):
     assert words in draft(answer=fenced(RULE.replace(old, new))).stderr
+
+
+def test_a_rule_that_many_conversations_keep_is_not_suspected_for_those_that_break_it(draft):
+    half = RULE.replace('last.get_order.status == "pending"', 'args.order_id < "W774"')
+    assert "Flags 6 of the 10 conversations that it concerns.\n" in draft(answer=fenced(half)).stderr
+
+
+def test_a_long_explanation_is_given_whole(draft):
+    others = "".join(f' || last.get_order.status == "state {number}"' for number in range(9))
+    file = draft(answer=fenced(RULE.replace('"pending"\n', f'"pending"{others}\n'))).stdout
+    (first, _) = parsing.rules_in(file, "The draft", None).check(LOG)
+    assert len(first.description) > 600
+    assert first.description in re.sub(r"\n +# +", " ", file)
 
 
 @pytest.mark.parametrize(

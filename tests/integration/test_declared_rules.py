@@ -56,13 +56,15 @@ def test_check_fails_only_for_a_rule_that_is_broken_more_than_it_tolerates(tmp_p
 def test_a_step_that_never_occurs_is_reported_with_the_nearest_tool(tmp_path, rules_file):
     rules_file.write_text(
         "[{name: a, step: cancel_bookng, at_most: 1}, {name: b, step: erase, never: true},"
-        " {name: c, step: change_flight, after: get_booking, same: code}]"
+        " {name: c, step: change_flight, after: get_booking, same: code},"
+        """ {name: d, step: change_flight, only_if: "calls.all(c, 'get_bokking' != c.tool)"}]"""
     )
     result = run("check", write_lines(tmp_path / "a.jsonl", GOOD), "--rules", rules_file)
     assert result.exit_code == 0
     assert result.stderr.splitlines() == [
         "The rule a names cancel_bookng, which never occurs. Did you mean cancel_booking?",
         "The rule c names the argument code, which never occurs. Is it a typo?",
+        "The rule d names get_bokking, which never occurs. Did you mean get_booking?",
     ]
 
 

@@ -1,5 +1,6 @@
 """Declared rules, and holding conversations against them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,9 @@ NO_WORKFLOW = "default"
 Severity = Literal["critical", "warning", "info"]
 # The encoder is loaded only if a rule needs it.
 GetEncoder = Callable[[], Encoder]
+# In a condition, as in `c.tool == "x"`, `"x" != c.tool` or `c.tool in ["x", "y"]`.
+_TOOL, _NAME = r"(?<![\w.])(?!args|metadata)\w+\.tool\b", r"""["'][^"']+["']"""
+_COMPARED = re.compile(rf"{_TOOL} (?:[=!]=|in) (\[[^]]*]|{_NAME})|({_NAME}) [=!]= {_TOOL}")
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,20 @@ class Declared:
         return RuleMonitor(pattern, self.tolerate, period_seconds, fewest_conversations)
 
     @cached_property
+    def steps(self) -> tuple[str, ...]:
+        """The rule's steps, and the tools that its conditions look for among `calls`."""
+        sources = (source for source in (self.rule.when, self.rule.only_if) if source and "calls" in source)
+        compared = ("".join(sides) for source in sources for sides in _COMPARED.findall(source))
+        return *self.rule.steps, *(name[1:-1] for text in compared for name in re.findall(_NAME, text))
+
+    @cached_property
     def mentions(self) -> list[str]:
         """What the rule names that should occur now and then. A forbidden step should not."""
-        rule = replace(self.rule, step=()) if self.rule.at_most == 0 else self.rule
-        steps = [detector.step_in_words((step,)) for step in rule.steps]
-        return list(
-            dict.fromkeys([*steps, *map(_argument, (*rule.same, *rule.sourced)), *map(dotted, rule.fields)])
-        )
+        rule = self.rule
+        steps = self.steps[len(rule.step) if rule.at_most == 0 else 0 :]
+        names = [detector.step_in_words((step,)) for step in steps]
+        names += [*map(_argument, (*rule.same, *rule.sourced)), *map(dotted, rule.fields)]
+        return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +176,7 @@ def _outcome(
             if stands and at >= since and (at, name) not in found:
                 description = words() if words else rule.in_words(breach)
                 found[at, name] = Violation(name, conversation.conversation_id, at, description)
-        occurred.update(() if since else _occurring(rule, history))
+        occurred.update(() if since else _occurring(declared, history))
     unjudged = {key: one for key, one in unjudged.items() if key not in broken}
     return Outcome(_by_turn(broken), frozenset(occurred), _by_turn(unjudged))
 
@@ -174,9 +185,10 @@ def _by_turn(found: dict[tuple[int, str], Violation]) -> tuple[Violation, ...]:
     return tuple(sorted(found.values(), key=lambda violation: violation.turn))
 
 
-def _occurring(rule: Rule, history: History) -> Iterator[str]:
+def _occurring(declared: Declared, history: History) -> Iterator[str]:
+    rule = declared.rule
     calls, names = history.of(rule.step), (*rule.same, *rule.sourced)
-    yield from (detector.step_in_words((step,)) for step in rule.steps if history.of((step,)))
+    yield from (detector.step_in_words((step,)) for step in declared.steps if history.of((step,)))
     yield from (_argument(name) for name in names if any(call.values_of(name) for call in calls))
     yield from (dotted(path) for path in rule.fields if history.facts.has(path, calls))
 

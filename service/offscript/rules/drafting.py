@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
-from textwrap import indent
+from textwrap import indent, wrap
 
 import yaml
 
 from offscript.detector import Violation, nearest, outcome_of, step_in_words
+from offscript.monitor.statistics import wilson_interval
 from offscript.rules.answers import Entry, entries_in
 from offscript.rules.clauses import Clause, clauses_in
 from offscript.rules.declared import Declared, GetEncoder, Outcome, Rules
@@ -22,9 +23,8 @@ from offscript_consumers.masking import mask, masked
 
 Chat = Callable[[list[dict[str, str]], int], str]
 
-LONGEST_POLICY, LONGEST_EXAMPLE, MOST_EXAMPLES, MOST_CALLS_SHOWN = 100_000, 300, 3, 8
-# An agent in production keeps most of its policy, so a rule that flags more is likelier to be wrong.
-SUSPICIOUS_SHARE, FEWEST_SUSPICIOUS = 0.25, 3
+LONGEST_POLICY, LONGEST_LABEL, MOST_EXAMPLES, MOST_CALLS_SHOWN = 100_000, 300, 3, 8
+EXAMPLE_COLUMNS = 120
 _HEADER = "Drafted by a model, and tried on {:,} conversations. Read each rule before you put it in force."
 _AGAIN = (
     "Answer with the whole file again, corrected. Keep a rule as it is if the agent did break the policy."
@@ -101,7 +101,7 @@ class Drafter:
         compiled = dict[str, tuple[Entry, Declared]]()
         refused = [f"A file may have at most {MOST_RULES} rules."] if entries[MOST_RULES:] else []
         for entry in entries[:MOST_RULES]:
-            label = f"The rule `{entry.text.splitlines()[0][:LONGEST_EXAMPLE]}`"
+            label = f"The rule `{entry.text.splitlines()[0][:LONGEST_LABEL]}`"
             try:
                 declared = rules_in(entry.text, label, self._encoder).declared[0]
             except OffscriptError as error:
@@ -122,12 +122,13 @@ class Drafter:
         notes = [f"Flags {len(flags):,} of the {concerned:,} conversations that it concerns.", *mistakes]
         if not clauses:
             notes.append("No `# Clause:` line above it has the policy's sentence on this step.")
-        if len(flags) >= max(FEWEST_SUSPICIOUS, SUSPICIOUS_SHARE * concerned):
+        # Even a careless agent keeps a right rule often. Chance may make a few conversations all break it.
+        if flags and wilson_interval(len(flags) / concerned, concerned)[0] > 0.5:
             notes.append("That is many: keep the rule only if the policy demands all of it.")
         if unjudged:
             notes.append(f"Not judged in {len(unjudged):,}: it needs a value that is masked, cut or unknown.")
         found = [*list(flags.values())[:MOST_EXAMPLES], *list(unjudged.values())[:1]]
-        examples = (f"  {v.conversation_id}, turn {v.turn}: {v.description}"[:LONGEST_EXAMPLE] for v in found)
+        examples = (line for violation in found for line in _example(violation))
         quoted = dict.fromkeys(f"Clause: {clause.text}" for clause in clauses)
         # A violation's description has values. The calls before it show as well why it was flagged.
         paths = Counter(_calls_up_to(self._log[n], flag.turn) for n, flag in flags.items())
@@ -156,6 +157,11 @@ class Drafter:
 def _first(rule: str, found: Iterable[Sequence[Violation]]) -> dict[int, Violation]:
     """The rule's first violation in each conversation, by the conversation's place in the log."""
     return {number: v for number, own in enumerate(found) for v in reversed(own) if v.rule == rule}
+
+
+def _example(violation: Violation) -> list[str]:
+    text = f"  {violation.conversation_id}, turn {violation.turn}: {violation.description}"
+    return wrap(text, EXAMPLE_COLUMNS, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _calls_up_to(conversation: Conversation, turn: int) -> str:
