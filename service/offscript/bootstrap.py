@@ -66,7 +66,7 @@ class Parts:
         steps = {"watch": self.watch, "score": self.score, "judge": self.judge.step}
         steps |= {"announce": announcer.step}
         steps |= {name: Publisher(*context, counters, name).step for name in settings.destinations}
-        steps |= {"sweep": self.sweeper.step, "uptime": self.uptime.step}
+        steps |= {"sweep": self.sweeper.step, "uptime": self.uptime.step, "watchdog": database.cut_if_hung}
         self.stages = {name: Stage(name, step, self.stopping) for name, step in steps.items()}
 
     def watch(self) -> bool:

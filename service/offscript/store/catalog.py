@@ -24,6 +24,8 @@ from offscript_consumers.errors import NotFound, Unavailable
 SPARE_VERSIONS = 3
 # The guard's view of what is active may be this stale, or more in a database outage.
 RECENT_SECONDS = 1.0
+# The guard waits this long for a refresh, and then answers from what is loaded.
+REFRESH_SECONDS = 0.5
 
 
 class Catalog:
@@ -33,7 +35,8 @@ class Catalog:
         self._loading = threading.RLock()
         self._redactions: set[tuple[int, int]] = set()
         self._parsed: Mapping[int, Rules] = {}
-        self._refreshed_at = 0.0
+        self._refreshed_at = self._refresh_deadline = 0.0
+        self._refresher, self._starting = threading.Thread(), threading.Lock()
         # By workflow, as of the last refresh.
         self.active: Mapping[str, int] = {}
         self.rules: Mapping[str, Rules] = {}
@@ -61,8 +64,25 @@ class Catalog:
         self._redactions = redactions
         return self
 
-    def recent(self) -> "Catalog":
-        return self.refresh() if time.monotonic() > self._refreshed_at + RECENT_SECONDS else self
+    def recent(self, *, now: bool = False) -> "Catalog":
+        """Refreshes on another thread, so that a database that hangs cannot block the caller."""
+        if not self._refreshed_at:
+            return self.refresh()
+        with self._starting:
+            is_due = now or time.monotonic() > self._refreshed_at + RECENT_SECONDS
+            if is_due and not self._refresher.is_alive():
+                self._refresh_deadline = time.monotonic() + REFRESH_SECONDS
+                self._refresher = threading.Thread(target=self._try_refresh, name="catalog", daemon=True)
+                self._refresher.start()
+            refresher, deadline = self._refresher, self._refresh_deadline
+        if is_due:
+            refresher.join(deadline - time.monotonic())
+        return self
+
+    def _try_refresh(self) -> None:
+        # The stages report an outage.
+        with suppress(Unavailable):
+            self.refresh()
 
     def get(self, number: int) -> Reference:
         # Without the lock, so that loading one version never holds up the guard.
@@ -90,10 +110,7 @@ class Catalog:
 
     def number_for(self, conversation: Conversation) -> int:
         """The version for the guard or a search."""
-        if self.route(conversation, self.active) is None:
-            self.refresh()
-        with suppress(Unavailable):
-            self.recent()
+        self.recent(now=self.route(conversation, self.active) is None)
         if (workflow := self.route(conversation, active := self.active)) is None:
             raise NotFound(f"Set workflow to the name of a reference: {sorted(active)}.")
         return active[workflow]

@@ -1,15 +1,17 @@
 """Connections, transactions and the clock, alike on SQLite and PostgreSQL."""
 
 import re
+import socket
 import sqlite3
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import msgspec
 import psycopg
@@ -35,6 +37,8 @@ CONVERSATIONS = "conversations"
 KEYS_PER_QUERY = 5_000
 # The database may be shared with another application that uses Alembic.
 VERSION_TABLE = "offscript_schema_version"
+# After this long without a new transaction, `cut_if_hung` asks whether the server still answers.
+SILENT_SECONDS = 5
 _NO_PRIVILEGE = "42501"
 # SQLSTATEs: too large for the server, too slow for a timeout on statements, and too slow between two.
 _PAST_A_LIMIT = ("54", "57014", "25P03")
@@ -75,6 +79,9 @@ class Database:
         self._schema = self._url.query.get("schema") or self._url.query.get("currentSchema")
         # SQLite's own wait for its one writer polls, and can starve a thread.
         self._writer: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
+        self._opened, self._answered_at, self._is_hung = WeakSet[Any](), time.monotonic(), False
+        if not self.is_sqlite:
+            sa.event.listen(self._engine, "connect", lambda connection, _: self._opened.add(connection))
 
     def __str__(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
@@ -135,13 +142,37 @@ class Database:
             with self._writer, self._connected() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def cut_if_hung(self) -> bool:
+        """A stage's step. An open connection waits for ever on a hung server, and only a new one times out.
+
+        Cutting the open ones makes the hang an ordinary outage. A slow query on a live server is left alone.
+        """
+        if self.is_sqlite or time.monotonic() < self._answered_at + SILENT_SECONDS:
+            return False
+        try:
+            psycopg.connect(**self._engine.dialect.create_connect_args(self._engine.url)[1]).close()
+            self._is_hung = False
+        except psycopg.Error as error:
+            self._is_hung = isinstance(error, psycopg.errors.ConnectionTimeout)
+        for connection in self._opened.copy() if self._is_hung else ():
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.socket(fileno=socket.dup(connection.fileno())) as end,
+            ):
+                end.shutdown(socket.SHUT_RDWR)
+        return False
+
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
+        if self._is_hung:
+            # At once, or the waiting requests would take up every thread, and the guard's too.
+            raise Unavailable(f"The database {self} does not answer.")
         try:
             with self._engine.connect() as connection:
+                self._answered_at = time.monotonic()
                 if self._schema and not self.is_sqlite:
                     # For one transaction: a pooler refuses it at start-up, and shares sessions among clients.
                     connection.execute(select(func.set_config("search_path", self._schema, True)))
