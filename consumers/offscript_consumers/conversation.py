@@ -39,7 +39,12 @@ class Turn:
     error: bool = False
 
     def as_json(self) -> dict[str, Any]:
-        return without_defaults(self)
+        is_speech = self.role != "tool_call" and self.arguments is self.result is None and not self.error
+        return {"role": self.role, "text": self.text} if is_speech else without_defaults(self)
+
+    def changed(self, arguments: Any, result: str | None, error: bool) -> "Turn":
+        """With these details. Every call is copied several times, and `dataclasses.replace` is slow."""
+        return Turn(self.role, self.text, arguments, result, error)
 
     def bare(self) -> "Turn":
         """Without a tool call's details."""

@@ -17,11 +17,12 @@ _TWO_WORDS = (
     r"|(?:security|verification|one[ _-]?time|auth|access|recovery|backup|2fa|mfa|sms)[ _-]?(?:code|answer)s?"
 )
 _SHORT = r"pins?|pincode|pwd|cv[vc]2?|t?otp|senha"
-# Nothing is looked for in a text that has none of these.
+# Nothing is looked for in a text without a cue. Each branch starts with a literal, which `re` finds quickly.
 _CUE = re.compile(
-    rf"pass(?!enger|port)|pin(?![egiot])|pwd|cv[vc]|otp|secret|token|authori[sz]at|cookie|credential|://"
-    rf"|identification|kennwort|contrase|wachtwoord|senha|{_TWO_WORDS}"
+    r"pass(?!enger|port)|pin(?![egiot])|pwd|cv[vc]|otp|secret|token|authori[sz]at|cookie|credential|://"
+    r"|identification|kennwort|contrase|wachtwoord|senha"
 )
+_TWO_WORD_CUE = re.compile(_TWO_WORDS)
 # Matches a name in snake case.
 _SECRET_NAME = re.compile(
     rf"{_PASSWORD}|secret(?!ar)|token$|^pass$|(?:^|_)(?:{_TWO_WORDS}|{_SHORT}"
@@ -114,9 +115,15 @@ def holds_only_secrets(name: str) -> bool:
     return is_secret_name(name) and "credential" not in name.lower()
 
 
+def has_cue(text: str) -> bool:
+    text = text.lower()
+    has_second_word = "key" in text or "code" in text or "answer" in text
+    return bool(_CUE.search(text) or (has_second_word and _TWO_WORD_CUE.search(text)))
+
+
 def without_credentials(text: str, key: bytes | None) -> str:
     """Hides secrets in speech, JSON and Python reprs, whole or cut off."""
-    if not _CUE.search(text.lower()):
+    if not has_cue(text):
         return text
 
     def once(value: str) -> str:
@@ -142,7 +149,7 @@ def without_credentials(text: str, key: bytes | None) -> str:
 
 
 def asks_for_secret(text: str) -> bool:
-    return bool(_CUE.search(text.lower()) and _NAMED.search(text) and _ASKING.search(text))
+    return bool(has_cue(text) and _NAMED.search(text) and _ASKING.search(text))
 
 
 def without_words(text: str, is_secret: Callable[[str], bool], key: bytes | None = None) -> str:

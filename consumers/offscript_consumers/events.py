@@ -1,16 +1,18 @@
 """A raw record with its position, and the events that it tells of, whatever its format."""
 
+import dataclasses
 import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from offscript_consumers import limits
-from offscript_consumers.conversation import Metadata, Turn, without_defaults
+from offscript_consumers.conversation import Metadata, Turn
 from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.masking import mask_arguments, mask_metadata, mask_result, mask_turns
 from offscript_consumers.pairing import Call, Result, is_by_user, sure_id_of
@@ -56,8 +58,9 @@ class Record:
 
     def with_distinct_labels(self) -> Self:
         """Escape binary keys and headers, so that different bytes give different names."""
-        key, headers = _escaped(self.key), tuple((name, _escaped(value)) for name, value in self.headers)
-        return self if (key, headers) == (self.key, self.headers) else replace(self, key=key, headers=headers)
+        key, headers = _escaped(self.key), tuple([(name, _escaped(value)) for name, value in self.headers])
+        is_same = key == self.key and headers == self.headers
+        return self if is_same else dataclasses.replace(self, key=key, headers=headers)
 
 
 def _escaped(label: bytes | None) -> bytes | None:
@@ -77,8 +80,7 @@ class Reject(NamedTuple):
         return f"{self.record.position}: {self.detail}"
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(msgspec.Struct, frozen=True, omit_defaults=True):
     conversation_id: str | None
     turns: tuple[Turn, ...] = ()
     extent: Extent = "new"
@@ -122,7 +124,7 @@ class Event:
     history_mark: str | None = None
     history_after: str | None = None
     # Not part of the key, so a record that was stored without metadata is still a duplicate.
-    metadata: Metadata = field(default_factory=dict, hash=False)
+    metadata: Metadata = msgspec.field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -150,29 +152,31 @@ class Event:
         if self.is_keyed_by_place or self.part_of is not None:
             return digest(place, secret)
         when = self.timestamp if self.event_id is None else self.event_id
-        said = [[(turn.role, turn.text) for turn in turns] for turns in (self.history, self.turns)]
+        said = [[(t.role, t.text) for t in self.history], [(t.role, t.text) for t in self.turns]]
         # Release 0.1 stored an agent's span only for its names.
         said = [[], []] if self.is_outline and self.started else said
         # Parallel calls of one tool share a time and a name, and so do their results.
-        details: list[Any] = [asdict(result) for result in self.results] if self.is_only_results else []
-        if not details and self.extent == "new" and self.event_id is None:
+        details: list[Any] = []
+        if self.is_only_results:
+            details = [asdict(result) for result in self.results]
+        elif self.extent == "new" and self.event_id is None:
             details = [own for t in self.turns if (own := (t.arguments, sure_id_of(t))) != (None, None)]
         distinctions = [json.dumps(details, sort_keys=True)] if details else []
         return digest([self.names[:1], when, said, self.begins, self.ends, *distinctions], secret)
 
     def earlier_key(self, secret: bytes) -> str | None:
         """The key that release 0.1, which read no details, may have stored this event under."""
-        has_call = self.extent == "new" and any(turn.role == "tool_call" for turn in self.turns)
+        has_call = self.extent == "new" and "tool_call" in [turn.role for turn in self.turns]
         return self.without_details().key("", secret) if has_call else None
 
     def masked(self, key: bytes) -> Self:
-        results = tuple(
+        results = [
             replace(r, text=r.text and mask_result(r.text, key), arguments=mask_arguments(r.arguments, key))
             for r in self.results
-        )
-        turns, history = mask_turns(self.turns, key), mask_turns(self.history, key)
+        ]
+        turns, history = mask_turns(self.turns, key), self.history and mask_turns(self.history, key)
         metadata = mask_metadata(self.metadata)
-        return replace(self, turns=turns, history=history, results=results, metadata=metadata)
+        return replace(self, turns=turns, history=history, results=tuple(results), metadata=metadata)
 
     def without_details(self) -> Self:
         def bare(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
@@ -182,22 +186,23 @@ class Event:
         return replace(self, turns=bare(self.turns), history=bare(self.history), results=ran)
 
     def as_json(self) -> dict[str, Any]:
-        data = without_defaults(self)
-        for name in data.keys() & {"turns", "history", "results"}:
-            data[name] = [without_defaults(item) for item in data[name]]
+        data: dict[str, Any] = msgspec.to_builtins(replace(self, turns=(), history=(), results=()))
+        for name, items in ("turns", self.turns), ("history", self.history), ("results", self.results):
+            if items:
+                data[name] = [item.as_json() for item in items]
         return data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         event = msgspec.convert(data, cls)
-        if all(turn.role != "tool_call" for turn in (*event.turns, *event.history)):
+        if "tool_call" not in [turn.role for turn in event.turns + event.history]:
             return event
         # msgspec cannot tell a Call from a Turn, and a Call has more fields.
         return replace(event, turns=_with_calls(data, "turns"), history=_with_calls(data, "history"))
 
 
 def _with_calls(data: dict[str, Any], name: str) -> tuple[Turn, ...]:
-    return tuple(msgspec.convert(turn, Call if len(turn) > 2 else Turn) for turn in data.get(name, ()))
+    return tuple([Call(**turn) if len(turn) > 2 else Turn(**turn) for turn in data.get(name, ())])
 
 
 def digest(value: object, secret: bytes = b"") -> str:
@@ -209,7 +214,7 @@ def shortened(event: Event, stored: set[str | None]) -> Event:
     # Each call repeats the history of the call before, so storing them whole would cost quadratic space.
     running, marks = hashlib.blake2b(digest_size=8), []
     for turn in event.history:
-        running.update(ascii(turn).encode())
+        running.update(msgspec.json.encode(turn))
         marks.append(running.hexdigest())
     # One turn always stays, so that the event still reads as a call.
     shared = next((count for count in range(len(marks) - 1, 0, -1) if marks[count - 1] in stored), 0)

@@ -48,6 +48,7 @@ SHORTEST_SECRET = 3
 # An ordinary word seldom has more letters.
 ORDINARY_LETTERS = 11
 PIN_DIGITS = range(4, 7)
+_PIN = re.compile(r"[pP](?<!\w.)(?i:in)\b")
 # A longer reply says what each of its values is.
 LONGEST_ANSWER = 80
 
@@ -55,7 +56,7 @@ LONGEST_ANSWER = 80
 def _phones(hide: Hide, match: re.Match[str]) -> str:
     """Mask the phone numbers in a run of digits. Ids, dates and times have as many digits."""
     run, text = match[0], match.string
-    digits = sum(character.isdigit() for character in run)
+    digits = sum(map(str.isdigit, run))
     if run.startswith("+"):
         return hide(run) if digits >= 8 else run
     if not all(map(_BARE.fullmatch, run.split())):
@@ -125,12 +126,20 @@ _SHAPES: dict[str, re.Pattern[str]] = {
     "card": re.compile(rf"(?<!\d)\d(?:[{_SPACES}{_DASHES}]?\d){{12,80}}"),
     "phone": _PHONE,
 }
+# What each shape contains. A clue starts with a literal or a set, which `re` finds far sooner than a shape.
+_CLUES = {
+    "cut": re.compile(r"\[sha:"),
+    "email": re.compile("@"),
+    "secret": re.compile(r"k[-_]|gh.[-_]|_pat[-_]|xox.[-_]|AKIA|J(?<=eyJ)|Bearer |-BEGIN"),
+    "iban": re.compile(r"[A-Z][A-Z]\d\d"),
+    "ssn": re.compile(rf"{_DASH}\d\d{_DASH}\d{{4}}"),
+    "ip": re.compile(r"\.\d+\.\d"),
+    "card": re.compile(rf"\d(?:[{_SPACES}{_DASHES}]?\d){{12}}"),
+    "phone": re.compile(rf"\d(?:(?<=\+\d)|(?<=\+\(\d)|(?:{_SEPARATOR}{{0,3}}+\d){{8}})"),
+}
+# Every clue has one of these, and most speech has none.
+_ANY_CLUE = re.compile(r"[\d@_\[ABJ-](?:(?<![ABJ])|KIA|earer |(?<=eyJ))")
 _NOT_PHONES = _SHAPES.keys() - {"phone"}
-# Every shape needs one of these, and most turns have none.
-_WORTH_A_LOOK = re.compile(
-    rf"@|\d(?:{_SEPARATOR}{{0,3}}\d){{7}}|\d\.\d+\.\d|[A-Z]{{2}}\d\d|(?:[spr]k|gh.|_pat|xox.)[-_]"
-    r"|AKIA|eyJ|Bearer |-BEGIN|\[sha:"
-)
 # A string of JSON or of a repr, or else a number that has become a placeholder.
 _STRING_OR_NUMBER = re.compile(
     rf""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|(?P<number>(?<![-\d.])[-\d.]*+{PLACEHOLDER.pattern}[\d.eE+-]*)"""
@@ -157,8 +166,10 @@ _TRACE = re.compile(r"[0-9a-fA-F-]{16,64}")
 
 def mask(text: str, key: bytes | None = None) -> str:
     """Speech, or JSON with any escapes."""
+    if not (_ANY_CLUE.search(text) or credentials.has_cue(text)):
+        return text
     # A cut text's mark is masked apart, since a secret that was cut off before it would take it in.
-    ending = _CUT_ENDING.findall(text[-_REACH:])[0] if "[" in text else ""
+    ending = _CUT_ENDING.findall(text[-_REACH:])[0] if "[sha:" in text or "[cut]" in text else ""
     text = text.removesuffix(ending)
     # A placeholder can expose the edge of a neighbour, so go on until nothing changes.
     while (masked := _without_shapes(credentials.without_credentials(text, key), key)) != text:
@@ -167,33 +178,39 @@ def mask(text: str, key: bytes | None = None) -> str:
 
 
 def _without_shapes(text: str, key: bytes | None) -> str:
+    if "\\" not in text:
+        return _mask_once(text, key)
     plain = _CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), text)
     masked = "".join(_mask_once(piece, key) for piece in _ESCAPE.split(plain))
     return text if masked == plain else masked
 
 
 def _mask_once(text: str, key: bytes | None, kinds: Iterable[str] = _SHAPES) -> str:
-    if not _WORTH_A_LOOK.search(text):
-        return text
     for kind in kinds:
-        read = {"card": _cards, "phone": _phones}.get(kind, lambda hide, match: hide(match[0]))
-        text = _SHAPES[kind].sub(partial(read, partial(placeholder, kind, key=key)), text)
+        if _CLUES[kind].search(text):
+            read = {"card": _cards, "phone": _phones}.get(kind, lambda hide, match: hide(match[0]))
+            text = _SHAPES[kind].sub(partial(read, partial(placeholder, kind, key=key)), text)
     return text
 
 
 def mask_turns(turns: Iterable[Turn], key: bytes) -> tuple[Turn, ...]:
     """Masks each turn by itself. `mask_conversation` also finds secrets that only another turn reveals."""
-    return tuple(_mask_turn(turn, key) for turn in turns)
+    return tuple([_mask_turn(turn, key) for turn in turns])
+
+
+# Call logs repeat each turn in every later request, and every call of a tool has the same names.
+_mask_speech = cached_by_size(mask)
+_mask_name = cached_by_size(lambda field, key: mask_arguments(field, key, "id"))
 
 
 def _mask_turn(turn: Turn, key: bytes) -> Turn:
     if turn.role != "tool_call":
-        return Turn(turn.role, mask(turn.text))
+        text = _mask_speech(turn.text)
+        return turn if text == turn.text and turn.arguments is turn.result is None else Turn(turn.role, text)
     result = turn.result and mask_result(turn.result, key)
-    return replace(turn, arguments=mask_arguments(turn.arguments, key), result=result)
+    return turn.changed(mask_arguments(turn.arguments, key), result, turn.error)
 
 
-# Call logs repeat each result in every later request.
 @cached_by_size
 def mask_result(text: str, key: bytes) -> str:
     """JSON stays JSON, so that a call's outcome reads the same with and without masking."""
@@ -218,7 +235,9 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
         names = dict.fromkeys(value, name) if credentials.holds_only_secrets(name) else {}
         names |= {"value": listed} if credentials.is_secret_name(listed) else {}
         return {
-            mask_arguments(field, key, "id"): mask_arguments(item, key, names.get(field) or str(field))
+            _mask_name(field, key) if isinstance(field, str) else field: mask_arguments(
+                item, key, names.get(field) or str(field)
+            )
             for field, item in value.items()
         }
     if isinstance(value, list):
@@ -234,7 +253,7 @@ def mask_arguments(value: Any, key: bytes | None, name: str = "") -> Any:
         return value if masked == text else masked
     if not isinstance(value, str):
         return value
-    is_id = _CODE.fullmatch(value) or (_ID_NAME.search(name) and _NUMERIC_ID.fullmatch(value))
+    is_id = _CODE.fullmatch(value) or (_NUMERIC_ID.fullmatch(value) and _ID_NAME.search(name))
     if is_id and _mask_once(value, key, _NOT_PHONES) == value:
         return value
     return mask(value, key)
@@ -280,8 +299,8 @@ def mask_conversation(conversation: Conversation, key: bytes) -> Conversation:
 
 def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
     """In masked turns, hide the answer to "What is your PIN?" and any word that a call has as a secret."""
-    details = (_details(turn) for turn in turns if turn.role == "tool_call")
-    tokens = {m["token"] for text in details for m in PLACEHOLDER.finditer(text) if m["kind"] == "secret"}
+    details = repr([(turn.arguments, turn.result) for turn in turns if turn.role == "tool_call"])
+    tokens = {found["token"] for found in PLACEHOLDER.finditer(details) if found["kind"] == "secret"}
 
     def is_known(word: str) -> bool:
         return len(word) >= SHORTEST_SECRET and token(word, key) in tokens
@@ -298,13 +317,13 @@ def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
         role, text = turn.role, turn.text
         if role == "tool_call":
             result = turn.result and tokens and credentials.without_words(turn.result, is_in_result, key)
-            return replace(turn, result=result) if result else turn
+            return turn.changed(turn.arguments, result, turn.error) if result else turn
         is_bare = role == "user" and len(text) <= LONGEST_ANSWER and "[secret]" not in text
         if is_bare and before and before.role == "agent" and credentials.asks_for_secret(before.text):
             text = credentials.without_words(
                 text, lambda word: credentials.looks_secret(word) or is_known(word)
             )
-        elif role == "user" and re.search(r"(?i)\bpin\b", text):
+        elif role == "user" and _PIN.search(text):
             # People think aloud: "I remember my PIN now. Try 4821, or else 4812."
             text = credentials.without_words(
                 text, lambda w: (w.isdigit() and len(w) in PIN_DIGITS) or is_known(w)
@@ -316,10 +335,6 @@ def without_told_secrets(turns: Sequence[Turn], key: bytes) -> tuple[Turn, ...]:
     return tuple(map(hidden, turns, [None, *turns]))
 
 
-def _details(call: Turn) -> str:
-    return json.dumps([call.arguments, call.result])
-
-
 def _numbered(conversation: Conversation) -> Conversation:
     """A token without a secret key would give its value away to anyone who tried enough guesses."""
     numbers: dict[str, int] = {}
@@ -329,9 +344,9 @@ def _numbered(conversation: Conversation) -> Conversation:
         return placeholder(found["kind"], str(number), b"") if found["token"] else found[0]
 
     def numbered(call: Turn) -> Turn:
-        if call.role != "tool_call" or "]#" not in (details := _details(call)):
+        if call.role != "tool_call" or "]#" not in (details := json.dumps([call.arguments, call.result])):
             return call
         arguments, result = json.loads(PLACEHOLDER.sub(renamed, details))
-        return replace(call, arguments=arguments, result=result)
+        return call.changed(arguments, result, call.error)
 
     return replace(conversation, turns=tuple(map(numbered, conversation.turns)))

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import msgspec
+
 from offscript_consumers import limits
 from offscript_consumers.conversation import Turn
 
@@ -22,9 +24,11 @@ class Call(Turn):
     # The user made the call. It is kept during pairing, so that its result goes to no other call.
     by_user: bool = False
 
+    def changed(self, arguments: Any, result: str | None, error: bool) -> "Call":
+        return Call(self.role, self.text, arguments, result, error, self.call_id, self.loose_id, self.by_user)
 
-@dataclass(frozen=True, slots=True)
-class Result:
+
+class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str | None = None
     error: bool = False
     call_id: str | None = None
@@ -33,6 +37,9 @@ class Result:
     arguments: Any = None
     # A "trace" may repeat the result in a history. A "slot" is one value that a Rasa action set.
     kind: Literal["answer", "trace", "slot"] = "answer"
+
+    def as_json(self) -> Any:
+        return msgspec.to_builtins(self)
 
 
 # A result with the number of turns that came before it.
@@ -53,7 +60,7 @@ def is_by_user(turn: Turn) -> bool:
 
 def as_plain_turns(turns: Iterable[Turn]) -> tuple[Turn, ...]:
     """Without the user's calls, and without the fields that only pairing needs."""
-    own = (turn for turn in turns if not is_by_user(turn))
+    own = [turn for turn in turns if not (type(turn) is Call and turn.by_user)]
     return tuple(Turn(t.role, t.text, t.arguments, t.result, t.error) if type(t) is Call else t for t in own)
 
 
@@ -63,7 +70,7 @@ def with_details(call: Turn, result: str | None, error: bool, arguments: Any) ->
         return call
     arguments = arguments if call.arguments is None else call.arguments
     result = call.result if call.result or result is None else result
-    return replace(call, arguments=arguments, result=result, error=call.error or error)
+    return call.changed(arguments, result, call.error or error)
 
 
 def paired(turns: Sequence[Turn], results: list[Placed], in_order: bool) -> tuple[list[Turn], list[Placed]]:

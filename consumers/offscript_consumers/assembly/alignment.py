@@ -8,9 +8,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain, groupby, pairwise, takewhile
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
@@ -236,6 +237,8 @@ def _same(known: _Speech, incoming: _Speech) -> bool:
 
 def with_whole_calls(events: Sequence[Event]) -> list[Event]:
     """Join calls that were logged as one event for each message. `events` are in order of arrival."""
+    if not any(event.piece_of for event in events):
+        return list(events)
     calls: dict[str | int, list[Event]] = {}
     for number, event in enumerate(events):
         calls.setdefault(event.piece_of or number, []).append(event)
@@ -288,11 +291,13 @@ def main_thread(calls: Sequence[Event]) -> tuple[list[bool], bool]:
 
     Titles, routers and guardrails share the id. A reply that returns in a later history was seen by the user.
     """
+    repeats_history = any(turn.role == "agent" for call in calls for turn in call.history)
+    if len(calls) < 2:
+        return [True] * len(calls), repeats_history
     confirmed, later = [False] * len(calls), set[tuple[str, str]]()
     for number, call in reversed(list(enumerate(calls))):
         confirmed[number] = any((turn.role, squashed(turn.text)) in later for turn in call.turns)
         later.update((turn.role, squashed(turn.text)) for turn in call.history)
-    repeats_history = any(turn.role == "agent" for call in calls for turn in call.history)
 
     prompts = {call.prompt for call, is_confirmed in zip(calls, confirmed, strict=True) if is_confirmed}
     if not prompts:
@@ -317,5 +322,5 @@ def main_thread(calls: Sequence[Event]) -> tuple[list[bool], bool]:
         follows_tool = number > 0 and any(turn.role == "tool_call" for turn in calls[number - 1].turns)
         return call.auxiliary or (not follows_tool and (quotes or stands_alone or asked in texts))
 
-    kept = [len(calls) == 1 or confirmed[n] or not is_side_call(n, call) for n, call in enumerate(calls)]
+    kept = [confirmed[n] or not is_side_call(n, call) for n, call in enumerate(calls)]
     return kept if any(kept) else [True] * len(calls), repeats_history

@@ -3,12 +3,15 @@
 Spans lie inside each other, so one thing that happened may be told several times.
 """
 
+import dataclasses
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import groupby, pairwise, takewhile
+from itertools import chain, groupby, pairwise, takewhile
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from offscript_consumers import limits
 from offscript_consumers.assembly import alignment
@@ -38,23 +41,24 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     # A span that only names the conversation may come from another service, so its labels come last.
     labels = sorted(ordered, key=lambda event: not event.has_turns)
     last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
-    workflow, agent = _earliest(e.workflow for e in labels), _earliest(e.agent for e in labels)
+    workflow, agent = _earliest(labels, "workflow"), _earliest(labels, "agent")
     takers = (name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to))
     others = [name for name in dict.fromkeys(takers) if name and name not in (workflow, agent)]
-    name = _earliest(event.conversation_id for event in labels)
+    name = _earliest(labels, "conversation_id")
     told = [*_with_whole_replies(event for event in ordered if event.has_turns or event.results)]
     # Without an id, tools' spans are only a fragment, in which rules would miss the earlier steps.
     turns = _turns(told) if any(event.has_turns for event in told) else _calls_run(told if name else [])
+    described = [event for event in ordered if event.metadata]
     return Conversation(
         conversation_id=name or labels[0].names[0],
         turns=as_plain_turns(map(with_flagged_failure, turns)),
         workflow=workflow,
         agent=agent,
         handed_to=tuple(others[: limits.HANDOFFS]),
-        agent_version=_earliest(event.agent_version for event in labels),
+        agent_version=_earliest(labels, "agent_version"),
         finished=last.extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
         # A router or a guardrail often runs on another model, so what it says counts least.
-        metadata=merged([e.metadata for e in sorted(ordered, key=lambda event: not event.auxiliary)]),
+        metadata=merged([e.metadata for e in sorted(described, key=lambda event: not event.auxiliary)]),
     )
 
 
@@ -67,10 +71,9 @@ def are_backwards(conversations: Iterable[Sequence[Event]], *, time_falls: bool 
     evidence = int(time_falls)
     for events in conversations:
         timed = [e for e in events if e.extent == "new" and e.turns and e.timestamp is not None]
-        steps = [_end(b) - _end(a) for a, b in pairwise(timed)]
-        if any(step > 0 for step in steps):
+        if any(_end(b) > _end(a) for a, b in pairwise(timed)):
             return False
-        time_falls |= any(steps)
+        time_falls |= bool(timed) and _end(timed[0]) > _end(timed[-1])
         evidence += _oddity(timed) - _oddity(timed[::-1])
     return time_falls and evidence > 0
 
@@ -99,11 +102,11 @@ def _in_order(events: Sequence[Event]) -> list[Event]:
     # An emitter's clock and ours do not compare, so one turn without a timestamp rules out all timestamps.
     is_timed = all(event.timestamp is not None for event in telling)
     # Where every history starts at the beginning, a longer history is a later call.
-    is_cumulative = len({bare(event.history[:1]) for event in telling}) == 1
+    is_cumulative = is_timed or len({bare(event.history[:1]) for event in telling}) == 1
     depths = _chain_depths(telling)
 
     def place(event: Event) -> tuple[float, ...]:
-        length = len(event.history) if is_timed or is_cumulative else 0
+        length = len(event.history) if is_cumulative else 0
         time = _end(event) if is_timed else 0
         return time, depths.get(event.event_id, 0), length, event.received_at, event.rank
 
@@ -143,6 +146,8 @@ def _with_whole_replies(events: Iterable[Event]) -> Iterator[Event]:
 def _turns(events: Sequence[Event]) -> Sequence[Turn]:
     if whole := [event.turns for event in events if event.extent == "whole"]:
         return max(whole, key=lambda turns: (len(turns), sum(turn.result is not None for turn in turns)))
+    if all(event.extent == "new" and not (event.results or event.started) for event in events):
+        return bounded(chain.from_iterable(event.turns for event in events))
     snapshot = partial(replace, extent="call", turns=())
     events = [snapshot(event, history=event.turns) if event.extent == "so_far" else event for event in events]
     events = alignment.with_preambles(without_twins(events))
@@ -184,8 +189,8 @@ def _calls_run(events: Iterable[Event]) -> Sequence[Turn]:
     return bounded(calls)
 
 
-def _earliest(values: Iterable[str | None]) -> str | None:
-    return next((value for value in values if value is not None), None)
+def _earliest(events: Iterable[Event], label: str) -> str | None:
+    return next(filter(None, map(attrgetter(label), events)), None)
 
 
 def without_outlines(events: Sequence[Event]) -> list[Event]:
@@ -293,4 +298,4 @@ def masked_again(whole: Conversation, events: Sequence[Event], key: bytes) -> tu
     # The fragments of a streamed reply can split an address.
     is_streamed = any(event.part_of is not None for event in events)
     turns = without_told_secrets(mask_turns(whole.turns, key) if is_streamed else whole.turns, key)
-    return replace(whole, turns=turns), turns != whole.turns
+    return (whole, False) if turns == whole.turns else (dataclasses.replace(whole, turns=turns), True)

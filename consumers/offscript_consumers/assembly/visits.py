@@ -4,7 +4,7 @@ A customer can come back under the same id, as on WhatsApp.
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -52,6 +52,8 @@ class Patience:
 
     def silence(self, since: float, until: float) -> float:
         """Seconds of uptime between two times of receipt."""
+        if not self.outages:
+            return max(until - since, 0)
         return sum(end - start for start, end in self.uptime(since, until))
 
     def due_at(self, since: float, *, has_ended: bool) -> float:
@@ -167,7 +169,7 @@ def _joined(
 def as_visit(
     whole: Conversation,
     events: Sequence[Event],
-    lost: Iterable[Lost],
+    lost: Sequence[Lost],
     earlier_mark: str | None,
     patience: Patience,
     secret: bytes,
@@ -199,9 +201,9 @@ def _known_turns(turns: Sequence[Turn], events: Sequence[Event], lost: list[Lost
     return 0
 
 
-def _lost_during(events: Sequence[Event], lost: Iterable[Lost], patience: Patience) -> list[Lost]:
+def _lost_during(events: Sequence[Event], lost: Sequence[Lost], patience: Patience) -> list[Lost]:
     """A record that lies more than a pause from the events, by either clock, is of another visit."""
-    if any(event.extent == "whole" for event in events):
+    if not lost or any(event.extent == "whole" for event in events):
         return []
     first, last = min(e.received_at for e in events), max(e.received_at for e in events)
     stamps = [event.timestamp for event in events if event.timestamp is not None]

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable

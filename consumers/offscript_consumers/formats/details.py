@@ -10,9 +10,11 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role, Turn
@@ -82,25 +84,26 @@ def _outcome(fields: Json, *names: str) -> tuple[str | None, bool]:
     if value is None and any(fields.get(name) == "" for name in names):
         # An empty text is an answer too.
         value = ""
-    failed = any(map(_is_set, (error, fields.get("is_error"), fields.get("isError"))))
+    failed = any(map(_is_set, filter(None, (error, fields.get("is_error"), fields.get("isError")))))
     failed |= str(fields.get("status")).lower() in ("error", "failed", "failure")
     # Anthropic's server tools have a type for their errors.
-    failed |= _has_mcp_flag(value) or str(at(value, "type")).endswith("_tool_result_error")
+    if isinstance(value, dict):
+        failed |= _has_mcp_flag(value) or str(value.get("type")).endswith("_tool_result_error")
     is_message = isinstance(error, dict | str) and str(error).lower() not in ("true", "yes", "1")
     return read_result(error if value is None and is_message and _is_set(error) else value), failed
 
 
 def _has_mcp_flag(result: object) -> bool:
     """In an MCP result, or in the JSON-RPC response around it."""
-    places = (result, at(result, "result"))
+    places = (result, result.get("result")) if isinstance(result, dict) else ()
     return any(at(place, flag) is True for place in places for flag in _MCP_FLAGS)
 
 
 def with_flagged_failure(turn: Turn) -> Turn:
     """For an MCP result that was logged as text. Histories repeat it, so it is parsed once assembled."""
-    may_be_flagged = any(flag in (turn.result or "") for flag in _MCP_FLAGS)
-    has_failed = may_be_flagged and _has_mcp_flag(parsed_result(turn.result or ""))
-    return replace(turn, error=True) if has_failed else turn
+    text = turn.result
+    has_failed = text and any(flag in text for flag in _MCP_FLAGS) and _has_mcp_flag(parsed_result(text))
+    return turn.changed(turn.arguments, turn.result, True) if has_failed else turn
 
 
 def _is_set(flag: object) -> bool:
@@ -154,7 +157,7 @@ def as_keyed(event: Event) -> Event:
         return event
     most, turns, results = limits.KEYED_RESULT_CHARACTERS, [], []
     for turn in event.turns:
-        turns.append(replace(turn, arguments=fitted(turn.arguments, limits.KEYED_ARGUMENTS_CHARACTERS)))
+        turns.append(turn.changed(fitted(turn.arguments, limits.KEYED_ARGUMENTS_CHARACTERS), None, False))
     for result in event.results if event.is_only_results else ():
         if (text := result.text) and len(text) > most:
             text = _fitted_json(text, most) or cut(text, most)
@@ -179,7 +182,7 @@ def spoken(role: Role | None, text: object) -> list[Turn]:
     """The turn, or no turn if the text is blank or the role takes no turns."""
     if role is None or text is None:
         return []
-    if isinstance(text, bool) or not isinstance(text, str | int | float):
+    if type(text) is not str and (isinstance(text, bool) or not isinstance(text, str | int | float)):
         raise Unreadable(Reason.INVALID_FIELD, f"a turn's text must be text, not {type(text).__name__}")
     if len(said := storable(str(text))) > limits.TURN_CHARACTERS:
         raise Unreadable(Reason.TOO_LARGE, f"a turn is longer than {limits.TURN_CHARACTERS:,} characters")
@@ -193,6 +196,13 @@ def bounded(turns: Iterable[Turn]) -> tuple[Turn, ...]:
 
 
 def fitted(value: object, characters: int) -> Any:
+    with suppress(TypeError, ValueError, RecursionError, OverflowError):
+        # Most values are plain JSON, far within the limits.
+        written = msgspec.json.encode(value)
+        is_flat = written.count(b"{") + written.count(b"[") < limits.ARGUMENTS_NESTING
+        is_small = is_flat and 2 * len(written) < characters and rb"\u0000" not in written
+        if is_small and (copy := msgspec.json.decode(written)) == value:
+            return copy
     whole = _Budget(characters, shortens=False)
     copy = whole.fitted(value)
     return copy if whole.left >= 0 else _Budget(characters, shortens=True).fitted(value)

@@ -12,7 +12,7 @@ Json = Mapping[str, Any]
 
 # Most objects have only these keys, which are in snake case already.
 _COMMON_KEYS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version"}
-_COMMON_KEYS |= {"end", "arguments", "result", "error", "metadata"}
+_COMMON_KEYS |= {"end", "arguments", "result", "error", "metadata", "turns", "content", "messages", "agent"}
 
 
 def has_any(data: Json, *keys: str) -> bool:
@@ -31,7 +31,7 @@ def at(data: Any, *path: str | int) -> Any:
     """The value down a path of keys and indices, or None if it is not there."""
     for step in path:
         if isinstance(step, str):
-            data = data.get(step) if isinstance(data, Mapping) else None
+            data = data.get(step) if isinstance(data, dict) else None
         else:
             data = data[step] if isinstance(data, list) and -len(data) <= step < len(data) else None
     return data

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from offscript_consumers.conversation import MODEL, Turn
 from offscript_consumers.errors import Reason, Unreadable

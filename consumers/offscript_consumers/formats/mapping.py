@@ -101,6 +101,8 @@ class LogMapping:
         return self._translated(role) in _RESULT_ROLES
 
     def _translated(self, role: object) -> str:
+        if not self.roles and isinstance(role, str) and role in ROLES:
+            return role
         name = spelling(str(role))
         return next((meaning for given, meaning in self.roles.items() if spelling(given) == name), name)
 
@@ -109,6 +111,8 @@ class LogMapping:
 
     def labels(self, data: object, record: Record) -> dict[str, Any]:
         """The labels that the mapping finds in a record, or in its key, topic and headers."""
+        if not (self.conversation_id or self.workflow or self.agent_version):
+            return {}
         found = {label: _label(path, data, record) for label in LABELS if (path := getattr(self, label))}
         return {label: value for label, value in found.items() if value not in (None, "")}
 

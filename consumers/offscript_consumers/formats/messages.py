@@ -22,6 +22,9 @@ from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.formats.values import revived, structured
 
 _PENDING_CALL = {"type", "id", "name", "arguments"}
+_REDACTED = "redacted-by-litellm"
+# A message with no other fields than these is in the usual form.
+_USUAL_FIELDS = {"role", "content", "tool_calls", "tool_call_id", "name", "refusal"}
 _CLASS = re.compile(r"([A-Z]\w*)\(")
 # How LangChain, Claude, Titan and Llama mark the speakers where a whole history is one prompt.
 _SPEAKER = re.compile(
@@ -185,7 +188,16 @@ def is_responses_item(item: Json) -> bool:
 
 
 def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
-    kind = message.get("type")
+    kind, content = message.get("type"), message.get("content")
+    is_simple = len(message) == 2 and content and isinstance(content, str) and not content.startswith("[")
+    # Most messages are only a role and a text.
+    if (
+        is_simple
+        and message.get("role") in ("user", "assistant")
+        and not mapping.roles
+        and content != _REDACTED
+    ):
+        return spoken("user" if message["role"] == "user" else "agent", content)
     if message.get("role") is None and isinstance(kind, str) and kind != "message":
         # An item of the Responses API that is no message. Built-in tools have a type and no name.
         if kind.endswith("_call"):
@@ -236,7 +248,7 @@ def _said(parts: list[str | Part]) -> Iterator[str | Part]:
     if parts and isinstance(parts[-1], str) and all(pending):
         parts = [parts[-1], *parts[:-1]]
     for part in parts:
-        if part == "redacted-by-litellm":
+        if part == _REDACTED:
             problem = "LiteLLM redacted the messages: unset turn_off_message_logging"
             raise Unreadable(Reason.NO_CONTENT, problem)
         if isinstance(part, str) or part.kind == "call":
@@ -292,7 +304,7 @@ def _is_pair(value: list[object]) -> bool:
 
 
 def _messages(history: list[object]) -> Iterator[Json]:
-    items = [structured(item) for item in history]
+    items = [structured(item) if isinstance(item, str) else item for item in history]
     # AutoGen's stand-in for the user may have any name, and asks for input under it.
     users = {str(m.get("source")) for m in objects(items) if m.get("type") == "UserInputRequestedEvent"}
     for place, item in enumerate(items):
@@ -341,15 +353,18 @@ def message_of(item: Json) -> Json:
 
 def framework_message(item: Json) -> Json | None:
     """A message whose role or parts are under a framework's own names, with the usual names. Else None."""
-    item = respelled(item) if has_any(item, "Role", "messageType") else item
+    item = respelled(item) if "Role" in item or "messageType" in item else item
     role, kind, content = item.get("role"), item.get("type"), item.get("content")
+    may_hold_parts = '"parts"' in content if isinstance(content, str) else isinstance(content, dict)
+    if isinstance(role, str) and item.keys() <= _USUAL_FIELDS and not may_hold_parts:
+        return None
     has_source = (
         "source" in item and "content" in item and str(kind).partition("[")[0].endswith(("Message", "Event"))
     )
     if role is None and (has_source or ("content" in item and str(kind) in _AUTOGEN_ROLES)):
         return _autogen_message(str(kind), str(item.get("source")), content)
     # Mastra stores a Vercel UI message as the content.
-    if at(stored := maybe_json(content), "format") == 2 and "parts" in stored:
+    if may_hold_parts and at(stored := maybe_json(content), "format") == 2 and "parts" in stored:
         return {**item, **stored, "role": "system" if role == "signal" else role}
     if isinstance(role, dict):
         role = first(role, "value", "label", "Label")

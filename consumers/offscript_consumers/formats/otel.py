@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Subject, Unreadable

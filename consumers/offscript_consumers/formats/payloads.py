@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 import chardet
+import msgspec
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
@@ -46,6 +47,11 @@ _PASSAGES_SAMPLED = 60
 
 
 def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
+    # Most records are one strict JSON object, with too few brackets to nest beyond the limit.
+    is_object = value.startswith(b'{"') and len(value) <= min(most_bytes, limits.RECORD_BYTES)
+    if is_object and value.count(b"{") + value.count(b"[") <= limits.NESTING:
+        with suppress(ValueError):
+            return msgspec.json.decode(value)
     value = inflated(value, most_bytes)
     # Cut by length, because the id can itself contain a "{".
     is_framed = bool(value) and value[0] in _FRAME_BYTES

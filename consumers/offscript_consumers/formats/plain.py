@@ -36,6 +36,8 @@ ROLE_FIELDS = ("role", "speaker", "sender", "author")
 TEXT_FIELDS = ("text", "content", "message", "utterance")
 TIME_FIELDS = ("timestamp", "time", "ts", "created_at", "datetime", "date")
 TURN_FIELDS = {"conversation_id", "role", "text", "timestamp", "event_id", "workflow", "agent_version", "end"}
+TURN_FIELDS |= {"arguments", "result", "error", "metadata"}
+_UNTIMED = {"role", "text", "content", "arguments", "result", "error", "tool_calls", "tool_call_id"}
 _ROW_FIELDS = ("row", "sequence", "seq", "turn_index", "turn", "message_id", "turn_id", "event_id", "id")
 # In 2001. A smaller number counts from the start of a phone call.
 EARLIEST_TIME = 1e9
@@ -70,8 +72,9 @@ def read_plain(data: Json, mapping: LogMapping) -> list[Found]:
     turns, results = gathered(() if only_an_end else _turn(fields, mapping))
     event_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
     content: dict[str, Any] = {"turns": turns, "results": results, "event_id": event_id, "ends": ends}
-    rows = (str(fields[name]) for name in _ROW_FIELDS if name in fields)
-    content["row"] = next((int(row) for row in rows if row.isdecimal() and len(row) < 20), None)
+    if has_any(fields, *_ROW_FIELDS):
+        rows = (str(fields[name]) for name in _ROW_FIELDS if name in fields)
+        content["row"] = next((int(row) for row in rows if row.isdecimal() and len(row) < 20), None)
     name = id_in(fields)
     return [_event(fields, mapping, name, **content) if turns or ends or results else NO_TURN]
 
@@ -110,7 +113,8 @@ def time_in(data: Json, mapping: LogMapping) -> Any:
 
 def last_time(turns: object, mapping: LogMapping) -> Any:
     """The latest time, as it is written, for a record that has times only on its turns."""
-    written, times = [time for turn in objects(turns) if (time := time_in(turn, mapping)) is not None], {}
+    full = [turn for turn in objects(turns) if not turn.keys() <= _UNTIMED]
+    written, times = [time for turn in full if (time := time_in(turn, mapping)) is not None], {}
     for time in written[:1] + written[-1:]:
         with suppress(Unreadable):
             times[mapping.read_time(time) or 0] = time
@@ -121,15 +125,22 @@ def _listed(data: Json, mapping: LogMapping) -> Iterator[Item]:
     if not isinstance(items := data.get("turns"), list | tuple):
         raise Unreadable(Reason.INVALID_FIELD, "turns must be a list")
     for item in items:
-        if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str):
+        if isinstance(item, (list, tuple)) and len(item) == 2 and isinstance(item[0], str):
             item = {"speaker": item[0], "text": item[1]} if item[0] != "system" else {"role": "system"}
-        if not isinstance(item, Mapping):
+        if not isinstance(item, (dict, Mapping)):
             raise Unreadable(Reason.INVALID_FIELD, "each turn must be an object with a role and a text")
         yield from _turn(respelled(item), mapping)
 
 
 def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
-    if not fields.keys() <= TURN_FIELDS and (message := framework_message(fields)) is not None:
+    given, text = fields.get("role"), fields.get("text")
+    if fields.keys() <= TURN_FIELDS and isinstance(given, str) and isinstance(text, str):
+        # The usual turn needs none of the tests below.
+        if (role := mapping.read_role(given)) == "tool_call":
+            return call_in(fields, text, is_row=True)
+        if role and not text.startswith("["):
+            return spoken(role, text)
+    elif (message := framework_message(fields)) is not None:
         return message_items(message, mapping)
     if (given := first(fields, *ROLE_FIELDS)) is None and is_responses_item(fields):
         return message_items(fields, mapping)
@@ -158,19 +169,20 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
     if time is data.get("time") and isinstance(time, str) and isinstance(data.get("date"), str):
         time = f"{data['date']} {time}"
     # Filebeat's `agent` is an object that describes Filebeat.
-    agent, task = (name if isinstance(name, str) else None for name in (data.get("agent"), data.get("task")))
+    agents = [name for name in (data.get("agent"), data.get("task")) if name and isinstance(name, str)]
     # sdialog describes its model with an object.
     model = data[MODEL].get("name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
     places = (data.get("metadata"), {TRACE_ID: data.get(TRACE_ID), MODEL: model})
     takers = data["handed_to"][: limits.HANDOFFS] if isinstance(data.get("handed_to"), list) else []
+    handed_to = [read_name(taker, "handed_to") for taker in takers if isinstance(taker, str)]
     return Event(
         conversation_id=name,
         timestamp=mapping.read_time(time),
         coarse_time=is_coarse(time),
         workflow=read_name(data.get("workflow"), "workflow"),
-        agent=read_name(agent or task, "agent"),
+        agent=read_name(agents[0], "agent") if agents else None,
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
-        handed_to=tuple(filter(None, (read_name(t, "handed_to") for t in takers if isinstance(t, str)))),
+        handed_to=tuple(filter(None, handed_to)),
         metadata=read_metadata(*places) if has_any(data, "metadata", TRACE_ID, MODEL) else {},
         **content,
     )
@@ -233,6 +245,8 @@ def read_flag(data: Json, field: str, *, default: bool = False) -> bool:
 
 def is_mapped(data: Json, mapping: LogMapping) -> bool:
     paths = (mapping.role, mapping.text, mapping.end, mapping.user_text, mapping.agent_text)
+    if not (mapping.turns or any(paths)):
+        return False
     return _mapped_turns(data, mapping) is not None or any(
         look_up(data, path) not in (None, []) for path in paths
     )
@@ -309,7 +323,7 @@ class Platform(NamedTuple):
     holds: str = "conversation"
 
     def recognises(self, data: Json) -> bool:
-        return any(spelling(key) in self.fields.split() for key in data) and bool(look_up(data, self.test))
+        return not set(self.fields.split()).isdisjoint(map(spelling, data)) and bool(look_up(data, self.test))
 
     def read(self, data: Json, mapping: LogMapping) -> list[Found]:
         if not (shaped := look_up(data, self.shape)).get("turns"):

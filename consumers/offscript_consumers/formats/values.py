@@ -52,7 +52,7 @@ _TOKEN = re.compile(
 
 def storable(text: str) -> str:
     """PostgreSQL refuses NUL, and UTF-8 has no lone surrogates."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def quoted(value: object) -> str:
@@ -64,7 +64,7 @@ def quoted(value: object) -> str:
 def read_name(value: object, field: str) -> str | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
+    if type(value) is not str and (isinstance(value, bool) or not isinstance(value, str | int | float)):
         raise Unreadable(Reason.INVALID_FIELD, f"{field} must be text or a number, not {quoted(value)}")
     name = storable(str(int(value) if isinstance(value, float) and value.is_integer() else value).strip())
     if len(name) > limits.NAME_CHARACTERS:
@@ -74,6 +74,9 @@ def read_name(value: object, field: str) -> str | None:
 
 def read_time(value: object, date_order: DateOrder | None = None) -> float | None:
     """An epoch from seconds to nanoseconds, or a date and time. Without a zone it is UTC."""
+    # Seconds from 1973 on, which is what most logs have.
+    if isinstance(value, int | float) and 1e8 <= value < 1e11:
+        return float(value)
     if value is None or not (text := str(value).strip()):
         return None
     try:
@@ -92,8 +95,9 @@ def read_time(value: object, date_order: DateOrder | None = None) -> float | Non
 
 def is_coarse(value: object) -> bool:
     """Whether a time is written without seconds, as spreadsheets tend to save it."""
-    is_short = len(text := str(value)) < 14 and _COMPACT.fullmatch(text) is not None
-    return is_short or (isinstance(value, str) and _NO_SECONDS.match(value) is not None)
+    if isinstance(value, str) and _NO_SECONDS.match(value):
+        return True
+    return isinstance(value, str | int) and len(text := str(value)) < 14 and bool(_COMPACT.fullmatch(text))
 
 
 def _as_epoch(text: str) -> float | None:

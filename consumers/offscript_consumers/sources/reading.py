@@ -9,6 +9,8 @@ from itertools import groupby, pairwise
 from sqlite3 import Connection, connect
 from typing import Any, NamedTuple
 
+import msgspec
+
 from offscript_consumers.assembly.directory import Directory, continued_by
 from offscript_consumers.assembly.merging import are_backwards, assemble
 from offscript_consumers.assembly.visits import Lost, Patience, as_visit, split_visits, visit_mark
@@ -139,7 +141,7 @@ class _Spool:
     def _add_whole(self, key: str, event: Event) -> Iterator[Timed]:
         if (name := event.conversation_id) is not None:
             # Exports often number their conversations from one, so an id alone makes no duplicate.
-            key = digest(replace(event, received_at=0, rank=0, metadata={}).as_json())
+            key = digest(msgspec.structs.replace(event, received_at=0, rank=0, metadata={}).as_json())
         latest = self._wholes(name, limit=1)
         if self._insert(key, event, whole_of=name):
             is_next_visit = latest and split_visits([*latest, event], self._patience, b"") == [[0], [1]]
@@ -168,7 +170,7 @@ class _Spool:
             self._account.reject(f"conversation {events[0].names[0]!r}: {error}")
             return
         names = {name for event in events for name in event.names}
-        lost = (record for name in sorted(names) for record in self._lost.get(name, ()))
+        lost = [record for name in sorted(names) for record in self._lost.get(name, ())]
         mark = visit_mark(earlier, b"") if earlier else None
         visit = as_visit(whole, events, lost, mark, self._patience, b"", backwards=self._backwards)
         conversation = replace(visit.conversation, conversation_id=label or whole.conversation_id)

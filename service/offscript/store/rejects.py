@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
+from msgspec import structs
 from sqlalchemy import Connection, case, delete, func, insert, select, update
 
 from offscript.store.conversations import Arrival, entries_of
@@ -192,7 +193,9 @@ def resolve_resent(connection: Connection, records: Sequence[Read], secret: byte
         time, rank = next(iter(places.values()))
         resolved += [waiting.pop(number) for number, place in places.items() if place == (time, rank)]
         if time is not None:
-            placed |= {a.key: a._replace(event=replace(a.event, received_at=time, rank=rank)) for a in own}
+            placed |= {
+                a.key: a._replace(event=structs.replace(a.event, received_at=time, rank=rank)) for a in own
+            }
     repeats = _repeats(connection, others, {row.conversation_id for row in resolved})
     forget(connection, "id", [row.id for row in resolved])
     return [placed.get(arrival.key, arrival) for arrival in arrivals if arrival.key not in repeats]
