@@ -58,3 +58,11 @@ def test_a_hang_is_an_outage_that_needs_no_restart(hanging, clinic, monkeypatch)
     eventually(lambda: rig.http.get("/readyz").is_success, "the copy to be ready")
     assert rig.post(clinic.healthy[:1]).status_code == 202
     eventually(lambda: rig.metric("conversations_scored_total") == 1, "the score")
+
+
+def test_a_transaction_that_is_merely_slow_is_not_cut(hanging, monkeypatch):
+    monkeypatch.setattr("offscript.store.database.SILENT_SECONDS", 0)
+    database = hanging[0].parts.database
+    with database.read() as connection:
+        database.cut_if_hung()
+        assert connection.exec_driver_sql("SELECT 1").scalar() == 1
