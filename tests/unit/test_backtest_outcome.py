@@ -19,11 +19,13 @@ from offscript.settings import Settings
     ],
 )
 def test_a_quiet_backtest_is_green_only_if_all_of_it_could_have_fired(drifted, rejected, expected):
-    versions = [PastVersion(name, 100, len(own)) for name, own in drifted.items()]
-    windows = [
-        PastWindow(Verdict("drift" if one else "ok", 100, 0, 1), [], [], 1, name, 0, 0, False)
+    windows = {
+        name: [
+            PastWindow(Verdict("drift" if one else "ok", 100, 0, 1), [], [], 1, name, 0, 0, False)
+            for one in own
+        ]
         for name, own in drifted.items()
-        for one in own
-    ]
-    past = Replay(100, 0, Settings().alert_rule, versions, [], windows)
+    }
+    versions = [PastVersion(name, 100, len(own), own) for name, own in windows.items()]
+    past = Replay(100, 0, Settings().alert_rule, versions, [], [w for own in windows.values() for w in own])
     assert tone(past, has_other_cause=bool(rejected)) == expected

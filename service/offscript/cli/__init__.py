@@ -68,17 +68,12 @@ class Commands(TyperGroup):
 app = Typer(cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def root(version: Annotated[bool, Option("--version", help="Show the version.")] = False) -> None:
+    """Notice when a conversational agent stops following its procedure."""
+    if version:
         print(metadata.version("offscript"))
         raise Exit
-
-
-@app.callback()
-def root(
-    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
-    """Notice when a conversational agent stops following its procedure."""
 
 
 def main() -> None:

@@ -1,10 +1,10 @@
 """`check` and `backtest`: what the service would make of a log."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import compress, groupby
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,12 @@ from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
 from offscript.notation import period, written
 from offscript.operations import backtest as operations
-from offscript.operations.backtest import PastWindow, Replay, RuleAlert, lies_in, report_on, topic_records
+from offscript.operations.backtest import Replay, RuleAlert, lies_in, topic_records
 from offscript.references.building import load_reference, write_bytes
 from offscript.references.reference import Reference
 from offscript.references.routing import taken_by
 from offscript.rules.declared import Rules
+from offscript.rules.gaps import report_on
 from offscript.rules.parsing import read_text, rules_in
 from offscript.settings import Settings
 from offscript_consumers.errors import OffscriptError
@@ -45,7 +46,7 @@ def check(settings: Settings, files: Files, workflow: Workflow = None) -> None:
     if rules is not None:
         if not (log := list(compress(log, taken_by(rules.workflow, log))) if rules.workflow else log):
             raise OffscriptError(f"The rules are for the workflow {rules.workflow!r}, which the log lacks.")
-        note_typos(broken := report_on(rules, log, rules.outcomes(log)))
+        note_typos(broken := report_on(rules, log))
     offer_json(views.merged(broken, reference and {"workflow": reference.name}, judged))
     if judged:
         say_verdict(judged.verdict, judged.worst)
@@ -78,9 +79,8 @@ def backtest(
     whole = [one for one in past if not log.account.is_held(one.conversation)]
     replayed = operations.replay(reference, whole, settings) if reference else None
     if rules is not None:
-        outcomes = rules.outcomes(conversations := [one.conversation for one in past])
-        note_typos(broken := report_on(rules, conversations, outcomes))
-        fired = operations.rule_alerts(rules, past, outcomes, settings)
+        note_typos(broken := report_on(rules, [one.conversation for one in past]))
+        fired = operations.rule_alerts(broken, past, settings)
     about = {"workflow": name if reference else workflow or name, "inputs": log.as_json()}
     if html is not None:
         values = about | {"replay": replayed, "broken": broken, "rule_alerts": fired}
@@ -129,7 +129,7 @@ class _Log:
         self._warnings += report(self.account, files, anything_read=bool(self.conversations))
 
     def routed_to(self, workflow: str | None, default: str | None) -> list[Timed]:
-        """Those of the period that the service would give to this workflow. None takes every workflow's."""
+        """The period's conversations that the service would route to this workflow, or with None, all."""
         log, found, others = [one.conversation for one in self.conversations], [], Counter[str]()
         taken = taken_by(workflow, log, default) if workflow else [True] * len(log)
         for (conversation, first, last), is_taken in zip(self.conversations, taken, strict=True):
@@ -166,7 +166,8 @@ class _Log:
 
 
 def _as_html(past: Replay | None, has_other_cause: bool, values: dict[str, Any]) -> str:
-    timelines = {version: (own, charts.timeline(views.as_json(own))) for version, own in _by_version(past)}
+    shown = {one.agent_version: one.windows for one in past.versions if one.windows} if past else {}
+    timelines = {version: (own, charts.timeline(views.as_json(own))) for version, own in shown.items()}
     outcome = {"summary": past and summary(past), "doubts": list(doubts(past)) if past else []}
     colour = past and tone(past, has_other_cause=has_other_cause)
     return render("backtest.html", **values, **outcome, timelines=timelines, tone=colour)
@@ -189,9 +190,10 @@ def doubts(past: Replay) -> Iterator[str]:
     """Why a version's silence does not show that it is healthy."""
     fired, rule = {alert.agent_version for alert in past.alerts}, past.alert_rule
     quiet = [version for version in past.versions if version.agent_version not in fired]
-    for name in (version.agent_version for version in quiet):
-        if drifted := sum(window.verdict.drifted for window in past.windows if window.agent_version == name):
-            yield f"Version {name} drifted in {plural(drifted, 'window')}, without firing the alert."
+    for own in quiet:
+        if count := sum(window.verdict.drifted for window in own.windows):
+            windows = plural(count, "window")
+            yield f"Version {own.agent_version} drifted in {windows}, without firing the alert."
     if short := [version for version in quiet if version.judged_windows < rule.fire_after_windows]:
         counts = ", ".join(f"version {own.agent_version} has {own.judged_windows}" for own in short)
         outcome = "only overwhelming evidence" if rule.sequential_alert else "nothing"
@@ -214,16 +216,11 @@ def _is_too_short(past: Replay) -> bool:
     return all(version.judged_windows < past.alert_rule.fire_after_windows for version in past.versions)
 
 
-def _by_version(past: Replay | None) -> Iterator[tuple[str, Sequence[PastWindow]]]:
-    grouped = groupby(past.windows if past else (), lambda window: window.agent_version)
-    return ((version, list(windows)) for version, windows in grouped)
-
-
 def _say_windows(past: Replay) -> None:
-    for version, windows in _by_version(past):
-        say(f"Version {version}", style="bold")
+    for version in (version for version in past.versions if version.windows):
+        say(f"Version {version.agent_version}", style="bold")
         rows, was_alerting = [], False
-        for window in windows:
+        for window in version.windows:
             verdict, alert = window.verdict, _CHANGES_OF_STATE.get((was_alerting, window.alerting), "")
             alert += f": {verdict.changes[0].description}" if alert == "FIRES" and verdict.changes else ""
             figures = (f"{value:.2f}" for value in (verdict.flowkl, verdict.threshold, verdict.step_shift))

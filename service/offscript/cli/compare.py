@@ -35,11 +35,22 @@ def compare(
     workflow: Workflow = None,
     database: Database = None,
 ) -> None:
-    # A folder may well have a version's name, so the option settles it.
-    logs = [name for name in (old, new) if database is None and _is_log(name)]
+    # A folder may have a version's name, so --database decides. `Path.exists` would take an empty name.
+    logs = [] if database else [n for n in (old, new) if n == "-" or os.path.exists(n)]  # noqa: PTH110
     check_output(html, [Path(name) for name in (*logs, rules) if name])
     given = rules_in(read_text(rules), str(rules), partial(load_encoder, settings.encoder)) if rules else None
-    result = (_of_logs if logs else _of_stored)(old, new, workflow, outcome, given, settings)
+    if not logs:
+        result = _of_stored(old, new, workflow, outcome, given, settings)
+    elif old == new == "-":
+        raise OffscriptError("Only one of the two logs can come from standard input.")
+    elif missing := {old, new}.difference(logs):
+        raise OffscriptError(
+            f"There is no file {min(missing)}. Give two logs, or two versions and --database."
+        )
+    else:
+        field = OutcomeField(outcome) if outcome else None
+        first, second = (_logged(name, settings, field, workflow) for name in logs)
+        result = compare_versions(first, second, load_encoder(settings.encoder), workflow, field, given)
     for side in (result.old, result.new):
         if side.left_out:
             note(f"Left out {plural(side.left_out, 'unfinished conversation')} of {side.name}.")
@@ -50,25 +61,9 @@ def compare(
     raise Exit(console.EXIT_STATUS.get(result.status, console.NO_DRIFT))
 
 
-def _is_log(name: str) -> bool:
-    # Unlike `Path.exists`, this is false for an empty or overlong name.
-    return name == "-" or os.path.exists(name)  # noqa: PTH110
-
-
-def _of_logs(
-    old: str, new: str, workflow: str | None, outcome: str | None, rules: Rules | None, settings: Settings
-) -> Comparison:
-    if old == new == "-":
-        raise OffscriptError("Only one of the two logs can come from standard input.")
-    for name in (old, new):
-        if not _is_log(name):
-            raise OffscriptError(f"There is no file {name}. Give two logs, or two versions and --database.")
-    field = OutcomeField(outcome) if outcome else None
-    logs = (
-        (name, (e.conversation for e in examples_in([Path(name)], settings, field))) for name in (old, new)
-    )
-    first, second = (Version(storable(name), of_one_workflow(log, workflow)) for name, log in logs)
-    return compare_versions(first, second, load_encoder(settings.encoder), workflow, field, rules)
+def _logged(name: str, settings: Settings, field: OutcomeField | None, workflow: str | None) -> Version:
+    log = (example.conversation for example in examples_in([Path(name)], settings, field))
+    return Version(storable(name), of_one_workflow(log, workflow))
 
 
 def _of_stored(

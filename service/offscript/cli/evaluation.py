@@ -17,7 +17,7 @@ from offscript.display import charts
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
 from offscript.evaluation.datasets import FORK_TYPES, Fork, Task, planned_forks, tasks_of
-from offscript.evaluation.endpoint import Endpoint, api_key
+from offscript.evaluation.endpoint import model_at
 from offscript.evaluation.forks import Splicer, prompted_fork, shared_words
 from offscript.evaluation.trials import CORRECT, SHARES, Trials, figures, predictions, run_trials, splits_of
 from offscript.notation import natural
@@ -64,8 +64,9 @@ def fork(
     max_tokens: MaxTokens = 200,
     seed: Seed = 0,
 ) -> None:
-    if (endpoint is None) != (model is None) or (prompt and not endpoint) or (donors and endpoint):
-        raise OffscriptError("--endpoint and --model go together; --prompt needs them, --donors does not.")
+    chat = model_at(endpoint, model, timeout, retries, max_tokens)
+    if donors if chat else prompt:
+        raise OffscriptError("--prompt goes with --endpoint and --model, and --donors with splicing.")
     check_output(out, [*files, *(donors or [])])
     every = tasks_of(examples_in(files, settings))
     tasks = [task for task in _one_workflow(every, workflow) if task.correct]
@@ -74,15 +75,15 @@ def fork(
     chosen = {task.name: Random(seed).sample(task.correct, len(task.correct))[:sources] for task in tasks}
     file = _ForkFile(out, f"{'splicing' if model is None else f'the model {model}'}, seed {seed}")
     before = len(file.done)
-    if endpoint is None or model is None:
-        for task, others in zip(tasks, _donors_for(tasks, every, donors, settings), strict=True):
-            splicer = Splicer(task.correct, others, seed)
+    if chat is None:
+        offered = tasks_of(examples_in(donors, settings)) if donors else every
+        for task in tasks:
+            splicer = Splicer(task.correct, _donors(task, offered), seed)
             for made in (made for source in chosen[task.name] for made in splicer.forks(source)):
                 if (made.conversation.workflow, made.label.fork_id) not in file.done:
                     file.add(made)
     else:
         text = (prompt and text_in(prompt).strip()) or None
-        chat = Endpoint(endpoint, model, api_key(), timeout, retries, max_tokens).chat
         planned = ((c, label) for task in tasks for c in chosen[task.name] for label in planned_forks(c))
         wanted = [(c, label) for c, label in planned if (c.workflow, label.fork_id) not in file.done]
         try:
@@ -132,17 +133,11 @@ def _one_workflow(tasks: list[Task], workflow: str | None) -> list[Task]:
     raise OffscriptError(f"No dialogue has the workflow {workflow!r}; found {[t.name for t in tasks][:30]}.")
 
 
-def _donors_for(
-    tasks: Sequence[Task], every: Sequence[Task], files: Sequence[Path] | None, settings: Settings
-) -> list[list[Conversation]]:
-    """For each task: the dialogues in `files`, else the input's other workflows, else a starter set."""
-    if files:
-        return [[c for task in tasks_of(examples_in(files, settings)) for c in task.correct]] * len(tasks)
-    return [[c for o in every if o is not task for c in o.correct] or _starter_donors(task) for task in tasks]
-
-
-def _starter_donors(task: Task) -> list[Conversation]:
-    """Only in the task's language, since a switch of language is far easier to catch than a fork."""
+def _donors(task: Task, offered: Sequence[Task]) -> list[Conversation]:
+    """The other tasks' dialogues, or else a starter set."""
+    if others := [dialogue for other in offered if other is not task for dialogue in other.correct]:
+        return others
+    # Only in the task's language, since a switch of language is far easier to catch than a fork.
     starters = {name: starter_set(name).reference for name in STARTER_WORKFLOWS}
     share, name = min((shared_words(task.correct, dialogues), name) for name, dialogues in starters.items())
     if share >= SAME_LANGUAGE_SHARE:
@@ -172,18 +167,19 @@ def evaluate(
     every = tasks_of(examples_in(files, settings))
     tasks = _one_workflow(every, workflow)
     unforked = [task for task in tasks if not task.forks]
-    for task, others in zip(unforked, _donors_for(unforked, every, donors, settings), strict=True):
+    offered = tasks_of(examples_in(donors, settings)) if donors else every
+    for task in unforked:
         # Sources and spliced turns come from the held-out side, so that the reference has seen neither.
         _, held_out = splits_of(task, 1, seed)[0]
         sources = held_out[: min(SPLICED_SOURCES, max(1, len(held_out) // 2))]
-        splicer = Splicer(sources, others, seed)
+        splicer = Splicer(sources, _donors(task, offered), seed)
         task.forks = [fork for source in sources for fork in splicer.forks(source)]
-    halves = {task.name: splits_of(task, splits, seed) for task in tasks}
-
+    # Before any embedding, so that a workflow with too few dialogues fails at once.
+    halves = [splits_of(task, splits, seed) for task in tasks]
     model, trials = load_encoder(settings.encoder), []
-    for number, task in enumerate(tasks, 1):
+    for number, (task, own) in enumerate(zip(tasks, halves, strict=True), 1):
         with progress_bar(f"Embedding workflow {number} of {len(tasks)}") as progress:
-            trials.append(run_trials(task, halves[task.name], model, progress, settings))
+            trials.append(run_trials(task, own, model, progress, settings))
     result = {
         "encoder": model.name,
         "window": settings.window,

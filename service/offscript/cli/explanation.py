@@ -5,7 +5,7 @@ import textwrap
 from offscript.cli.console import plural, say, warn
 from offscript.detector import Departure, Violation
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Verdict
-from offscript.operations.backtest import RuleOutcome, RulesReport
+from offscript.rules.gaps import RuleOutcome, RulesReport
 
 EXAMPLES_SHOWN = 5
 HEADLINES = {
@@ -71,8 +71,12 @@ def say_departure(found: Departure, *, indent: str) -> None:
 def note_typos(report: RulesReport) -> None:
     for rule in report.rules:
         for unseen in rule.never_occurs:
-            hint = f"Did you mean {unseen.did_you_mean}?" if unseen.did_you_mean else "Is it a typo?"
+            hint = typo_hint(unseen.did_you_mean)
             warn(f"The rule {rule.rule} names {unseen.step}, which never occurs. {hint}")
+
+
+def typo_hint(nearest: str | None) -> str:
+    return f"Did you mean {nearest}?" if nearest else "Is it a typo?"
 
 
 def say_rules(report: RulesReport) -> None:

@@ -1,6 +1,5 @@
 """Read the files named on the command line, and say what was left out."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,12 +10,12 @@ from offscript.encoding.loading import load_encoder
 from offscript.evaluation.datasets import Example, sift
 from offscript.references.conditions import Sieve
 from offscript.references.routing import route
+from offscript.rules.parsing import plain_text
 from offscript.settings import Settings
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.events import Record
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.payloads import file_text
 from offscript_consumers.sources.files import files_under, read_file
 from offscript_consumers.sources.reading import Account, Timed, read_timed
 
@@ -97,13 +96,7 @@ def _listed(counts: Counter[str]) -> str:
 
 
 def text_in(file: Path) -> str:
-    try:
-        text = file_text(file.read_bytes())
-    except UnicodeError:
-        text = None
-    if text is None or "\0" in text or text.startswith(("%PDF", "{\\rtf")):
-        raise OffscriptError(f"Cannot read {file}: save it as plain text, in UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
+    return plain_text(file.read_bytes(), str(file))
 
 
 def check_output(out: Path | None, inputs: Paths) -> None:

@@ -8,21 +8,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from offscript.bootstrap import Parts
+from offscript.cli import options
 from offscript.cli.console import note, offer_json, progress_bar, say, table
+from offscript.cli.explanation import typo_hint
 from offscript.cli.inputs import conversations_in, of_one_workflow, offered_encoder, text_in
-from offscript.cli.options import (
-    EndpointUrl,
-    Files,
-    MaxTokens,
-    Model,
-    Timeout,
-    Version,
-    Workflow,
-    on_database,
-    with_settings,
-)
+from offscript.cli.options import Files, Version, Workflow, on_database, with_settings
 from offscript.encoding.loading import load_encoder
-from offscript.evaluation.endpoint import Endpoint, api_key
+from offscript.evaluation.endpoint import model_at
 from offscript.notation import written
 from offscript.references.archive import is_archive
 from offscript.references.building import FEWEST_DIALOGUES, build_reference, load_reference
@@ -62,20 +54,19 @@ def draft(
     files: Files,
     workflow: Workflow = None,
     answer: Annotated[Path | None, Option(metavar="FILE", help="An answer to the brief, to try out.")] = None,
-    endpoint: EndpointUrl = None,
-    model: Model = None,
+    endpoint: options.EndpointUrl = None,
+    model: options.Model = None,
     rounds: Annotated[int, Option(min=1, help="The most answers to ask for.")] = 4,
-    timeout: Timeout = 600,
-    max_tokens: MaxTokens = 8000,
+    timeout: options.Timeout = 600,
+    max_tokens: options.MaxTokens = 8000,
 ) -> None:
     """Print a brief that a model answers with rules for a policy, or with an answer, the draft."""
-    if (endpoint is None) != (model is None) or (answer and endpoint):
-        raise OffscriptError("--endpoint and --model go together, and --answer takes their place.")
+    if (chat := model_at(endpoint, model, timeout, 2, max_tokens)) and answer:
+        raise OffscriptError("--answer takes the place of --endpoint and --model: give one or the other.")
     text, log = text_in(policy), of_one_workflow(conversations_in(files, settings), workflow)
     drafter = Drafter(text, log, workflow, cache(lambda: offered_encoder(settings) or load_encoder()))
-    if endpoint is not None and model is not None:
-        client = Endpoint(endpoint, model, api_key(), timeout, retries=2, max_tokens=max_tokens)
-        drafted = drafter.ask(client.chat, rounds, note)
+    if chat:
+        drafted = drafter.ask(chat, rounds, note)
     elif answer:
         drafted = drafter.tried(text_in(answer))
     else:
@@ -123,13 +114,7 @@ def list_(parts: Parts) -> None:
         lately = f"broken in {rule.broken:,} of the last {rule.conversations:,}"
         style = "red" if rule.alerting else None
         say(f"{rule.workflow} {rule.agent_version}  {rule.rule}: {lately}", style=style)
-        if rule.last_not_judged_at:
-            say(
-                f"  Not judged in {rule.not_judged:,}, last at {written(rule.last_not_judged_at)} UTC.",
-                style="yellow",
-            )
+        if last := rule.last_not_judged_at:
+            say(f"  Not judged in {rule.not_judged:,}, last at {written(last)} UTC.", style="yellow")
         for step in rule.never_occurs:
-            hint = (
-                f"Did you mean {rule.did_you_mean[step]}?" if step in rule.did_you_mean else "Is it a typo?"
-            )
-            say(f"  No conversation has had {step}. {hint}", style="yellow")
+            say(f"  No conversation has had {step}. {typo_hint(rule.did_you_mean.get(step))}", style="yellow")

@@ -5,10 +5,10 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
@@ -195,9 +195,13 @@ def _task_folders(path: Path) -> list[Path]:
 
 
 def _in_tree(task: Path) -> Iterator[Example]:
-    splits, originals = _splits(task.parent / SPLITS_FILE, task.name), {}
+    splits, originals = {}, {}
+    if (listed := task.parent / SPLITS_FILE).is_file():
+        with _opened(listed, "it needs the columns task, dialog_id and split") as lines:
+            splits = {r["dialog_id"]: r["split"] for r in csv.DictReader(lines) if r["task"] == task.name}
     for file in [*sorted(task.glob(_ORIGINALS)), *sorted(task.glob(_FORKS))]:
-        number, dialog = file.stem.removeprefix("dialog_"), _dialog(file)
+        with _opened(file, "it is not a dialogue in JSON") as lines:
+            number, dialog = file.stem.removeprefix("dialog_"), dict(json.load(lines))
         turns, notes = dialog.get("turns"), dialog.get("annotations") or {}
         row = {"task": task.name, "dialog_id": number, "turns": turns, "task3_split": splits.get(number)}
         if file.parent.name == "originals":
@@ -217,18 +221,10 @@ def _in_tree(task: Path) -> Iterator[Example]:
         yield replace(example, conversation=replace(example.conversation, conversation_id=name))
 
 
-def _dialog(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (OSError, *_MISSHAPEN):
-        raise OffscriptError(f"Cannot read {file}: it is not a dialogue in JSON.") from None
-
-
-def _splits(file: Path, task: str) -> dict[str, str]:
-    if not file.is_file():
-        return {}
+@contextmanager
+def _opened(file: Path, problem: str) -> Iterator[TextIO]:
     try:
         with file.open(encoding="utf-8-sig", newline="") as lines:
-            return {row["dialog_id"]: row["split"] for row in csv.DictReader(lines) if row["task"] == task}
+            yield lines
     except (OSError, csv.Error, *_MISSHAPEN):
-        raise OffscriptError(f"Cannot read {file}: it needs the columns task, dialog_id and split.") from None
+        raise OffscriptError(f"Cannot read {file}: {problem}.") from None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -16,10 +17,20 @@ _KEY = "OFFSCRIPT_MODEL_API_KEY"
 BACKOFF_SECONDS = 0.5
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
+# Given the messages and a seed, the model's reply.
+Chat = Callable[[list[dict[str, str]], int], str]
 
 
-def api_key() -> str | None:
-    return os.environ.get(_KEY) or os.environ.get("OFFSCRIPT_FORK_API_KEY")
+def model_at(
+    url: str | None, model: str | None, timeout: float, retries: int, max_tokens: int
+) -> Chat | None:
+    """None if no model is named. The second name of the key is the one in release 0.2's manual."""
+    if url is None and model is None:
+        return None
+    if url is None or model is None:
+        raise OffscriptError("--endpoint and --model go together.")
+    key = os.environ.get(_KEY) or os.environ.get("OFFSCRIPT_FORK_API_KEY")
+    return Endpoint(url, model, key, timeout, retries, max_tokens).chat
 
 
 class Endpoint:

@@ -1,12 +1,13 @@
 """Fork dialogues: by splicing in pieces of others, which works in any language, or by prompting a model."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, groupby, islice, pairwise
 from random import Random
 
 from offscript.detector import sentences, wording_of
 from offscript.evaluation.datasets import Fork, Label, make_fork, move_places, planned_forks
+from offscript.evaluation.endpoint import Chat
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.masking import masked
 
@@ -17,8 +18,6 @@ Continuation = tuple[str, list[Exchange]]
 DONORS_COMPARED, DIGRESSIONS_KEPT, DIALOGUES_SAMPLED = 8, 12, 100
 # Shorter sentences are mostly names and figures.
 FEWEST_SENTENCE_TERMS = 7
-# Given the messages and a seed, the model's reply.
-Chat = Callable[[list[dict[str, str]], int], str]
 
 INSTRUCTIONS = {
     "WIC": {

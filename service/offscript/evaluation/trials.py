@@ -68,7 +68,7 @@ def splits_of(task: Task, count: int, seed: int) -> list[Split]:
 def run_trials(
     task: Task, splits: Sequence[Split], encoder: Encoder, progress: Progress, settings: Settings
 ) -> Trials:
-    """The models never see an id or a label."""
+    """Scores forks and held-out dialogues. The detector never sees an id or a label."""
     window, strictness = settings.window, settings.strictness
     false_alarm_rate = settings.conversation_false_alarm_rate
     everything = [*task.correct, *(fork.conversation for fork in task.forks)]

@@ -53,10 +53,8 @@ class Guard:
 
     def refusal(self, messages: Iterable[Any], call: Json, metadata: Json) -> str | None:
         """What the model gets in place of the result, or None. `call` has `id`, `name` and `args`."""
-        turns, proposed = (
-            _turns_in(messages),
-            Turn("tool_call", call["name"], read_arguments(call["args"]) or {}),
-        )
+        turns = _turns_in(messages)
+        proposed = Turn("tool_call", call["name"], read_arguments(call["args"]) or {})
         place = max((n for n, t in enumerate(turns) if id_of(t) == call["id"] and _is_open(t)), default=None)
         start = place = len(turns) if place is None else place
         while start and turns[start - 1].role == "tool_call":
@@ -64,9 +62,8 @@ class Guard:
         earlier = [turn for turn in turns[:start] if not _is_open(turn)]
         # The calls of a batch are judged in order, so each comes to the same answer about those before it.
         for turn in turns[start:place]:
-            if self._report_only or not (
-                _is_open(turn) and self._judge([*earlier, turn], metadata).violations
-            ):
+            is_judged = _is_open(turn) and not self._report_only
+            if not (is_judged and self._judge([*earlier, turn], metadata).violations):
                 earlier.append(turn)
         return self._refusal([*earlier, proposed], metadata)
 
@@ -102,9 +99,8 @@ class Guard:
                 )
             given = signature.bind(*args, **kwargs).arguments
             given = {name: v for name, v in given.items() if name not in ("self", rest)} | given.get(rest, {})
-            return sessions[-1]._attempt(
-                Turn("tool_call", function.__name__, read_arguments(_as_json(given)))
-            )
+            call = Turn("tool_call", function.__name__, read_arguments(_as_json(given)))
+            return sessions[-1]._attempt(call)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with attempt(args, kwargs) as (refusal, returned):
@@ -142,9 +138,8 @@ class Session:
     @contextmanager
     def _attempt(self, call: Turn) -> Iterator[tuple[str | None, Callable[[Any], Any]]]:
         def returned(value: Any) -> Any:
-            self._turns[place] = replace(
-                call, result=read_result(value if isinstance(value, str) else _as_json(value))
-            )
+            result = read_result(value if isinstance(value, str) else _as_json(value))
+            self._turns[place] = replace(call, result=result)
             return value
 
         # Judged and recorded in one step, or two parallel calls could both pass an `at_most`.

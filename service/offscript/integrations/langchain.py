@@ -22,10 +22,8 @@ class GuardMiddleware(AgentMiddleware):
         state, call, config = request.state, request.tool_call, request.runtime.config
         if not isinstance(state, list):
             state = state[self._key] if isinstance(state, dict) else getattr(state, self._key)
-        metadata = {
-            "thread_id": config.get("configurable", {}).get("thread_id"),
-            **config.get("metadata", {}),
-        }
+        thread = config.get("configurable", {}).get("thread_id")
+        metadata = {"thread_id": thread, **config.get("metadata", {})}
         # `vars` is much quicker than dumping each message.
         reason = self._guard.refusal((m if isinstance(m, dict) else vars(m) for m in state), call, metadata)
         return reason and ToolMessage(reason, tool_call_id=call["id"], name=call["name"], status="error")

@@ -38,8 +38,6 @@ class GuardHooks(AgentHooks):
             log.warning("%s was approved and not judged: a resumed run hides its history.", tool.tool_name)
         else:
             raise OffscriptError(f"Give the agent {data.agent.name} the `hooks` whose guardrail it uses.")
-        return (
-            ToolGuardrailFunctionOutput.reject_content(reason)
-            if reason
-            else ToolGuardrailFunctionOutput.allow()
-        )
+        if reason:
+            return ToolGuardrailFunctionOutput.reject_content(reason)
+        return ToolGuardrailFunctionOutput.allow()

@@ -1,20 +1,20 @@
 """What the service would make of a log's conversations: as one window, or replayed through the monitor."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
-from offscript.detector import Departure, Violation, departure
+from offscript.detector import Departure, departure
 from offscript.monitor.drift import AlertRule, DriftMonitor, DriftState
 from offscript.monitor.monitor import Observation
 from offscript.monitor.tolerance import RuleState
 from offscript.monitor.verdict import Verdict
 from offscript.notation import natural
 from offscript.references.reference import Reference
-from offscript.rules.declared import Outcome, Rules
-from offscript.rules.gaps import Typos, unjudged
+from offscript.rules.gaps import RulesReport
 from offscript.settings import Settings
-from offscript.views import INLINE, View
+from offscript.views import HIDDEN, INLINE, View
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.events import Record
@@ -57,6 +57,7 @@ class PastVersion(View):
     agent_version: str
     conversations: int
     judged_windows: int
+    windows: list[PastWindow] = field(metadata=HIDDEN)
 
 
 class Replay(View):
@@ -66,35 +67,6 @@ class Replay(View):
     versions: list[PastVersion]
     alerts: list[PastAlert]
     windows: list[PastWindow]
-
-
-class Unseen(View):
-    step: str
-    did_you_mean: str | None
-
-
-class RuleOutcome(View):
-    rule: str
-    description: str
-    # Those that broke it, and those in which it could not be judged, which the share leaves out.
-    conversations: int
-    not_judged: int
-    share: float
-    tolerate: float
-    exceeded: bool
-    never_occurs: list[Unseen]
-
-
-class RulesReport(View):
-    conversations: int
-    rules: list[RuleOutcome]
-    violations: list[Violation]
-    not_judged: list[Violation]
-
-    @property
-    def untested(self) -> list[str]:
-        """The rules whose silence shows nothing, since what they name never occurs."""
-        return [one.rule for one in self.rules if one.never_occurs and not one.conversations]
 
 
 class RuleAlert(View):
@@ -114,50 +86,37 @@ def check(reference: Reference, log: Sequence[Conversation], settings: Settings)
 
 def replay(reference: Reference, past: Sequence[Timed], settings: Settings) -> Replay:
     judge = _Judge(reference, [one.conversation for one in past], settings)
-    versions, alerts, windows = [], list[PastAlert](), []
+    versions, alerts = [], list[PastAlert]()
     for version, observed in _by_version(past):
         # The last conversations stay in a window that has not closed.
         update = judge.monitor.update(DriftState(), None, judge.scored(observed), lambda _: (), now=-1)
-        is_firing = False
+        own, is_firing = [], False
         for number, window in enumerate(update.windows, 1):
             span = {"started_at": window.members[0].finished_at, "ended_at": window.members[-1].finished_at}
             judged = judge.explained(window.verdict, window.tested)
-            windows.append(PastWindow.of(judged, window, id=number, agent_version=version, **span))
+            own.append(PastWindow.of(judged, window, id=number, agent_version=version, **span))
             if window.alerting and not is_firing:
                 alerts.append(PastAlert(version, number, span["ended_at"]))
             elif is_firing and not window.alerting:
                 alerts[-1].resolved_window, alerts[-1].resolved_at = number, span["ended_at"]
             is_firing = window.alerting
-        verdicts = sum(window.verdict.status != "too_little_data" for window in update.windows)
-        versions.append(PastVersion(version, len(observed), verdicts))
+        verdicts = sum(window.verdict.status != "too_little_data" for window in own)
+        versions.append(PastVersion(version, len(observed), verdicts, own))
+    windows = [window for version in versions for window in version.windows]
     left = len(past) - sum(window.verdict.conversations for window in windows)
     return Replay(len(past), left, settings.alert_rule, versions, alerts, windows)
 
 
-def report_on(rules: Rules, log: Sequence[Conversation], outcomes: Sequence[Outcome]) -> RulesReport:
-    broken = Counter(name for outcome in outcomes for name in outcome.broken)
-    left_open = Counter(name for outcome in outcomes for name in unjudged(outcome))
-    typos, found = Typos(log, outcomes), []
-    for one in rules.declared:
-        count, doubts = broken[one.name], left_open[one.name]
-        share, unseen = count / max(len(log) - doubts, 1), [Unseen(*pair) for pair in typos.of(one).items()]
-        words, is_exceeded = one.rule.in_words(), share > one.tolerate
-        found.append(RuleOutcome(one.name, words, count, doubts, share, one.tolerate, is_exceeded, unseen))
-    violations = [one for outcome in outcomes for one in outcome.violations]
-    return RulesReport(len(log), found, violations, [one for own in outcomes for one in own.not_judged])
-
-
-def rule_alerts(rules: Rules, past: list[Timed], found: list[Outcome], settings: Settings) -> list[RuleAlert]:
-    alerts, broken, left_open = [], [outcome.broken for outcome in found], list(map(unjudged, found))
-    for version, observed in _by_version(past):
-        for rule in rules.declared:
-            judged = (one for one in observed if rule.name not in left_open[one.id])
-            seen = [replace(one, broken_turn=broken[one.id].get(rule.name)) for one in judged]
-            monitor = rule.monitor(settings.rule_period_seconds, settings.window)
-            update = monitor.update(RuleState(), None, seen, lambda _: (), observed[-1].finished_at)
-            for incident, cause in update.fired_by.items():
-                name = past[cause.id].conversation.conversation_id
-                alerts.append(RuleAlert(rule.name, version, name, incident.fired_at, incident.resolved_at))
+def rule_alerts(report: RulesReport, past: Sequence[Timed], settings: Settings) -> list[RuleAlert]:
+    alerts = []
+    for (version, observed), rule in product(_by_version(past), report.rules):
+        turns = {row: violation.turn for row, violation in rule.broken_in.items()}
+        seen = [replace(o, broken_turn=turns.get(o.id)) for o in observed if o.id not in rule.not_judged_in]
+        monitor = rule.declared.monitor(settings.rule_period_seconds, settings.window)
+        update = monitor.update(RuleState(), None, seen, lambda _: (), observed[-1].finished_at)
+        for incident, cause in update.fired_by.items():
+            name = past[cause.id].conversation.conversation_id
+            alerts.append(RuleAlert(rule.rule, version, name, incident.fired_at, incident.resolved_at))
     return sorted(alerts, key=lambda alert: alert.fired_at)
 
 

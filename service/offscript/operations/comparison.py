@@ -161,7 +161,7 @@ def compare_versions(
         direction.allow_for_rewording()
     found = {change.description: change for one in directions for change in one.differences(naming)}.values()
     changes = [change for change in found if not _is_echo(change, found)]
-    # A fault takes steps with it, and a lost step takes rules and order. What is specific says more.
+    # Causes come first: a fault makes steps go missing, and a missing step breaks rules and order.
     changes.sort(key=lambda c: (c.step is None, c.kind not in _OF_STEPS, -abs(c.move.difference)))
     changes.sort(key=lambda c: c.kind not in FAULTS)
     changes = [one for one in measures if one.beyond_chance] + changes[:MOST_CHANGES]
@@ -317,6 +317,6 @@ def _turns_without(step: int, scores: Sequence[Score]) -> dict[int, int]:
 
 
 def _is_echo(change: Difference, changes: Iterable[Difference]) -> bool:
-    """A step that one version lacks is also, by that version's standard, something strange in the other."""
+    """Whether a vague change only repeats that a step appeared or vanished, as the other direction saw."""
     cause = "appeared" if change.move.difference > 0 else "vanished"
     return change.kind in _IN_GENERAL and change.step is None and any(c.kind == cause for c in changes)

@@ -2,8 +2,9 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from heapq import nsmallest
 from itertools import compress
 from random import Random
 from typing import Any, Literal, Self
@@ -202,16 +203,19 @@ def selection(workflow: str, since: str | None, until: str | None, agent_version
 def on_topic(settings: Settings, wanted: Selection, sieve: Sieve, account: Account) -> TrainingData:
     """A seeded sample. It needs no database."""
     records = sieve.watching(topic_records(settings, wanted.since, wanted.until))
-    sample = _sampled(
+    timed = read_timed(records, sieve.widened(settings.mapping), account, patience=settings.patience)
+    candidates = (
         c
-        for c, first, last in read_timed(
-            records, sieve.widened(settings.mapping), account, patience=settings.patience
-        )
+        for c, first, last in timed
         if route(c, [wanted.workflow], wanted.workflow)
         and wanted.agent_version in (None, c.agent_version)
         and lies_in(first, last, wanted.since, wanted.until)
         and sieve.passes(c)
     )
+    rng = Random(0)
+    sample = [
+        c for _, c in sorted(nsmallest(MOST_CONVERSATIONS, enumerate(candidates), lambda _: rng.random()))
+    ]
     sieve.check()
     if not (found := list(compress(sample, taken_by(wanted.workflow, sample)))):
         raise OffscriptError(f"The topic has no conversation of {describe(wanted)}.")
@@ -236,16 +240,6 @@ def _with_marks(connection: Connection, workflow: str, found: list[tuple[Any, Co
     fine = [row for key, row in marked.items() if marks[row.id] == "fine" and key not in present]
     added = [Conversation.from_json(row.assembled) for row in fine if row.has_text]
     return TrainingData(kept + added, 0, len(found) - len(kept), len(added), len(fine) - len(added))
-
-
-def _sampled(conversations: Iterable[Conversation]) -> list[Conversation]:
-    rng, kept = Random(0), list[Conversation]()
-    for seen, conversation in enumerate(conversations):
-        if seen < MOST_CONVERSATIONS:
-            kept.append(conversation)
-        elif (place := rng.randrange(seen + 1)) < MOST_CONVERSATIONS:
-            kept[place] = conversation
-    return kept
 
 
 def _as_normal(change: Change) -> Change:

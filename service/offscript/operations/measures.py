@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from offscript.references.conditions import OutcomeField
 from offscript.rules.declared import Rules
+from offscript.rules.gaps import report_on
 from offscript_consumers.conversation import Conversation
 
 
@@ -38,20 +39,19 @@ def _of_outcome(log: Sequence[Conversation], field: OutcomeField) -> Iterator[Me
 
 
 def _of_rules(log: Sequence[Conversation], rules: Rules) -> Iterator[Measure]:
-    outcomes = rules.outcomes(log)
-    occurred = {mention for outcome in outcomes for mention in outcome.occurred}
-    if len(rules.declared) > 1:
+    report, rows = report_on(rules, log), range(len(log))
+    if len(report.rules) > 1:
         # A careless version breaks many rules, each too seldom to show.
-        first = {row: one.violations[0].turn for row, one in enumerate(outcomes) if one.violations}
-        yield Measure("rule", "some rule is broken", {row: row in first for row in range(len(log))}, first)
-    for rule in rules.declared:
-        name = rule.name
-        turns = {row: one.broken[name] for row, one in enumerate(outcomes) if name in one.broken}
-        unsure = {row: v.turn for row, one in enumerate(outcomes) for v in one.not_judged if v.rule == name}
-        holds = {row: row in turns for row in range(len(log)) if row in turns or row not in unsure}
+        turns = sorted((v.turn, row) for rule in report.rules for row, v in rule.broken_in.items())
+        first = {row: turn for turn, row in reversed(turns)}
+        yield Measure("rule", "some rule is broken", {row: row in first for row in rows}, first)
+    for rule in report.rules:
+        name, broken, unsure = rule.rule, rule.broken_in, rule.not_judged_in
+        shown = {row: call.turn for row, call in (broken | unsure).items()}
         # A misspelt rule is never broken, and would pass for a kept rule.
-        unseen = ", ".join(mention for mention in rule.mentions if mention not in occurred)
+        unseen = ", ".join(one.step for one in rule.never_occurs)
         words = f"the rule {name} is broken" + (unseen and f" (neither version has {unseen})")
-        yield Measure("rule", words, holds, turns)
-        left_out = {row: row not in holds for row in range(len(log))}
-        yield Measure("not_judged", f"the rule {name} cannot be judged", left_out, unsure)
+        yield Measure("rule", words, {row: row in broken for row in rows if row not in unsure}, shown)
+        yield Measure(
+            "not_judged", f"the rule {name} cannot be judged", {n: n in unsure for n in rows}, shown
+        )

@@ -15,23 +15,19 @@ from offscript.store.deletions import without_text
 from offscript.store.outbox import Notice
 from offscript_consumers.masking import mask_arguments, mask_metadata
 
-# These need no later turn.
-PLAIN_AT_THEIR_TURN = ("false_claim", "loop", "unsent_call", "invented_value")
+# No later turn can clear these findings.
+FINAL_KINDS = ("false_claim", "loop", "unsent_call", "invented_value")
 
 
 def cloud_event(kind: str, subject: str, logged_at: float, data: dict[str, Any]) -> dict[str, Any]:
     about = {"specversion": "1.0", "source": "offscript", "type": f"offscript.{kind}", "subject": subject}
     when = datetime.fromtimestamp(max(logged_at, 0), UTC).isoformat(timespec="milliseconds")
-    return about | {
-        "id": str(uuid.uuid4()),
-        "time": when,
-        "datacontenttype": "application/json",
-        "data": data,
-    }
+    about |= {"id": str(uuid.uuid4()), "time": when, "datacontenttype": "application/json"}
+    return about | {"data": data}
 
 
 def masked_once(settings: Settings, quoted: Any) -> Any:
-    """What was stored masked keeps its ids, which a receiver needs."""
+    """Stored text that is masked already is not masked again, so the receiver keeps its ids."""
     return quoted if settings.mask_stored_text else mask_arguments(quoted, None)
 
 
@@ -46,7 +42,7 @@ def of_turn(
     detail = {"description": masked_once(settings, quoting or data["description"])}
     detail["metadata"] = mask_metadata(job.whole.metadata)
     body = cloud_event(kind, name, min(event.timestamp or event.received_at, event.received_at), data)
-    # What had to wait for the conversation's end is not late by that wait.
+    # The wait for the conversation's end does not count towards an event's delay.
     ended_at = job.lease.finished_at - settings.grace_seconds if job.whole.gap is None else 0
     since = max(event.received_at, ended_at)
     return Notice(job.number, name, body, detail if settings.keep_text else None, since)
@@ -54,7 +50,7 @@ def of_turn(
 
 def of_findings(settings: Settings, job: Job, reference: Reference, found: list[Finding]) -> Iterator[Notice]:
     """Each pattern is told once, and added to the job's `told`."""
-    for finding in (finding for finding in found if finding.kind in PLAIN_AT_THEIR_TURN):
+    for finding in (finding for finding in found if finding.kind in FINAL_KINDS):
         pattern = Pattern.of(finding, reference.detector.steps.listed)
         if (key := f"{pattern.kind} {pattern.step}") not in job.told:
             job.told.append(key)

@@ -29,7 +29,7 @@ BATCH, REQUEST_SECONDS, LONGEST_PAUSE_SECONDS = 200, 10, 30
 
 @dataclass
 class Publisher(CountingContext):
-    """Each destination has its own. Its outage holds up no other, and does not make the service unready."""
+    """One for each destination, so a receiver's outage delays no other receiver and fails no probe."""
 
     destination: str
     _session: requests.Session = field(default_factory=requests.Session)
@@ -55,7 +55,7 @@ class Publisher(CountingContext):
         with self.database.write(outbox.LOCK) as connection:
             outbox.remove(connection, rows[:sent])
             outbox.postpone(connection, rows[sent:], 0)
-            # One that the receiver always refuses holds up only its own conversation.
+            # An event that the receiver always refuses holds up only its own conversation.
             if has_failed:
                 outbox.postpone(connection, [rows[sent]], _pause(rows[sent].attempts), has_failed=True)
         for row in rows[:sent]:
@@ -65,7 +65,7 @@ class Publisher(CountingContext):
         return True
 
     def _send(self, rows: Rows) -> tuple[int, bool]:
-        """How many went out, and whether the next failed. It stops before the claim on them runs out."""
+        """How many events went out, and whether the next failed. Stops before their lease runs out."""
         settings, sent, deadline = self.settings, 0, time.monotonic() + self.settings.lease_seconds / 2
         try:
             if self.destination == "kafka":
@@ -110,7 +110,7 @@ def _pause(failures: int) -> float:
 
 @dataclass
 class Announcer(Context):
-    """It also runs without a destination, so that one that is set later gets no history."""
+    """Turns incidents into events. Runs without a destination too, so a later one gets no history."""
 
     # An incident, as its route gives it.
     incident: Callable[[int], dict[str, Any]]
@@ -125,7 +125,7 @@ class Announcer(Context):
             with suppress(NotFound):
                 shown[row.id] = self.incident(row.id)
         with self.database.write(outbox.LOCK) as connection:
-            # Another copy may have told of some.
+            # Another copy may have announced some incidents meanwhile.
             untold, found = [row for row in outbox.untold_incidents(connection) if row in untold], []
             for row in (row for row in untold if row.id in shown):
                 data, key = shown[row.id], f"incident {row.id}"

@@ -77,7 +77,7 @@ class Refitter(DriftAlerts):
                 self.resume(connection, segment, "recovered")
 
     def _score_again(self, segment: Segment, refit: int) -> bool:
-        """Whether any were left. A conversation still has one score, and is counted once."""
+        """Replaces a batch of unjudged scores. Returns whether there were any."""
         with self.database.read() as connection:
             rows = scores.unjudged_with_text(connection, segment.id, BATCH_CONVERSATIONS)
         reference, again = self.catalog.get(refit), []

@@ -26,7 +26,7 @@ RETRY_AFTER_SECONDS = 5
 
 class Sweeper(Context):
     _next_at = _next_pass_at = -math.inf
-    # The last conversation that the pass which drops text has seen.
+    # The id up to which the present pass has dropped text.
     _text_kept_after: int | None = None
 
     def step(self) -> bool:

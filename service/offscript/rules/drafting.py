@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
@@ -10,18 +10,17 @@ from textwrap import indent, wrap
 
 import yaml
 
-from offscript.detector import Violation, nearest, outcome_of, step_in_words
+from offscript.detector import Violation, nearest, outcome_of
 from offscript.monitor.statistics import wilson_interval
 from offscript.rules.answers import Entry, entries_in
 from offscript.rules.clauses import Clause, clauses_in
-from offscript.rules.declared import Declared, GetEncoder, Outcome, Rules
+from offscript.rules.declared import Declared, GetEncoder, Rules
+from offscript.rules.gaps import RuleOutcome, report_on
 from offscript.rules.parsing import MOST_RULES, rules_in
 from offscript.rules.shapes import tools_in_words
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import mask, masked
-
-Chat = Callable[[list[dict[str, str]], int], str]
 
 LONGEST_POLICY, LONGEST_LABEL, MOST_EXAMPLES, MOST_CALLS_SHOWN = 100_000, 300, 3, 8
 EXAMPLE_COLUMNS = 120
@@ -54,7 +53,7 @@ class Drafter:
         self._names, self._words = sorted(set(re.findall(r"\w+", tools))), set(re.findall(r"\w+", policy))
         self._clauses = clauses_in(policy, {t.text for c in log for t in c.turns if t.role == "tool_call"})
 
-    def ask(self, chat: Chat, rounds: int, report: Callable[[str], None]) -> Draft:
+    def ask(self, chat: Callable[..., str], rounds: int, report: Callable[[str], None]) -> Draft:
         """The model's best draft. Only its latest answer goes back, so a request's size is bounded."""
         messages, drafts = [{"role": "user", "content": self.brief}], list[Draft]()
         for number in range(1, rounds + 1):
@@ -78,8 +77,8 @@ class Drafter:
         compiled, refused = self._compile(answer)
         if not compiled:
             return Draft("", refused, len(refused))
-        outcomes = Rules([declared for _, declared in compiled], None, self._encoder).outcomes(self._log)
-        parts = [self._part(entry, declared, outcomes) for entry, declared in compiled]
+        report = report_on(Rules([declared for _, declared in compiled], None, self._encoder), self._log)
+        parts = list(map(self._part, (entry for entry, _ in compiled), report.rules))
         covered = frozenset(clause for part in parts for clause in part.covered)
         rest = [f"- {clause}" for clause in self._clauses if clause not in covered]
         rest.insert(0, "No rule covers these clauses:" if rest else "A rule quotes each clause.")
@@ -111,14 +110,10 @@ class Drafter:
                 refused.append(f"{label} has the name of an earlier rule; give it another.")
         return list(compiled.values()), refused
 
-    def _part(self, entry: Entry, declared: Declared, outcomes: Sequence[Outcome]) -> Draft:
-        name, rule = declared.name, declared.rule
-        flags = _first(name, (outcome.violations for outcome in outcomes))
-        unjudged = _first(name, (outcome.not_judged for outcome in outcomes))
-        steps = {step_in_words((step,)) for step in rule.step}
-        concerned = sum(bool(steps & o.occurred) or n in flags for n, o in enumerate(outcomes))
-        clauses = [clause for clause in self._clauses if clause.is_covered(entry.quotations, rule.steps)]
-        mistakes = self._unseen(declared, outcomes, is_used=concerned > 0)
+    def _part(self, entry: Entry, rule: RuleOutcome) -> Draft:
+        flags, unjudged, concerned = rule.broken_in, rule.not_judged_in, rule.concerned
+        clauses = [c for c in self._clauses if c.is_covered(entry.quotations, rule.declared.rule.steps)]
+        mistakes = list(self._unseen(rule))
         notes = [f"Flags {len(flags):,} of the {concerned:,} conversations that it concerns.", *mistakes]
         if not clauses:
             notes.append("No `# Clause:` line above it has the policy's sentence on this step.")
@@ -137,26 +132,19 @@ class Drafter:
         )
         return Draft(
             indent(_comments([*quoted, *notes, *examples]) + entry.text, "  "),
-            [f"{name}: {' '.join(notes)}", *usual],
+            [f"{rule.rule}: {' '.join(notes)}", *usual],
             len(notes) - 1,
             frozenset(() if mistakes else clauses),
         )
 
-    def _unseen(self, declared: Declared, outcomes: Sequence[Outcome], *, is_used: bool) -> list[str]:
+    def _unseen(self, rule: RuleOutcome) -> Iterator[str]:
         """A tool that the policy names may simply be rare, and then so is all that its rule reads."""
-        mistakes = []
-        for mention in declared.mentions if is_used else declared.rule.step:
-            is_named = mention.removeprefix("last.") in self._words or mention not in declared.mentions
-            if not is_named and not any(mention in outcome.occurred for outcome in outcomes):
-                close = nearest(word := re.split(r"[ .]", mention)[-1], self._names)
-                hint = "" if close in (None, word) else f" Is {close} meant?"
-                mistakes.append(f"No conversation has {mention}.{hint}")
-        return mistakes
-
-
-def _first(rule: str, found: Iterable[Sequence[Violation]]) -> dict[int, Violation]:
-    """The rule's first violation in each conversation, by the conversation's place in the log."""
-    return {number: v for number, own in enumerate(found) for v in reversed(own) if v.rule == rule}
+        for name in (unseen.step for unseen in rule.never_occurs):
+            is_due = rule.concerned or name in rule.declared.rule.step
+            if is_due and name.removeprefix("last.") not in self._words:
+                # A hint from the log itself could be a key that is a customer's value.
+                close = nearest(word := re.split(r"[ .]", name)[-1], self._names)
+                yield f"No conversation has {name}." + f" Is {close} meant?" * (close not in (None, word))
 
 
 def _example(violation: Violation) -> list[str]:

@@ -1,15 +1,72 @@
-"""What a log leaves open: the rules that could not be judged, and what they name that never occurs."""
+"""How each rule fared in a log, with the calls that were not judged and the names that never occur."""
 
 import difflib
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from offscript.detector import Call, Rule, call_of, dotted, nearest
-from offscript.rules.declared import Declared, Outcome
+from offscript.detector import Call, Rule, Violation, call_of, dotted, nearest, step_in_words
+from offscript.rules.declared import Declared, Outcome, Rules
+from offscript.views import HIDDEN, View
 from offscript_consumers.conversation import Conversation
 
 MOST_DEPTH = 8
+
+
+class Unseen(View):
+    step: str
+    did_you_mean: str | None
+
+
+class RuleOutcome(View):
+    rule: str
+    description: str
+    # The conversations that broke the rule, and those in which it was not judged, which the share leaves out.
+    conversations: int
+    not_judged: int
+    share: float
+    tolerate: float
+    exceeded: bool
+    never_occurs: list[Unseen]
+    declared: Declared = field(metadata=HIDDEN)
+    # How many conversations have its step, or break it.
+    concerned: int = field(metadata=HIDDEN)
+    # The first broken call, or else the first unjudged call, by the conversation's place in the log.
+    broken_in: dict[int, Violation] = field(metadata=HIDDEN)
+    not_judged_in: dict[int, Violation] = field(metadata=HIDDEN)
+
+
+class RulesReport(View):
+    conversations: int
+    rules: list[RuleOutcome]
+    violations: list[Violation]
+    not_judged: list[Violation]
+
+    @property
+    def untested(self) -> list[str]:
+        """The rules whose silence shows nothing, since what they name never occurs."""
+        return [one.rule for one in self.rules if one.never_occurs and not one.conversations]
+
+
+def report_on(rules: Rules, log: Sequence[Conversation]) -> RulesReport:
+    outcomes, found = rules.outcomes(log), []
+    typos = Typos(log, outcomes)
+    for one in rules.declared:
+        broken = _first(one.name, [outcome.violations for outcome in outcomes])
+        doubts = _first(one.name, [() if row in broken else o.not_judged for row, o in enumerate(outcomes)])
+        share = len(broken) / max(len(log) - len(doubts), 1)
+        figures = len(broken), len(doubts), share, one.tolerate, share > one.tolerate
+        steps = {step_in_words((step,)) for step in one.rule.step}
+        concerned = sum(row in broken or bool(steps & o.occurred) for row, o in enumerate(outcomes))
+        words, unseen = one.rule.in_words(), [Unseen(*pair) for pair in typos.of(one).items()]
+        found.append(RuleOutcome(one.name, words, *figures, unseen, one, concerned, broken, doubts))
+    violations = [one for outcome in outcomes for one in outcome.violations]
+    return RulesReport(len(log), found, violations, [one for own in outcomes for one in own.not_judged])
+
+
+def _first(rule: str, found: Sequence[Sequence[Violation]]) -> dict[int, Violation]:
+    return {row: v for row, own in enumerate(found) for v in reversed(own) if v.rule == rule}
 
 
 def unjudged(outcome: Outcome) -> set[str]:

@@ -6,6 +6,7 @@ Pydantic validates YAML's nodes, which know their lines and keep a name such as 
 import difflib
 import os
 import re
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -97,6 +98,7 @@ _Text = Annotated[str, Field(pattern=_PRINTABLE, max_length=LONGEST_STEP)]
 _Name = Annotated[str, Field(pattern=_PRINTABLE, max_length=LONGEST_NAME), _takes("a short name")]
 _Flag = Annotated[bool, _takes("true or false")]
 _Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
+_Severity = Annotated[Severity, BeforeValidator(str.lower), _takes("critical, warning or info")]
 _Condition = Annotated[str | None, BeforeValidator(_expression)]
 _OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_items)]
 _Step = Annotated[_Text, _takes(_STEP_FORMS), WrapValidator(_step)]
@@ -126,9 +128,7 @@ class _Entry(BaseModel):
     only_if: _Condition = None
     when: _Condition = None
     same: _Arguments = ()
-    severity: Annotated[Severity, BeforeValidator(str.lower), _takes("critical, warning or info")] = (
-        "critical"
-    )
+    severity: _Severity = "critical"
     tolerate: Annotated[_Share, _takes("a share from 0 to 1, such as 0.02 or 2%")] = 0.0
 
 
@@ -236,10 +236,14 @@ def read_text(path: Path) -> str:
 
 
 def as_text(data: bytes, label: str) -> str:
-    """In any encoding that a log may have."""
     if len(data) > MOST_BYTES:
         raise OffscriptError(f"{label} is larger than {MOST_BYTES >> 10} KiB, the limit for a rules file.")
-    try:
-        return re.sub(r"\r\n?", "\n", file_text(data))
-    except UnicodeError:
-        raise OffscriptError(f"Cannot read {label}: save it as UTF-8.") from None
+    return plain_text(data, label)
+
+
+def plain_text(data: bytes, label: str) -> str:
+    """In any encoding that a log may have."""
+    with suppress(UnicodeError):
+        if "\0" not in (text := file_text(data)) and not text.startswith(("%PDF", "{\\rtf")):
+            return re.sub(r"\r\n?", "\n", text)
+    raise OffscriptError(f"Cannot read {label}: save it as plain text, in UTF-8.")

@@ -68,24 +68,19 @@ class _Shapes:
         if lists := kinds[list] + kinds[tuple]:
             forms.append(f"[{self.of([(n, item) for n, items in lists for item in items], name, depth + 1)}]")
         if kinds[dict]:
-            fields = (
-                f"{key}: {self.of(own, key, depth + 1)}" for key, own in self._fields(kinds[dict], name)
-            )
+            named = self._fields(kinds[dict], name).items()
+            fields = (f"{key}: {self.of(own, key, depth + 1)}" for key, own in named)
             forms.append(f"{{{', '.join(fields)}}}")
         return " | ".join(forms)
 
-    def _fields(self, objects: Seen, name: str) -> Iterable[tuple[str, Seen]]:
+    def _fields(self, objects: Seen, name: str) -> dict[str, Seen]:
         """A key may be a customer's value, as in a map from names to bookings."""
         keys = _grouped((str(key), n, item) for n, fields in objects for key, item in fields.items())
         # An optional argument is rare, and still part of the tool's schema.
         majority = 1 if name == "arguments" else min(FEWEST_SHARING, _sharing(objects) // 2 + 1)
-        named = {key for key in keys if _FIELD.fullmatch(key) and key.lower() not in self.private}
-        named = {
-            key for key in named if _sharing(keys[key]) >= (FEWEST_SHARING if key.istitle() else majority)
-        }
-        return _grouped(
-            (key if key in named else "<key>", *pair) for key in keys for pair in keys[key]
-        ).items()
+        shared = (k for k in keys if _sharing(keys[k]) >= (FEWEST_SHARING if k.istitle() else majority))
+        named = {key for key in shared if _FIELD.fullmatch(key) and key.lower() not in self.private}
+        return _grouped((key if key in named else "<key>", *pair) for key in keys for pair in keys[key])
 
     def _texts(self, seen: Seen, name: str) -> list[str]:
         values = _grouped((text, n, text) for n, text in seen)
@@ -98,9 +93,8 @@ class _Shapes:
             if _FORMAT.fullmatch(pattern := re.sub(_MONTH, "Month", digits)):
                 return f"text like {pattern}"
             is_shared = _CONSTANT.fullmatch(text) and _sharing(values[text]) >= FEWEST_SHARING
-            return (
-                json.dumps(text) if is_enumeration and (is_shared or text.lower() in self.public) else "text"
-            )
+            is_shown = is_enumeration and (is_shared or text.lower() in self.public)
+            return json.dumps(text) if is_shown else "text"
 
         return sorted(set(map(form, values)))[:MOST_CHOICES]
 

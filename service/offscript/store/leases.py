@@ -51,7 +51,7 @@ def readings(connection: Connection, *, watching: bool = False) -> dict[str, flo
 def _due(connection: Connection, *, watching: bool = False) -> list[Where]:
     """One condition for each clock, since each is then one range of the index."""
     is_open, due_at = conversations.c.status == "open", conversations.c["watch_at" if watching else "due_at"]
-    # Whatever has killed a watcher is left to the scorer, which can set it aside.
+    # A conversation that has killed a watcher is left to the scorer, which can set it aside.
     is_open &= conversations.c.attempts < SUSPECT_ATTEMPTS if watching else true()
     times = readings(connection, watching=watching).items()
     return [is_open & (conversations.c.clock == clock) & (due_at <= reading) for clock, reading in times]

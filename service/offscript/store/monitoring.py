@@ -119,7 +119,7 @@ def _windowless(connection: Connection, segment: Segment, limit: int, *where: Wh
 
 
 def unseen(connection: Connection, segment: Segment, limit: int) -> Observed:
-    """In order of finishing, but a candidate's scores apart from those that it made once it was active."""
+    """Scores that the monitor has not taken, in order of finishing, grouped into shadow and active."""
     found = _windowless(connection, segment, limit, scores.c.position.is_(None))
     return sorted(found, key=lambda one: one.shadow != segment.active)
 

@@ -1,4 +1,4 @@
-"""Events that wait to be published. The transaction that finds one writes it, for each destination."""
+"""Events that wait to be published. The transaction that finds an event writes a row per destination."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -8,20 +8,20 @@ from sqlalchemy import Connection, case, delete, func, select, update
 from offscript.store.database import Rows, among, insert_rows, now
 from offscript.store.schema import incidents, outbox
 
-# Take it to claim events, and to tell of incidents.
+# Held while claiming events, and while announcing incidents.
 LOCK = "outbox"
 _STAGE = case((incidents.c.resolved_at.is_(None), "opened"), else_="resolved")
 
 
 class Notice(NamedTuple):
-    # Its deletion takes the event along.
+    # Deleting this conversation deletes the event.
     conversation: int | None
     # Events of one key go out in order.
     key: str
     # A CloudEvent, and those fields of its data that go with the conversation's text.
     body: dict[str, Any]
     detail: dict[str, Any] | None
-    # When the turn that it is about reached the broker or the service.
+    # When the event's turn reached the broker or the service.
     arrived_at: float
 
 
@@ -60,6 +60,6 @@ def backlog(connection: Connection, destination: str) -> int:
 
 
 def untold_incidents(connection: Connection) -> Rows:
-    """Commands and retention end incidents too, so each incident itself records what is yet to be told."""
+    """Commands and retention end incidents too, so each incident records which stage was announced."""
     query = select(*incidents.c["id", "told"], _STAGE.label("stage")).order_by(incidents.c.id)
     return connection.execute(query.where(incidents.c.told.is_distinct_from(_STAGE))).all()

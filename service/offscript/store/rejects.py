@@ -270,7 +270,7 @@ def remember_request(connection: Connection, request: Request, rejected: set[str
 
 
 def _numbered_marks(records: Sequence[Record], secret: bytes) -> dict[str, Record]:
-    """The number tells equal records apart."""
+    """Each record by its hash and a count, which tells equal records apart."""
     seen, marks = Counter[str](), {}
     for record in records:
         seen[mark := _record_mark(record, secret)] += 1

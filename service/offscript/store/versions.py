@@ -195,7 +195,7 @@ def way_back(connection: Connection, workflow: str) -> list[int]:
 
 
 def _once_each(numbers: Iterable[int], known: Mapping[int, ReferenceVersion]) -> list[int]:
-    """A version keeps its first place, so that the way back ends. A version and its refit count as one."""
+    """Drops repeats, so that rollbacks cannot loop. A version and its refit count as one version."""
     found: dict[int, int] = {}
     for number in numbers:
         fits = [number]
