@@ -111,6 +111,40 @@ def test_schema_ids_in_headers_are_followed(broker):
     assert plain.events[0].turns[0].text == "Hi"
 
 
+class Latin1(str):
+    """The producer writes a header's name with `encode`."""
+
+    def encode(self, *_):
+        return super().encode("latin-1")
+
+
+def test_a_record_whose_header_name_is_not_utf8_is_read(broker):
+    topic, turn = broker.new_topic(1), b'{"role": "user", "text": "Hi"}'
+    with broker.producer() as producer:
+        for name, header in (b"a", "size"), (b"b", Latin1("größe")), (b"c", "size"):
+            producer.send(topic, turn, headers=[(header, b"\xff"), ("id", name)])
+    decoded = read(broker, topic, mapping={"conversation_id": "$header.id"})
+    assert [event.conversation_id for one in decoded for event in one.events] == ["a", "b", "c"]
+
+
+def test_a_registry_that_refuses_us_holds_ingest_and_says_why(broker, tmp_path):
+    topic, statuses = broker.new_topic(1), [403]
+    turn = {"type": "record", "name": "Turn", "fields": [{"name": n, "type": "string"} for n in ("role", "text")]}
+    with broker.producer() as producer:
+        producer.send(topic, b"\0\0\0\0\1\x08user\x04Hi").get()
+    with (
+        answering(lambda *_: (statuses[-1], {"schema": json.dumps(turn)})) as url,
+        Server(tmp_path, schema_registry=url, **broker.flags(topic)) as server,
+    ):
+        cause = "(it answered 403): check schema_registry_token, or the user and password in schema_registry"
+        eventually(lambda: "Schema Registry" in server.output(), "the warning")
+        assert cause in server.output()
+        assert cause in server.http.get("/readyz").json()["problems"]["ingest"]
+        assert server.metric("stage_up", stage="ingest") == 0
+        statuses.append(200)
+        eventually(lambda: server.metric("records_read_total") == 1, "the record")
+
+
 def test_a_missing_certificate_stops_the_start(broker, tmp_path):
     with pytest.raises(OffscriptError, match="TLS files"):
         Rig(

@@ -20,6 +20,7 @@ from offscript_consumers.sources.files import AVRO_ERRORS, row_as_json
 MOST_SCHEMAS = 10_000
 # A schema that the registry lacks may be registered later.
 ASK_AGAIN_SECONDS = 60
+_CHECK_ACCESS = ": check schema_registry_token, or the user and password in schema_registry"
 
 
 class SchemaRegistry:
@@ -100,10 +101,10 @@ class SchemaRegistry:
             answer.raise_for_status()
             return answer.json()
         except requests.RequestException as error:
-            cause = (
-                type(error).__name__ if (got := error.response) is None else f"it answered {got.status_code}"
-            )
-            raise Unavailable(f"Cannot use the Schema Registry at {where} ({cause}).") from None
+            status = None if error.response is None else error.response.status_code
+            cause = type(error).__name__ if status is None else f"it answered {status}"
+            advice = _CHECK_ACCESS if status in (401, 403) else ""
+            raise Unavailable(f"Cannot use the Schema Registry at {where} ({cause}){advice}.") from None
 
 
 def framed(data: bytes, headers: Iterable[tuple[str, bytes | None]], part: str) -> bytes:

@@ -11,6 +11,8 @@ from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
+from kafka.record import memory_records
+from kafka.record.default_records import DefaultRecordBatch
 
 from offscript_consumers import limits
 from offscript_consumers.errors import OffscriptError, Unavailable
@@ -77,6 +79,28 @@ class AmazonIam(AbstractTokenProvider):  # type: ignore[misc]
             raise Unavailable(f"Cannot sign in to MSK ({cause}): check the AWS credentials.") from None
 
 
+class _LenientBytes(bytearray):
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return _LenientBytes(found) if isinstance(index, slice) else found
+
+    def decode(self, encoding: str = "utf-8", errors: str = "backslashreplace") -> str:
+        return super().decode(encoding, errors)
+
+
+class _LenientBatch(DefaultRecordBatch):  # type: ignore[misc]
+    """The broker takes any bytes as a header's name. kafka-python would raise at that record for ever."""
+
+    _buffer: bytearray
+
+    def _read_msg(self) -> Any:
+        try:
+            return super()._read_msg()
+        except UnicodeDecodeError:
+            self._buffer = _LenientBytes(self._buffer)
+            return super()._read_msg()
+
+
 @dataclass(frozen=True)
 class Cluster:
     servers: tuple[str, ...]
@@ -139,6 +163,8 @@ class Cluster:
         }
 
     def consumer(self, **options: Any) -> KafkaConsumer:
+        # The client has no option for how it parses records.
+        memory_records.DefaultRecordBatch = _LenientBatch
         reading = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
         return KafkaConsumer(**self.client_options() | reading | options, enable_auto_commit=False)
 
