@@ -23,8 +23,8 @@ from offscript.monitor.window_test import Strictness
 from offscript_consumers.assembly.visits import Patience
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.formats.payloads import file_text
 from offscript_consumers.sources.kafka.connection import AmazonIam, ClientCredentials, Cluster
+from offscript_consumers.sources.text import file_text
 
 
 def _split_commas(value: object) -> Any:

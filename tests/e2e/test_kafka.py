@@ -129,7 +129,11 @@ def test_a_record_whose_header_name_is_not_utf8_is_read(broker):
 
 def test_a_registry_that_refuses_us_holds_ingest_and_says_why(broker, tmp_path):
     topic, statuses = broker.new_topic(1), [403]
-    turn = {"type": "record", "name": "Turn", "fields": [{"name": n, "type": "string"} for n in ("role", "text")]}
+    turn = {
+        "type": "record",
+        "name": "Turn",
+        "fields": [{"name": n, "type": "string"} for n in ("role", "text")],
+    }
     with broker.producer() as producer:
         producer.send(topic, b"\0\0\0\0\1\x08user\x04Hi").get()
     with (

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from offscript import OffscriptError
 from offscript_consumers import limits
 from offscript_consumers.formats.mapping import LogMapping
-from offscript_consumers.sources import files as files_module
+from offscript_consumers.sources import text as text_module
 from offscript_consumers.sources.files import read_stream
 from tests.support.samples import FOLDER, SAMPLES, expected, read, records_of, turns_by_id, values_of
 
@@ -233,5 +233,5 @@ def test_values_survive_any_layout_and_any_size_of_read(values, layout, part):
         "pretty": json.dumps(values, indent=2),
     }[layout]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files_module, "BLOCK_BYTES", part)
+        patch.setattr(text_module, "BLOCK_BYTES", part)
         assert [json.loads(record.value) for record in records_of(text.encode())] == values

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.formats import calls
+from offscript_consumers.formats import calls, streams
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import Found, Inner, Skipped, guarded, not_understood
 from offscript_consumers.formats.mapping import LogMapping, look_up
@@ -41,7 +41,7 @@ def is_api_call(data: Json) -> bool:
     request, responses = _halves(data)
     return (
         any(r.get("object") in _REPLIES or "stop_reason" in r for r in responses)
-        or any(at(calls.first_choice(r), "content", "parts") for r in responses)
+        or any(at(streams.first_choice(r), "content", "parts") for r in responses)
         or isinstance(structured(request.get("messages")), list)
         or (MODEL in request and has_any(request, "input", "contents"))
         or any(at(request, name, 0, "parts") for name in ("contents", "history"))
@@ -52,11 +52,8 @@ def read_api_call(data: Json, mapping: LogMapping) -> list[Found]:
     request, responses = _halves(data)
     if "embedding" in str(request.get(MODEL)) or any(r.get("object") == "list" for r in responses):
         return [Skipped("embedding calls")]
-    if (
-        len(responses) == 1
-        and calls.is_responses_event(responses[0])
-        and responses[0]["type"] not in calls.LAST_EVENTS
-    ):
+    kind = responses[0]["type"] if len(responses) == 1 and streams.is_responses_event(responses[0]) else None
+    if kind and kind not in streams.LAST_EVENTS:
         return [Skipped("events that the end of their stream repeats")]
     event, response = calls.read_call(request, responses, mapping), responses[0] if responses else {}
     # Bedrock and Vertex AI have other names for a request's metadata.
@@ -151,12 +148,6 @@ def is_langchain(data: Json) -> bool:
     )
 
 
-def read_langchain(data: Json, mapping: LogMapping) -> Iterable[Found]:
-    if "run_type" in data:
-        return _runs(data, mapping)
-    return read_state(data, mapping)
-
-
 def is_state(data: Json) -> bool:
     """What AutoGen, Microsoft Agent Framework or LlamaIndex saves of a run, an agent or a team."""
     is_saved = has_any(data, "llm_context", "agent_states", "chat_message_store_state", "service_session_id")
@@ -165,6 +156,8 @@ def is_state(data: Json) -> bool:
 
 
 def read_state(data: Json, mapping: LogMapping) -> Iterable[Found]:
+    if "run_type" in data:
+        return _runs(data, mapping)
     if data.get("class_name") == "SimpleChatStore":
         return (Inner({"conversation_id": key, "messages": said}) for key, said in data["store"].items())
     event = calls.call_event(messages_in(look_up(data, _STATES)), [], mapping)

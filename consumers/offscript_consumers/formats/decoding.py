@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.events import Event, Record, Reject
-from offscript_consumers.formats import apis, envelopes, frameworks, otel, plain
+from offscript_consumers.formats import apis, envelopes, frameworks, mapped, otel, plain, platforms
 from offscript_consumers.formats.calls import generated_name
 from offscript_consumers.formats.details import as_keyed
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
@@ -35,13 +35,13 @@ FORMATS: tuple[tuple[str, Callable[[Json], bool], Reader], ...] = (
     ("tau-bench", frameworks.is_tau, frameworks.read_tau),
     ("sdialog", frameworks.is_sdialog, frameworks.read_sdialog),
     ("agent state", apis.is_state, apis.read_state),
-    ("LangChain", apis.is_langchain, apis.read_langchain),
+    ("LangChain", apis.is_langchain, apis.read_state),
     ("Langfuse", apis.is_langfuse, apis.read_langfuse),
     ("Bedrock", apis.is_bedrock, apis.read_bedrock),
     ("Google ADK", frameworks.is_adk, frameworks.read_adk),
-    *((platform.name, platform.recognises, platform.read) for platform in plain.PLATFORMS),
+    *((platform.name, platform.recognises, platform.read) for platform in platforms.PLATFORMS),
     ("model API", apis.is_api_call, apis.read_api_call),
-    ("wrapped messages", plain.is_wrapped, plain.read_wrapped),
+    ("wrapped messages", frameworks.is_wrapped, frameworks.read_wrapped),
     ("plain", plain.is_plain, plain.read_plain),
     ("envelope", envelopes.is_envelope, envelopes.read_envelope),
 )
@@ -166,7 +166,7 @@ class _Reading:
                 details = [str(found)]
                 if found.reason in (Reason.UNKNOWN_FORMAT, Reason.MISSING_FIELD):
                     with suppress(Unreadable):
-                        details += plain.empty_paths(data, self.mapping)
+                        details += mapped.empty_paths(data, self.mapping)
                 found = Unreadable(found.reason, "; ".join(details), subject)
             yield found
 
@@ -177,8 +177,8 @@ class _Reading:
         labels = labels | self.mapping.labels(data, self.record)
         if self.mapping.metadata:
             labels["metadata"] = labels.get("metadata", {}) | self.mapping.metadata_in(data, self.record)
-        if plain.is_mapped(data, self.mapping):
-            known: tuple[str, Reader] | None = "mapped", plain.read_mapped
+        if mapped.is_mapped(data, self.mapping):
+            known: tuple[str, Reader] | None = "mapped", mapped.read_mapped
         # Most traffic is simple turns, which need no other format's test.
         elif "role" in data and "text" in data and data.keys() <= plain.TURN_FIELDS:
             known = "plain", plain.read_plain

@@ -1,4 +1,4 @@
-"""Frameworks and data sets that have a shape of their own: Rasa, Google's ADK, tau-bench and others."""
+"""Frameworks and data sets that have a shape of their own: Rasa, ADK, Claude Code, tau-bench and others."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from offscript_consumers.conversation import MODEL, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
+from offscript_consumers.formats import plain
 from offscript_consumers.formats.calls import call_event, labelled
 from offscript_consumers.formats.details import Item, call_in, gathered, read_result, result_in, spoken
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import Found, Skipped
 from offscript_consumers.formats.mapping import LogMapping, usual_role
-from offscript_consumers.formats.messages import read_messages
-from offscript_consumers.formats.plain import TEXT_FIELDS, last_time, read_conversation
-from offscript_consumers.formats.values import quoted, read_metadata, read_name
+from offscript_consumers.formats.messages import is_responses_item, message_of, read_messages
+from offscript_consumers.formats.values import read_metadata, read_name
 from offscript_consumers.pairing import Result
 
 # Rasa's built-in actions, which are no tool calls.
@@ -33,6 +33,18 @@ _RASA_KEYS = ("model_id", "assistant_id", "utter_", "is_external", "active_flow"
 # The simulated user ends a run with these marks.
 _TAU_ENDS = re.compile(" ?###(STOP|TRANSFER|OUT-OF-SCOPE)###")
 _MANTLE_KINDS = ("user", "bot", "tool_executed", "session_started", "session_ended", "restart")
+_MESSAGE_FIELDS = ("message", "message_data")
+_WRAPPER_FIELDS = ("workflow", "agent", "agent_version", "end", "metadata", "trace_id", "event_id")
+# The types of line that a log of wrapped messages has between its messages.
+_NOTES = ("summary", "system", "result", "progress", "stream_event", "attachment", "queue-operation")
+# Claude Code logs these as messages, though nobody said them.
+_NOTE_FLAGS = ("is_meta", "is_compact_summary", "is_synthetic", "is_api_error_message")
+_INJECTED = re.compile(
+    r"^(?:[ \t]*<((?:local-command|command|bash)-[a-z]+|ide_[a-z_]+|system-reminder|task-notification"
+    r"|user-prompt-submit-hook|user-memory-input)>.*?(?:</\1>|\Z))+\n?"
+    r"|\A(?:\[Request interrupted by user[a-z ]*\]|This session is being continued from a previous .*)",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def is_rasa(data: Json) -> bool:
@@ -95,7 +107,7 @@ def _is_adk_event(data: object) -> bool:
     if not isinstance(data, dict) or "author" not in data:
         return False
     has_parts = at(maybe_json(data.get("content")), "parts") is not None
-    has_text = isinstance(maybe_json(first(data, "content", *TEXT_FIELDS)), str)
+    has_text = isinstance(maybe_json(first(data, "content", *plain.TEXT_FIELDS)), str)
     return has_parts or (has_any(data, "invocationId", "invocation_id") and not has_text)
 
 
@@ -147,16 +159,8 @@ def read_sdialog(data: Json, mapping: LogMapping) -> list[Found]:
                 turns.append(fields | {"role": "tool_call", "text": content.get("name")})
             elif event.get("actionLabel") == "output":
                 turns.append(fields | {"role": "tool"})
-    try:
-        # `version` is the library's, and not the agent's.
-        return [read_conversation({**data, "turns": [*turns, *speech], "version": None}, mapping)]
-    except Unreadable as error:
-        if error.reason != Reason.UNKNOWN_ROLE:
-            raise
-        names = dict.fromkeys(quoted(turn.get("speaker")) for turn in objects(data["turns"]))
-        roles = ", ".join(f"{name}: {role}" for name, role in zip(names, ("user", "agent"), strict=False))
-        problem = f"sdialog names its speakers freely: say who is who, as in mapping: {{roles: {{{roles}}}}}"
-        raise Unreadable(error.reason, problem) from None
+    # `version` is the library's, and not the agent's.
+    return [plain.read_conversation({**data, "turns": [*turns, *speech], "version": None}, mapping)]
 
 
 def is_tau(data: Json) -> bool:
@@ -172,7 +176,7 @@ def read_tau(data: Json, mapping: LogMapping) -> list[Found]:
     metadata = task | {"reward": data.get("reward", at(data, "reward_info", "reward"))}
     name = "-".join(str(read_name(value, field)) for field, value in task.items())
     run = {"id": name, **data, "turns": turns, "metadata": metadata}
-    return [read_conversation(run, mapping) if turns else Skipped("runs that failed to start")]
+    return [plain.read_conversation(run, mapping) if turns else Skipped("runs that failed to start")]
 
 
 def is_sharegpt(data: Json) -> bool:
@@ -183,7 +187,7 @@ def read_sharegpt(data: Json, mapping: LogMapping) -> list[Found]:
     rows = objects(data["conversations"])
     turns, _ = gathered(item for row in rows for item in _sharegpt_items(row, mapping))
     metadata = read_metadata(data.get("metadata"), {MODEL: data.get(MODEL)})
-    time = mapping.read_time(last_time(rows, mapping) or last_time([data], mapping))
+    time = mapping.read_time(plain.last_time(rows, mapping) or plain.last_time([data], mapping))
     event = Event(read_name(data.get("id"), "id"), turns, "whole", timestamp=time, metadata=metadata)
     return [labelled(event, data)]
 
@@ -198,3 +202,52 @@ def _sharegpt_items(row: Json, mapping: LogMapping) -> Sequence[Item]:
     if not all(at(call, "name") for call in calls):
         raise Unreadable(Reason.INVALID_FIELD, "a function_call is not JSON with a name")
     return [turn for call in calls for turn in call_in(call, call["name"])]
+
+
+def is_wrapped(data: Json) -> bool:
+    """One message with the conversation's id beside it, as harnesses and session tables log."""
+    if not has_any(data, *_MESSAGE_FIELDS):
+        is_note = data.get("type") in (*_NOTES, "file-history-snapshot") and "role" not in data
+        return is_note and has_any(data, "uuid", "leafUuid", "sessionId", "messageId", "subtype")
+    message = maybe_json(first(data, *_MESSAGE_FIELDS))
+    if not isinstance(message, dict):
+        return "message_data" in data
+    if first(respelled(message), *plain.ID_FIELDS) is not None:
+        return False
+    has_role = message_of(message).get("role") is not None or is_responses_item(message)
+    has_role |= (
+        isinstance(message.get("content"), list) and first(data, *plain.ROLE_FIELDS, "type") is not None
+    )
+    return has_role and plain.id_in(respelled(data)) is not None
+
+
+def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
+    outer, message = respelled(data), maybe_json(first(data, *_MESSAGE_FIELDS))
+    if "message_data" in data and not isinstance(message, dict):
+        raise Unreadable(Reason.INVALID_FIELD, "message_data is not a JSON object")
+    is_note = any(map(outer.get, _NOTE_FLAGS)) or at(message, MODEL) == "<synthetic>"
+    if is_note or not isinstance(message, dict):
+        return [Skipped("notes about a session")]
+    if outer.get("is_sidechain") or outer.get("parent_tool_use_id"):
+        # A sub-agent runs inside one tool call, and the user sees none of its messages.
+        return [Skipped("messages of sub-agents")]
+    time = first(respelled(message), *plain.TIME_FIELDS) or first(outer, *plain.TIME_FIELDS)
+    turn = {"event_id": outer.get("uuid")} if time is None else {}
+    # The OpenAI Agents SDK saves a whole run's items within one second, so the time tells none apart.
+    turn |= {"event_id": outer.get("id")} if "message_data" in data else {}
+    turn |= {name: outer[name] for name in _WRAPPER_FIELDS if name in outer}
+    known = message_of(message)
+    turn |= known if known.get("role") else {**message, "role": first(data, *plain.ROLE_FIELDS, "type")}
+    if outer.get("type") == "user" and "content" in turn:
+        turn["content"] = _without_injected(turn["content"])
+    turn |= {"conversation_id": plain.id_in(outer), "timestamp": time, "row": outer.get("id")}
+    return plain.read_plain(turn, mapping)
+
+
+def _without_injected(content: object) -> object:
+    """A harness puts commands, their output and its reminders in the user's messages."""
+    if isinstance(content, list):
+        return [kept for part in content if (kept := _without_injected(part))]
+    if isinstance(content, dict) and content.get("type") == "text":
+        return (text := _without_injected(content.get("text"))) and {**content, "text": text}
+    return _INJECTED.sub("", content) if isinstance(content, str) else content

@@ -1,16 +1,17 @@
-"""From bytes to text, to parsed JSON, or from OTLP's protobuf to its JSON."""
+"""A record's bytes as parsed JSON or text. OTLP's protobuf is given the shape of its JSON."""
 
 import base64
+import gzip
+import io
 import json
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
-import chardet
 import msgspec
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -23,7 +24,7 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Record
 from offscript_consumers.formats.fields import Json, at, has_any, objects, spelling
 
-GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC, GZIP_ERRORS = b"\x1f\x8b", (gzip.BadGzipFile, EOFError, zlib.error)
 # Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
 _FRAME_BYTES = {0: 5, 1: 17}
 JSON_OPENING = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
@@ -40,10 +41,6 @@ _MESSAGES: tuple[tuple[Signal, Any, tuple[str, ...]], ...] = (
 
 WHOLE_BYTES = 4 * 1024 * 1024
 PART_ITEMS = 100
-
-# Letters beyond ASCII with the words around them. It ends at a byte that is part of no longer character.
-_PASSAGE = re.compile(rb"[^\n\x80-\xff]{0,60}[\x80-\xff].{0,60}[^\x00-/]{0,200}")
-_PASSAGES_SAMPLED = 60
 
 
 def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
@@ -99,20 +96,14 @@ def parse_text(text: str) -> object:
 
 def inflated(value: bytes, most_bytes: int) -> bytes:
     """Stops at the limit, so that a small bomb costs no more than a large record."""
-    inflater, parts, room = None, [], most_bytes
-    while value.startswith(GZIP_MAGIC) and room >= 0:
-        inflater = zlib.decompressobj(wbits=31)
+    if value.startswith(GZIP_MAGIC):
         try:
-            parts.append(inflater.decompress(value, room + 1))
-        except zlib.error:
-            break
-        # Counting each member keeps a run of empty members from costing quadratic time.
-        value, room = inflater.unused_data, room - len(parts[-1]) - 16_384 * (len(parts) > 1)
-    if room < 0 or len(value) > most_bytes:
+            value = gzip.GzipFile(fileobj=io.BytesIO(value)).read(most_bytes + 1)
+        except GZIP_ERRORS:
+            raise Unreadable(Reason.MALFORMED, "the record's gzip data is damaged or cut off") from None
+    if len(value) > most_bytes:
         raise Unreadable(Reason.TOO_LARGE, f"the record is larger than {most_bytes >> 20} MiB")
-    if inflater is not None and not inflater.eof:
-        raise Unreadable(Reason.MALFORMED, "the record's gzip data is damaged or cut off")
-    return value if inflater is None else b"".join(parts)
+    return value
 
 
 def parse_otlp(value: bytes) -> Json | None:
@@ -173,23 +164,3 @@ def _protobuf_parts(value: bytes) -> Iterator[bytes]:
                         part = {"resource": source.resource, scopes: [{"scope": scope.scope, items: some}]}
                         yield message(**{resources: [part]}).SerializeToString()
             return
-
-
-def is_plain(data: bytes) -> bool:
-    """Plain ASCII says nothing about a file's encoding."""
-    return data.isascii() and 0 not in data
-
-
-def encoding_of(data: bytes) -> str:
-    """Unicode is never left to chardet, which takes short UTF-8 for a code page."""
-    # A log that was truncated while it was open starts with NULs.
-    name, text = json.detect_encoding(data if any(data[:4]) else b""), data.decode(errors="ignore")
-    # Most of the bytes beyond ASCII are valid in UTF-8 that is damaged or cut off, and few in a code page.
-    if name != "utf-8" or len(text) - len(text.encode("ascii", "ignore")) >= len(data) - len(text.encode()):
-        return name
-    sample = b"\n".join(passage[0] for passage in islice(_PASSAGE.finditer(data), _PASSAGES_SAMPLED))
-    return chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"] or name
-
-
-def file_text(data: bytes) -> str:
-    return data.decode(encoding_of(data))

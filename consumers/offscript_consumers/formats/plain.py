@@ -1,9 +1,8 @@
-"""Offscript's own format, and what is rewritten as it: wrapped messages, mapped logs and hosted platforms."""
+"""Offscript's own format: a record is one turn, or has a list of turns."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import MODEL, TRACE_ID
@@ -12,21 +11,18 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in, spoken
 from offscript_consumers.formats.fields import (
     Json,
-    at,
     first,
     has_any,
-    maybe_json,
     objects,
     respelled,
     spelling,
 )
 from offscript_consumers.formats.found import Found, Skipped, not_understood
-from offscript_consumers.formats.mapping import RECORD_PATHS, TURN_PATHS, LogMapping, look_up
+from offscript_consumers.formats.mapping import LogMapping, look_up
 from offscript_consumers.formats.messages import (
     framework_message,
     is_responses_item,
     message_items,
-    message_of,
     with_blocks,
 )
 from offscript_consumers.formats.values import is_coarse, quoted, read_metadata, read_name
@@ -43,18 +39,6 @@ _ROW_FIELDS = ("row", "sequence", "seq", "turn_index", "turn", "message_id", "tu
 EARLIEST_TIME = 1e9
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 NO_TURN = Skipped("prompts and empty turns")
-_MESSAGE_FIELDS = ("message", "message_data")
-_WRAPPER_FIELDS = ("workflow", "agent", "agent_version", "end", "metadata", "trace_id", "event_id")
-# The types of line that a log of wrapped messages has between its messages.
-_NOTES = ("summary", "system", "result", "progress", "stream_event", "attachment", "queue-operation")
-# Claude Code logs these as messages, though nobody said them.
-_NOTE_FLAGS = ("is_meta", "is_compact_summary", "is_synthetic", "is_api_error_message")
-_INJECTED = re.compile(
-    r"^(?:[ \t]*<((?:local-command|command|bash)-[a-z]+|ide_[a-z_]+|system-reminder|task-notification"
-    r"|user-prompt-submit-hook|user-memory-input)>.*?(?:</\1>|\Z))+\n?"
-    r"|\A(?:\[Request interrupted by user[a-z ]*\]|This session is being continued from a previous .*)",
-    re.DOTALL | re.MULTILINE,
-)
 
 
 def is_plain(data: Json) -> bool:
@@ -79,7 +63,7 @@ def read_plain(data: Json, mapping: LogMapping) -> list[Found]:
     return [_event(fields, mapping, name, **content) if turns or ends or results else NO_TURN]
 
 
-def _read_turns(data: Json, mapping: LogMapping, holds: str) -> Found:
+def read_turns(data: Json, mapping: LogMapping, holds: str) -> Found:
     """A record with `turns`, which are what `LogMapping.holds` says."""
     if holds == "conversation":
         return read_conversation(data, mapping)
@@ -188,265 +172,9 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
     )
 
 
-def is_wrapped(data: Json) -> bool:
-    """One message with the conversation's id beside it, as harnesses and session tables log."""
-    if not has_any(data, *_MESSAGE_FIELDS):
-        is_note = data.get("type") in (*_NOTES, "file-history-snapshot") and "role" not in data
-        return is_note and has_any(data, "uuid", "leafUuid", "sessionId", "messageId", "subtype")
-    message = maybe_json(first(data, *_MESSAGE_FIELDS))
-    if not isinstance(message, dict):
-        return "message_data" in data
-    if first(respelled(message), *ID_FIELDS) is not None:
-        return False
-    has_role = message_of(message).get("role") is not None or is_responses_item(message)
-    has_role |= isinstance(message.get("content"), list) and first(data, *ROLE_FIELDS, "type") is not None
-    return has_role and id_in(respelled(data)) is not None
-
-
-def read_wrapped(data: Json, mapping: LogMapping) -> list[Found]:
-    outer, message = respelled(data), maybe_json(first(data, *_MESSAGE_FIELDS))
-    if "message_data" in data and not isinstance(message, dict):
-        raise Unreadable(Reason.INVALID_FIELD, "message_data is not a JSON object")
-    is_note = any(map(outer.get, _NOTE_FLAGS)) or at(message, MODEL) == "<synthetic>"
-    if is_note or not isinstance(message, dict):
-        return [Skipped("notes about a session")]
-    if outer.get("is_sidechain") or outer.get("parent_tool_use_id"):
-        # A sub-agent runs inside one tool call, and the user sees none of its messages.
-        return [Skipped("messages of sub-agents")]
-    time = first(respelled(message), *TIME_FIELDS) or first(outer, *TIME_FIELDS)
-    turn = {"event_id": outer.get("uuid")} if time is None else {}
-    # The OpenAI Agents SDK saves a whole run's items within one second, so the time tells none apart.
-    turn |= {"event_id": outer.get("id")} if "message_data" in data else {}
-    turn |= {name: outer[name] for name in _WRAPPER_FIELDS if name in outer}
-    known = message_of(message)
-    turn |= known if known.get("role") else {**message, "role": first(data, *ROLE_FIELDS, "type")}
-    if outer.get("type") == "user" and "content" in turn:
-        turn["content"] = _without_injected(turn["content"])
-    turn |= {"conversation_id": id_in(outer), "timestamp": time, "row": outer.get("id")}
-    return read_plain(turn, mapping)
-
-
-def _without_injected(content: object) -> object:
-    """A harness puts commands, their output and its reminders in the user's messages."""
-    if isinstance(content, list):
-        return [kept for part in content if (kept := _without_injected(part))]
-    if isinstance(content, dict) and content.get("type") == "text":
-        return (text := _without_injected(content.get("text"))) and {**content, "text": text}
-    return _INJECTED.sub("", content) if isinstance(content, str) else content
-
-
 def read_flag(data: Json, field: str, *, default: bool = False) -> bool:
     if (value := first(data, field)) is None:
         return default
     if (flag := _FLAGS.get(str(value).strip().lower())) is None:
         raise Unreadable(Reason.INVALID_FIELD, f"{field} must be true or false, not {quoted(value)}")
     return flag
-
-
-def is_mapped(data: Json, mapping: LogMapping) -> bool:
-    paths = (mapping.role, mapping.text, mapping.end, mapping.user_text, mapping.agent_text)
-    if not (mapping.turns or any(paths)):
-        return False
-    return _mapped_turns(data, mapping) is not None or any(
-        look_up(data, path) not in (None, []) for path in paths
-    )
-
-
-def empty_paths(data: Json, mapping: LogMapping) -> list[str]:
-    """The paths that find nothing, as hints for an error message."""
-    turns = _mapped_turns(data, mapping)
-    places: dict[str, Any] = dict.fromkeys(("conversation_id", "turns", "user_text", "agent_text"), (data,))
-    places |= dict.fromkeys(("role", "text"), (data,) if turns is None else turns)
-    paths = {name: path for name in places if (path := getattr(mapping, name)) and not path.startswith("$")}
-    empty = (name for name in paths if any(look_up(one, paths[name]) in (None, []) for one in places[name]))
-    return [f"mapping.{name} ({quoted(paths[name])}) finds nothing" for name in empty]
-
-
-def read_mapped(data: Json, mapping: LogMapping) -> list[Found]:
-    if look_up(data, mapping.skip):
-        return [Skipped("records that are no turns")]
-    # The mapping's id comes before any field that only looks like an id, such as a whole `conversation`.
-    named = {} if (name := look_up(data, mapping.conversation_id)) is None else {"conversation_id": name}
-    if (listed := _mapped_turns(data, mapping)) is not None:
-        turns, holds = [_mapped_turn(turn, mapping) for turn in listed], mapping.holds or "conversation"
-    elif mapping.user_text or mapping.agent_text:
-        said = {"user": look_up(data, mapping.user_text), "agent": look_up(data, mapping.agent_text)}
-        turns = [{"role": role, "text": text} for role in said for text in _texts(said[role])]
-        holds = mapping.holds or "new_turns"
-    else:
-        return read_plain(_renamed(data, mapping, *TURN_PATHS, *RECORD_PATHS) | named, mapping)
-    fields = respelled(_renamed(data, mapping, *RECORD_PATHS) | named | {"turns": turns})
-    return [_read_turns(fields, mapping, holds)]
-
-
-def _mapped_turns(data: Json, mapping: LogMapping) -> list[Any] | None:
-    return _flat_turns(turns) if isinstance(turns := maybe_json(look_up(data, mapping.turns)), list) else None
-
-
-def _flat_turns(items: list[Any]) -> list[Any]:
-    """Opens nested lists, except for a turn such as [speaker, text]."""
-    turns = []
-    for item in items:
-        if isinstance(item, list) and not any(isinstance(part, str) for part in item):
-            turns += _flat_turns(item)
-        elif item is not None:
-            turns.append(item)
-    return turns
-
-
-def _texts(said: object) -> list[object]:
-    if isinstance(said, list):
-        return [text for item in said for text in _texts(item)]
-    return [] if said is None else [said]
-
-
-def _mapped_turn(turn: Any, mapping: LogMapping) -> Any:
-    if isinstance(turn, list) and mapping.role and mapping.text:
-        return {name: look_up(turn, getattr(mapping, name)) for name in TURN_PATHS}
-    return _renamed(turn, mapping, *TURN_PATHS) if isinstance(turn, dict) else turn
-
-
-def _renamed(data: Json, mapping: LogMapping, *names: str) -> dict[str, Any]:
-    found = {name: look_up(data, path) for name in names if (path := getattr(mapping, name)) is not None}
-    # A table has an empty cell where there is no result.
-    empty = {name for name, value in found.items() if value is None or (name, value) == ("result", "")}
-    return {name: value for name, value in {**data, **found}.items() if name not in empty}
-
-
-class Platform(NamedTuple):
-    name: str
-    # A record has one of these fields, which is quick to see, and then passes the test.
-    fields: str
-    test: str
-    # Gives `id`, `turns` as messages, and any of `time`, `event_id`, `version` and `metadata`.
-    shape: str
-    holds: str = "conversation"
-
-    def recognises(self, data: Json) -> bool:
-        return not set(self.fields.split()).isdisjoint(map(spelling, data)) and bool(look_up(data, self.test))
-
-    def read(self, data: Json, mapping: LogMapping) -> list[Found]:
-        if not (shaped := look_up(data, self.shape)).get("turns"):
-            return [Skipped("records that are no turns")]
-        record = shaped | {"conversation_id": shaped["id"], "turns": _flat_turns(shaped["turns"])}
-        roles = LogMapping(roles={**_ROLES, **mapping.roles}, date_order=mapping.date_order)
-        return [_read_turns(record, roles, self.holds)]
-
-
-# Chatwoot's templates are its automatic messages.
-_ROLES: dict[str, Any] = {
-    **dict.fromkeys(("incoming", "dtmf"), "user"),
-    **dict.fromkeys(("outgoing", "template", "tool_calls"), "agent"),
-    **dict.fromkeys(("activity", "node_transition", "state_transition", "transfer_target"), "skip"),
-    "tool_call_invocation": "tool_call",
-    "tool_call_result": "tool_result",
-}
-
-PLATFORMS = (
-    Platform(
-        "Amazon Lex",
-        "message_version",
-        "(bot && session_state) || (bot_name && dialog_state)",
-        """{id: session_id || user_id, time: timestamp, event_id: request_id,
-            version: bot.version || bot_version,
-            metadata: {channel: input_mode || input_dialog_mode, locale: bot.localeId || locale},
-            turns: [input_transcript.{role: 'user', text: @}, bot_response.{role: 'agent', text: @},
-                    messages[?contentType != 'CustomPayload']
-                        .{role: 'agent', text: content || imageResponseCard.title}]}""",
-        "new_turns",
-    ),
-    # From Cloud Logging or the BigQuery export. An entry for the request alone has no turns.
-    Platform(
-        "Dialogflow CX",
-        "json_payload conversation_name query_result",
-        "json_payload.[queryResult || queryInput][0] || (conversation_name && response)"
-        " || query_result.responseMessages",
-        """{id: labels.session_id || conversation_name || session || session_id,
-            time: timestamp || request_time,
-            result: json_payload.queryResult || query_result
-                || from_json(response).[queryResult || query_result][0]}
-           | {id: id, time: time, metadata: {locale: result.languageCode},
-              turns: result && [
-                (result.text || result.transcript || result.dtmf.digits).{role: 'user', text: @},
-                result.generativeInfo.actionTracingInfo.actions[].toolUse.{role: 'tool_call',
-                    text: action || displayName, arguments: inputActionParameters,
-                    result: outputActionParameters},
-                result.[responseMessages || response_messages][] | [].text.text[]
-                    | [].{role: 'agent', text: @}]}""",
-        "new_turns",
-    ),
-    # In Dataverse's transcripts the role is a number: 1 for the user, and 0 for the agent.
-    Platform(
-        "Copilot Studio",
-        "conversationtranscriptid conversation_transcript_id activities content",
-        "(activities || from_json(content).activities)[?from && type]",
-        """{id: conversationtranscriptid || conversation_transcript_id || conversation_id || name
-                || activities[0].conversation.id,
-            time: conversationstarttime || conversation_start_time,
-            turns: (activities || from_json(content).activities)[?type == 'message']
-                .{role: (contains(`[1, "user"]`, from.role) && 'user') || 'agent', text: text,
-                  time: timestamp}}""",
-    ),
-    # Webhooks name the kind of a message, and the API numbers it.
-    Platform(
-        "Chatwoot",
-        "message_type event",
-        """(message_type != null && private != null && (conversation.id || conversation_id))
-           || (contact_inbox && event) || starts_with(to_string(event), 'conversation_typing_')""",
-        """{id: conversation.id || conversation_id || id, time: created_at, event_id: id,
-            metadata: {channel: conversation.channel},
-            turns: (!private && (event || 'message_created') == 'message_created' || null) && [{
-                text: content,
-                role: (message_type == `0` && 'user') || (message_type == `2` && 'activity')
-                    || (type(message_type) == 'number' && 'agent') || message_type}]}""",
-        "new_turns",
-    ),
-    # The report at a call's end has the whole call, so earlier events are skipped.
-    Platform(
-        "Vapi",
-        "message org_id artifact",
-        "(message.type && message.call.id) || (org_id && assistant_id && id) || (artifact && call.id)",
-        """(message.type && message || @) | {id: call.id || id, time: endedAt || timestamp,
-            metadata: {ended_reason: endedReason},
-            turns: (type == 'end-of-call-report' || status == 'ended' || null)
-                && (artifact.messages || messages)[].{role: role, text: message, tool_calls: toolCalls,
-                    tool_call_id: toolCallId, name: name, result: result, time: time}}""",
-    ),
-    Platform(
-        "Retell",
-        "call chat call_status chat_status",
-        "(call || chat || @) | agent_id && (call_status || chat_status)",
-        """(call || chat || @) | {id: call_id || chat_id, time: end_timestamp, version: agent_version,
-            metadata: metadata,
-            turns: ((call_status || chat_status) != 'ongoing' || null) && (transcript_with_tool_calls
-                || scrubbed_transcript_with_tool_calls || message_with_tool_calls || transcript_object)[]
-                .{role: role, text: content || name || digit, tool_call_id: tool_call_id,
-                  arguments: arguments, error: successful == `false`}}""",
-    ),
-    # The webhook after a call, or the API's conversation.
-    Platform(
-        "ElevenLabs",
-        "event_timestamp transcript",
-        "contains(['post_call_audio', 'call_initiation_failure'], type)"
-        " || (data.transcript || transcript)[?time_in_call_secs != null]",
-        """(data || @) | {id: conversation_id, time: metadata.start_time_unix_secs, version: version_id,
-            metadata: {call_successful: analysis.call_successful},
-            turns: (status != 'in-progress' || null) && transcript[*].[
-                (message || null) && {role: role, text: message},
-                tool_calls[].{role: 'tool_call', text: tool_name, call_id: request_id,
-                              arguments: params_as_json},
-                tool_results[].{role: 'tool', name: tool_name, call_id: request_id,
-                                result: result_value, error: is_error || is_blocked}]}""",
-    ),
-    # A session's report, or its history alone.
-    Platform(
-        "LiveKit",
-        "chat_history history items",
-        "(chat_history.items || history.items || items)[?type == 'message' && interrupted != null]",
-        """{id: job_id || conversation_id || session_id || room_id || room || room_name, time: timestamp,
-            turns: (chat_history.items || history.items || items)[?role || call_id].{
-                role: role || (type == 'function_call' && 'tool_call') || 'tool',
-                text: content || name, call_id: call_id, arguments: arguments, result: output,
-                error: is_error, time: created_at}}""",
-    ),
-)

@@ -15,7 +15,7 @@ import fastavro
 
 from offscript_consumers.errors import Reason, Unavailable, Unreadable
 from offscript_consumers.events import Record
-from offscript_consumers.sources.files import AVRO_ERRORS, row_as_json
+from offscript_consumers.sources.tables import AVRO_ERRORS, row_as_json
 
 MOST_SCHEMAS = 10_000
 # A schema that the registry lacks may be registered later.

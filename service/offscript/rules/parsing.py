@@ -21,7 +21,7 @@ from offscript.encoding.encoder import Encoder
 from offscript.encoding.loading import load_encoder
 from offscript.rules.declared import Declared, GetEncoder, Rules, Severity
 from offscript_consumers.errors import OffscriptError
-from offscript_consumers.formats.payloads import file_text
+from offscript_consumers.sources.text import file_text
 
 T = TypeVar("T")
 
