@@ -1,4 +1,4 @@
-"""Outages, holds that end, plain event bodies, patterns in place of descriptions, and the monitor's state."""
+"""Release 0.3: outages, holds that end, patterns, the monitor's state, rules on values, and events."""
 
 import io
 import re
@@ -11,7 +11,7 @@ import numpy as np
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0008"
+revision = "0009"
 down_revision = "0007"
 
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -32,11 +32,20 @@ ADDED: dict[str, dict[str, Any]] = {
     "windows": {"reviewed": JSON, "logged_from": sa.Double, "logged_until": sa.Double, "note": TEXT},
     "alerts": {"state": JSON},
     "scores": {"position": sa.BigInteger},
-    "incidents": {"rule": TEXT},
+    "incidents": {"rule": TEXT, "told": TEXT},
     "incident_members": {"checked": ID},
-    "rule_tallies": {"state": JSON},
+    "rule_tallies": {"state": JSON, "last_not_judged_at": sa.Double},
+    "violations": {"detail": TEXT, "mark": TEXT, "definition": TEXT},
+    "conversations": {"watch_at": sa.Double, "told": JSON},
     "change_marks": {"pattern": JSON, "window": sa.BigInteger, "agent_version": TEXT},
 }
+REQUIRED: list[tuple[str, str, Any, Any]] = [
+    ("reference_versions", "tools", sa.JSON, "[]"),
+    ("rule_checks", "is_final", sa.Boolean, sa.true()),
+    ("rule_tallies", "not_judged", sa.BigInteger, "0"),
+    ("rule_tallies", "nearest", sa.JSON, "{}"),
+    ("violations", "judged", sa.Boolean, sa.true()),
+]
 DROPPED = {
     "alerts": ("firing", "streak", "fired_at"),
     "incident_members": ("turn",),
@@ -49,6 +58,8 @@ INDEXED = [
     ("request_records", "received_at"),
     ("incident_members", "checked"),
     ("scores", "segment", "position"),
+    ("conversations", "status", "clock", "watch_at"),
+    ("outbox", "destination", "id"),
 ]
 MARKERS = {-1: "a new step", -2: "a rare step", -3: "the start", -4: "the end"}
 KINDS = {"vanished": "missing", "repeats": "repeated", "new_step": "appeared"}
@@ -73,8 +84,24 @@ def _add() -> None:
     for table, columns in ADDED.items():
         for name, kind in columns.items():
             op.add_column(table, sa.Column(name, kind))
-    op.add_column("reference_versions", sa.Column("tools", sa.JSON(), nullable=False, server_default="[]"))
-    op.add_column("rule_checks", sa.Column("is_final", sa.Boolean, nullable=False, server_default=sa.true()))
+    for table, name, kind, default in REQUIRED:
+        op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
+    conversation = sa.ForeignKey("conversations.id", name="fk_outbox_conversation", ondelete="CASCADE")
+    op.create_table(
+        "outbox",
+        sa.Column("id", ID),
+        sa.Column("destination", sa.Text(), nullable=False),
+        sa.Column("conversation", ID, conversation, index=True),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.Column("detail", sa.JSON(none_as_null=True)),
+        sa.Column("arrived_at", sa.Double(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False, server_default="0"),
+        sa.Column("next_at", sa.Double(), nullable=False, server_default="0", index=True),
+        sa.PrimaryKeyConstraint("id", name="pk_outbox"),
+        # A new event must not take the id of one that was deleted while it was under way.
+        sqlite_autoincrement=True,
+    )
 
 
 def _fill() -> None:
@@ -85,6 +112,13 @@ def _fill() -> None:
     # From now, or the upgrade would end every older hold at once.
     holding = "received_at IS NOT NULL AND conversation_id IS NOT NULL"
     op.execute(f"UPDATE rejects SET held_since = {time.time()} WHERE {holding}")
+    op.execute(
+        "UPDATE violations SET definition = (SELECT t.definition FROM rule_tallies t WHERE "
+        "t.workflow = violations.workflow AND t.agent_version = violations.agent_version "
+        "AND t.rule = violations.rule)"
+    )
+    # An upgrade publishes no history.
+    op.execute("UPDATE incidents SET told = CASE WHEN resolved_at IS NULL THEN 'opened' ELSE 'resolved' END")
     # With no upper bound, so that every row is masked again.
     for table in ("reference_versions", "rejects", "conversations"):
         op.execute(f"INSERT INTO backfills SELECT '{table}', {2**62} FROM {table} LIMIT 1")
