@@ -11,7 +11,7 @@ from typer import Exit, Option, Typer
 from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command
 
-from offscript.cli.console import ERROR, note
+from offscript.cli.console import ERROR, READER_GONE, note
 from offscript.logs import configure_logging
 from offscript_consumers.errors import OffscriptError
 
@@ -64,6 +64,14 @@ class Commands(TyperGroup):
         name, _, rest = super().resolve_command(ctx, args)
         return name, name and load_command(name), rest
 
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Typer would exit with 1, which means drift, and Python would complain when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise Exit(READER_GONE) from None
+
 
 app = Typer(cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -85,9 +93,6 @@ def main() -> None:
     except OffscriptError as error:
         note(str(error), style="red")
         sys.exit(ERROR)
-    except BrokenPipeError:
-        # The reader has seen enough. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         note(f"Cannot use {error.filename}: {error.strerror}." if error.filename else str(error), style="red")
         sys.exit(ERROR)

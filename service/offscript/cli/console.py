@@ -15,13 +15,23 @@ from offscript.views import as_json
 from offscript_consumers.errors import OffscriptError
 
 NO_DRIFT, DRIFT, ERROR, TOO_LITTLE_DATA = 0, 1, 2, 3
+# What a shell reports for a command whose pipe was closed.
+READER_GONE = 141
 EXIT_STATUS = {"drift": DRIFT, "different": DRIFT, "too_little_data": TOO_LITTLE_DATA}
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _FIGURE = re.compile(r"[-+]?[\d,.]*%?|[\d,]+ of [\d,]+")
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which means drift."""
+        raise BrokenPipeError
+
+
 # Markup is off, so that users' text stays text.
-_out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-_err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+_out = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+_err = _Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 
 @contextmanager
@@ -36,7 +46,7 @@ def output(*, is_json: bool) -> Iterator[None]:
 
 def offer_json(view: object) -> None:
     if _out.quiet:
-        print(json.dumps(as_json(view)))
+        print(json.dumps(as_json(view)), flush=True)
 
 
 def write_export(parts: Iterable[bytes], form: str) -> None:
