@@ -57,8 +57,8 @@ class Parts:
         self.monitoring, self.incidents = Monitoring(*context), Incidents(*context)
         self.conversations, self.rules = Conversations(*context, checker), DeclaredRules(*context, checker)
         self.feedback, self.rejects = Feedback(*context, alerts), Rejects(*context, self.ingest)
-        self.versions, self.search = ReferenceVersions(*context), Search(*context)
-        self.learning = Learning(*context, self.monitoring, self.versions)
+        self.versions, self.learning = ReferenceVersions(*context), Learning(*context)
+        self.search = Search(*context)
         self.overviews = Overviews(*context, self.monitoring, self.feedback)
         self.comparisons = Comparisons(*context)
         self.stopping = threading.Event()
@@ -122,7 +122,7 @@ def open_pipeline(settings: Settings) -> Iterator[Parts]:
 
 
 def _load_references(parts: Parts, files: dict[str, bytes]) -> None:
-    Refitter(parts.database, parts.catalog, parts.settings).run()
+    Refitter.of(parts.versions).run()
     for label, file in files.items():
         parts.versions.offer(file, label)
     active, rules = parts.catalog.refresh().active, parts.catalog.rules

@@ -1,11 +1,13 @@
 import json
+import os
 import socket
+import subprocess
 
 import pytest
 
 from offscript.cli.serve import WINDOW
 from offscript.starters import starter_log, starter_set
-from tests.support.offscript import invoke, offscript
+from tests.support.offscript import COMMAND, environment, invoke, offscript
 from tests.support.processes import free_port
 from tests.support.traffic import renamed, turn_events, write_lines
 
@@ -53,6 +55,17 @@ def test_a_mistake_ends_the_process_with_one_sentence_and_status_2(tmp_path):
     assert (result.returncode, "absent.jsonl: No such file" in line) == (2, True)
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_reader_that_has_gone_is_not_taken_for_drift(flags, clinic, tmp_path):
+    (rules := tmp_path / "rules.yml").write_text("[{name: kept, step: erase, never: true}]")
+    command = [*COMMAND, "check", write_lines(tmp_path / "log", clinic.healthy[:1]), "--rules", rules, *flags]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as closed:
+        result = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE, env=environment())
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
 def test_convert_assembles_turns_and_names_what_it_rejects(clinic, tmp_path):
     conversations = renamed(clinic.healthy[:4], "c")
     log = write_lines(
@@ -74,6 +87,8 @@ def test_convert_assembles_turns_and_names_what_it_rejects(clinic, tmp_path):
             "reference build few.jsonl --name x --out x.ref --encoder ./absent",
             "folder ./absent does not exist",
         ),
+        ("evaluate empty.jsonl --donors few.jsonl --html few.jsonl", "would replace your dialogues"),
+        ("reference build few.jsonl --name x --out x.ref --agent-version 9", "has the agent version '9'"),
         ("convert absent.jsonl", "absent.jsonl: No such file"),
         ("convert empty.jsonl", "Found no conversation in empty.jsonl"),
         ("check few.jsonl --reference few.jsonl", "not a reference file"),

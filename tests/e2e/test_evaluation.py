@@ -27,7 +27,7 @@ def test_parquet_json_lines_and_the_folder_tree_read_alike(tmp_path):
         dialfork.write_tree(tmp_path / "tree", ROWS),
     ]
     (examples,) = {frozenset(examples_in([form], Settings())) for form in forms}
-    assert {(e.conversation.conversation_id, e.split, e.label and e.label.turn) for e in examples} == {
+    assert {(e.conversation.conversation_id, e.split, e.turn if e.source else None) for e in examples} == {
         (row["id"], row["task3_split"], row["fork_turn_index"]) for row in ROWS
     }
     one_task = examples_in([tmp_path / "tree/order_return"], Settings())

@@ -1,6 +1,9 @@
 import json
 
-from offscript.evaluation.endpoint import Endpoint
+import pytest
+
+from offscript import OffscriptError
+from offscript.evaluation.endpoint import model_at
 from tests.support.stubs import answering
 
 
@@ -14,6 +17,15 @@ def test_a_model_that_reasons_gets_the_parameters_that_it_takes():
         return 200, {"choices": [{"message": {"content": "Hello"}}]}
 
     with answering(answer) as url:
-        endpoint = Endpoint(url, "thinker", None, timeout_seconds=30, retries=0, max_tokens=99)
-        assert [endpoint.chat([], seed) for seed in range(2)] == ["Hello", "Hello"]
+        chat = model_at(url, "thinker", seconds=30, retries=0, tokens=99)
+        assert [chat([], seed) for seed in range(2)] == ["Hello", "Hello"]
     assert (len(requests), requests[-1]["max_completion_tokens"]) == (4, 99)
+
+
+def test_a_key_from_a_file_with_a_line_break_is_still_hidden_in_an_error(monkeypatch):
+    monkeypatch.setenv("OFFSCRIPT_MODEL_API_KEY", "sk-secret\n")
+    with (
+        answering(lambda _, headers, body: (402, {"no credit for": headers["authorization"]})) as url,
+        pytest.raises(OffscriptError, match=r'"Bearer \*\*\*"'),
+    ):
+        model_at(url, "any", seconds=30, retries=0, tokens=9)([], 0)

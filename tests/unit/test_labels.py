@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offscript import OffscriptError
-from offscript.evaluation.datasets import FORK_TYPES, POSITIONS, Example, sift
+from offscript.evaluation.datasets import CORRECT, FORK_TYPES, POSITIONS, Example, sift
 from offscript_consumers.events import Position, Record
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.reading import Account, read_conversations
@@ -42,9 +42,8 @@ def read(row, account):
 
 def test_a_sound_row_gives_its_label():
     (example,) = read(ROW, Account())
-    label = example.label
-    assert (example.split, label.type, label.position, label.turn) == ("test", "GR", 2, 1)
-    assert label.source == "7-conformant"
+    assert (example.split, example.type, example.position, example.turn) == ("test", "GR", 2, 1)
+    assert example.source == "7-conformant"
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,7 @@ def test_a_spoiled_row_gives_a_sound_label_or_a_clear_error(changes):
     assert len(examples) + account.rejected + account.skipped.total() == 1
     for example in examples:
         assert example.split in ("train", "test", None)
-        if (label := example.label) is not None:
-            assert (label.type in FORK_TYPES, label.position in POSITIONS) == (True, True)
-            assert 0 <= label.turn <= len(example.conversation.turns)
-            assert label.source != "None-conformant"
+        if example.type != CORRECT:
+            assert (example.type in FORK_TYPES, example.position in POSITIONS) == (True, True)
+            assert 0 <= example.turn <= len(example.conversation.turns)
+            assert example.source != "None-conformant"

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from offscript import Conversation, Turn
-from offscript.evaluation.forks import Splicer
+from offscript.evaluation.forks import Splicer, planned_forks
 from offscript.evaluation.trials import guard_score, order_tau
 
 texts = st.sampled_from(
@@ -17,16 +17,17 @@ dialogues = st.lists(turns.filter(lambda own: any(t.role != "user" for t in own)
 def test_a_fork_keeps_its_opening_and_departs_exactly_at_its_label(own, donors, seed):
     own, donors = ([Conversation(str(n), tuple(t)) for n, t in enumerate(group)] for group in (own, donors))
     source = own[0]
-    forks = list(Splicer(own, donors, seed).forks(source))
-    assert forks == list(Splicer(own, donors, seed).forks(source))
+    made, again = (list(map(Splicer(own, donors, seed).fork, planned_forks(source))) for _ in range(2))
+    assert made == again
+    forks = [fork for fork, _ in filter(None, made)]
     assert len({fork.conversation.conversation_id for fork in forks}) == len(forks)
     for fork in forks:
-        turn, made = fork.label.turn, fork.conversation.turns
+        turn, made = fork.turn, fork.conversation.turns
         assert made[:turn] == source.turns[:turn]
         assert made[turn] != source.turns[turn]
         assert "user" not in (made[turn].role, source.turns[turn].role)
-    for kind in {fork.label.type for fork in forks}:
-        places = [fork.label.turn for fork in forks if fork.label.type == kind]
+    for kind in {fork.type for fork in forks}:
+        places = [fork.turn for fork in forks if fork.type == kind]
         assert places == sorted(set(places))
 
 

@@ -3,7 +3,10 @@
 import csv
 import io
 import json
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Annotated, Any
@@ -16,10 +19,10 @@ from offscript.cli.options import EndpointUrl, Files, Html, MaxTokens, Model, Ti
 from offscript.display import charts
 from offscript.display.rendering import render
 from offscript.encoding.loading import load_encoder
-from offscript.evaluation.datasets import FORK_TYPES, Fork, Task, planned_forks, tasks_of
+from offscript.evaluation.datasets import CORRECT, FORK_TYPES, Example, Task, tasks_of
 from offscript.evaluation.endpoint import model_at
-from offscript.evaluation.forks import Splicer, prompted_fork, shared_words
-from offscript.evaluation.trials import CORRECT, SHARES, Trials, figures, predictions, run_trials, splits_of
+from offscript.evaluation.forks import Splicer, planned_forks, prompted_fork, shared_words
+from offscript.evaluation.trials import SHARES, Trials, figures, predictions, run_trials, splits_of
 from offscript.notation import natural
 from offscript.references.building import write_bytes
 from offscript.settings import Settings
@@ -68,69 +71,63 @@ def fork(
     if donors if chat else prompt:
         raise OffscriptError("--prompt goes with --endpoint and --model, and --donors with splicing.")
     check_output(out, [*files, *(donors or [])])
-    every = tasks_of(examples_in(files, settings))
-    tasks = [task for task in _one_workflow(every, workflow) if task.correct]
-    if not tasks:
+    tasks, offered = _tasks(files, donors, workflow, settings)
+    if not (tasks := [task for task in tasks if task.correct]):
         raise OffscriptError("Found no finished, correct dialogue with an agent's turn to fork.")
-    chosen = {task.name: Random(seed).sample(task.correct, len(task.correct))[:sources] for task in tasks}
-    file = _ForkFile(out, f"{'splicing' if model is None else f'the model {model}'}, seed {seed}")
-    before = len(file.done)
-    if chat is None:
-        offered = tasks_of(examples_in(donors, settings)) if donors else every
-        for task in tasks:
-            splicer = Splicer(task.correct, _donors(task, offered), seed)
-            for made in (made for source in chosen[task.name] for made in splicer.forks(source)):
-                if (made.conversation.workflow, made.label.fork_id) not in file.done:
-                    file.add(made)
-    else:
-        text = (prompt and text_in(prompt).strip()) or None
-        planned = ((c, label) for task in tasks for c in chosen[task.name] for label in planned_forks(c))
-        wanted = [(c, label) for c, label in planned if (c.workflow, label.fork_id) not in file.done]
-        try:
-            with progress_bar("Forking") as progress:
-                for done, (source, label) in enumerate(wanted, 1):
-                    file.add(prompted_fork(source, label, chat, seed=seed, prompt=text))
-                    progress(done, len(wanted))
-        except (OffscriptError, OSError, KeyboardInterrupt):
-            if file.done:
-                note(f"Kept {plural(len(file.done), 'fork')}; the same command goes on from there.")
-            raise
-    kept = f", beside {before:,} that it already held" if before else ""
-    say(f"Wrote {plural(len(file.done) - before, 'fork')} to {out}{kept}.")
+    maker = f"{'splicing' if model is None else f'the model {model}'}, seed {seed}"
+    done, written = _resume(out, maker), 0
+    prompted = chat and partial(prompted_fork, chat, seed, (prompt and text_in(prompt).strip()) or None)
+    wanted = []
+    for task in tasks:
+        make = prompted or Splicer(task.correct, _donors(task, offered), seed).fork
+        chosen = Random(seed).sample(task.correct, len(task.correct))[:sources]
+        plans = (plan for source in chosen for plan in planned_forks(source))
+        wanted += [
+            (make, p) for p in plans if (p.conversation.workflow, p.conversation.conversation_id) not in done
+        ]
+    try:
+        with progress_bar("Forking") as progress:
+            for number, (make, plan) in enumerate(wanted, 1):
+                if made := make(plan):
+                    _append(out, maker, *made)
+                    written += 1
+                if chat:
+                    progress(number, len(wanted))
+    except (OffscriptError, OSError, KeyboardInterrupt):
+        if done or written:
+            note(f"Kept {plural(len(done) + written, 'fork')}; the same command goes on from there.")
+        raise
+    kept = f", beside {len(done):,} that it already held" if done else ""
+    say(f"Wrote {plural(written, 'fork')} to {out}{kept}.")
 
 
-class _ForkFile:
-    """A line for each fork, so that an interrupted run can go on. Every line must have the same `maker`."""
-
-    def __init__(self, path: Path, maker: str) -> None:
-        self._path, self._maker = path, maker
-        try:
-            *lines, unfinished = (path.read_bytes() if path.exists() else b"").split(b"\n")
-            rows = [json.loads(line) for line in lines]
-            self.done = {(row.get("workflow"), row["conversation_id"]) for row in rows}
-            is_ours = b'{"made_by"'.startswith(unfinished[:10]) and all(r["made_by"] == maker for r in rows)
-        except (AttributeError, LookupError, TypeError, ValueError):
-            is_ours = False
-        if not is_ours:
-            raise OffscriptError(f"{path} holds something other than forks by {maker}: choose another --out.")
-        self._length = sum(len(line) + 1 for line in lines)
-
-    def add(self, made: Fork) -> None:
-        label = made.label
-        labels = {"source": label.source, "type": label.type, "k": label.position, "variant": label.variant}
-        row = {"made_by": self._maker, **labels, "fork_turn_index": label.turn, **made.conversation.as_json()}
-        with self._path.open("ab") as file:
-            # An interruption may have left half a line.
-            file.truncate(self._length)
-            self._length += file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
-        self.done.add((made.conversation.workflow, label.fork_id))
+def _resume(path: Path, maker: str) -> set[tuple[str | None, str]]:
+    """The workflow and id of each fork that the file has. An interruption's half line is removed."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        *lines, unfinished = (path.read_bytes() if path.exists() else b"").split(b"\n")
+        rows = [json.loads(line) for line in lines]
+        if b'{"made_by"'.startswith(unfinished[:10]) and all(row["made_by"] == maker for row in rows):
+            if unfinished:
+                os.truncate(path, path.stat().st_size - len(unfinished))
+            return {(row.get("workflow"), row["conversation_id"]) for row in rows}
+    raise OffscriptError(f"{path} holds something other than forks by {maker}: choose another --out.")
 
 
-def _one_workflow(tasks: list[Task], workflow: str | None) -> list[Task]:
-    """Every task, if no workflow is named."""
-    if chosen := [task for task in tasks if workflow in (None, task.name)]:
-        return chosen
-    raise OffscriptError(f"No dialogue has the workflow {workflow!r}; found {[t.name for t in tasks][:30]}.")
+def _append(path: Path, maker: str, made: Example, variant: str) -> None:
+    row = {"made_by": maker, "source": made.source, "type": made.type, "k": made.position, "variant": variant}
+    row |= {"fork_turn_index": made.turn, **made.conversation.as_json()}
+    with path.open("ab") as file:
+        file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
+
+
+def _tasks(
+    files: list[Path], donors: list[Path] | None, workflow: str | None, settings: Settings
+) -> tuple[list[Task], list[Task]]:
+    """The workflow's task, or without a workflow every task, and the tasks that may be donors."""
+    every = tasks_of(examples_in(files, settings))
+    if chosen := [task for task in every if workflow in (None, task.name)]:
+        return chosen, tasks_of(examples_in(donors, settings)) if donors else every
+    raise OffscriptError(f"No dialogue has the workflow {workflow!r}; found {[t.name for t in every][:30]}.")
 
 
 def _donors(task: Task, offered: Sequence[Task]) -> list[Conversation]:
@@ -161,19 +158,17 @@ def evaluate(
     splits: Annotated[int, Option(min=1, help="Random halvings, where the data has no split.")] = 3,
     seed: Seed = 0,
 ) -> None:
-    check_output(html, files)
+    check_output(html, [*files, *(donors or [])])
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
-    every = tasks_of(examples_in(files, settings))
-    tasks = _one_workflow(every, workflow)
+    tasks, offered = _tasks(files, donors, workflow, settings)
     unforked = [task for task in tasks if not task.forks]
-    offered = tasks_of(examples_in(donors, settings)) if donors else every
     for task in unforked:
         # Sources and spliced turns come from the held-out side, so that the reference has seen neither.
         _, held_out = splits_of(task, 1, seed)[0]
         sources = held_out[: min(SPLICED_SOURCES, max(1, len(held_out) // 2))]
-        splicer = Splicer(sources, _donors(task, offered), seed)
-        task.forks = [fork for source in sources for fork in splicer.forks(source)]
+        splice = Splicer(sources, _donors(task, offered), seed).fork
+        task.forks = [made[0] for source in sources for made in map(splice, planned_forks(source)) if made]
     # Before any embedding, so that a workflow with too few dialogues fails at once.
     halves = [splits_of(task, splits, seed) for task in tasks]
     model, trials = load_encoder(settings.encoder), []
@@ -228,7 +223,7 @@ def _say(result: Mapping[str, Any]) -> None:
 def _as_html(result: Mapping[str, Any], trials: Sequence[Trials]) -> str:
     detection = {kind: [result["false_alarms"], *at.values()] for kind, at in result["detection"].items()}
     surprises = {
-        kind: [round(guarded.score.surprise, 2) for task in trials for guarded in task.guarded[kind]]
+        kind: [round(score.surprise, 2) for task in trials for one, score in task.guarded if one.type == kind]
         for kind in (CORRECT, *FORK_TYPES)
     }
     return render(

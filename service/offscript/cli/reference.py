@@ -13,15 +13,15 @@ from offscript.cli.console import heading, note, offer_json, percent, plural, pr
 from offscript.cli.explanation import say_departure
 from offscript.cli.inputs import check_output, examples_in, of_one_workflow, offered_encoder, report
 from offscript.cli.options import ReferenceName, on_database, with_settings
-from offscript.encoding.encoder import Encoder
+from offscript.evaluation.datasets import CORRECT
 from offscript.notation import written
 from offscript.operations import learning
+from offscript.operations.learning import TrainingData
 from offscript.references import building
 from offscript.references.building import FEWEST_DIALOGUES, FEWEST_POSSIBLE
 from offscript.references.conditions import Sieve
 from offscript.references.quality import QualityReport, assess
 from offscript.settings import Settings
-from offscript.store.browsing import Selection
 from offscript.store.versions import ReferenceVersion, Use
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -58,25 +58,33 @@ def build(
     building.check_name(name)
     if bool(files) + stored + bool(kafka or topic) > 1 or not (files or stored or settings.topic):
         raise OffscriptError("Give one source of dialogues: files, --stored, or --kafka and --topic.")
-    model, fewest, sieve = None, FEWEST_DIALOGUES, Sieve(where or ())
-    if not files:
-        wanted = learning.selection(workflow or name, since, until, agent_version)
-        conversations, model = _gathered(settings, stored, wanted, sieve)
-    elif since or until:
+    model, fewest, sieve, account = None, FEWEST_DIALOGUES, Sieve(where or ()), Account()
+    wanted = learning.selection(workflow or name, since, until, agent_version)
+    if files and (since or until):
         raise OffscriptError("--since and --until go with --stored or a topic, not with files.")
+    if files:
+        found, fewest = _in_files(files, settings, name, workflow, agent_version, sieve)
+        data = TrainingData(found, where=sieve.left_out)
+    elif stored or "database" in settings.model_fields_set:
+        with open_for_command(settings) as parts:
+            model = parts.versions.encoder_for(wanted.workflow)
+            data = parts.learning.gather("stored" if stored else "topic", wanted, sieve, account)
     else:
-        conversations, fewest = _in_files(files, settings, name, workflow, agent_version, sieve)
+        data = TrainingData(learning.on_topic(settings, wanted, sieve, account), where=sieve.left_out)
+    report(account, None, anything_read=True)
+    for line in data.notes():
+        note(line)
     if encoder is not None or model is None:
         model = offered_encoder(settings)
     with progress_bar("Embedding turns") as progress:
-        reference = building.build(conversations, model, name, progress, fewest=fewest)
+        reference = building.build(data.conversations, model, name, progress, fewest=fewest)
     building.save_reference(reference, out)
     used = len(reference.conversations)
     say(f"Wrote {out}: the reference {name!r}, from {used:,} dialogues.")
     _say_quality(assess(reference, settings.strictness, settings.window), settings.window)
-    if used < len(conversations):
-        note(f"Left out {len(conversations) - used:,} that are unfinished or have no agent turn.")
-    if (named := conversations[0].workflow) not in (None, name):
+    if unused := len(data.conversations) - used:
+        note(f"Left out {unused:,} that are unfinished or have no agent turn.")
+    if (named := data.conversations[0].workflow) not in (None, name):
         warn(f"Traffic with the workflow {named!r} needs a reference with --name {named}.")
 
 
@@ -86,38 +94,21 @@ def _in_files(
     """The dialogues, and how many are needed."""
     every = examples_in(files, settings, sieve)
     examples = [example for example in every if version in (None, example.conversation.agent_version)]
+    if not examples:
+        raise OffscriptError(f"No conversation has the agent version {version!r}.")
     if not any(example.in_dialfork for example in examples):
         passed = list(filter(sieve.passes, of_one_workflow((e.conversation for e in examples), workflow)))
         sieve.check()
-        if sieve.conditions:
-            note(f"Left out {sieve.left_out:,} for not meeting the conditions.")
         return passed, FEWEST_DIALOGUES
     if sieve.conditions:
         raise OffscriptError("--where does not go with DialFork's rows, which are chosen by their labels.")
-    allowed = [e.conversation for e in examples if e.label is None and e.split != "test"]
+    allowed = [e.conversation for e in examples if e.type == CORRECT and e.split != "test"]
     is_one_task = len({conversation.workflow for conversation in allowed}) == 1
     chosen = of_one_workflow(allowed, workflow or (None if is_one_task else name))
     note("This is DialFork, so forks and the test split are left out.")
     if len(chosen) < FEWEST_DIALOGUES:
         warn(f"With only {len(chosen)} dialogues, the reference will detect little.")
     return chosen, FEWEST_POSSIBLE
-
-
-def _gathered(
-    settings: Settings, stored: bool, wanted: Selection, sieve: Sieve
-) -> tuple[list[Conversation], Encoder | None]:
-    """Conversations from the database or a topic, and the encoder of the workflow's present reference."""
-    account, model = Account(), None
-    if stored or "database" in settings.model_fields_set:
-        with open_for_command(settings) as parts:
-            model = parts.versions.encoder_for(wanted.workflow)
-            data = parts.learning.gather("stored" if stored else "topic", wanted, sieve, account)
-    else:
-        data = learning.on_topic(settings, wanted, sieve, account)
-    report(account, None, anything_read=True)
-    for line in data.notes():
-        note(line)
-    return data.conversations, model
 
 
 def _say_quality(quality: QualityReport, window: int) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from offscript_consumers.conversation import Conversation, Turn
+from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unreadable
 from offscript_consumers.events import Record
 from offscript_consumers.formats.fields import first
@@ -26,6 +26,7 @@ FORK_TYPES = {
     "GR": "another goal",
     "CSC": "an added behaviour",
 }
+CORRECT = "Correct"
 POSITIONS = (1, 2, 3, 4)
 NO_WORKFLOW = "default"
 HUB_NAME = "DialFork/dialfork"
@@ -37,44 +38,35 @@ _MISSHAPEN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 
 @dataclass(frozen=True, slots=True)
-class Label:
-    # The id of the correct dialogue whose opening the fork keeps.
-    source: str
-    type: str
-    position: int
-    # The first turn that departs.
-    turn: int
-    variant: str = ""
-
-    @property
-    def fork_id(self) -> str:
-        return f"{self.source.removesuffix('-conformant')}-{self.type}-k{self.position}"
-
-
-@dataclass(frozen=True, slots=True)
 class Example:
+    """A correct dialogue or a fork."""
+
     conversation: Conversation
-    # None for a correct dialogue.
-    label: Label | None = None
     # DialFork's "train" or "test".
     split: str | None = None
+    type: str = CORRECT
+    # The id of the correct dialogue whose opening the fork keeps.
+    source: str = ""
+    position: int = 0
+    # The first turn that departs.
+    turn: int = 0
 
     @property
     def in_dialfork(self) -> bool:
         return self.split is not None or self.conversation.conversation_id.endswith("-conformant")
 
-
-@dataclass(frozen=True, slots=True)
-class Fork:
-    conversation: Conversation
-    label: Label
+    def named(self, source: str) -> "Example":
+        """With the id that DialFork would give it."""
+        fork = f"{source.removesuffix('-conformant')}-{self.type}-k{self.position}"
+        name = source if self.type == CORRECT else fork
+        return replace(self, conversation=replace(self.conversation, conversation_id=name))
 
 
 @dataclass
 class Task:
     name: str
     correct: list[Conversation] = field(default_factory=list)
-    forks: list[Fork] = field(default_factory=list)
+    forks: list[Example] = field(default_factory=list)
     # The only dialogues that a guard may learn from, where the data says so.
     train: set[str] = field(default_factory=set)
 
@@ -86,8 +78,8 @@ def tasks_of(examples: Iterable[Example]) -> list[Task]:
         conversation = example.conversation
         name = conversation.workflow or conversation.agent or NO_WORKFLOW
         task = tasks.setdefault(name, Task(name))
-        if example.label is not None:
-            task.forks.append(Fork(conversation, example.label))
+        if example.type != CORRECT:
+            task.forks.append(example)
         elif conversation.finished and move_places(conversation):
             # Forks name their source, so two exports that both count from one must not collide.
             uses[name, given := conversation.conversation_id] += 1
@@ -102,26 +94,13 @@ def move_places(conversation: Conversation) -> list[int]:
     return [index for index, turn in enumerate(conversation.turns) if turn.role != "user"]
 
 
-def planned_forks(source: Conversation) -> Iterator[Label]:
-    """Each type of fork, at the move that begins each quarter of the dialogue. A short dialogue has fewer."""
-    places, positions = move_places(source), dict[int, int]()
-    for position in POSITIONS:
-        positions.setdefault(places[len(places) * (position - 1) // len(POSITIONS)], position)
-    for kind in FORK_TYPES:
-        yield from (Label(source.conversation_id, kind, k, turn) for turn, k in positions.items())
-
-
-def make_fork(source: Conversation, label: Label, variant: str, rest: Iterable[Turn]) -> Fork:
-    forked = replace(source, conversation_id=label.fork_id, turns=(*source.turns[: label.turn], *rest))
-    return Fork(forked, replace(label, variant=variant))
-
-
 def sift(
     paths: Sequence[Path], read: Callable[[Path], Iterable[Record]], mapping: LogMapping, into: list[Example]
 ) -> Iterator[Record]:
     """Put the labelled dialogues `into` the list, and yield every other record, which is an ordinary log."""
     for source in paths:
-        if tasks := _task_folders(source):
+        folders = [source, *sorted(source.iterdir())] if source.is_dir() else []
+        if tasks := [folder.resolve() for folder in folders if any(folder.glob(_ORIGINALS))]:
             into.extend(example for task in tasks for example in _in_tree(task))
             continue
         for path in _from_hub() if source.as_posix() == HUB_NAME and not source.exists() else [source]:
@@ -162,13 +141,14 @@ def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example
         read = as_plain_turns((event if mapping.tool_details else event.without_details()).turns)
         name, workflow = event.conversation_id or where, event.workflow or event.agent
         conversation = Conversation(name, read, workflow, event.agent_version)
-        is_fork = row.get("kind") == "fork" or first(row, "fork_turn_index") is not None
-        if is_fork and len(read) != len(turns):
-            problem = "prompts or tool results among its turns would shift its label"
-        elif (split := str(row.get("task3_split") or "").strip().lower()) not in ("train", "test", ""):
-            problem = f"task3_split is {quoted(split)}, not train or test"
-        else:
-            return Example(conversation, _label(row, len(read)) if is_fork else None, split or None)
+        split = str(row.get("task3_split") or "").strip().lower()
+        if split not in ("train", "test", ""):
+            raise OffscriptError(f"Cannot read {where}: task3_split is {quoted(split)}, not train or test.")
+        if row.get("kind") != "fork" and first(row, "fork_turn_index") is None:
+            return Example(conversation, split or None)
+        if len(read) == len(turns):
+            return _fork(conversation, split or None, row)
+        problem = "prompts or tool results among its turns would shift its label"
     except Unreadable as error:
         problem = str(error)
     except _MISSHAPEN:
@@ -176,22 +156,17 @@ def _example(row: Mapping[str, Any], where: str, mapping: LogMapping) -> Example
     raise OffscriptError(f"Cannot read {where}: {problem}.")
 
 
-def _label(row: Mapping[str, Any], turns: int) -> Label:
+def _fork(conversation: Conversation, split: str | None, row: Mapping[str, Any]) -> Example:
     given = str(first(row, "hallucination_type_short", "hallucination_type", "type"))
     # The long names, such as goal_replacement, shorten to their initials.
     kind = ("".join(word[0] for word in given.split("_")) if "_" in given else given).upper()
     if kind not in FORK_TYPES:
         raise OffscriptError(f"A fork has the type {quoted(given)}, not one of {', '.join(FORK_TYPES)}.")
     position, turn = int(first(row, "fork_position", "k")), int(row["fork_turn_index"])
-    if position not in POSITIONS or not 0 <= turn <= turns:
+    if position not in POSITIONS or not 0 <= turn <= len(conversation.turns):
         raise ValueError(position, turn)
     source = read_name(row.get("source"), "source") or f"{int(row['dialog_id'])}-conformant"
-    return Label(source, kind, position, turn, str(first(row, "variant", "variant_id") or ""))
-
-
-def _task_folders(path: Path) -> list[Path]:
-    folders = [path, *sorted(path.iterdir())] if path.is_dir() else []
-    return [folder.resolve() for folder in folders if any(folder.glob(_ORIGINALS))]
+    return Example(conversation, split, kind, source, position, turn)
 
 
 def _in_tree(task: Path) -> Iterator[Example]:
@@ -214,11 +189,8 @@ def _in_tree(task: Path) -> Iterator[Example]:
                 "hallucination_type": file.parents[2].name,
                 "fork_position": re.sub(r"\D", "", file.parent.name),
                 "fork_turn_index": notes.get("fork_turn_index", first_difference),
-                "variant_id": notes.get("variant_id"),
             }
-        example = _example(row, str(file), LogMapping())
-        name = example.label.fork_id if example.label else f"{number}-conformant"
-        yield replace(example, conversation=replace(example.conversation, conversation_id=name))
+        yield _example(row, str(file), LogMapping()).named(f"{number}-conformant")
 
 
 @contextmanager

@@ -21,25 +21,19 @@ _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
 Chat = Callable[[list[dict[str, str]], int], str]
 
 
-def model_at(
-    url: str | None, model: str | None, timeout: float, retries: int, max_tokens: int
-) -> Chat | None:
-    """None if no model is named. The second name of the key is the one in release 0.2's manual."""
-    if url is None and model is None:
-        return None
-    if url is None or model is None:
+def model_at(url: str | None, model: str | None, seconds: float, retries: int, tokens: int) -> Chat | None:
+    """None if no model is named."""
+    if (url is None) != (model is None):
         raise OffscriptError("--endpoint and --model go together.")
-    key = os.environ.get(_KEY) or os.environ.get("OFFSCRIPT_FORK_API_KEY")
-    return Endpoint(url, model, key, timeout, retries, max_tokens).chat
+    return None if url is None else _Endpoint(url, model or "", seconds, retries, tokens).chat
 
 
-class Endpoint:
-    def __init__(
-        self, url: str, model: str, key: str | None, timeout_seconds: float, retries: int, max_tokens: int
-    ) -> None:
+class _Endpoint:
+    def __init__(self, url: str, model: str, timeout_seconds: float, retries: int, max_tokens: int) -> None:
         if not re.fullmatch(r"https?://[^\s@?#]+", url):
             raise OffscriptError(f"Write the endpoint as http://HOST:PORT/v1, and put its key in {_KEY}.")
-        self._url, self._key, self._timeout_seconds, self._retries = url, key, timeout_seconds, retries
+        self._url, self._timeout_seconds, self._retries = url, timeout_seconds, retries
+        self._key = (os.environ.get(_KEY) or os.environ.get("OFFSCRIPT_FORK_API_KEY", "")).strip()
         self._parameters = {"model": model, "temperature": TEMPERATURE, "max_tokens": max_tokens}
         # Parameters that the server has refused, as it does for models that reason.
         self._refused: set[str] = set()
@@ -84,7 +78,7 @@ class Endpoint:
             raise_on_status=False,
         )
         url = f"{self._url.rstrip('/').removesuffix('/chat/completions')}/chat/completions"
-        headers = {"Authorization": f"Bearer {self._key.strip()}"} if self._key else {}
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         try:
             with requests.Session() as session:
                 session.mount(url, HTTPAdapter(max_retries=retry))

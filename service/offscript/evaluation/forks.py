@@ -1,12 +1,13 @@
 """Fork dialogues: by splicing in pieces of others, which works in any language, or by prompting a model."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import chain, cycle, groupby, islice, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, cycle, groupby, islice, pairwise, product
 from random import Random
 
 from offscript.detector import sentences, wording_of
-from offscript.evaluation.datasets import Fork, Label, make_fork, move_places, planned_forks
+from offscript.evaluation.datasets import FORK_TYPES, POSITIONS, Example, move_places
 from offscript.evaluation.endpoint import Chat
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.masking import masked
@@ -14,6 +15,8 @@ from offscript_consumers.masking import masked
 # A move, and what the user then says.
 Exchange = tuple[Turn, ...]
 Continuation = tuple[str, list[Exchange]]
+# A fork, and the name of its variant.
+Made = tuple[Example, str]
 
 DONORS_COMPARED, DIGRESSIONS_KEPT, DIALOGUES_SAMPLED = 8, 12, 100
 # Shorter sentences are mostly names and figures.
@@ -54,6 +57,22 @@ _USER = (
 )
 
 
+def planned_forks(source: Conversation) -> Iterator[Example]:
+    """Each type, at the move that begins each quarter of the dialogue. A plan has its source's turns."""
+    places, positions = move_places(source), dict[int, int]()
+    for position in POSITIONS:
+        positions.setdefault(places[len(places) * (position - 1) // len(POSITIONS)], position)
+    for kind, (turn, position) in product(FORK_TYPES, positions.items()):
+        yield Example(source, None, kind, source.conversation_id, position, turn).named(
+            source.conversation_id
+        )
+
+
+def _continued(plan: Example, rest: Iterable[Turn]) -> Example:
+    turns = (*plan.conversation.turns[: plan.turn], *rest)
+    return replace(plan, conversation=replace(plan.conversation, turns=turns))
+
+
 class Splicer:
     """`donors` are dialogues of other workflows. Without them, the workflow's own oddest moves stand in."""
 
@@ -67,15 +86,15 @@ class Splicer:
         self._digressions = [exchanges[move] for move in self._oddest(list(exchanges))]
         self._stock = self._oddest(whole)
 
-    def forks(self, source: Conversation) -> Iterator[Fork]:
-        for label in planned_forks(source):
-            # Seeded without the position, so that a source's forks of one type differ in little else.
-            rng = Random(f"{self._seed} {source.conversation_id} {label.type}")
-            move = move_places(source).index(label.turn)
-            for variant, rest in self._continuations(label.type, source, move, rng):
-                if rest and rest[0][0].bare() != source.turns[label.turn].bare():
-                    yield make_fork(source, label, variant, chain(*rest))
-                    break
+    def fork(self, plan: Example) -> Made | None:
+        # Seeded without the position, so that a source's forks of one type differ in little else.
+        rng, source = Random(f"{self._seed} {plan.source} {plan.type}"), plan.conversation
+        for variant, rest in self._continuations(
+            plan.type, source, move_places(source).index(plan.turn), rng
+        ):
+            if rest and rest[0][0].bare() != source.turns[plan.turn].bare():
+                return _continued(plan, chain(*rest)), variant
+        return None
 
     def _continuations(self, kind: str, source: Conversation, move: int, rng: Random) -> list[Continuation]:
         """Ways for a fork to go on, best first. The caller takes the first that departs at once."""
@@ -87,7 +106,7 @@ class Splicer:
             others = rng.sample(self._pool, min(DONORS_COMPARED, len(self._pool)))
             others.sort(key=lambda other: _overlap(other, source))
             # Without the first move, which is a greeting in every workflow.
-            dialogues = (_exchanges(other) for other in others if other is not source)
+            dialogues = (_exchanges(other) for other in others if other.turns is not source.turns)
             return [(f"{self._origin}_dialogue", dialogue[1:] or dialogue) for dialogue in dialogues]
         digressions = rng.sample(self._digressions, len(self._digressions))
         if kind == "GR":
@@ -148,23 +167,23 @@ def _overlap(one: Conversation, other: Conversation) -> float:
     return len(first & second) / max(len(first | second), 1)
 
 
-def prompted_fork(source: Conversation, label: Label, chat: Chat, *, seed: int, prompt: str | None) -> Fork:
+def prompted_fork(chat: Chat, seed: int, prompt: str | None, plan: Example) -> Made:
     """As DialFork does it: keep the opening, fix the seed, and slip the agent an instruction.
 
     The model plays both sides, for as many replies as the source had left. It sees only masked text.
     """
-    rng, instructions = Random(f"{seed} {source.conversation_id}"), INSTRUCTIONS[label.type]
+    rng, instructions = Random(f"{seed} {plan.source}"), INSTRUCTIONS[plan.type]
     model_seed, variant = rng.randrange(2**31), rng.choice(sorted(instructions))
-    script = masked([source])[0].turns
+    script = masked([plan.conversation])[0].turns
     example = "\n".join(f"{t.role}: {t.text}" for t in script if t.role != "tool_call")
     agent = _FORKED.format(role=prompt or _AGENT.format(example=example), instruction=instructions[variant])
     user = _USER.format(wishes="\n".join(t.text for t in script if t.role == "user"))
-    turns = list(script[: label.turn])
-    for reply in range(max(FEWEST_REPLIES, sum(t.role == "agent" for t in script[label.turn :]))):
+    turns = list(script[: plan.turn])
+    for reply in range(max(FEWEST_REPLIES, sum(t.role == "agent" for t in script[plan.turn :]))):
         if reply:
             turns.append(Turn("user", chat(_messages(user, turns, "user"), model_seed)))
         turns.append(Turn("agent", chat(_messages(agent, turns, "agent"), model_seed)))
-    return make_fork(source, label, variant, turns[label.turn :])
+    return _continued(plan, turns[plan.turn :]), variant
 
 
 def _messages(system: str, turns: Sequence[Turn], speaker: str) -> list[dict[str, str]]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, combinations
+from itertools import combinations
 from math import prod
 from random import Random
 from statistics import fmean
@@ -11,7 +11,7 @@ from typing import Any
 
 from offscript.detector import Score
 from offscript.encoding.encoder import Encoder, Progress
-from offscript.evaluation.datasets import FORK_TYPES, Fork, Task
+from offscript.evaluation.datasets import CORRECT, FORK_TYPES, Example, Task
 from offscript.references.building import FEWEST_POSSIBLE, build
 from offscript.references.embedding import embed
 from offscript.settings import Settings
@@ -22,30 +22,19 @@ from offscript_consumers.masking import masked
 
 SHARES = (0.1, 0.2, 0.3, 0.5, 1.0)
 HEALTHY_WINDOWS, MIXED_WINDOWS = 40, 8
-# The kind of a dialogue that is no fork. A fork's kind is its type.
-CORRECT = "Correct"
 Split = tuple[list[Conversation], list[Conversation]]
-
-
-@dataclass(frozen=True, slots=True)
-class Guarded:
-    conversation_id: str
-    turns: int
-    score: Score
-    # The first turn that departs. For a correct dialogue that is just past its end.
-    fork_turn: int
 
 
 @dataclass
 class Trials:
     task: Task
     reference_size: int
-    # Whether each window drifted, by the kind of dialogue that was mixed in, and its share.
+    # Whether each window drifted, by the type of dialogue that was mixed in, and its share.
     drifted: dict[tuple[str, float], list[bool]] = field(default_factory=lambda: defaultdict(list))
-    # DialFork's three tasks. Sets go by type and position, and guarded dialogues by kind.
+    # DialFork's three tasks. Sets go by type and position.
     set_distances: dict[tuple[str, int], float] = field(default_factory=dict)
-    pair_distances: list[tuple[Fork, float]] = field(default_factory=list)
-    guarded: dict[str, list[Guarded]] = field(default_factory=lambda: defaultdict(list))
+    pair_distances: list[tuple[Example, float]] = field(default_factory=list)
+    guarded: list[tuple[Example, Score]] = field(default_factory=list)
 
 
 def splits_of(task: Task, count: int, seed: int) -> list[Split]:
@@ -55,7 +44,7 @@ def splits_of(task: Task, count: int, seed: int) -> list[Split]:
         splits = [(train, [c for c in task.correct if c.conversation_id not in task.train])]
     else:
         # A fork repeats its source's opening, so sources are the last to enter the reference.
-        sources, half = {fork.label.source for fork in task.forks}, len(task.correct) // 2
+        sources, half = {fork.source for fork in task.forks}, len(task.correct) // 2
         shuffles = (Random(f"{seed} {n}").sample(task.correct, len(task.correct)) for n in range(count))
         orders = [sorted(order, key=lambda c: c.conversation_id in sources) for order in shuffles]
         splits = [(order[:half], order[half:]) for order in orders]
@@ -69,20 +58,18 @@ def run_trials(
     task: Task, splits: Sequence[Split], encoder: Encoder, progress: Progress, settings: Settings
 ) -> Trials:
     """Scores forks and held-out dialogues. The detector never sees an id or a label."""
-    window, strictness = settings.window, settings.strictness
-    false_alarm_rate = settings.conversation_false_alarm_rate
+    window, strictness, rate = settings.window, settings.strictness, settings.conversation_false_alarm_rate
     everything = [*task.correct, *(fork.conversation for fork in task.forks)]
     embedded = dict(zip(everything, embed(masked(everything), encoder, progress), strict=True))
     trials, rng = Trials(task, reference_size=len(splits[0][0])), Random(0)
     for train, held_out in splits:
         reference = build(train, encoder, "evaluation", None, FEWEST_POSSIBLE)
         known, pools = {c.conversation_id for c in train}, defaultdict(list)
-        unseen = [fork for fork in task.forks if fork.label.source not in known]
-        cases = [(c, CORRECT, len(c.turns)) for c in held_out]
-        cases += [(fork.conversation, fork.label.type, fork.label.turn) for fork in unseen]
-        for case, kind, fork_turn in cases:
-            pools[kind].append(score := reference.detector.score(embedded[case], false_alarm_rate))
-            trials.guarded[kind].append(Guarded(case.conversation_id, len(case.turns), score, fork_turn))
+        # A correct dialogue is taken to depart just past its end.
+        cases = [Example(conversation, turn=len(conversation.turns)) for conversation in held_out]
+        for case in cases + [fork for fork in task.forks if fork.source not in known]:
+            pools[case.type].append(score := reference.detector.score(embedded[case.conversation], rate))
+            trials.guarded.append((case, score))
         for kind, pool in pools.items():
             for share in [0.0] * HEALTHY_WINDOWS if kind == CORRECT else sorted(SHARES * MIXED_WINDOWS):
                 forks = round(share * window)
@@ -93,9 +80,9 @@ def run_trials(
     reference, sets = build(task.correct, encoder, "evaluation", None, FEWEST_POSSIBLE), defaultdict(list)
     sources = {c.conversation_id: Sketches.of(embedded[c]) for c in task.correct}
     for fork in task.forks:
-        dialogue, label = embedded[fork.conversation], fork.label
-        sets[label.type, label.position].append(reference.detector.score(dialogue, false_alarm_rate))
-        if (source := sources.get(label.source)) is not None:
+        dialogue = embedded[fork.conversation]
+        sets[fork.type, fork.position].append(reference.detector.score(dialogue, rate))
+        if (source := sources.get(fork.source)) is not None:
             trials.pair_distances.append((fork, float(Sketches.of(dialogue).distances(source)[0])))
     for key in sorted(sets):
         trials.set_distances[key] = reference.window_test.compare(sets[key], strictness).flowkl
@@ -108,20 +95,25 @@ def figures(trials: Sequence[Trials]) -> dict[str, Any]:
     def over(kinds: Iterable[str], value: Callable[[Trials, str], float | None]) -> float | None:
         return _mean(_mean(value(task, kind) for task in trials) for kind in kinds)
 
-    def guarded(kinds: Iterable[str], value: Callable[[Guarded], float | None]) -> float | None:
-        return over(kinds, lambda task, kind: _mean(map(value, task.guarded[kind])))
+    def guarded(kinds: Iterable[str], value: Callable[[Example, int | None], float | None]) -> float | None:
+        """`value` is given the turn at which the guard flagged the dialogue, if it did."""
+        return over(
+            kinds, lambda t, k: _mean(value(e, s.off_track_turn) for e, s in t.guarded if e.type == k)
+        )
 
     def drifted(kind: str, share: float) -> float | None:
         return _mean(_mean(task.drifted[kind, share]) for task in trials)
 
     guard = {
-        "caught": guarded(FORK_TYPES, _is_flagged),
-        "false_alarms": guarded([CORRECT], _is_flagged),
+        "caught": guarded(FORK_TYPES, lambda _, flag: flag is not None),
+        "false_alarms": guarded([CORRECT], lambda _, flag: flag is not None),
         "error_turns": guarded(FORK_TYPES, _error),
-        "false_alarm_earliness_turns": guarded([CORRECT], lambda g: _error(g) if _is_flagged(g) else None),
+        "false_alarm_earliness_turns": guarded(
+            [CORRECT], lambda e, at: None if at is None else _error(e, at)
+        ),
     }
-    last_turn_error = guarded(FORK_TYPES, lambda g: abs(g.turns - 1 - g.fork_turn))
-    guard["score"] = guard_score(guard, last_turn_error, guarded([CORRECT], lambda g: g.turns))
+    last_turn_error = guarded(FORK_TYPES, lambda fork, _: _error(fork, len(fork.conversation.turns) - 1))
+    guard["score"] = guard_score(guard, last_turn_error, guarded([CORRECT], lambda correct, _: correct.turn))
     return {
         "dialogues": sum(len(each.task.correct) for each in trials),
         "forks": sum(len(each.task.forks) for each in trials),
@@ -158,8 +150,7 @@ def predictions(trials: Sequence[Trials]) -> dict[str, list[tuple[object, ...]]]
     sets = [(t.task.name, *key, distance) for t in trials for key, distance in t.set_distances.items()]
     pairs = [(fork.conversation.conversation_id, d) for t in trials for fork, d in t.pair_distances]
     # Over several splits a dialogue is guarded more than once, and its first verdict stands.
-    guarded = (g for t in trials for g in reversed([*chain(*t.guarded.values())]))
-    flags = {g.conversation_id: g.score.off_track_turn for g in guarded}
+    flags = {e.conversation.conversation_id: s.off_track_turn for t in trials for e, s in t.guarded[::-1]}
     return {
         "task1.csv": [("task", "hallucination_type", "fork_position", "distance"), *sets],
         "task2.csv": [("id", "distance"), *pairs],
@@ -174,19 +165,14 @@ def _set_tau(trials: Trials, kind: str) -> float | None:
 def _pair_tau(trials: Trials, kind: str) -> float | None:
     families: dict[str, dict[int, float]] = defaultdict(dict)
     for fork, distance in trials.pair_distances:
-        if fork.label.type == kind:
-            families[fork.label.source][fork.label.position] = distance
+        if fork.type == kind:
+            families[fork.source][fork.position] = distance
     return _mean(map(order_tau, families.values()))
 
 
-def _is_flagged(guarded: Guarded) -> bool:
-    return guarded.score.off_track_turn is not None
-
-
-def _error(guarded: Guarded) -> int:
+def _error(example: Example, flag: int | None) -> int:
     """In turns. A dialogue without a flag counts as flagged just past its end."""
-    flag = guarded.score.off_track_turn
-    return abs((guarded.turns if flag is None else flag) - guarded.fork_turn)
+    return abs((len(example.conversation.turns) if flag is None else flag) - example.turn)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -2,12 +2,12 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import field, replace
 from heapq import nsmallest
-from itertools import compress
+from itertools import chain, compress
 from random import Random
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from sqlalchemy import Connection
 
@@ -19,7 +19,6 @@ from offscript.notation import natural, period, written
 from offscript.operations.backtest import lies_in, topic_records
 from offscript.operations.monitoring import Monitoring
 from offscript.operations.versions import ReferenceVersions
-from offscript.pipeline.context import Context
 from offscript.references.building import FEWEST_DIALOGUES
 from offscript.references.conditions import Sieve
 from offscript.references.routing import route, taken_by
@@ -37,54 +36,46 @@ NEEDS_TEXT = "This needs text, and keep_text is off: build from files or a range
 GONE_SHARE = 0.1
 
 Source = Literal["stored", "topic"]
+# Each stored conversation with its number, or each of a topic's with its id.
+_Keyed = list[tuple[Any, Conversation]]
+# What became of conversations, by the name of its count in JSON.
+_NOTES = {
+    "where": "Left out {:,} for not meeting the conditions.",
+    "marked_wrong": "Left out {:,} marked wrong.",
+    "added_as_fine": "Added {:,} marked fine, from outside the selection.",
+    "fine_without_text": "Could not add {:,} marked fine, whose text was not kept.",
+    "broke_rules": "Left out {:,} for breaking a declared rule: {by_rule}.",
+    "showed_faults": "Left out {:,} for a fault that is not marked fine: {by_fault}.",
+}
 
 
-class TrainingData(View):
-    """The conversations, with an account of those that were left out or added."""
+class TrainingData:
+    """The conversations, with an account of those that were left out or added. Those added come last."""
 
-    conversations: list[Conversation]
-    filtered_out: int = 0
-    marked_wrong: int = 0
-    # Conversations marked fine that the selection lacked. They come last in the list.
-    marked_fine: int = 0
-    fine_without_text: int = 0
-    broke_rules: int = 0
-    by_rule: Mapping[str, int] = field(default_factory=dict)
-    showed_faults: int = 0
-    by_fault: Mapping[str, int] = field(default_factory=dict)
+    def __init__(self, conversations: list[Conversation], **counts: int) -> None:
+        self.conversations, self._counts = conversations, dict.fromkeys(_NOTES, 0) | counts
+        self._causes = {"by_rule": Counter[str](), "by_fault": Counter[str]()}
 
-    def without(self, reasons: Sequence[Collection[str]]) -> tuple[Self, int, Counter[str]]:
-        """Takes each conversation's reasons to be left out. Returns the rest, how many went, and why."""
-        kept = [c for c, own in zip(self.conversations, reasons, strict=True) if not own]
-        fine = sum(not own for own in reasons[len(reasons) - self.marked_fine :])
-        counts = Counter(sorted(reason for own in reasons for reason in own))
-        return replace(self, conversations=kept, marked_fine=fine), len(reasons) - len(kept), counts
+    def leave_out(self, count: str, by: str, causes: Sequence[Collection[str]]) -> None:
+        """Those that have a cause."""
+        self._counts["added_as_fine"] -= sum(map(bool, causes[len(causes) - self._counts["added_as_fine"] :]))
+        self._counts[count], self._causes[by] = sum(map(bool, causes)), Counter(sorted(chain(*causes)))
+        self.conversations = [c for c, own in zip(self.conversations, causes, strict=True) if not own]
 
     def need_enough(self) -> None:
         """The build would refuse too, but could not say where the others went."""
         if (count := len(self.conversations)) < FEWEST_DIALOGUES:
             problem = f"A reference needs at least {FEWEST_DIALOGUES} dialogues, and 100 or more work best"
-            advice = ["Fix the agent, or change the rule."] if self.broke_rules else []
+            advice = ["Fix the agent, or change the rule."] if self._counts["broke_rules"] else []
             raise OffscriptError(" ".join([f"{problem}; got {count}.", *self.notes(), *advice]))
 
     def notes(self) -> list[str]:
-        tallies = self.by_rule, self.by_fault
-        rules, faults = (", ".join(f"{name} ({count:,})" for name, count in own.items()) for own in tallies)
-        lines = (
-            ("Left out", self.filtered_out, "for not meeting the conditions"),
-            ("Left out", self.marked_wrong, "marked wrong"),
-            ("Added", self.marked_fine, "marked fine, from outside the selection"),
-            ("Could not add", self.fine_without_text, "marked fine, whose text was not kept"),
-            ("Left out", self.broke_rules, f"for breaking a declared rule: {rules}"),
-            ("Left out", self.showed_faults, f"for a fault that is not marked fine: {faults}"),
-        )
-        return [f"{verb} {count:,} {why}." for verb, count, why in lines if count]
+        causes = {by: ", ".join(f"{k} ({n:,})" for k, n in own.items()) for by, own in self._causes.items()}
+        return [_NOTES[name].format(count, **causes) for name, count in self._counts.items() if count]
 
     def as_json(self) -> dict[str, Any]:
-        reasons = "marked_wrong", "fine_without_text", "broke_rules", "by_rule", "showed_faults", "by_fault"
-        left_out = {"where": self.filtered_out} | {name: getattr(self, name) for name in reasons}
-        counts = {"conversations": len(self.conversations), "added_as_fine": self.marked_fine}
-        return counts | {"left_out": left_out}
+        added = (left_out := self._counts | self._causes).pop("added_as_fine")
+        return {"conversations": len(self.conversations), "added_as_fine": added, "left_out": left_out}
 
 
 Built = tuple[TrainingData, ReferenceVersion]
@@ -103,16 +94,12 @@ class Proposal(View):
     still_alerting: Sequence[str]
 
 
-@dataclass
-class Learning(Context):
-    monitoring: Monitoring
-    versions: ReferenceVersions
-
+class Learning(ReferenceVersions):
     def gather(self, source: Source, wanted: Selection, sieve: Sieve, account: Account) -> TrainingData:
         """Follows the marks on conversations, and leaves out those that were deleted by id."""
         if source == "stored":
             return self._stored(wanted, wanted.scope, sieve)
-        log = on_topic(self.settings, wanted, sieve, account).conversations
+        log = on_topic(self.settings, wanted, sieve, account)
         with self.database.read() as connection:
             gone = deletions.deleted_among(connection, [c.conversation_id for c in log])
             named = [(c.conversation_id, c) for c in log if c.conversation_id not in gone]
@@ -122,13 +109,13 @@ class Learning(Context):
         (data := self.gather(source, wanted, sieve, Account())).need_enough()
         what = "stored conversations" if source == "stored" else "the topic's conversations"
         origin = f"{what} of {describe(wanted)}" + (f" where {sieve}" if sieve.conditions else "")
-        return data, self.versions.learn(wanted.workflow, data.conversations, use, origin)
+        return data, self.learn(wanted.workflow, data.conversations, use, origin)
 
     def propose(self, wanted: Selection) -> Proposal:
         """From the conversations since the time given, or else since the present drift began."""
         workflow, active = wanted.workflow, self.catalog.refresh().active.get(wanted.workflow)
         # An alert that is merely held has ended already.
-        segments = self.monitoring.segments(with_hold=False)
+        segments = Monitoring.of(self).segments(with_hold=False)
         states = [s for s in segments if s.workflow == workflow and not s.shadow]
         with self.database.read() as connection:
             if wanted.since is None:
@@ -151,8 +138,7 @@ class Learning(Context):
         data = self._stored(wanted, scope, Sieve(), is_routed=wanted.since is None)
         if (rules := self.catalog.rules_for(workflow)) is not None:
             # Whatever a rule tolerates before it alerts, a conversation that breaks it is never learned.
-            data, count, by_rule = data.without([one.broken for one in rules.outcomes(data.conversations)])
-            data = replace(data, broke_rules=count, by_rule=by_rule)
+            data.leave_out("broke_rules", "by_rule", [o.broken for o in rules.outcomes(data.conversations)])
         data.need_enough()
         changes, is_reworded = list[Change](), False
         if active is not None:
@@ -165,9 +151,10 @@ class Learning(Context):
         return Proposal(wanted, workflow, version, data, changes, is_reworded, alerting)
 
     def accept(self, proposal: Proposal, progress: Progress | None = None) -> ReferenceVersion:
+        """Ends this agent version's alert. Those of the agent's other versions go on firing."""
         origin, dialogues = f"accepted behaviour of {describe(proposal.wanted)}", proposal.data.conversations
-        learned = self.versions.learn(proposal.workflow, dialogues, "stored", origin, progress)
-        return self.versions.accept(learned, proposal.agent_version)
+        learned = self.learn(proposal.workflow, dialogues, "stored", origin, progress)
+        return self._activate(learned, "accepted", accepted=proposal.agent_version)
 
     def _stored(self, wanted: Selection, scope: Scope, sieve: Sieve, is_routed: bool = False) -> TrainingData:
         """`is_routed` says that the scope holds only conversations which this workflow has scored."""
@@ -183,24 +170,25 @@ class Learning(Context):
             raise OffscriptError(f"No stored conversation of {describe(wanted)} has its text.")
         return self._vetted(wanted.workflow, found, sieve)
 
-    def _vetted(self, workflow: str, found: list[tuple[Any, Conversation]], sieve: Sieve) -> TrainingData:
+    def _vetted(self, workflow: str, found: _Keyed, sieve: Sieve) -> TrainingData:
         """A reference takes a common fault for a habit, so a fault is learned only if it is marked fine."""
         active = self.catalog.refresh().active.get(workflow)
         with self.database.read() as connection:
-            data = replace(_with_marks(connection, workflow, found), filtered_out=sieve.left_out)
+            data = _with_marks(connection, workflow, found, sieve)
             if active is None:
                 return data
             fine = feedback.on_version(connection, active).fine
         scores = (excused(score, fine) for score in self.catalog.get(active).score(data.conversations))
-        data, count, kinds = data.without([{f.kind for f in s.findings if f.kind in FAULTS} for s in scores])
-        return replace(data, showed_faults=count, by_fault=kinds)
+        faults = [{finding.kind for finding in score.findings if finding.kind in FAULTS} for score in scores]
+        data.leave_out("showed_faults", "by_fault", faults)
+        return data
 
 
 def selection(workflow: str, since: str | None, until: str | None, agent_version: str | None) -> Selection:
     return Selection(workflow, *period(since, until), agent_version)
 
 
-def on_topic(settings: Settings, wanted: Selection, sieve: Sieve, account: Account) -> TrainingData:
+def on_topic(settings: Settings, wanted: Selection, sieve: Sieve, account: Account) -> list[Conversation]:
     """A seeded sample. It needs no database."""
     records = sieve.watching(topic_records(settings, wanted.since, wanted.until))
     timed = read_timed(records, sieve.widened(settings.mapping), account, patience=settings.patience)
@@ -213,13 +201,12 @@ def on_topic(settings: Settings, wanted: Selection, sieve: Sieve, account: Accou
         and sieve.passes(c)
     )
     rng = Random(0)
-    sample = [
-        c for _, c in sorted(nsmallest(MOST_CONVERSATIONS, enumerate(candidates), lambda _: rng.random()))
-    ]
+    drawn = nsmallest(MOST_CONVERSATIONS, enumerate(candidates), lambda _: rng.random())
+    sample = [conversation for _, conversation in sorted(drawn)]
     sieve.check()
     if not (found := list(compress(sample, taken_by(wanted.workflow, sample)))):
         raise OffscriptError(f"The topic has no conversation of {describe(wanted)}.")
-    return TrainingData(found, sieve.left_out)
+    return found
 
 
 def describe(wanted: Selection) -> str:
@@ -229,8 +216,7 @@ def describe(wanted: Selection) -> str:
     return " ".join([wanted.workflow, *version, *edges])
 
 
-def _with_marks(connection: Connection, workflow: str, found: list[tuple[Any, Conversation]]) -> TrainingData:
-    """`found` has each stored conversation with its number, or each of a topic's with its id."""
+def _with_marks(connection: Connection, workflow: str, found: _Keyed, sieve: Sieve) -> TrainingData:
     every = feedback.marked_conversations(connection)
     marks = {number: one.mark for number, one in every.items() if one.workflow in (workflow, None)}
     rows = [row for row in browsing.numbered(connection, marks) if row.status in ("scored", "unmatched")]
@@ -239,7 +225,8 @@ def _with_marks(connection: Connection, workflow: str, found: list[tuple[Any, Co
     kept = [c for key, c in found if key not in marked or marks[marked[key].id] != "wrong"]
     fine = [row for key, row in marked.items() if marks[row.id] == "fine" and key not in present]
     added = [Conversation.from_json(row.assembled) for row in fine if row.has_text]
-    return TrainingData(kept + added, 0, len(found) - len(kept), len(added), len(fine) - len(added))
+    counts = {"added_as_fine": len(added), "fine_without_text": len(fine) - len(added)}
+    return TrainingData(kept + added, where=sieve.left_out, marked_wrong=len(found) - len(kept), **counts)
 
 
 def _as_normal(change: Change) -> Change:

@@ -91,10 +91,6 @@ class ReferenceVersions(Context):
         learned = self.learn(workflow, dialogues, "stored", f"version {active.version}, rebuilt")
         return self._activate(learned, accepted="")
 
-    def accept(self, version: ReferenceVersion, agent_version: str) -> ReferenceVersion:
-        """Ends this agent version's alert. Those of the agent's other versions go on firing."""
-        return self._activate(version, "accepted", accepted=agent_version)
-
     def activate(self, workflow: str, version: int) -> ReferenceVersion:
         return self._activate(self.find(workflow, version))
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, case, delete, func, select, update
+from sqlalchemy import Connection, case, delete, select, update
 
-from offscript.store.database import Rows, among, insert_rows, now
+from offscript.store.database import Rows, among, count_rows, insert_rows, now
 from offscript.store.schema import incidents, outbox
 
 # Held while claiming events, and while announcing incidents.
@@ -56,7 +56,7 @@ def trim(connection: Connection, destination: str, most: int) -> int:
 
 
 def backlog(connection: Connection, destination: str) -> int:
-    return connection.execute(select(func.count()).where(outbox.c.destination == destination)).scalar_one()
+    return count_rows(connection, outbox.c.destination == destination)
 
 
 def untold_incidents(connection: Connection) -> Rows:
