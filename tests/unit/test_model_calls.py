@@ -561,3 +561,39 @@ def test_the_first_choice_is_the_reply_however_its_index_is_typed(number):
     call = {"conversation_id": "c", "request": {"messages": [HI]}, "response": {"choices": choices}}
     (conversation,), _ = read([call])
     assert [turn.text for turn in conversation.turns] == ["Hi", "Two"]
+
+
+@pytest.mark.parametrize(
+    ("parts", "name", "result"),
+    [
+        (
+            [{"executableCode": ARGUMENTS}, {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "2"}}],
+            "code_execution",
+            "2",
+        ),
+        (
+            [
+                {"toolCall": {"id": "k", "toolType": "SEARCH", "args": ARGUMENTS}},
+                {"toolResponse": {"id": "k", "response": FOUND}},
+            ],
+            "SEARCH",
+            '{"found":2}',
+        ),
+    ],
+)
+def test_geminis_built_in_tools_are_calls(parts, name, result):
+    (_, found) = turns([call([HI, {"role": "model", "parts": parts}])])
+    assert found == {"role": "tool_call", "text": name, "arguments": ARGUMENTS, "result": result}
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"citationsContent": {"content": [{"text": "Two"}]}},
+        {"guardContent": {"text": {"text": "Two"}}},
+        {"type": "audio", "transcript": "Two"},
+        {"type": "text", "text": {"value": "Two", "annotations": []}},
+    ],
+)
+def test_speech_inside_a_part_is_read(part):
+    assert script([call([HI], {"role": "assistant", "content": [part]})]) == ["u:Hi | a:Two"]
