@@ -3,8 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from functools import cache
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import msgspec
@@ -39,8 +38,11 @@ class Turn:
     error: bool = False
 
     def as_json(self) -> dict[str, Any]:
-        is_speech = self.role != "tool_call" and self.arguments is self.result is None and not self.error
-        return {"role": self.role, "text": self.text} if is_speech else without_defaults(self)
+        said = {"role": self.role, "text": self.text}
+        if self.arguments is self.result is None and not self.error:
+            return said
+        details = {"arguments": self.arguments, "result": self.result, "error": self.error or None}
+        return said | without_nulls(details)
 
     def changed(self, arguments: Any, result: str | None, error: bool) -> "Turn":
         """With these details. Every call is copied several times, and `dataclasses.replace` is slow."""
@@ -68,9 +70,9 @@ class Conversation:
     gap: int | None = None
 
     def as_json(self) -> dict[str, Any]:
-        own = without_defaults(self) | {"handed_to": [*self.handed_to]}
         names = ("conversation_id", "workflow", "agent", "agent_version", "handed_to", "finished", "metadata")
-        labels = {name: own[name] for name in names if own.get(name, []) != []}
+        labels = {name: value for name in names if (value := getattr(self, name)) not in (None, (), True, {})}
+        labels |= {"handed_to": [*self.handed_to]} if self.handed_to else {}
         return labels | {"turns": [turn.as_json() for turn in self.turns]}
 
     @classmethod
@@ -78,15 +80,8 @@ class Conversation:
         return msgspec.convert(data, cls)
 
 
-def without_defaults(item: Any) -> dict[str, Any]:
-    """A dataclass's fields that differ from their defaults. msgspec omits defaults only for its Structs."""
-    defaults = _defaults(item.__class__)
-    return {name: value for name, default in defaults if (value := getattr(item, name)) != default}
-
-
-@cache
-def _defaults(kind: type) -> list[tuple[str, Any]]:
-    return [(f.name, f.default_factory() if callable(f.default_factory) else f.default) for f in fields(kind)]
+def without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def placeholder(kind: str, value: str, key: bytes | None) -> str:

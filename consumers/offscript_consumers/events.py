@@ -1,9 +1,7 @@
-"""A raw record with its position, and the events that it tells of, whatever its format."""
+"""A raw record with its position, and the events that are read from a record of any format."""
 
-import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
@@ -16,11 +14,6 @@ from offscript_consumers.conversation import Metadata, Turn
 from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.masking import mask_arguments, mask_metadata, mask_result, mask_turns
 from offscript_consumers.pairing import Call, Result, is_by_user, sure_id_of
-
-# Control characters other than white space, and bytes that are not UTF-8.
-_BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]")
-# A name is stripped, its NULs become U+FFFD, and its bytes that are not UTF-8 are written \xNN.
-_LOST_IN_A_NAME = re.compile(r"\A\s|\s\Z|\ufffd|\\(?=x)")
 
 # "new": turns not told before. "whole": a finished conversation. "call": a model call, whose `history`
 # may repeat known turns and whose `turns` are the reply. "so_far": a conversation marked as unfinished.
@@ -55,19 +48,6 @@ class Record:
     problem: Unreadable | None = None
     # Also after decompression.
     most_bytes: int = limits.RECORD_BYTES
-
-    def with_distinct_labels(self) -> Self:
-        """Escape binary keys and headers, so that different bytes give different names."""
-        key, headers = _escaped(self.key), tuple([(name, _escaped(value)) for name, value in self.headers])
-        is_same = key == self.key and headers == self.headers
-        return self if is_same else dataclasses.replace(self, key=key, headers=headers)
-
-
-def _escaped(label: bytes | None) -> bytes | None:
-    if not label or not _BINARY.search(text := label.decode(errors="surrogateescape")):
-        return label
-    text = _LOST_IN_A_NAME.sub(lambda lost: "".join(f"\\x{byte:02x}" for byte in lost[0].encode()), text)
-    return text.encode(errors="surrogateescape")
 
 
 class Reject(NamedTuple):
@@ -146,7 +126,7 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
         """Equal for two deliveries of one event. Take it before masking.
 
         `place` is the event's position in its source. Text alone is never a key, because people say
-        "Yes" twice; and an id alone is none, because some emitters repeat one. The secret keeps masked
+        "Yes" twice; nor is an id alone, because some emitters repeat ids. The secret keeps masked
         values from being guessed by trying hashes.
         """
         if self.is_keyed_by_place or self.part_of is not None:
@@ -186,22 +166,20 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
         return replace(self, turns=bare(self.turns), history=bare(self.history), results=ran)
 
     def as_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = msgspec.to_builtins(replace(self, turns=(), history=(), results=()))
-        for name, items in ("turns", self.turns), ("history", self.history), ("results", self.results):
-            if items:
-                data[name] = [item.as_json() for item in items]
-        return data
+        data: dict[str, Any] = msgspec.to_builtins(replace(self, turns=(), history=()))
+        told = (("turns", self.turns), ("history", self.history))
+        return data | {name: [turn.as_json() for turn in turns] for name, turns in told if turns}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         event = msgspec.convert(data, cls)
         if "tool_call" not in [turn.role for turn in event.turns + event.history]:
             return event
-        # msgspec cannot tell a Call from a Turn, and a Call has more fields.
         return replace(event, turns=_with_calls(data, "turns"), history=_with_calls(data, "history"))
 
 
 def _with_calls(data: dict[str, Any], name: str) -> tuple[Turn, ...]:
+    """msgspec cannot tell a Call from a Turn, and a Call has more fields."""
     return tuple([Call(**turn) if len(turn) > 2 else Turn(**turn) for turn in data.get(name, ())])
 
 

@@ -23,8 +23,6 @@ NAME_CHARACTERS = 512
 RESULT_CHARACTERS = 64_000
 # As compact JSON.
 ARGUMENTS_CHARACTERS = 64_000
-# How much of each an event's key covers. With other sizes, a replay of stored events would get new keys.
-KEYED_RESULT_CHARACTERS, KEYED_ARGUMENTS_CHARACTERS = 2_000, 4_000
 ARGUMENTS_NESTING = 16
 # Each string in oversized arguments is cut to this, so that one long text does not crowd out the ids.
 ARGUMENT_CHARACTERS = 200

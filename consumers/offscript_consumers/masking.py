@@ -49,7 +49,7 @@ SHORTEST_SECRET = 3
 ORDINARY_LETTERS = 11
 PIN_DIGITS = range(4, 7)
 _PIN = re.compile(r"[pP](?<!\w.)(?i:in)\b")
-# A longer reply says what each of its values is.
+# A longer reply names its values, and `credentials` finds a secret by its name.
 LONGEST_ANSWER = 80
 
 
@@ -60,23 +60,23 @@ def _phones(hide: Hide, match: re.Match[str]) -> str:
     if run.startswith("+"):
         return hide(run) if digits >= 8 else run
     if not all(map(_BARE.fullmatch, run.split())):
-        # People group the digits of few other things.
+        # Few numbers other than phone numbers are written in groups.
         return hide(run) if digits >= 9 and not _DATE.search(run) else run
     cues = list(_PHONE_CUES.finditer(text, max(0, match.start() - _CUE_CHARACTERS), match.start()))
     is_cued = bool(cues) and cues[-1]["phone"] is not None
-    # The words before it, or its place as a key in JSON, show an id.
+    # The run is an id, by the words before it or as a key in JSON.
     if (cues and not is_cued) or text.startswith('":', match.end()):
         return run
 
     def masked_number(bare: re.Match[str]) -> str:
         is_possible = len(bare[0]) <= 15 and not _EPOCH.fullmatch(bare[0])
-        return hide(bare[0]) if is_possible and (is_cued or _is_in_use(bare[0])) else bare[0]
+        return hide(bare[0]) if is_possible and (is_cued or _is_phone_number(bare[0])) else bare[0]
 
     return _BARE.sub(masked_number, run)
 
 
 @lru_cache(4096)
-def _is_in_use(digits: str) -> bool:
+def _is_phone_number(digits: str) -> bool:
     for written, region in ((f"+{digits}", None), *((digits, region) for region in _REGIONS)):
         with suppress(phonenumbers.NumberParseException):
             if phonenumbers.is_valid_number(phonenumbers.parse(written, region)):
@@ -146,7 +146,7 @@ _STRING_OR_NUMBER = re.compile(
 )
 # In JSON text, the letter of an escaped line break would hide the edge of what follows it.
 _ESCAPE = re.compile(r"(\\[nrt])")
-# So would a character that is written as its number. Surrogates and controls stay as they are.
+# So would a \uXXXX escape. Surrogates and controls stay as they are.
 _CODE_POINT = re.compile(r"(?<!\\)\\++u(?!00[01]|[dD][89a-fA-F])([0-9a-fA-F]{4})")
 # No shape needs to see further than this to know that it matches.
 _REACH = 200
@@ -168,7 +168,7 @@ def mask(text: str, key: bytes | None = None) -> str:
     """Speech, or JSON with any escapes."""
     if not (_ANY_CLUE.search(text) or credentials.has_cue(text)):
         return text
-    # A cut text's mark is masked apart, since a secret that was cut off before it would take it in.
+    # A cut text's mark is masked apart, or it would count as part of a secret before it.
     ending = _CUT_ENDING.findall(text[-_REACH:])[0] if "[sha:" in text or "[cut]" in text else ""
     text = text.removesuffix(ending)
     # A placeholder can expose the edge of a neighbour, so go on until nothing changes.

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
@@ -27,6 +28,10 @@ class Call(Turn):
     def changed(self, arguments: Any, result: str | None, error: bool) -> "Call":
         return Call(self.role, self.text, arguments, result, error, self.call_id, self.loose_id, self.by_user)
 
+    def as_json(self) -> dict[str, Any]:
+        pairing = {"call_id": self.call_id, "loose_id": self.loose_id, "by_user": self.by_user}
+        return Turn.as_json(self) | {name: value for name, value in pairing.items() if value}
+
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str | None = None
@@ -37,9 +42,6 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     arguments: Any = None
     # A "trace" may repeat the result in a history. A "slot" is one value that a Rasa action set.
     kind: Literal["answer", "trace", "slot"] = "answer"
-
-    def as_json(self) -> Any:
-        return msgspec.to_builtins(self)
 
 
 # A result with the number of turns that came before it.
@@ -73,6 +75,13 @@ def with_details(call: Turn, result: str | None, error: bool, arguments: Any) ->
     return call.changed(arguments, result, call.error or error)
 
 
+def find_copy(turns: Sequence[Turn], copy: Turn, places: Sequence[int]) -> int | None:
+    """The call that `copy` repeats: by id, or by arguments, since a tracer may spell an id in two ways."""
+    same_id = (p for p in places if id_of(turns[p]) == id_of(copy) is not None)
+    alike = (p for p in places if copy.arguments is None or turns[p].arguments in (None, copy.arguments))
+    return next((place for place in chain(same_id, alike) if turns[place].text == copy.text), None)
+
+
 def paired(turns: Sequence[Turn], results: list[Placed], in_order: bool) -> tuple[list[Turn], list[Placed]]:
     """The turns with their results, and the results that found no call.
 
@@ -103,20 +112,24 @@ class _Pairing:
         # Some models number the calls of each reply from one, so an id can repeat.
         before, after = self._around(self._with_id.get(result.call_id, []), at)
         if not before:
-            return self._give(after[:1], result)
+            return self._assign(after[:1], result)
         latest = [place for place in before if self._runs[place] == self._runs[before[-1]]]
         latest = [place for place in latest if self.turns[place].text == result.name] or latest
-        return self._give([place for place in latest if self._is_open(place, result)] or latest[-1:], result)
+        return self._assign(
+            [place for place in latest if self._is_open(place, result)] or latest[-1:], result
+        )
 
     def by_order(self, at: int, result: Result) -> bool:
         before, after = self._around(self._calls, at)
         if result.kind == "slot":
-            # What the user says fills slots too.
+            # A user's turn fills slots too, and those are no action's result.
             latest = [place for place in before[-1:] if at - place <= REACH]
-            return self._give([p for p in latest if all(t.role != "user" for t in self.turns[p:at])], result)
+            return self._assign(
+                [p for p in latest if all(t.role != "user" for t in self.turns[p:at])], result
+            )
         if result.name is None:
             before, after = [p for p in before if self._runs[p] == self._runs[before[-1]]], []
-        # The latest run first, and within a run the order of the calls.
+        # The latest run of parallel calls comes first, and a run keeps its order.
         before.sort(key=lambda place: -self._runs[place])
         named = (place for place in before + after if result.name in (None, self.turns[place].text))
         fitting = [place for place in named if self._is_open(place, result)]
@@ -126,7 +139,7 @@ class _Pairing:
             # Defaults may be added to a tool's arguments, so the latest calls match even if theirs differ.
             alike = [place for place in fitting if self.turns[place].arguments == result.arguments]
             fitting = alike or [p for p in fitting if before and self._runs[p] == self._runs[before[0]]]
-        return self._give(fitting, result)
+        return self._assign(fitting, result)
 
     def _around(self, places: list[int], at: int) -> tuple[list[int], list[int]]:
         split = bisect_left(places, at)
@@ -136,8 +149,8 @@ class _Pairing:
         is_free = result.kind == "trace" or not self.turns[place].result
         return is_free and (place, result.kind) not in self._taken
 
-    def _give(self, places: list[int], result: Result) -> bool:
-        """Gives the result to the first of these calls, and says whether there was a call."""
+    def _assign(self, places: list[int], result: Result) -> bool:
+        """Assigns the result to the first of these calls. False if there is no call."""
         for place in places[:1]:
             call, text = self.turns[place], result.text or ""
             if result.kind != "slot" or (place, "slot") not in self._taken:

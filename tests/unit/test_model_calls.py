@@ -567,7 +567,10 @@ def test_the_first_choice_is_the_reply_however_its_index_is_typed(number):
     ("parts", "name", "result"),
     [
         (
-            [{"executableCode": ARGUMENTS}, {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "2"}}],
+            [
+                {"executableCode": ARGUMENTS},
+                {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "2"}},
+            ],
             "code_execution",
             "2",
         ),

@@ -14,9 +14,6 @@ from offscript import Turn
 from offscript.references.embedding import checked, in_any_format
 from offscript_consumers import limits
 from offscript_consumers.conversation import without_tokens
-from offscript_consumers.events import Position, Record
-from offscript_consumers.formats.decoding import decode
-from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.limits import cached_by_size
 from offscript_consumers.masking import mask, mask_result, masked
 from tests.support.samples import read
@@ -169,23 +166,12 @@ def test_a_cut_text_ends_with_its_mark_however_often_it_is_read_or_masked(openin
     assert mask_result(hidden, b"key") == hidden
 
 
-ROWS = {"rows": [{"id": n} for n in range(900)]}
-
-
-@pytest.mark.parametrize(
-    ("fields", "stored_key"),
-    [
-        ({"role": "tool_call", "text": "find", "arguments": ROWS}, "5ca7dea1ab1d45868adc347ae3497b10"),
-        ({"role": "tool", "name": "find", "content": json.dumps(ROWS)}, "1e210c8c174d1cfa89db074d88328f3f"),
-        ({"role": "tool", "name": "find", "content": "word " * 1_800}, "9bb3a87460276fcdc87ef0108f390bb5"),
-    ],
-)
-def test_long_details_keep_the_key_under_which_release_0_2_stored_them_cut(fields, stored_key):
-    record = Record(
-        json.dumps({"conversation_id": "c", "timestamp": 5, **fields}).encode(), Position("", 1), ""
-    )
-    ((key, event),) = decode(record, LogMapping()).keyed_events()
-    assert (key, "[sha:" in str(event)) == (stored_key, False)
+def test_arguments_that_contain_themselves_are_cut_where_they_repeat():
+    order = {"id": 7, "items": []}
+    order["items"] += [{"sku": n, "order": order} for n in range(50)]
+    items = call(arguments=order).arguments["items"]
+    assert [item["sku"] for item in items] == list(range(50))
+    assert items[0]["order"].startswith("[sha:")
 
 
 def test_few_long_texts_are_cached_and_many_short_ones():

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from offscript_consumers.conversation import Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
-from offscript_consumers.pairing import REACH, id_of, with_details
+from offscript_consumers.pairing import REACH, find_copy, id_of, with_details
 
-# How far back a history may take up the conversation, and how many matching turns settle it.
+# How many known turns a history may go back by, and how many matching turns settle an alignment.
 DEEPEST_REWIND, LONGEST_MATCH = 8, 16
 # Shorter texts must be equal; longer ones may be cut off or have gained a part.
 PARTIAL_MATCH_CHARACTERS = 24
@@ -46,7 +46,7 @@ class _Speech(NamedTuple):
     text: str
 
 
-# The last known turn that a history also has, and its place there.
+# The last known turn that a history also has, and the history's copy of that turn.
 _Anchor = tuple[_Speech, _Speech]
 
 
@@ -61,7 +61,7 @@ def bare(turns: Sequence[Turn]) -> tuple[Turn, ...]:
 
 
 def shared_length(one: Sequence[Turn], other: Sequence[Turn]) -> int:
-    """How many turns the two open with alike."""
+    """The length of the common prefix."""
     pairs = enumerate(zip(one, other, strict=False))
     return next((n for n, (a, b) in pairs if a.bare() != b.bare()), min(len(one), len(other)))
 
@@ -96,7 +96,7 @@ class Transcript:
             # An old call or snapshot that arrives late adds nothing.
             if rewinds and told == bare(self.turns[start : start + len(told)]):
                 return
-            self._take_up(start, tail, is_retry=rewinds or self._is_retry(call))
+            self._continue_from(start, tail, is_retry=rewinds or self._is_retry(call))
         self._extend(reply)
         self._last_call = call
 
@@ -121,26 +121,26 @@ class Transcript:
 
     def _add_preamble(self, history: Sequence[Turn], known: _Speech, same: _Speech) -> _Anchor:
         """Add the text that a history has before calls which were logged without it, and anchor there."""
-        agreed, tail = self._agreed(known.turn + 1, history[same.turn + 1 :])
+        agreed, tail = self._common_prefix(known.turn + 1, history[same.turn + 1 :])
         start, said = known.turn + 1 + agreed, list(takewhile(lambda t: t.role == "agent", tail[agreed:]))
         if not said or known is not self._speech[-1] or agreed + len(said) == len(tail):
             return known, same
         call, places = tail[agreed + len(said)], range(start, len(self.turns))[:REACH]
         places_alike = [p for p in places if not id_of(call) or id_of(self.turns[p]) in (None, id_of(call))]
-        if call.role != "tool_call" or self._find(call, places_alike) is None:
+        if call.role != "tool_call" or find_copy(self.turns, call, places_alike) is None:
             return known, same
         self.turns[start:start] = said
         self._speech += _speech_of(said, start)
         return self._speech[-1], same._replace(turn=same.turn + agreed + len(said))
 
-    def _agreed(self, start: int, tail: Sequence[Turn]) -> tuple[int, Sequence[Turn]]:
+    def _common_prefix(self, start: int, tail: Sequence[Turn]) -> tuple[int, Sequence[Turn]]:
         """How many known turns the tail repeats, and the tail with parallel calls in their known order."""
         known = self.turns[start : start + len(tail)]
         agreed = shared_length(tail, known)
         left = [start + n for n, turn in enumerate(known) if turn.role == "tool_call"]
 
         def place(copy: Turn) -> float:
-            found = self._find(copy, left[:REACH]) if copy.role == "tool_call" else None
+            found = find_copy(self.turns, copy, left[:REACH]) if copy.role == "tool_call" else None
             return math.inf if found is None else left.pop(left.index(found))
 
         ordered = [turn for _, run in groupby(tail, lambda t: t.role) for turn in sorted(run, key=place)]
@@ -157,26 +157,20 @@ class Transcript:
         own = _calls_by_gap(turns, known.turn, max(0, known.turn - len(incoming) - REACH))
         for gap, places in _calls_by_gap(incoming, matched.turn, 0).items():
             for number, copy in ((place, incoming[place]) for place in places):
-                place = self._find(copy, (left := own.get(gap, []))[:REACH])
+                place = find_copy(turns, copy, (left := own.get(gap, []))[:REACH])
                 if place is None and gap in (-1, 0) and known.role == "agent" and id_of(copy):
                     left = own.get(-1 - gap, [])
-                    place = self._find(copy, [p for p in left[:REACH] if id_of(turns[p]) == id_of(copy)])
+                    same_id = [p for p in left[:REACH] if id_of(turns[p]) == id_of(copy)]
+                    place = find_copy(turns, copy, same_id)
                     moved.update([] if place is None else [number])
                 if place is not None:
                     turns[place] = with_details(turns[place], copy.result, copy.error, copy.arguments)
                     left.remove(place)
         return moved
 
-    def _find(self, copy: Turn, places: Sequence[int]) -> int | None:
-        """By id, or else the first whose arguments do not differ: a tracer may spell an id in two ways."""
-        turns = self.turns
-        same_id = (p for p in places if id_of(turns[p]) == id_of(copy) is not None)
-        alike = (p for p in places if copy.arguments is None or turns[p].arguments in (None, copy.arguments))
-        return next((place for place in chain(same_id, alike) if turns[place].text == copy.text), None)
-
-    def _take_up(self, start: int, tail: Sequence[Turn], *, is_retry: bool) -> None:
-        """Go on from a known turn. What followed it stays if the history agrees, or once it was confirmed."""
-        agreed, tail = self._agreed(start, tail)
+    def _continue_from(self, start: int, tail: Sequence[Turn], *, is_retry: bool) -> None:
+        """Known turns after `start` stay if the history has them, or if an earlier history had them."""
+        agreed, tail = self._common_prefix(start, tail)
         if is_retry:
             kept = max(start + agreed, self._tentative)
             del self.turns[kept:]
@@ -201,7 +195,7 @@ class Transcript:
     def _without_summary(self, history: Sequence[Turn]) -> Sequence[Turn]:
         if len(history) > 1 and _SUMMARY.match(history[0].text):
             return history[1:]
-        # This application sends history, and none of this is known: all but the last is a digest of it.
+        # The application sends histories, and no turn of this history is known, so its head is a summary.
         if self._repeats_history and self.turns and all(turn.role == "user" for turn in history):
             return history[-1:]
         return history
@@ -272,10 +266,10 @@ def with_preambles(events: Sequence[Event]) -> Sequence[Event]:
     uses = Counter(id_of(turn) for event in events for turn in event.turns)
     pairs = ((said, id_of(call)) for event in events for said, call in pairwise(event.turns))
     preambles = {name: said for said, name in pairs if said.role == "agent" and name and uses[name] == 1}
-    return [_restored(event, preambles) for event in events] if preambles else events
+    return [_with_preambles(event, preambles) for event in events] if preambles else events
 
 
-def _restored(event: Event, preambles: dict[str, Turn]) -> Event:
+def _with_preambles(event: Event, preambles: dict[str, Turn]) -> Event:
     said = {turn.text for turn in event.history if turn.role == "agent"}
     history = list(event.history[:1])
     for before, turn in pairwise(event.history):

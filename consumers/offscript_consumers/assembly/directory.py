@@ -3,8 +3,8 @@
 A conversation has a number and any count of names. Names can arrive late or form a chain, and the result
 does not depend on the order of arrival. A later visit takes a name over from its first timestamp on.
 
-A call without an id stands as a conversation of its own, and is dropped if a later call's history starts
-with the whole of it. Joining such calls by content would merge every customer who opens with "Hello".
+A call without an id is a separate conversation, which is dropped if a later call's history starts with
+all its turns. Joining such calls by content would merge every customer who opens with "Hello".
 """
 
 import hashlib
@@ -47,7 +47,7 @@ class Directory:
 
     @property
     def merges(self) -> dict[int, int]:
-        """Conversations that turned out to be part of another, and which."""
+        """Each conversation that was merged into another, with that other's number."""
         return {old: self.current(old) for old in self._absorbed}
 
     def current(self, conversation: int) -> int:
@@ -84,8 +84,8 @@ class Directory:
 
 
 def continued_by(event: Event) -> list[str]:
-    """The marks of the shorter conversations that this event carries on."""
-    # A trace that has turns or an id tells of its tools' calls, so an MCP session need not.
+    """The hashes (see `call_mark`) of the shorter conversations that this event continues."""
+    # A trace that has turns or an id has its tool calls too, so the MCP session's copy is dropped.
     has_home = event.has_turns or event.conversation_id is not None
     traces = [name for name in event.aliases if has_home and name.startswith("trace-")]
     if event.conversation_id is not None or event.extent != "call":
@@ -103,7 +103,7 @@ def continued_by(event: Event) -> list[str]:
 
 
 def call_mark(events: Sequence[Event], turns: Sequence[Turn]) -> str | None:
-    """The mark that a follow-up call would give. None if the conversation has an id, or is no call log."""
+    """Hash that links a follow-up call. None if the conversation has an id, or is no call log."""
     if turns and all(event.observer and not event.aliases for event in events):
         # An MCP session gives way to the conversation of its first call's trace.
         return f"trace-{min(events, key=lambda event: event.timestamp or 0).metadata.get(TRACE_ID)}"

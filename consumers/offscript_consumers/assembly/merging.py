@@ -1,6 +1,6 @@
 """Order one conversation's events and merge them into its turns.
 
-Spans lie inside each other, so one thing that happened may be told several times.
+Spans lie inside each other, so one call or reply may be logged several times.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ from offscript_consumers.events import Event
 from offscript_consumers.formats.details import bounded, spoken, with_flagged_failure
 from offscript_consumers.formats.values import merged
 from offscript_consumers.masking import mask_turns, without_told_secrets
-from offscript_consumers.pairing import REACH, Call, Placed, as_plain_turns, paired, with_details
+from offscript_consumers.pairing import REACH, Call, Placed, as_plain_turns, find_copy, paired, with_details
 
 # A guardrail or a title may end between two spans of one call.
 NEARBY_EVENTS = 8
@@ -42,12 +42,12 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     labels = sorted(ordered, key=lambda event: not event.has_turns)
     last = next((event for event in reversed(ordered) if event.has_turns or not event.results), ordered[-1])
     workflow, agent = _earliest(labels, "workflow"), _earliest(labels, "agent")
-    takers = (name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to))
-    others = [name for name in dict.fromkeys(takers) if name and name not in (workflow, agent)]
+    named = (name for e in ordered if e.has_turns for name in (e.workflow or e.agent, *e.handed_to))
+    others = [name for name in dict.fromkeys(named) if name and name not in (workflow, agent)]
     name = _earliest(labels, "conversation_id")
     told = [*_with_whole_replies(event for event in ordered if event.has_turns or event.results)]
     # Without an id, tools' spans are only a fragment, in which rules would miss the earlier steps.
-    turns = _turns(told) if any(event.has_turns for event in told) else _calls_run(told if name else [])
+    turns = _turns(told) if any(event.has_turns for event in told) else _traced_calls(told if name else [])
     described = [event for event in ordered if event.metadata]
     return Conversation(
         conversation_id=name or labels[0].names[0],
@@ -57,7 +57,7 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
         handed_to=tuple(others[: limits.HANDOFFS]),
         agent_version=_earliest(labels, "agent_version"),
         finished=last.extent != "so_far" or any(e.ends or e.extent == "whole" for e in ordered),
-        # A router or a guardrail often runs on another model, so what it says counts least.
+        # A router or a guardrail often runs on another model, so its metadata counts least.
         metadata=merged([e.metadata for e in sorted(described, key=lambda event: not event.auxiliary)]),
     )
 
@@ -74,12 +74,12 @@ def are_backwards(conversations: Iterable[Sequence[Event]], *, time_falls: bool 
         if any(_end(b) > _end(a) for a, b in pairwise(timed)):
             return False
         time_falls |= bool(timed) and _end(timed[0]) > _end(timed[-1])
-        evidence += _oddity(timed) - _oddity(timed[::-1])
+        evidence += _implausibility(timed) - _implausibility(timed[::-1])
     return time_falls and evidence > 0
 
 
-def _oddity(events: Sequence[Event]) -> int:
-    """An agent answers within the second and a user does not, and a user mostly speaks after the agent."""
+def _implausibility(events: Sequence[Event]) -> int:
+    """Counts user turns that tie with the agent's turn before them, or that follow no agent turn."""
     ordered = sorted(events, key=_end)
     ties = [[e.turns[0].role == "user" for e in tie] for _, tie in groupby(ordered, lambda e: e.timestamp)]
     unprompted = (b.turns[0].role == "user" and a.turns[-1].role != "agent" for a, b in pairwise(ordered))
@@ -96,14 +96,14 @@ def _rows_tell_order(events: Sequence[Event]) -> bool:
 
 
 def _in_order(events: Sequence[Event]) -> list[Event]:
-    telling = [event for event in events if event.has_turns]
-    if all(event.sequence is not None for event in telling):
+    with_turns = [event for event in events if event.has_turns]
+    if all(event.sequence is not None for event in with_turns):
         return sorted(events, key=lambda event: event.sequence or 0)
     # An emitter's clock and ours do not compare, so one turn without a timestamp rules out all timestamps.
-    is_timed = all(event.timestamp is not None for event in telling)
+    is_timed = all(event.timestamp is not None for event in with_turns)
     # Where every history starts at the beginning, a longer history is a later call.
-    is_cumulative = is_timed or len({bare(event.history[:1]) for event in telling}) == 1
-    depths = _chain_depths(telling)
+    is_cumulative = is_timed or len({bare(event.history[:1]) for event in with_turns}) == 1
+    depths = _chain_depths(with_turns)
 
     def place(event: Event) -> tuple[float, ...]:
         length = len(event.history) if is_cumulative else 0
@@ -150,7 +150,7 @@ def _turns(events: Sequence[Event]) -> Sequence[Turn]:
         return bounded(chain.from_iterable(event.turns for event in events))
     snapshot = partial(replace, extent="call", turns=())
     events = [snapshot(event, history=event.turns) if event.extent == "so_far" else event for event in events]
-    events = alignment.with_preambles(without_twins(events))
+    events = alignment.with_preambles(without_duplicate_spans(events))
     kept, repeats_history = alignment.main_thread([e for e in events if e.extent == "call" and e.has_turns])
     transcript, is_main = Transcript(repeats_history=repeats_history), iter(kept)
     results: list[Placed] = []
@@ -170,17 +170,16 @@ def _turns(events: Sequence[Event]) -> Sequence[Turn]:
     return paired(turns, results[: 2 * limits.CONVERSATION_TURNS], in_order=False)[0] if results else turns
 
 
-def _calls_run(events: Iterable[Event]) -> Sequence[Turn]:
-    """The calls that tools' spans tell of, each once however many observers recorded it."""
+def _traced_calls(events: Iterable[Event]) -> Sequence[Turn]:
+    """The calls in tools' spans, each once however many observers recorded it."""
     calls: list[Turn] = []
     seen: list[tuple[float, set[str | None]]] = []
     for event in sorted((e for e in events if e.observer and e.results[0].name), key=_start_or_end):
         result, since = event.results[0], _start_or_end(event) - alignment.ECHO_SECONDS
         call = Turn("tool_call", str(result.name), result.arguments, result.text, result.error)
         recent = range(max(0, len(calls) - REACH), len(calls))
-        at_once = (n for n in recent if seen[n][0] >= since and event.observer not in seen[n][1])
-        alike = (n for n in at_once if call.arguments is None or calls[n].arguments in (None, call.arguments))
-        if (place := next((n for n in alike if calls[n].text == call.text), None)) is None:
+        at_once = [n for n in recent if seen[n][0] >= since and event.observer not in seen[n][1]]
+        if (place := find_copy(calls, call, at_once)) is None:
             calls.append(call)
             seen.append((_end(event), {event.observer}))
         else:
@@ -198,31 +197,31 @@ def without_outlines(events: Sequence[Event]) -> list[Event]:
     if not any(event.is_outline for event in events):
         return list(events)
     # An inner span comes before the span around it.
-    telling = sorted((event for event in events if event.has_turns), key=lambda e: (_end(e), -_start(e)))
-    calls = sorted((event for event in telling if not event.is_outline), key=_start_or_end)
+    with_turns = sorted((event for event in events if event.has_turns), key=lambda e: (_end(e), -_start(e)))
+    calls = sorted((event for event in with_turns if not event.is_outline), key=_start_or_end)
     traces = {name for call in calls for name in call.aliases}
     ran = sorted((event for event in events if event.results and not event.has_turns), key=_end)
     read: dict[int, Event] = {}
     inner = None
-    for outline in (event for event in telling if event.is_outline):
+    for outline in (event for event in with_turns if event.is_outline):
         if outline.started is None:
-            is_told = not traces.isdisjoint(outline.aliases)
+            is_logged = not traces.isdisjoint(outline.aliases)
             traces.update(outline.aliases)
         else:
-            is_told = inner is not None and _start(inner) >= outline.started
+            is_logged = inner is not None and _start(inner) >= outline.started
             if place := bisect_right(calls, _end(outline), key=_start_or_end):
                 call = calls[place - 1]
                 # The outline may itself be the work of a tool, as is an agent that another agent asks.
                 is_waiting = bool(call.turns) and call.turns[-1].role == "tool_call"
-                is_told |= _end(call) > _start(outline) or (is_waiting and call.aliases == outline.aliases)
-        if is_told:
+                is_logged |= _end(call) > _start(outline) or (is_waiting and call.aliases == outline.aliases)
+        if is_logged:
             read[id(outline)] = replace(outline, extent="new", history=(), turns=(), results=(), prompt=None)
         else:
-            read[id(outline)], inner = _with_tools(outline, ran), outline
+            read[id(outline)], inner = _with_tool_spans(outline, ran), outline
     return [read.get(id(event), event) for event in events]
 
 
-def _with_tools(outline: Event, ran: Sequence[Event]) -> Event:
+def _with_tool_spans(outline: Event, ran: Sequence[Event]) -> Event:
     """If an outline's output is only the answer, its tool calls are taken from the tools' spans."""
     if outline.started is None or any(turn.role == "tool_call" for turn in outline.turns):
         return outline
@@ -232,27 +231,27 @@ def _with_tools(outline: Event, ran: Sequence[Event]) -> Event:
     return replace(outline, turns=(*calls, *outline.turns))
 
 
-def without_twins(events: Sequence[Event]) -> list[Event]:
-    """Two instrumentations of one call may each leave something out, so the fuller halves are kept."""
+def without_duplicate_spans(events: Sequence[Event]) -> list[Event]:
+    """Two instrumentations of one call may each leave something out, so the fuller of each half is kept."""
     kept: list[Event] = []
     for event in events:
         nearby = range(max(0, len(kept) - NEARBY_EVENTS), len(kept)) if event.started else ()
-        if (place := next((n for n in nearby if _are_twins(kept[n], event)), None)) is None:
+        if (place := next((n for n in nearby if _are_one_call(kept[n], event)), None)) is None:
             kept.append(event)
             continue
-        twin = kept[place]
+        first = kept[place]
         kept[place] = replace(
-            twin,
-            history=max(twin.history, event.history, key=_fullness),
-            turns=max(twin.turns, event.turns, key=_fullness),
-            results=twin.results + event.results,
-            prompt=twin.prompt or event.prompt,
+            first,
+            history=max(first.history, event.history, key=_completeness),
+            turns=max(first.turns, event.turns, key=_completeness),
+            results=first.results + event.results,
+            prompt=first.prompt or event.prompt,
         )
     return kept
 
 
-def _are_twins(one: Event, other: Event) -> bool:
-    """They run at once, on the same question, and neither reply says what the other contradicts."""
+def _are_one_call(one: Event, other: Event) -> bool:
+    """Whether two spans overlap, answer the same question, and have replies that agree."""
     if one.started is None or not (one.has_turns and other.has_turns):
         return False
     if _start(one) >= _end(other) or _start(other) >= _end(one):
@@ -277,7 +276,7 @@ def _reply(turns: Sequence[Turn]) -> tuple[str, list[str]]:
     return speech, sorted(turn.text for turn in turns if turn.role == "tool_call")
 
 
-def _fullness(turns: Sequence[Turn]) -> tuple[int, int]:
+def _completeness(turns: Sequence[Turn]) -> tuple[int, int]:
     return len(turns), sum((t.arguments is not None) + (t.result is not None) + t.error for t in turns)
 
 

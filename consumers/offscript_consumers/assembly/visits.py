@@ -106,7 +106,7 @@ def split_visits(
     is_timed = all(event.timestamp is not None for event in events if event.has_turns)
     is_timed &= after is None or after.timestamp is not None
 
-    # Where tools' spans are all there is, they are the turns.
+    # Without other turns, tools' spans count as turns.
     only_tools = not any(event.has_turns for event in events) and (after is None or after.only_tool_spans)
 
     def time(event: Event | Judged) -> float:
@@ -116,7 +116,7 @@ def split_visits(
     places = [(time(event), not (is_timed and event.begins), event.rank) for event in events]
     before: Event | Judged | None = after
     ended, marks = (after.ended, set(after.marks)) if after else (False, set[str]())
-    # The flag marks a run just after an end. Unless that run ends too, it is only a goodbye.
+    # The flag marks a run that follows an end at once. Without a second end, that run is only a goodbye.
     runs: list[tuple[list[int], bool]] = [([], False)]
     has_turns = after is not None
     for number, event in sorted(enumerate(events), key=lambda pair: places[pair[0]]):
@@ -148,10 +148,10 @@ def split_visits(
         if event.extent == "whole" and len(events) > 1:
             marks.update(speech_marks(event.turns, secret)[-1:])
         before, ended, has_turns = event, ended or event.ends, has_turns or is_turn
-    return [sorted(visit) for visit in _joined(runs, events, only_tools)]
+    return [sorted(visit) for visit in _visits(runs, events, only_tools)]
 
 
-def _joined(
+def _visits(
     runs: Sequence[tuple[list[int], bool]], events: Sequence[Event], only_tools: bool
 ) -> Iterator[list[int]]:
     """Without a user's turn, a run is the agent's slow reply or its reminder, and no visit."""
@@ -220,10 +220,10 @@ def _lost_during(events: Sequence[Event], lost: Sequence[Lost], patience: Patien
 
 def _repeated_turns(turns: Sequence[Turn], events: Sequence[Event], earlier: str, secret: bytes) -> int:
     """How many of a visit's turns only repeat the visits before, whose mark is `earlier`."""
-    telling = [event for event in events if event.has_turns]
-    if not telling or all(event.extent == "new" for event in telling):
+    with_turns = [event for event in events if event.has_turns]
+    if not with_turns or all(event.extent == "new" for event in with_turns):
         return 0
-    first = min(telling, key=lambda event: (event.timestamp or 0, len(event.history), event.received_at))
+    first = min(with_turns, key=lambda event: (event.timestamp or 0, len(event.history), event.received_at))
     told = first.history or first.turns
     # Where each run of the user's turns starts.
     asked = [n for n, t in enumerate(told) if t.role == "user" and (not n or told[n - 1].role != "user")]

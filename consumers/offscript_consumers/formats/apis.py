@@ -38,7 +38,7 @@ _NO_CALL = Skipped("observations that are no model calls")
 
 def is_api_call(data: Json) -> bool:
     """A request to OpenAI, Anthropic, Gemini or Bedrock, its response, or an object with both."""
-    request, responses = _halves(data)
+    request, responses = _request_and_responses(data)
     return (
         any(r.get("object") in _REPLIES or "stop_reason" in r for r in responses)
         or any(at(streams.first_choice(r), "content", "parts") for r in responses)
@@ -49,7 +49,7 @@ def is_api_call(data: Json) -> bool:
 
 
 def read_api_call(data: Json, mapping: LogMapping) -> list[Found]:
-    request, responses = _halves(data)
+    request, responses = _request_and_responses(data)
     if "embedding" in str(request.get(MODEL)) or any(r.get("object") == "list" for r in responses):
         return [Skipped("embedding calls")]
     kind = responses[0]["type"] if len(responses) == 1 and streams.is_responses_event(responses[0]) else None
@@ -76,7 +76,7 @@ def read_api_call(data: Json, mapping: LogMapping) -> list[Found]:
     return [event]
 
 
-def _halves(data: Json) -> tuple[Json, list[Json]]:
+def _request_and_responses(data: Json) -> tuple[Json, list[Json]]:
     request, response = structured(data.get("request")), data.get("response")
     is_reply = data.get("object") in _REPLIES or has_any(data, "stop_reason", "choices", "candidates")
     responses = calls.responses_in(data if response is None and is_reply else response)

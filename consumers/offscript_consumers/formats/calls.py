@@ -207,11 +207,11 @@ def reply_in(responses: list[Json]) -> list[Json]:
     generation = at(response, "generations", 0, 0) or at(response, "generations", 0)
     if choice := streams.first_choice(response) or generation:
         said = structured(given := first(choice, "message", "content"))
-        return [_by_model(said if isinstance(said, dict) else {"content": given or choice.get("text")})]
+        return [_as_assistant(said if isinstance(said, dict) else {"content": given or choice.get("text")})]
     if at(response, "content", "parts") is not None:
-        return [_by_model(response["content"])]
+        return [_as_assistant(response["content"])]
     if any(response.get(name) for name in (*_MESSAGE_FIELDS, "toolCalls", "function_call")):
-        return [_by_model(response)]
+        return [_as_assistant(response)]
     if (inner := first(response, *_WRAPPERS)) is not None:
         return _listed_reply(inner) if isinstance(inner, list) else reply_in(responses_in(inner))
     if isinstance(text := first(response, "text", "output_text", *streams.COMPLETION_FIELDS), str):
@@ -221,7 +221,7 @@ def reply_in(responses: list[Json]) -> list[Json]:
     return []
 
 
-def _by_model(said: Json) -> Json:
+def _as_assistant(said: Json) -> Json:
     """A message in a reply is the model's, whatever role it names."""
     is_message = said.get("type") in (None, "message", "text") or "role" in said
     return {**messages.message_of(said), "role": "assistant"} if is_message else messages.message_of(said)

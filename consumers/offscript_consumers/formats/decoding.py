@@ -16,10 +16,9 @@ from offscript_consumers.errors import Reason, Subject, Unreadable
 from offscript_consumers.events import Event, Record, Reject
 from offscript_consumers.formats import apis, envelopes, frameworks, mapped, otel, plain, platforms
 from offscript_consumers.formats.calls import generated_name
-from offscript_consumers.formats.details import as_keyed
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import LOG_LINE, Found, Inner, Skipped, counted_in, guarded
-from offscript_consumers.formats.mapping import LogMapping, look_up
+from offscript_consumers.formats.mapping import LogMapping, look_up, values_at
 from offscript_consumers.formats.messages import framework_message, is_responses_item
 from offscript_consumers.formats.payloads import parse_bytes, parse_text
 from offscript_consumers.formats.values import quoted, read_metadata, read_name
@@ -83,7 +82,7 @@ class Decoded:
         for index, event in enumerate(self.events):
             # Keys stored by release 0.1 do not count results, so results are numbered apart.
             place = f"r{index}" if event.is_only_results else next(numbers)
-            key = as_keyed(event).key(f"{self.record.origin}#{place}", secret)
+            key = event.key(f"{self.record.origin}#{place}", secret)
             keyed.append((key, event if self.keeps_details else event.without_details()))
         return keyed
 
@@ -101,7 +100,7 @@ def decode(record: Record, mapping: LogMapping, *, rank: int = 0) -> Decoded:
                 decoded.skipped[str(found)] += 1
             elif isinstance(found, Unreadable):
                 # A batch's bytes may name other conversations than the rejected item's.
-                subject = found.subject or (NOBODY if reading.is_batch else _spotted_in(record, mapping))
+                subject = found.subject or (NOBODY if reading.is_batch else subject_of({}, record, mapping))
                 decoded.rejects.append(Reject(found.reason, str(found), record, subject))
             if len(decoded.rejects) > limits.RECORD_REJECTS or len(decoded.events) > limits.RECORD_EVENTS:
                 most = f"{limits.RECORD_EVENTS:,} items, or {limits.RECORD_REJECTS:,} that cannot be read"
@@ -175,8 +174,8 @@ class _Reading:
             yield Skipped("Offscript's own events")
             return
         labels = labels | self.mapping.labels(data, self.record)
-        if self.mapping.metadata:
-            labels["metadata"] = labels.get("metadata", {}) | self.mapping.metadata_in(data, self.record)
+        if paths := self.mapping.metadata:
+            labels["metadata"] = labels.get("metadata", {}) | values_at(paths, data, self.record)
         if mapped.is_mapped(data, self.mapping):
             known: tuple[str, Reader] | None = "mapped", mapped.read_mapped
         # Most traffic is simple turns, which need no other format's test.
@@ -238,13 +237,12 @@ def _parsed_line(text: str, inner: Inner) -> Inner | Skipped:
     return LOG_LINE if text.strip() else Skipped("empty records")
 
 
-def subject_of(data: Json, record: Record, mapping: LogMapping, *, is_alone: bool) -> Subject:
-    """Finds a reject's conversation, so that it is held back and its deletion finds the reject."""
+def subject_of(data: Json, record: Record, mapping: LogMapping, *, is_alone: bool = True) -> Subject:
+    """Finds a reject's conversation, to hold it back or delete it. A damaged record has empty `data`."""
     if otel.is_otlp(data):
         # A batch of spans has many conversations, and their ids may be in other batches.
         return NOBODY
-    fields, written = respelled(data), json.dumps(data, ensure_ascii=False, default=str)
-    name = text = time = None
+    fields, name, text, time = respelled(data), None, None, None
     with suppress(Unreadable):
         places = objects([fields, fields.get("metadata"), at(data, "request", "metadata")])
         name = read_name(mapping.labels(data, record).get("conversation_id"), "conversation_id")
@@ -252,17 +250,9 @@ def subject_of(data: Json, record: Record, mapping: LogMapping, *, is_alone: boo
         name = name or read_name(data.get("id") if "turns" in data else None, "conversation_id")
         text = look_up(data, mapping.text) or first(fields, *plain.TEXT_FIELDS)
         time = mapping.read_time(plain.time_in(data, mapping))
+    is_damaged = is_alone and not data
+    written = record.value.decode(errors="replace") if is_damaged else json.dumps(data, ensure_ascii=False)
+    if name is None and (spotted := _ID.search(written)):
+        name = read_name(spotted[1] or spotted[2], "conversation_id")
     quote = None if is_alone else written[:QUOTED_CHARACTERS]
-    return Subject(name or _id_in_text(written), True, text if isinstance(text, str) else None, time, quote)
-
-
-def _spotted_in(record: Record, mapping: LogMapping) -> Subject:
-    name = None
-    with suppress(Unreadable):
-        name = read_name(mapping.labels({}, record).get("conversation_id"), "conversation_id")
-    return Subject(name or _id_in_text(record.value.decode(errors="replace")))
-
-
-def _id_in_text(text: str) -> str | None:
-    found = _ID.search(text)
-    return found and read_name(found[1] or found[2], "conversation_id")
+    return Subject(name, not is_damaged, text if isinstance(text, str) else None, time, quote)

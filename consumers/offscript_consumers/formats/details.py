@@ -8,20 +8,17 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import takewhile
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from offscript_consumers import limits
 from offscript_consumers.conversation import Role, Turn
 from offscript_consumers.errors import Reason, Unreadable
-from offscript_consumers.events import Event
 from offscript_consumers.formats.fields import Json, at, first
-from offscript_consumers.formats.values import parsed_result, storable
+from offscript_consumers.formats.values import json_value, parsed_result, storable
 from offscript_consumers.limits import cached_by_size
 from offscript_consumers.masking import cut
 from offscript_consumers.pairing import Call, Placed, Result, paired
@@ -69,7 +66,7 @@ def result_in(fields: Json, *, is_row: bool = False) -> list[Result]:
 
 def _id_in(fields: Json) -> tuple[str | None, bool]:
     """The call's id, and whether its key is a bare `id`."""
-    explicit = first(fields, "tool_call_id", "tool_use_id", "call_id")
+    explicit = first(fields, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId")
     found = _label(fields.get("id") if explicit is None else explicit)
     return found, found is not None and explicit is None
 
@@ -128,10 +125,7 @@ def gathered(items: Iterable[Item]) -> Gathered:
 
 def read_arguments(value: object) -> Any:
     """A JSON value within the limits. Reading it again changes nothing."""
-    with suppress(ValueError, RecursionError):
-        # Some loggers encode the string once more.
-        while isinstance(value, str):
-            value = json.loads(value, strict=False)
+    value = json_value(value)
     if value is None or value in _HIDDEN or (isinstance(value, str) and not value.strip()):
         return None
     return fitted(value, limits.ARGUMENTS_CHARACTERS)
@@ -151,21 +145,6 @@ def read_result(value: object) -> str | None:
     return storable(text if len(text) <= limits.RESULT_CHARACTERS else _shortened_result(text))
 
 
-def as_keyed(event: Event) -> Event:
-    """With its details cut to what its key covers. Only the key of new turns covers any."""
-    if event.extent != "new" or not (event.results or any(turn.arguments for turn in event.turns)):
-        return event
-    most, turns, results = limits.KEYED_RESULT_CHARACTERS, [], []
-    for turn in event.turns:
-        turns.append(turn.changed(fitted(turn.arguments, limits.KEYED_ARGUMENTS_CHARACTERS), None, False))
-    for result in event.results if event.is_only_results else ():
-        if (text := result.text) and len(text) > most:
-            text = _fitted_json(text, most) or cut(text, most)
-        arguments = fitted(result.arguments, limits.KEYED_ARGUMENTS_CHARACTERS)
-        results.append(replace(result, text=text, arguments=arguments))
-    return replace(event, turns=tuple(turns), results=tuple(results))
-
-
 def are_blocks(items: list[Any]) -> bool:
     """Whether these are content blocks. A tool's data may have a `type` too, as a list of files does."""
     if not items or not all(at(i, "type") in _TEXT_BLOCKS + _IMAGE_BLOCKS + _OTHER_BLOCKS for i in items):
@@ -178,9 +157,9 @@ def _text_of(block: Json) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def spoken(role: Role | None, text: object) -> list[Turn]:
-    """The turn, or no turn if the text is blank or the role takes no turns."""
-    if role is None or text is None:
+def spoken(role: Role, text: object) -> list[Turn]:
+    """The turn, or no turn if the text is blank."""
+    if text is None:
         return []
     if type(text) is not str and (isinstance(text, bool) or not isinstance(text, str | int | float)):
         raise Unreadable(Reason.INVALID_FIELD, f"a turn's text must be text, not {type(text).__name__}")
@@ -203,70 +182,52 @@ def fitted(value: object, characters: int) -> Any:
         is_small = is_flat and 2 * len(written) < characters and rb"\u0000" not in written
         if is_small and (copy := msgspec.json.decode(written)) == value:
             return copy
-    whole = _Budget(characters, shortens=False)
-    copy = whole.fitted(value)
-    return copy if whole.left >= 0 else _Budget(characters, shortens=True).fitted(value)
+    copy = _as_json(value, ())
+    return copy if len(compact(copy)) <= characters else _shortened(copy, characters)
+
+
+def _as_json(value: object, parents: tuple[int, ...]) -> Any:
+    """A copy that PostgreSQL can store. `parents` are the ids of the objects and lists around the value."""
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if not isinstance(value, Mapping | list | tuple):
+        return storable(str(value))
+    if len(parents) == limits.ARGUMENTS_NESTING or id(value) in parents:
+        return _mark(value)
+    parents += (id(value),)
+    if isinstance(value, Mapping):
+        return {storable(str(key)): _as_json(item, parents) for key, item in value.items()}
+    return [_as_json(item, parents) for item in value]
+
+
+def _shortened(value: Any, room: int) -> Any:
+    """Cuts long strings, and then drops a list's last items and an object's largest."""
+    if isinstance(value, str) and len(value) > limits.ARGUMENT_CHARACTERS:
+        return f"{cut(value, limits.ARGUMENT_CHARACTERS)} {_mark(value)}"
+    if not isinstance(value, dict | list):
+        return value
+    keys: Iterable[Any] = range(len(value))
+    if isinstance(value, dict):
+        # Equal values must lose the same parts, whatever the order of their keys.
+        keys = sorted(value, key=lambda key: (len(_written(value[key])), key))
+    kept, room = {}, room - _MARK_CHARACTERS - len("{},")
+    for key in keys:
+        room -= len(f"{compact(key)}:," if isinstance(value, dict) else ",")
+        if (room := room - len(compact(item := _shortened(value[key], room)))) < 0:
+            break
+        kept[key] = item
+    rest = {} if len(kept) == len(value) else {REST: _mark(value)}
+    if isinstance(value, list):
+        return [*kept.values(), *rest.values()]
+    return {key: kept[key] for key in value if key in kept} | rest
 
 
 # Call logs repeat each result in every later request.
 @cached_by_size
 def _shortened_result(result: str) -> str:
-    most = limits.RESULT_CHARACTERS
-    return _fitted_json(result, most) or f"{cut(result, most - _MARK_CHARACTERS)} {_mark(result)}"
-
-
-def _fitted_json(text: str, characters: int) -> str | None:
-    value = parsed_result(text)
-    return compact(fitted(value, characters)) if isinstance(value, dict | list) else None
-
-
-class _Budget:
-    """Copies a value until its JSON would be too long, so a huge value costs little."""
-
-    def __init__(self, characters: int, *, shortens: bool) -> None:
-        self.left, self._shortens = characters, shortens
-
-    def fitted(self, value: object, depth: int = 0) -> Any:
-        if not isinstance(value, Mapping | list | tuple):
-            return self._scalar(value)
-        if depth == limits.ARGUMENTS_NESTING:
-            return self._scalar(_mark(value))
-        reserved = _MARK_CHARACTERS * self._shortens
-        self.left -= 3 + reserved
-        copy = self._entries(value, depth + 1)
-        if self.left >= 0:
-            self.left += reserved
-        elif self._shortens and copy:
-            return {**copy, REST: _mark(value)} if isinstance(copy, dict) else [*copy, _mark(value)]
-        elif self._shortens and not depth:
-            return _mark(value)
-        return copy
-
-    def _entries(self, value: Mapping[Any, Any] | Sequence[Any], depth: int) -> Any:
-        is_object, kept = isinstance(value, Mapping), {}
-        keys: Iterable[Any] = value if is_object else range(len(value))
-        if is_object and self._shortens:
-            # Equal values must lose the same parts, whatever the order of their keys.
-            keys = sorted(keys, key=lambda key: (len(_written(value[key])), str(key)))
-        for key in takewhile(lambda _: self.left >= 0, keys):
-            name, item = self._scalar(str(key)) if is_object else key, self.fitted(value[key], depth)
-            if self.left >= 0 or (item and isinstance(item, dict | list)):
-                kept[key] = name, item
-        if not is_object:
-            return [item for _, item in kept.values()]
-        return dict(kept[key] for key in value if key in kept) if self._shortens else dict(kept.values())
-
-    def _scalar(self, value: object) -> Any:
-        # PostgreSQL refuses NaN, which is not JSON.
-        if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
-            self.left -= len(repr(value)) + 1
-            return value
-        text = str(value)
-        if self._shortens and len(text) > limits.ARGUMENT_CHARACTERS:
-            text = f"{cut(text, limits.ARGUMENT_CHARACTERS)} {_mark(text)}"
-        text = storable(text if self._shortens else text[: self.left + 1])
-        self.left -= len(compact(text)) + 1
-        return text
+    if isinstance(value := parsed_result(result), dict | list):
+        return compact(fitted(value, limits.RESULT_CHARACTERS))
+    return f"{cut(result, limits.RESULT_CHARACTERS - _MARK_CHARACTERS)} {_mark(result)}"
 
 
 def _mark(value: object) -> str:

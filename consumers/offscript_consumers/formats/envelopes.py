@@ -11,7 +11,7 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Record
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, spelling
 from offscript_consumers.formats.found import LOG_LINE, Found, Inner
-from offscript_consumers.formats.mapping import LogMapping, usual_role
+from offscript_consumers.formats.mapping import ROLES, LogMapping
 from offscript_consumers.formats.values import ID_LABELS, quoted
 
 _TIMES = ("time", "@timestamp", "timestamp")
@@ -79,7 +79,8 @@ def _speech_field(data: Json) -> str | None:
     keys = {spelling(key): key for key, value in data.items() if value and isinstance(value, str | list)}
     names = [name for name in keys if _SPEECH_FIELD.fullmatch(name)]
     names += [min(pair) for pair in _EXCHANGES if pair <= keys.keys()]
-    if any(usual_role(data[keys[name]]) for name in keys.keys() & _SPEAKERS):
+    speakers = (ROLES.get(spelling(str(data[keys[name]]))) for name in keys.keys() & _SPEAKERS)
+    if any(role in ("user", "agent", "tool_call") for role in speakers):
         # A logger's `message` is no speech, even if the line is about a user.
         names += sorted(keys.keys() & (_TEXTS - {"message"} if has_any(keys, *_LEVELS) else _TEXTS))
     return keys[names[0]] if names else None

@@ -1,7 +1,7 @@
 """Frameworks and data sets that have a shape of their own: Rasa, ADK, Claude Code, tau-bench and others."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -10,10 +10,10 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats import plain
 from offscript_consumers.formats.calls import call_event, labelled
-from offscript_consumers.formats.details import Item, call_in, gathered, read_result, result_in, spoken
+from offscript_consumers.formats.details import call_in, read_result, spoken
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects, respelled
 from offscript_consumers.formats.found import Found, Skipped
-from offscript_consumers.formats.mapping import LogMapping, usual_role
+from offscript_consumers.formats.mapping import ROLES, LogMapping
 from offscript_consumers.formats.messages import is_responses_item, message_of, read_messages
 from offscript_consumers.formats.values import read_metadata, read_name
 from offscript_consumers.pairing import Result
@@ -154,7 +154,7 @@ def read_sdialog(data: Json, mapping: LogMapping) -> list[Found]:
         if event.get("action") == "utter":
             turns += objects([next(speech, None)])
         elif event.get("action") == "tool" and isinstance(content := event.get("content"), dict):
-            fields = {**content, "requestor": usual_role(event.get("agent"))}
+            fields = {**content, "requestor": ROLES.get(str(event.get("agent")).lower())}
             if event.get("actionLabel") == "call":
                 turns.append(fields | {"role": "tool_call", "text": content.get("name")})
             elif event.get("actionLabel") == "output":
@@ -184,24 +184,18 @@ def is_sharegpt(data: Json) -> bool:
 
 
 def read_sharegpt(data: Json, mapping: LogMapping) -> list[Found]:
-    rows = objects(data["conversations"])
-    turns, _ = gathered(item for row in rows for item in _sharegpt_items(row, mapping))
-    metadata = read_metadata(data.get("metadata"), {MODEL: data.get(MODEL)})
-    time = mapping.read_time(plain.last_time(rows, mapping) or plain.last_time([data], mapping))
-    event = Event(read_name(data.get("id"), "id"), turns, "whole", timestamp=time, metadata=metadata)
-    return [labelled(event, data)]
+    turns = [_sharegpt_turn(row, mapping) for row in objects(data["conversations"])]
+    # In these data sets, a task and a version say nothing of the agent.
+    return plain.read_plain({**data, "turns": turns, "task": None, "version": None}, mapping)
 
 
-def _sharegpt_items(row: Json, mapping: LogMapping) -> Sequence[Item]:
-    role = mapping.read_role(row.get("from"))
-    if mapping.is_result(row["from"]):
-        return result_in({**row, "result": row.get("value")}, is_row=True)
-    if role != "tool_call":
-        return spoken(role, row.get("value"))
+def _sharegpt_turn(row: Json, mapping: LogMapping) -> Json:
+    if mapping.read_role(row.get("from")) != "tool_call":
+        return {**row, "role": row["from"], "text": row.get("value")}
     calls = value if isinstance(value := maybe_json(row.get("value")), list) else [value]
     if not all(at(call, "name") for call in calls):
         raise Unreadable(Reason.INVALID_FIELD, "a function_call is not JSON with a name")
-    return [turn for call in calls for turn in call_in(call, call["name"])]
+    return {**row, "role": "assistant", "tool_calls": calls}
 
 
 def is_wrapped(data: Json) -> bool:

@@ -2,29 +2,22 @@
 
 from typing import Any
 
-from offscript_consumers.formats.fields import (
-    Json,
-    maybe_json,
-    respelled,
-)
+from offscript_consumers.formats.fields import Json, maybe_json
 from offscript_consumers.formats.found import Found, Skipped
 from offscript_consumers.formats.mapping import RECORD_PATHS, TURN_PATHS, LogMapping, look_up
-from offscript_consumers.formats.plain import read_plain, read_turns
+from offscript_consumers.formats.plain import read_plain
 from offscript_consumers.formats.values import quoted
 
 
 def is_mapped(data: Json, mapping: LogMapping) -> bool:
     paths = (mapping.role, mapping.text, mapping.end, mapping.user_text, mapping.agent_text)
-    if not (mapping.turns or any(paths)):
-        return False
-    return _mapped_turns(data, mapping) is not None or any(
-        look_up(data, path) not in (None, []) for path in paths
-    )
+    has_turn = any(paths) and any(look_up(data, path) not in (None, []) for path in paths)
+    return has_turn or (mapping.turns is not None and _turns(data, mapping) is not None)
 
 
 def empty_paths(data: Json, mapping: LogMapping) -> list[str]:
     """The paths that find nothing, as hints for an error message."""
-    turns = _mapped_turns(data, mapping)
+    turns = _turns(data, mapping)
     places: dict[str, Any] = dict.fromkeys(("conversation_id", "turns", "user_text", "agent_text"), (data,))
     places |= dict.fromkeys(("role", "text"), (data,) if turns is None else turns)
     paths = {name: path for name in places if (path := getattr(mapping, name)) and not path.startswith("$")}
@@ -37,37 +30,33 @@ def read_mapped(data: Json, mapping: LogMapping) -> list[Found]:
         return [Skipped("records that are no turns")]
     # The mapping's id comes before any field that only looks like an id, such as a whole `conversation`.
     named = {} if (name := look_up(data, mapping.conversation_id)) is None else {"conversation_id": name}
-    if (listed := _mapped_turns(data, mapping)) is not None:
-        turns, holds = [_mapped_turn(turn, mapping) for turn in listed], mapping.holds or "conversation"
+    if (listed := _turns(data, mapping)) is not None:
+        turns = [_mapped_turn(turn, mapping) for turn in listed]
+        holds = "conversation"
     elif mapping.user_text or mapping.agent_text:
         said = {"user": look_up(data, mapping.user_text), "agent": look_up(data, mapping.agent_text)}
-        turns = [{"role": role, "text": text} for role in said for text in _texts(said[role])]
-        holds = mapping.holds or "new_turns"
+        turns = [{"role": role, "text": text} for role in said for text in flat_list([said[role]])]
+        holds = "new_turns"
     else:
         return read_plain(_renamed(data, mapping, *TURN_PATHS, *RECORD_PATHS) | named, mapping)
-    fields = respelled(_renamed(data, mapping, *RECORD_PATHS) | named | {"turns": turns})
-    return [read_turns(fields, mapping, holds)]
+    record = _renamed(data, mapping, *RECORD_PATHS) | named | {"turns": turns}
+    return read_plain(record, mapping, mapping.holds or holds)
 
 
-def _mapped_turns(data: Json, mapping: LogMapping) -> list[Any] | None:
-    return flat_turns(turns) if isinstance(turns := maybe_json(look_up(data, mapping.turns)), list) else None
-
-
-def flat_turns(items: list[Any]) -> list[Any]:
-    """Opens nested lists, except for a turn such as [speaker, text]."""
-    turns = []
+def flat_list(items: list[Any], *, keeps_pairs: bool = False) -> list[Any]:
+    """Opens nested lists, and drops nulls. With `keeps_pairs`, a turn such as [speaker, text] stays."""
+    flat = []
     for item in items:
-        if isinstance(item, list) and not any(isinstance(part, str) for part in item):
-            turns += flat_turns(item)
+        if isinstance(item, list) and not (keeps_pairs and any(isinstance(part, str) for part in item)):
+            flat += flat_list(item, keeps_pairs=keeps_pairs)
         elif item is not None:
-            turns.append(item)
-    return turns
+            flat.append(item)
+    return flat
 
 
-def _texts(said: object) -> list[object]:
-    if isinstance(said, list):
-        return [text for item in said for text in _texts(item)]
-    return [] if said is None else [said]
+def _turns(data: Json, mapping: LogMapping) -> list[Any] | None:
+    turns = maybe_json(look_up(data, mapping.turns))
+    return flat_list(turns, keeps_pairs=True) if isinstance(turns, list) else None
 
 
 def _mapped_turn(turn: Any, mapping: LogMapping) -> Any:

@@ -18,19 +18,23 @@ from offscript_consumers.events import Record
 from offscript_consumers.formats.fields import at, maybe_json, respelled, spelling
 from offscript_consumers.formats.values import DateOrder, quoted, read_time
 
-_RESULT_ROLES = ("tool", "tool_result", "function", "observation")
-# None marks a role that is known and is not a turn: prompts and tool results.
-ROLES: Mapping[str, Role | None] = {
+Meaning = Role | Literal["tool_result", "skip"]
+ROLES: Mapping[str, Meaning] = {
     **dict.fromkeys(("user", "human", "customer"), "user"),
     **dict.fromkeys(("agent", "assistant", "bot", "ai", "model", "gpt", "chatbot"), "agent"),
     **dict.fromkeys(("tool_call", "function_call"), "tool_call"),
-    **dict.fromkeys(("system", "developer", *_RESULT_ROLES), None),
+    **dict.fromkeys(("tool", "tool_result", "function", "observation"), "tool_result"),
+    **dict.fromkeys(("system", "developer"), "skip"),
 }
 LABELS = ("conversation_id", "workflow", "agent_version")
 TURN_PATHS = ("role", "text", "arguments", "result", "error", "call_id")
 RECORD_PATHS = ("timestamp", "event_id", "end")
 _PATHS = (*LABELS, "turns", *TURN_PATHS, "user_text", "agent_text", *RECORD_PATHS, "skip")
 
+# Control characters other than white space, and bytes that are not UTF-8.
+_BINARY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\udc80-\udcff]")
+# A name is stripped, its NULs become U+FFFD, and its bytes that are not UTF-8 are written \xNN.
+_LOST_IN_A_NAME = re.compile(r"\A\s|\s\Z|\ufffd|\\(?=x)")
 _INDEX = re.compile(r"\[(\d+)\]")
 # A column may be called "Customer's text (raw)", so only these marks cannot be part of a name.
 _SURELY_AN_EXPRESSION = re.compile(r"\[[?*\]]|\|\||&&|`|\.[{\[]|^\{|from_json\(")
@@ -53,7 +57,7 @@ class LogMapping:
     timestamp: str | None = None
     event_id: str | None = None
     end: str | None = None
-    roles: Mapping[str, Role | Literal["tool_result", "skip"]] = field(default_factory=dict)
+    roles: Mapping[str, Meaning] = field(default_factory=dict)
     date_order: DateOrder | None = None
     # A tool call's details. Like `role`, they are paths inside each turn.
     arguments: str | None = None
@@ -89,51 +93,42 @@ class LogMapping:
     def paths(self) -> dict[str, str]:
         return {name: path for name in _PATHS if (path := getattr(self, name)) is not None}
 
-    def read_role(self, value: object) -> Role | None:
+    def read_role(self, value: object) -> Meaning:
         if value is None or value == "":
             raise Unreadable(Reason.MISSING_FIELD, "a turn has no role")
-        if (role := self._translated(value)) not in ROLES and role not in self.roles.values():
+        name = spelling(str(value))
+        named = self.roles and [meaning for given, meaning in self.roles.items() if spelling(given) == name]
+        if (role := named[0] if named else ROLES.get(name)) is None:
             problem = f"the role {quoted(value)} is not user, agent or tool_call: name it in mapping.roles"
             raise Unreadable(Reason.UNKNOWN_ROLE, problem)
-        return ROLES.get(role)
-
-    def is_result(self, role: object) -> bool:
-        return self._translated(role) in _RESULT_ROLES
-
-    def _translated(self, role: object) -> str:
-        if not self.roles and isinstance(role, str) and role in ROLES:
-            return role
-        name = spelling(str(role))
-        return next((meaning for given, meaning in self.roles.items() if spelling(given) == name), name)
+        return role
 
     def read_time(self, value: object) -> float | None:
         return read_time(value, self.date_order)
 
     def labels(self, data: object, record: Record) -> dict[str, Any]:
-        """The labels that the mapping finds in a record, or in its key, topic and headers."""
         if not (self.conversation_id or self.workflow or self.agent_version):
             return {}
-        found = {label: _label(path, data, record) for label in LABELS if (path := getattr(self, label))}
-        return {label: value for label, value in found.items() if value not in (None, "")}
-
-    def metadata_in(self, data: object, record: Record | None = None) -> dict[str, Any]:
-        """Not yet cut to size."""
-        found = {key: _label(path, data, record) for key, path in self.metadata.items()}
-        return {key: value for key, value in found.items() if value not in (None, "")}
+        return values_at({label: getattr(self, label) for label in LABELS}, data, record)
 
 
-def usual_role(name: object) -> Role | None:
-    return ROLES.get(spelling(str(name)))
+def values_at(paths: Mapping[str, str | None], data: object, record: Record | None = None) -> dict[str, Any]:
+    """What each path finds in a record's JSON, or in its key, topic and headers."""
+    found = {name: _value_at(path, data, record) for name, path in paths.items() if path}
+    return {name: value for name, value in found.items() if value not in (None, "")}
 
 
-def _label(path: str, data: object, record: Record | None) -> Any:
+def _value_at(path: str, data: object, record: Record | None) -> Any:
     if record is None or not (path in ("$topic", "$key") or path.startswith("$header.")):
         return look_up(data, path)
     if path == "$topic":
         return record.position.source if record.position.partition is not None else None
     headers = (value for name, value in record.headers if f"$header.{name.lower()}" == path.lower())
-    raw = record.key if path == "$key" else next(headers, None)
-    return None if raw is None else raw.decode(errors="backslashreplace")
+    text = ((record.key if path == "$key" else next(headers, None)) or b"").decode(errors="surrogateescape")
+    if _BINARY.search(text):
+        # Different bytes must give different names.
+        text = _LOST_IN_A_NAME.sub(lambda lost: "".join(f"\\x{byte:02x}" for byte in lost[0].encode()), text)
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class _Functions(Functions):

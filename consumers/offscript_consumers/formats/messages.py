@@ -154,20 +154,15 @@ def _keyed_part(given: Json) -> Iterator[str | Part]:
         yield text
     elif "citations_content" in part:
         yield from parts_in(at(part, "citations_content", "content"))
-    elif at(call := first(part, "tool_use", "function_call"), "name"):
-        yield Part("call", {**call, "call_id": first(call, "toolUseId", "tool_use_id", "id")})
+    elif (call := first(part, "tool_use", "function_call", "tool_call")) and isinstance(call, dict):
+        # Gemini's server-side tools have a type in place of a name.
+        name = first(call, "name", "toolName", "tool_name", "toolType", "tool_type")
+        yield Part("call", {**call, "name": name}) if name else Part("unknown", {"type": "nameless_call"})
     elif isinstance(result := part.get("tool_result"), dict):
-        call_id, value = first(result, "toolUseId", "tool_use_id"), result.get("content")
-        yield Part("result", {**result, "call_id": call_id, "result": without_keyed_blocks(value)})
-    elif isinstance(result := part.get("function_response"), dict):
+        yield Part("result", {**result, "result": without_keyed_blocks(result.get("content"))})
+    elif isinstance(result := first(part, "function_response", "tool_response"), dict):
         # Gemini reserves this key of a response for a failure.
         yield Part("result", {**result, "is_error": bool(at(result, "response", "error"))})
-    elif isinstance(call := part.get("tool_call"), dict):
-        # Gemini's server-side tools.
-        name = first(call, "toolName", "tool_name", "toolType", "tool_type")
-        yield Part("call", {**call, "name": name or "tool"})
-    elif isinstance(result := part.get("tool_response"), dict):
-        yield Part("result", result)
     elif "executable_code" in part:
         yield Part("call", {"name": "code_execution", "arguments": part["executable_code"]})
     elif isinstance(result := part.get("code_execution_result"), dict):
@@ -210,21 +205,23 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
         return []
     is_named = "speaker" in message and str(message["speaker"]) in mapping.roles
     role = mapping.read_role(message["speaker"] if is_named else message.get("role"))
-    if role is None and not mapping.is_result(message["role"]):
+    if role == "skip":
         return []
     content = first(message, "content", "parts", "text", "refusal") or at(message, "audio", "transcript")
     # Beside its parts, a Vercel UI message may have a `content` that is only their text.
     if message.get("parts") and isinstance(message["parts"], list):
         content = message["content"] if isinstance(message.get("content"), list) else message["parts"]
-    parts = list(parts_in(content if role is None else with_blocks(content)))
+    parts = list(parts_in(content if role == "tool_result" else with_blocks(content)))
     results = [r for p in parts if isinstance(p, Part) and p.kind == "result" for r in result_in(p.fields)]
-    if role is None:
+    if role == "tool_result":
         return results or result_in(message, is_row=True)
     by_user, listed = role == "user" or message.get("requestor") == "user", listed_calls(message)
     # LangChain has a call both as a block and under `tool_calls`, and only there is a streamed call whole.
     whole = {str(call["id"]): call for call in listed if call.get("id")}
     turns = []
-    for is_text, run in groupby(_said(parts), key=lambda part: isinstance(part, str) and role != "tool_call"):
+    for is_text, run in groupby(
+        _texts_and_calls(parts), key=lambda part: isinstance(part, str) and role != "tool_call"
+    ):
         if is_text:
             turns += spoken(role, "\n".join(map(str, run)))
             continue
@@ -240,8 +237,8 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     return [*turns, *results]
 
 
-def _said(parts: list[str | Part]) -> Iterator[str | Part]:
-    """The texts and the calls, in the order in which they happened."""
+def _texts_and_calls(parts: list[str | Part]) -> Iterator[str | Part]:
+    """In the order in which they happened. Unknown parts are counted."""
     # OpenTelemetry's OpenAI instrumentation lists a reply's text after its calls, which had yet to run.
     calls = (part.fields if isinstance(part, Part) and part.kind == "call" else {} for part in parts[:-1])
     pending = (c.get("type") == "tool_call" and c.keys() <= _PENDING_CALL for c in calls)
@@ -263,9 +260,7 @@ def listed_calls(message: Json) -> list[Json]:
     calls = objects([structured(call) for call in listed] if isinstance(listed, list) else None)
     flat: list[Json] = []
     for call in calls or objects([structured(message.get("function_call"))]):
-        if "toolName" in call:
-            call = {**call, "name": call["toolName"], "id": call.get("toolCallId")}
-        bodies = objects([call.get("function"), call.get("custom"), call])
+        bodies = objects([{"name": call.get("toolName")}, call.get("function"), call.get("custom"), call])
         flat += [{**call, **body} for body in bodies if body.get("name")][:1]
     return flat
 

@@ -13,7 +13,7 @@ from offscript_consumers.formats import spans
 from offscript_consumers.formats.calls import call_event, traced_call
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json
 from offscript_consumers.formats.found import Found, Inner, Skipped, counted_in, guarded, not_understood
-from offscript_consumers.formats.mapping import LogMapping
+from offscript_consumers.formats.mapping import LogMapping, values_at
 from offscript_consumers.formats.payloads import LOGS, SPANS, scopes_in
 from offscript_consumers.formats.spans import Item
 from offscript_consumers.formats.values import read_metadata, read_name
@@ -171,7 +171,7 @@ def _labelled(event: Event, item: Item, mapping: LogMapping) -> Event:
     known = {key: first(attributes, *names) for key, names in _METADATA.items()}
     prefixed = ((prefix, key) for prefix in _CUSTOM_PREFIXES for key in attributes if key.startswith(prefix))
     custom = {key.removeprefix(prefix): attributes[key] for prefix, key in prefixed}
-    places = (mapping.metadata_in(attributes), {TRACE_ID: item.trace}, custom, known)
+    places = (values_at(mapping.metadata, attributes), {TRACE_ID: item.trace}, custom, known)
     # OpenInference keeps the user's metadata in one attribute, as JSON.
     return replace(event, metadata=read_metadata(*places, attributes.get("metadata")))
 

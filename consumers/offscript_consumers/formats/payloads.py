@@ -26,7 +26,7 @@ from offscript_consumers.formats.fields import Json, at, has_any, objects, spell
 
 GZIP_MAGIC, GZIP_ERRORS = b"\x1f\x8b", (gzip.BadGzipFile, EOFError, zlib.error)
 # Schema Registry: a marker and a 4-byte id, or another marker and a 16-byte GUID.
-_FRAME_BYTES = {0: 5, 1: 17}
+FRAME_BYTES = {0: 5, 1: 17}
 JSON_OPENING = re.compile(r"\s*(\{|\[\s*([\[{\]]|$))")
 _BINARY = re.compile(b"[\x00-\x08\x0e-\x1a]")
 # The keys under which a signal nests its resources, their scopes, and their items.
@@ -51,8 +51,8 @@ def parse_bytes(value: bytes, most_bytes: int = limits.RECORD_BYTES) -> object:
             return msgspec.json.decode(value)
     value = inflated(value, most_bytes)
     # Cut by length, because the id can itself contain a "{".
-    is_framed = bool(value) and value[0] in _FRAME_BYTES
-    payload = value[_FRAME_BYTES[value[0]] :] if is_framed else value
+    is_framed = bool(value) and value[0] in FRAME_BYTES
+    payload = value[FRAME_BYTES[value[0]] :] if is_framed else value
     text = None
     with suppress(UnicodeDecodeError):
         # A record is too short for a guess at its encoding, and JSON on the wire is Unicode.

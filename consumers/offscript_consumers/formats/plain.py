@@ -9,14 +9,7 @@ from offscript_consumers.conversation import MODEL, TRACE_ID
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in, spoken
-from offscript_consumers.formats.fields import (
-    Json,
-    first,
-    has_any,
-    objects,
-    respelled,
-    spelling,
-)
+from offscript_consumers.formats.fields import Json, first, has_any, objects, respelled, spelling
 from offscript_consumers.formats.found import Found, Skipped, not_understood
 from offscript_consumers.formats.mapping import LogMapping, look_up
 from offscript_consumers.formats.messages import (
@@ -48,31 +41,24 @@ def is_plain(data: Json) -> bool:
     return is_turn or "turns" in fields or (has_id and has_any(fields, "text", "end"))
 
 
-def read_plain(data: Json, mapping: LogMapping) -> list[Found]:
-    if "turns" in (fields := respelled(data)):
+def read_plain(data: Json, mapping: LogMapping, holds: str = "conversation") -> list[Found]:
+    """`holds` says what a record's `turns` are, as `LogMapping.holds` does."""
+    fields = respelled(data)
+    if (is_list := "turns" in fields) and holds == "conversation":
         return [read_conversation(fields, mapping)]
     ends = read_flag(fields, "end")
-    only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS) is None
-    turns, results = gathered(() if only_an_end else _turn(fields, mapping))
-    event_id = read_name(first(fields, "event_id", "message_id", "turn_id"), "event_id")
-    content: dict[str, Any] = {"turns": turns, "results": results, "event_id": event_id, "ends": ends}
-    if has_any(fields, *_ROW_FIELDS):
+    only_an_end = ends and first(fields, *ROLE_FIELDS, *TEXT_FIELDS, "turns") is None
+    turns, results = gathered(() if only_an_end else (_listed if is_list else _turn)(fields, mapping))
+    if not (turns or ends or results):
+        return [NO_TURN]
+    content: dict[str, Any] = {"turns": turns}
+    if holds == "snapshot":
+        content = {"extent": "call", "history": turns}
+    event_id = fields.get("event_id") if is_list else first(fields, "event_id", "message_id", "turn_id")
+    if not is_list and has_any(fields, *_ROW_FIELDS):
         rows = (str(fields[name]) for name in _ROW_FIELDS if name in fields)
         content["row"] = next((int(row) for row in rows if row.isdecimal() and len(row) < 20), None)
-    name = id_in(fields)
-    return [_event(fields, mapping, name, **content) if turns or ends or results else NO_TURN]
-
-
-def read_turns(data: Json, mapping: LogMapping, holds: str) -> Found:
-    """A record with `turns`, which are what `LogMapping.holds` says."""
-    if holds == "conversation":
-        return read_conversation(data, mapping)
-    turns, results = gathered(_listed(data, mapping))
-    event_id, ends = read_name(data.get("event_id"), "event_id"), read_flag(data, "end")
-    if not (turns or ends or results):
-        return NO_TURN
-    said = {"extent": "call", "history": turns} if holds == "snapshot" else {"turns": turns}
-    return _event(data, mapping, id_in(data), results=results, event_id=event_id, ends=ends, **said)
+    return [_event(fields, mapping, id_in(fields), event_id, results=results, ends=ends, **content)]
 
 
 def read_conversation(data: Json, mapping: LogMapping) -> Event:
@@ -80,8 +66,7 @@ def read_conversation(data: Json, mapping: LogMapping) -> Event:
     # A DialFork row shares its `dialog_id` with its forks, so that field is never the id.
     name = id_in(data) or read_name(data.get("id"), "conversation_id")
     extent = "whole" if read_flag(data, "finished", default=True) else "so_far"
-    event_id = read_name(data.get("event_id"), "event_id")
-    return _event(data, mapping, name, turns=turns, extent=extent, event_id=event_id)
+    return _event(data, mapping, name, data.get("event_id"), turns=turns, extent=extent)
 
 
 def id_in(fields: Json) -> str | None:
@@ -122,7 +107,7 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
         # The usual turn needs none of the tests below.
         if (role := mapping.read_role(given)) == "tool_call":
             return call_in(fields, text, is_row=True)
-        if role and not text.startswith("["):
+        if (role == "user" or role == "agent") and not text.startswith("["):
             return spoken(role, text)
     elif (message := framework_message(fields)) is not None:
         return message_items(message, mapping)
@@ -136,8 +121,8 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
     text = with_blocks(text) if role in ("user", "agent") and isinstance(text, str) else text
     if isinstance(text, list) or "tool_calls" in fields or isinstance(fields.get("parts"), list):
         return message_items({**fields, "role": given, "content": text}, mapping)
-    if role is None:
-        return result_in(fields, is_row=True) if mapping.is_result(given) else []
+    if role == "tool_result" or role == "skip":
+        return result_in(fields, is_row=True) if role == "tool_result" else []
     if text is None and not has_any(fields, *TEXT_FIELDS):
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
     if text is None:
@@ -145,7 +130,7 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
     return call_in(fields, text, is_row=True) if role == "tool_call" else spoken(role, text)
 
 
-def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) -> Event:
+def _event(data: Json, mapping: LogMapping, name: str | None, event_id: object, **content: Any) -> Event:
     """An event with this content, and with the record's time, labels and metadata."""
     time = first(data, *TIME_FIELDS)
     time = last_time(data["turns"], mapping) if time is None and "turns" in data else time
@@ -161,6 +146,7 @@ def _event(data: Json, mapping: LogMapping, name: str | None, **content: Any) ->
     handed_to = [read_name(taker, "handed_to") for taker in takers if isinstance(taker, str)]
     return Event(
         conversation_id=name,
+        event_id=read_name(event_id, "event_id"),
         timestamp=mapping.read_time(time),
         coarse_time=is_coarse(time),
         workflow=read_name(data.get("workflow"), "workflow"),

@@ -2,14 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from offscript_consumers.formats.fields import (
-    Json,
-    spelling,
-)
+from offscript_consumers.formats.fields import Json, spelling
 from offscript_consumers.formats.found import Found, Skipped
-from offscript_consumers.formats.mapped import flat_turns
+from offscript_consumers.formats.mapped import flat_list
 from offscript_consumers.formats.mapping import LogMapping, look_up
-from offscript_consumers.formats.plain import read_turns
+from offscript_consumers.formats.plain import read_plain
 
 
 class Platform(NamedTuple):
@@ -27,9 +24,9 @@ class Platform(NamedTuple):
     def read(self, data: Json, mapping: LogMapping) -> list[Found]:
         if not (shaped := look_up(data, self.shape)).get("turns"):
             return [Skipped("records that are no turns")]
-        record = shaped | {"conversation_id": shaped["id"], "turns": flat_turns(shaped["turns"])}
+        record = shaped | {"conversation_id": shaped["id"], "turns": flat_list(shaped["turns"])}
         roles = LogMapping(roles={**_ROLES, **mapping.roles}, date_order=mapping.date_order)
-        return [read_turns(record, roles, self.holds)]
+        return read_plain(record, roles, self.holds)
 
 
 # Chatwoot's templates are its automatic messages.

@@ -11,7 +11,7 @@ from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.calls import traced_results
 from offscript_consumers.formats.details import are_blocks
 from offscript_consumers.formats.fields import Json, at, first, has_any, maybe_json, objects
-from offscript_consumers.formats.messages import text_of, with_blocks, without_keyed_blocks
+from offscript_consumers.formats.messages import text_of, without_keyed_blocks
 from offscript_consumers.formats.values import read_name
 from offscript_consumers.pairing import Result
 
@@ -256,8 +256,6 @@ def _event_message(fields: Json, role: str, has_blocks: bool) -> Json:
     if has_blocks:
         check_not_cut_off(content)
         content = blocks if objects(blocks := maybe_json(content)) else content
-    elif role != "tool":
-        content = with_blocks(content)
     ids = {"tool_call_id": first(fields, "tool_call_id", "id"), "name": fields.get("name")}
     return {"role": role, "content": content, "tool_calls": fields.get("tool_calls"), **ids}
 

@@ -110,7 +110,7 @@ def _deltas(chunk: Json) -> Iterator[_Delta]:
         if kind == "content_block_start" and isinstance(block := event.get("content_block"), dict):
             yield (_SPEECH, _TEXT, block.get("text")) if block.get("type") == "text" else (index, block, None)
         elif isinstance(call := at(event, "start", "toolUse"), dict):
-            yield index, {**call, "type": "tool_call", "id": call.get("toolUseId")}, None
+            yield index, {**call, "type": "tool_call"}, None
         yield _SPEECH, None, at(delta, "text")
         yield index, None, at(delta, "partial_json") or at(delta, "toolUse", "input")
     else:

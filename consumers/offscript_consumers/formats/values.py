@@ -23,6 +23,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 LONGEST_TIME = 80
 _ZONE_HOURS = {"UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "BST": 1, "JST": 9}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d\d?)?")
 _NUMERIC_DATE = re.compile(r"(\d\d?)([./-])(\d\d?)\2\d{2,4}\b")
 # As epochs these would lie in 1970 or 1976, or centuries ahead.
 _COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)(?:(\d{4}|\d{6})(?:(?<=\d{14})[.,]?(\d{3}|(?<=[.,])\d+))?)?")
@@ -84,8 +85,8 @@ def read_time(value: object, date_order: DateOrder | None = None) -> float | Non
             raise ValueError(text)
         if compact := _COMPACT.fullmatch(text):
             text = "{}T{}.{}".format(compact[1], (compact[2] or "").ljust(6, "0"), compact[3] or "0")
-        elif (epoch := _as_epoch(text)) is not None:
-            return epoch
+        elif _NUMBER.fullmatch(text):
+            return _as_seconds(float(text.replace(",", ".")))
         moment = _as_moment(text, date_order)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, ArithmeticError):
@@ -100,17 +101,9 @@ def is_coarse(value: object) -> bool:
     return isinstance(value, str | int) and len(text := str(value)) < 14 and bool(_COMPACT.fullmatch(text))
 
 
-def _as_epoch(text: str) -> float | None:
-    try:
-        number = float(text.replace(",", ".", 1))
-    except ValueError:
-        return None
-    if not math.isfinite(number):
-        raise ValueError(text)
-    # 1e11 seconds is in the year 5138 and 1e11 milliseconds in 1973, so the unit is never in doubt.
-    while abs(number) >= 1e11:
-        number /= 1000
-    return number
+def _as_seconds(epoch: float) -> float:
+    """1e11 seconds is in the year 5138 and 1e11 milliseconds in 1973, so the unit is never in doubt."""
+    return epoch if abs(epoch) < 1e11 else _as_seconds(epoch / 1000)
 
 
 def _as_moment(text: str, date_order: DateOrder | None) -> datetime:
@@ -180,14 +173,17 @@ def merged(parts: Sequence[Metadata]) -> dict[str, Scalar]:
 
 def parsed_result(text: str) -> Any:
     """JSON or a Python literal as its value, and anything else as text."""
-    text = text.strip()
-    # Some loggers encode the string once more.
+    if not isinstance(value := json_value(text), str):
+        return value
+    return _CONSTANTS[text] if (text := value.strip()) in _CONSTANTS else revived(text, _LITERAL)
+
+
+def json_value(value: object) -> Any:
+    """The value that a string holds as JSON. Some loggers encode the string once more."""
     with suppress(ValueError, RecursionError):
-        for _ in range(3):
-            if not isinstance(value := json.loads(text, strict=False), str):
-                return value
-            text = value.strip()
-    return _CONSTANTS[text] if text in _CONSTANTS else revived(text, _LITERAL)
+        while isinstance(value, str):
+            value = json.loads(value, strict=False)
+    return value
 
 
 def structured(value: object) -> Any:

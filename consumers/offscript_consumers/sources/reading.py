@@ -1,4 +1,4 @@
-"""Conversations from a finite run of records, with an account of what was left out."""
+"""Conversations from a finite run of records, and counts of what was left out."""
 
 import json
 from collections import Counter, defaultdict

@@ -15,6 +15,7 @@ import fastavro
 
 from offscript_consumers.errors import Reason, Unavailable, Unreadable
 from offscript_consumers.events import Record
+from offscript_consumers.formats.payloads import FRAME_BYTES
 from offscript_consumers.sources.tables import AVRO_ERRORS, row_as_json
 
 MOST_SCHEMAS = 10_000
@@ -111,7 +112,7 @@ def framed(data: bytes, headers: Iterable[tuple[str, bytes | None]], part: str) 
     """A key or value with its schema's id in front, also where the producer put the id in a header."""
     header = dict(headers).get(f"__{part}_schema_id") or b""
     # Protobuf's header is longer, and its value stays bare, as OTLP is read.
-    return header + data if data and (header[:1], len(header)) in ((b"\0", 5), (b"\1", 17)) else data
+    return header + data if data and header and FRAME_BYTES.get(header[0]) == len(header) else data
 
 
 def _unframed(data: bytes) -> tuple[str | None, bytes]:

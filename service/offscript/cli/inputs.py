@@ -18,7 +18,6 @@ from offscript_consumers.events import Record
 from offscript_consumers.formats.mapping import LogMapping
 from offscript_consumers.sources.files import files_under, read_file
 from offscript_consumers.sources.reading import Account, Timed, read_timed
-from offscript_consumers.sources.text import file_text
 
 Paths = Sequence[Path]
 

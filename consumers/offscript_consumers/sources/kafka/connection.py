@@ -20,7 +20,6 @@ from offscript_consumers.events import Record
 from offscript_consumers.sources.schema_registry import SchemaRegistry
 
 REQUEST_SECONDS = 5
-
 CONNECT_TIMEOUT_MS = 10_000
 
 
@@ -120,16 +119,15 @@ class Cluster:
     reads_keys: bool = True
 
     def unframing(self) -> Callable[[Record], Record]:
-        """What turns a record's Avro into JSON. It keeps the schemas that it has fetched."""
+        """A function that turns a record's Avro into JSON, and caches the schemas that it fetches."""
         if not self.schema_registry:
-            return Record.with_distinct_labels
+            return lambda record: record
         bearer = self.schema_registry_token and f"Bearer {self.schema_registry_token}"
         get = partial(self.request, "GET", headers={"Authorization": bearer})
-        registry = SchemaRegistry(self.schema_registry, get, reads_keys=self.reads_keys)
-        return lambda record: registry.as_json(record).with_distinct_labels()
+        return SchemaRegistry(self.schema_registry, get, reads_keys=self.reads_keys).as_json
 
     def request(self, method: str, url: str, **options: Any) -> Any:
-        """For the registry and the token's issuer. It has our TLS files, and requests adds the public CAs."""
+        """To the registry or the token's issuer, with Kafka's TLS files. requests adds the public CAs."""
         import requests
 
         context = self.tls(check_hostname=True)

@@ -59,7 +59,7 @@ class _Bounds(NamedTuple):
 
 
 class _Assignments(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Runs on the client's I/O thread, so it only leaves word for the next poll."""
+    """Runs on the client's I/O thread, so it only marks the partitions for the next poll to seek."""
 
     def __init__(self, placed: Partitions) -> None:
         self._placed = placed
@@ -132,7 +132,7 @@ class KafkaSource:
         if self._admin is None:
             self._admin = KafkaAdminClient(**self._cluster.client_options(), request_timeout_ms=REQUEST_MS)
         if self._group == self._shared_group and time.monotonic() >= self._group_seen_at + GROUP_SECONDS:
-            self._make_way()
+            self._leave_shared_group()
             self._group_seen_at = time.monotonic()
         if self._consumer is None:
             self._consumer = self._cluster.consumer(
@@ -144,12 +144,12 @@ class KafkaSource:
                 # New topics and partitions hold the watermark until they have an owner.
                 metadata_max_age_ms=5_000,
                 fetch_max_bytes=16 * 1024 * 1024,
-                # Small shares keep the partitions abreast, and the slowest one holds the watermark.
+                # Small fetches keep the partitions level, since the slowest holds the watermark.
                 max_partition_fetch_bytes=128 * 1024,
                 metrics_enabled=False,
             )
 
-    def _make_way(self) -> None:
+    def _leave_shared_group(self) -> None:
         """Two installations in one group would each get half of the partitions, and both stop judging.
 
         So a newcomer leaves the group. If both have joined, the installation with the greater name does.
