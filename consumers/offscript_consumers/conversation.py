@@ -68,6 +68,8 @@ class Conversation:
     handed_to: tuple[str, ...] = ()
     # If a record was rejected: how many turns are known to precede the lost turn.
     gap: int | None = None
+    # For the guard: the agent's latest message is empty, and so is no turn.
+    has_empty_reply: bool = False
 
     def as_json(self) -> dict[str, Any]:
         names = ("conversation_id", "workflow", "agent", "agent_version", "handed_to", "finished", "metadata")

@@ -61,8 +61,8 @@ def is_by_user(turn: Turn) -> bool:
 
 
 def as_plain_turns(turns: Iterable[Turn]) -> tuple[Turn, ...]:
-    """Without the user's calls, and without the fields that only pairing needs."""
-    own = [turn for turn in turns if not (type(turn) is Call and turn.by_user)]
+    """Without empty replies, the user's calls, and the fields that only pairing needs."""
+    own = [turn for turn in turns if turn.text and not (type(turn) is Call and turn.by_user)]
     return tuple(Turn(t.role, t.text, t.arguments, t.result, t.error) if type(t) is Call else t for t in own)
 
 

@@ -174,7 +174,9 @@ class Settings(BaseSettings):
     @classmethod
     def _for_every_reader(cls, mapping: LogMapping, info: ValidationInfo) -> LogMapping:
         """Every reader of logs is handed the mapping, so these two settings reach all commands and routes."""
-        mapping = replace(mapping, encoding=info.data.get("encoding") or mapping.encoding)
+        mapping = replace(
+            mapping, encoding=info.data.get("encoding") or mapping.encoding, empty_replies=False
+        )
         return mapping if info.data.get("keep_tool_details", True) else replace(mapping, tool_details=False)
 
     @pydantic.model_validator(mode="after")

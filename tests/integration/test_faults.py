@@ -166,6 +166,51 @@ def test_an_empty_reply_is_seen_once_the_user_speaks_again(refunds):
     assert refunds.guard({"turns": [*AGREED[:4], agent(""), user("Hello?")]}).off_track_turn == 4
 
 
+def assistant(content, **fields):
+    return {"role": "assistant", "content": content, **fields}
+
+
+EMPTY_REPLIES = [
+    agent(""),
+    agent(" \n"),
+    assistant(""),
+    assistant(None, tool_calls=[]),
+    assistant([]),
+    assistant([{"type": "thinking", "thinking": "Hm"}, {"type": "text", "text": ""}]),
+]
+
+
+@pytest.mark.parametrize("reply", EMPTY_REPLIES)
+@pytest.mark.parametrize("before", [AGREED[:4], [*AGREED, REFUND, RECEIPT]], ids=["a user", "a result"])
+def test_an_empty_reply_may_not_proceed(refunds, before, reply):
+    events = [{"conversation_id": "c", **turn} for turn in [*before, reply]]
+    guidance = refunds.guard([*before, reply])
+    assert (guidance.may_proceed, guidance.off_track_turn) == (False, len(before))
+    assert guidance.finding == "the user is left without an answer"
+    assert refunds.guard({"turns": [*before, reply]}) == refunds.guard(events) == guidance
+
+
+def test_an_empty_reply_is_seen_in_a_model_call_and_in_typed_turns(refunds):
+    asked = [{"role": turn["role"], "content": turn["text"]} for turn in AGREED[:4]]
+    logged = {"request": {"messages": asked}, "response": {"choices": [{"message": assistant("")}]}}
+    typed = offscript.Conversation("c", tuple(offscript.Turn(**turn) for turn in [*AGREED[:4], agent("")]))
+    assert refunds.guard(logged) == refunds.guard(typed) == refunds.guard([*AGREED[:4], agent("")])
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [agent(""), REFUND],
+        [REFUND | {"result": None}, agent("")],
+        [REFUND, RECEIPT, REPORT, agent("")],
+        [REFUND, RECEIPT, assistant([{"type": "image"}])],
+    ],
+    ids=["before a call", "beside a proposed call", "after an answer", "a picture"],
+)
+def test_an_empty_text_is_no_fault_where_the_agent_does_something_else(refunds, ending):
+    assert refunds.guard({"turns": [*AGREED, *ending]}).may_proceed
+
+
 def test_an_id_that_stood_in_a_masked_address_is_not_invented(refunds):
     asked = [*AGREED[:3], user("It is in my address, k29772@example.org")]
     assert not faults(refunds, [*asked, *REFERENCE[0]["turns"][4:]])

@@ -92,6 +92,10 @@ def test_a_fault_reaches_the_window_the_incident_the_page_and_the_guard(new_rig,
     # A reply that is still owed may yet come.
     guidance = rig.http.post("/v1/guard", json=faulty[0].as_json()).json()
     assert guidance["may_proceed"] == (kind == "no_reply")
+    if kind == "no_reply":
+        turns = [*faulty[0].as_json()["turns"], {"role": "agent", "text": ""}]
+        guidance = rig.http.post("/v1/guard", json={"turns": turns}).json()
+        assert (guidance["may_proceed"], guidance["finding"]) == (False, words)
 
 
 def test_a_false_claim_is_neither_excused_nor_learned_until_it_is_marked_fine(new_rig, shop_file):

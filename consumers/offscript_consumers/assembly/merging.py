@@ -52,6 +52,7 @@ def assemble(events: Sequence[Event], *, backwards: bool | None = None) -> Conve
     return Conversation(
         conversation_id=name or labels[0].names[0],
         turns=as_plain_turns(map(with_flagged_failure, turns)),
+        has_empty_reply=bool(turns) and not turns[-1].text,
         workflow=workflow,
         agent=agent,
         handed_to=tuple(others[: limits.HANDOFFS]),

@@ -77,6 +77,8 @@ class LogMapping:
     skip: str | None = None
     # The encoding of files, from the setting `encoding`.
     encoding: str | None = None
+    # Set by the guard: an agent's empty message is read as a turn without text, which assembly removes.
+    empty_replies: bool = False
 
     def __post_init__(self) -> None:
         for name, path in [*self.paths.items(), *self.metadata.items()]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from offscript_consumers.conversation import Turn, without_nulls
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.formats.details import Gathered, Item, call_in, compact, gathered, result_in, spoken
 from offscript_consumers.formats.fields import (
@@ -58,6 +59,7 @@ _CALLS = ("tool_use", "tool_call", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "function_result")
 _RESULT_ITEMS = ("_call_output", "_call_result", "tool_search_output")
 _AUDIO = {"audio", "input_audio", "output_audio"}
+_MEDIA = re.compile("image|audio|video|file|document|data|blob|uri", re.IGNORECASE)
 _BLOCK_KEYS = ("toolUse", "toolResult", "function_call", "function_response", "thought", "thought_signature")
 # Types of part that are known to hold no turn.
 SILENT = {
@@ -141,7 +143,7 @@ def _vercel_tool_part(part: Json, kind: str) -> Iterator[Part]:
 
 def _keyed_part(given: Json) -> Iterator[str | Part]:
     """Bedrock and Gemini name a part by its key. Their SDKs dump the other keys too, as null."""
-    part = {spelling(key): value for key, value in given.items() if value is not None}
+    part = {spelling(key): value for key, value in without_nulls(given).items()}
     if part.get("thought"):
         return
     text = first(part, "text", "content", "refusal") or at(part, "guard_content", "text", "text")
@@ -182,16 +184,15 @@ def is_responses_item(item: Json) -> bool:
     return kind in SILENT or kind.endswith(("_call", *_RESULT_ITEMS))
 
 
+def is_plain_text(text: str) -> bool:
+    return bool(text.strip()) and text[0] != "[" and text != _REDACTED
+
+
 def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
     kind, content = message.get("type"), message.get("content")
-    is_simple = len(message) == 2 and content and isinstance(content, str) and not content.startswith("[")
     # Most messages are only a role and a text.
-    if (
-        is_simple
-        and message.get("role") in ("user", "assistant")
-        and not mapping.roles
-        and content != _REDACTED
-    ):
+    is_simple = len(message) == 2 and message.get("role") in ("user", "assistant") and not mapping.roles
+    if is_simple and isinstance(content, str) and is_plain_text(content):
         return spoken("user" if message["role"] == "user" else "agent", content)
     if message.get("role") is None and isinstance(kind, str) and kind != "message":
         # An item of the Responses API that is no message. Built-in tools have a type and no name.
@@ -234,7 +235,14 @@ def message_items(message: Json, mapping: LogMapping) -> Sequence[Item]:
             not_understood("nameless_call")
     if not (turns or parts) and message.get("content", "") is None:
         not_understood("null_text")
+    if mapping.empty_replies and role == "agent" and not (turns or results or _has_media(message, content)):
+        return [Turn(role, "")]
     return [*turns, *results]
+
+
+def _has_media(message: Json, content: object) -> bool:
+    kinds = (part.get("type") or " ".join(without_nulls(part)) for part in objects(content))
+    return bool(message.get("audio") or message.get("images")) or any(map(_MEDIA.search, kinds))
 
 
 def _texts_and_calls(parts: list[str | Part]) -> Iterator[str | Part]:

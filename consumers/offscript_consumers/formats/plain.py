@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from offscript_consumers import limits
-from offscript_consumers.conversation import MODEL, TRACE_ID
+from offscript_consumers.conversation import MODEL, TRACE_ID, Turn
 from offscript_consumers.errors import Reason, Unreadable
 from offscript_consumers.events import Event
 from offscript_consumers.formats.details import Item, call_in, gathered, result_in, spoken
@@ -14,6 +14,7 @@ from offscript_consumers.formats.found import Found, Skipped, not_understood
 from offscript_consumers.formats.mapping import LogMapping, look_up
 from offscript_consumers.formats.messages import (
     framework_message,
+    is_plain_text,
     is_responses_item,
     message_items,
     with_blocks,
@@ -107,7 +108,7 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
         # The usual turn needs none of the tests below.
         if (role := mapping.read_role(given)) == "tool_call":
             return call_in(fields, text, is_row=True)
-        if (role == "user" or role == "agent") and not text.startswith("["):
+        if (role == "user" or role == "agent") and is_plain_text(text):
             return spoken(role, text)
     elif (message := framework_message(fields)) is not None:
         return message_items(message, mapping)
@@ -127,7 +128,8 @@ def _turn(fields: Json, mapping: LogMapping) -> Sequence[Item]:
         raise Unreadable(Reason.MISSING_FIELD, "a turn has no text")
     if text is None:
         not_understood("null_text")
-    return call_in(fields, text, is_row=True) if role == "tool_call" else spoken(role, text)
+    turns = call_in(fields, text, is_row=True) if role == "tool_call" else spoken(role, text)
+    return [Turn(role, "")] if mapping.empty_replies and role == "agent" and not turns else turns
 
 
 def _event(data: Json, mapping: LogMapping, name: str | None, event_id: object, **content: Any) -> Event:

@@ -87,9 +87,16 @@ class Detector:
         readings = (Reading(self, d, self.model.trace(d, n), held_out=True) for n, d in enumerate(dialogues))
         return [replace(reading.score(CONVERSATION_FALSE_ALARM_RATE), fit=self.name) for reading in readings]
 
-    def guidance(self, dialogue: Dialogue, false_alarm_rate: float, workflow: str) -> Guidance:
+    def guidance(self, dialogue: Dialogue, rate: float, workflow: str, is_empty: bool = False) -> Guidance:
+        """`rate` is the false alarm rate. `is_empty` says that an empty reply is proposed after the turns."""
         so_far = replace(dialogue, finished=False)
-        return Reading(self, so_far, self.model.trace(so_far), False).guidance(false_alarm_rate, workflow)
+        found = Reading(self, so_far, self.model.trace(so_far), False).guidance(rate, workflow)
+        if not (is_empty and self.conduct.owes_reply(so_far.turns)):
+            return found
+        if not found.off_track:
+            turn, expected = found.turns, found.next_steps
+            found = replace(found, off_track_turn=turn, departure_turn=turn, expected_steps=expected)
+        return replace(found, off_track=True, finding=str(Pattern("no_reply")), may_proceed=False)
 
     def faults(self, turns: Sequence[Turn]) -> list[Finding]:
         """Of an open conversation. They need no vectors."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from offscript.detector.calls import Call, comparable
+from offscript.detector.calls import Call, comparable, pending_calls
 from offscript.detector.claims import Claims, learn_claims
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.patterns import FAULTS, MINOR, Finding, FindingKind
@@ -74,6 +74,12 @@ class Conduct:
                 weight = max(-math.log(chance), PARAMETERS.clear_finding)
                 found.append(Finding(kind, turn, step, weight, (step,) if has_failed else ()))
         return sorted(found, key=lambda finding: (finding.turn, FAULTS.index(finding.kind)))
+
+    def owes_reply(self, turns: Sequence[Turn]) -> bool:
+        """Whether the last turn is the user's, or a call that has returned and usually gets a reply."""
+        if turns and turns[-1].role == "tool_call":
+            return turns[-1].text not in self.unanswered and len(turns) - 1 not in pending_calls(turns)
+        return not turns or turns[-1].role == "user"
 
     def _faults(
         self, run: Run, tools: Collection[str], held_out: bool

@@ -47,7 +47,8 @@ def checked(conversations: Log) -> list[Conversation]:
 
 def in_any_format(given: object) -> Conversation:
     if isinstance(given, Conversation):
-        return checked([given])[0]
+        is_empty = any(turn.role == "agent" and not turn.text.strip() for turn in given.turns[-1:])
+        return replace(checked([given])[0], has_empty_reply=given.has_empty_reply or is_empty)
     try:
         text = given if isinstance(given, str | bytes) else json.dumps(given, default=_as_data)
     except (TypeError, ValueError, RecursionError) as error:
@@ -67,7 +68,7 @@ def _as_data(value: Any) -> object:
 
 def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversation:
     account, records = Account(), list(records)
-    conversations = list(read_conversations(records, mapping, account))
+    conversations = list(read_conversations(records, replace(mapping, empty_replies=True), account))
     if account.first_rejects and mapping.conversation_id:
         # A bare list of messages needs no id, wherever the logs have theirs.
         with suppress(OffscriptError):

@@ -71,8 +71,8 @@ class Reference:
         conversations, about `false_alarm_rate` are ever called off track, however often this is asked.
         """
         _check_rate(false_alarm_rate)
-        (dialogue,) = embed(masked([in_any_format(conversation)]), self.encoder)
-        return self.detector.guidance(dialogue, false_alarm_rate, self.name)
+        (dialogue,) = embed(masked([so_far := in_any_format(conversation)]), self.encoder)
+        return self.detector.guidance(dialogue, false_alarm_rate, self.name, so_far.has_empty_reply)
 
     def compare(
         self,
