@@ -222,7 +222,7 @@ def test_a_sentence_that_is_repeated_under_each_tool_is_covered_for_each():
 def test_mistakes_go_back_to_the_model_without_values_until_none_is_left(draft):
     too_strict = RULE.replace('status == "pending"', 'street == "x" || last.get_order.total < 5')
     with model("No.", fenced(too_strict, BROKEN), fenced(RULE)) as (flags, requests):
-        done = draft(*flags, model_api_key="key")
+        done = draft(*flags, fork_api_key="key")
     assert done.stdout == draft(answer=fenced(RULE)).stdout
     assert [len(messages) for messages in requests] == [1, 3, 3]
     assert requests[0][0]["content"] == draft().stdout
@@ -236,13 +236,13 @@ def test_mistakes_go_back_to_the_model_without_values_until_none_is_left(draft):
 )
 def test_the_best_draft_stands_when_the_next_answer_is_no_better(draft, later):
     with model(fenced(RULE, BROKEN), later) as (flags, requests):
-        done = draft(*flags, "--rounds", 2, model_api_key="key")
+        done = draft(*flags, "--rounds", 2, fork_api_key="key")
     assert (done.returncode, len(requests), flagged(done.stdout)) == (0, 2, DELIVERED)
 
 
 def test_a_refused_key_or_a_missing_model_is_named(draft):
     with model() as (flags, _):
-        assert "check OFFSCRIPT_MODEL_API_KEY" in draft(*flags).stderr
+        assert "check OFFSCRIPT_FORK_API_KEY" in draft(*flags).stderr
         assert "go together" in draft(*flags[:2]).stderr
 
 

@@ -23,7 +23,7 @@ def test_a_model_that_reasons_gets_the_parameters_that_it_takes():
 
 
 def test_a_key_from_a_file_with_a_line_break_is_still_hidden_in_an_error(monkeypatch):
-    monkeypatch.setenv("OFFSCRIPT_MODEL_API_KEY", "sk-secret\n")
+    monkeypatch.setenv("OFFSCRIPT_FORK_API_KEY", "sk-secret\n")
     with (
         answering(lambda _, headers, body: (402, {"no credit for": headers["authorization"]})) as url,
         pytest.raises(OffscriptError, match=r'"Bearer \*\*\*"'),

@@ -13,7 +13,7 @@ from offscript_consumers.formats.fields import at
 from offscript_consumers.formats.values import storable
 
 TEMPERATURE = 0.7
-_KEY = "OFFSCRIPT_MODEL_API_KEY"
+_KEY = "OFFSCRIPT_FORK_API_KEY"
 BACKOFF_SECONDS = 0.5
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
@@ -33,7 +33,7 @@ class _Endpoint:
         if not re.fullmatch(r"https?://[^\s@?#]+", url):
             raise OffscriptError(f"Write the endpoint as http://HOST:PORT/v1, and put its key in {_KEY}.")
         self._url, self._timeout_seconds, self._retries = url, timeout_seconds, retries
-        self._key = (os.environ.get(_KEY) or os.environ.get("OFFSCRIPT_FORK_API_KEY", "")).strip()
+        self._key = os.environ.get(_KEY, "").strip()
         self._parameters = {"model": model, "temperature": TEMPERATURE, "max_tokens": max_tokens}
         # Parameters that the server has refused, as it does for models that reason.
         self._refused: set[str] = set()
