@@ -77,8 +77,8 @@ def test_the_static_encoder_keeps_meaning_and_a_reference_keeps_it(encoder, clin
 @pytest.mark.parametrize("name", [DEFAULT_ENCODER, EXACT_ENCODER, "static"])
 def test_a_vector_does_not_depend_on_its_batch(name, texts):
     encoder = offscript.load_encoder(name)
-    alone = np.concatenate([encoder._run([text]) for text in texts])
-    np.testing.assert_array_equal(encoder._run(texts), alone)
+    for model in {encoder._model, encoder._static}:
+        np.testing.assert_array_equal(model(texts), np.concatenate([model([text]) for text in texts]))
 
 
 def test_the_cache_is_bounded_and_spares_the_model(monkeypatch):

@@ -14,7 +14,7 @@ import offscript
 from offscript import Conversation
 from offscript.cli import app
 from offscript.monitor.window_test import Strictness
-from offscript.references.embedding import consent_of
+from offscript.references.embedding import stances_of
 from offscript.references.quality import assess
 from offscript.starters import starter_set
 from tests.support import airline
@@ -205,8 +205,8 @@ def test_agreement_and_refusal_are_told_apart_in_sentences_that_it_has_not_seen(
         "I don't have my policy number with me.": "neither",
         "How long will the delivery take?": "neither",
     }
-    stances = map(consent_of(encoder).stance, said, encoder.encode(list(said)))
+    stances = stances_of(list(said), encoder).values()
     assert dict(zip(said, stances, strict=True)) == said
     # It misses this refusal, and must at least not take it for an agreement.
     unclear = "Nah, it's fine the way it is."
-    assert consent_of(encoder).stance(unclear, encoder.encode([unclear])[0]) != "agrees"
+    assert stances_of([unclear], encoder)[unclear] != "agrees"

@@ -27,7 +27,9 @@ def turn(line):
 
 def dialogue(*lines, finished=True):
     turns = tuple(map(turn, lines))
-    return Dialogue(turns, np.array([vector(turn.text) for turn in turns]), finished)
+    vectors = np.array([vector(turn.text) for turn in turns])
+    stances = {n: CONSENT.stance(turn.text, vectors[n]) for n, turn in enumerate(turns)}
+    return Dialogue(turns, vectors, finished, stances)
 
 
 def refund(number):

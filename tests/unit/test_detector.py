@@ -9,14 +9,14 @@ from offscript.detector.dialogue import families
 from offscript.detector.model import _cusum, limit_at
 from offscript.detector.wording import Lexicon
 from offscript.monitor.statistics import SurpriseTest
-from tests.support.tiny import CONSENT, dialogue, refund
+from tests.support.tiny import dialogue, refund
 
 USUAL, PITCH = refund(99), "Have you heard about our loyalty club?"
 
 
 @pytest.fixture(scope="module")
 def detector():
-    return fit([dialogue(*refund(number)) for number in range(30)], CONSENT)
+    return fit([dialogue(*refund(number)) for number in range(30)])
 
 
 def test_steps_come_in_their_usual_order_and_tools_go_by_name(detector):
@@ -89,7 +89,7 @@ def test_the_guard_flags_a_loop_outright_only_if_correct_dialogues_have_none(det
         lines = refund(number)
         return dialogue(*lines[:1], *lines[1:3] * 3, *lines[3:])
 
-    lenient = fit([looping(n) if n < 2 else dialogue(*refund(n)) for n in range(60)], CONSENT)
+    lenient = fit([looping(n) if n < 2 else dialogue(*refund(n)) for n in range(60)])
     scores = [own.score(looping(99), 1e-9) for own in (detector, lenient)]
     assert [score.findings[0].kind for score in scores] == ["loop", "loop"]
     assert [score.off_track_turn is not None for score in scores] == [True, False]

@@ -12,7 +12,7 @@ from offscript.detector import Dialogue
 from offscript.detector.calls import Call, calls_in, usual_forms
 from offscript.detector.procedure import Procedure, learn_procedure
 from offscript.detector.rules import History, Rule
-from tests.support.tiny import CONSENT, vector
+from tests.support.tiny import vector
 
 
 def history(calls, finished=True):
@@ -133,7 +133,5 @@ def called(*results):
 )
 def test_a_failure_is_known_by_its_words_or_by_lacking_the_usual_form(result, alone, beside_usual_results):
     forms = usual_forms([called('{"id": 1}')] * 20)
-    assert calls_in(called(result), CONSENT, {})[0].outcome == ("failed" if alone else "succeeded")
-    assert calls_in(called(result), CONSENT, forms)[0].outcome == (
-        "failed" if beside_usual_results else "succeeded"
-    )
+    assert calls_in(called(result), {})[0].outcome == ("failed" if alone else "succeeded")
+    assert calls_in(called(result), forms)[0].outcome == ("failed" if beside_usual_results else "succeeded")

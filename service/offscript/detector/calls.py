@@ -5,11 +5,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from http import HTTPStatus
 from typing import Any, Literal
 
-from offscript.detector.consent import Consent, Stance
+from offscript.detector.consent import Stance
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.parameters import PARAMETERS
 from offscript_consumers.conversation import Turn, lacks_token
@@ -140,15 +140,10 @@ def proposed_from(turns: Sequence[Turn]) -> int:
     return first - (first in pending and first > 0 and turns[first - 1].role == "agent")
 
 
-def calls_in(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> list[Call]:
+def calls_in(dialogue: Dialogue, forms: Mapping[str, str]) -> list[Call]:
     """`forms` has the form of a result, for each tool that keeps to one."""
-
-    @cache
-    def stance(turn: int) -> Stance:
-        return "neither" if turn < 0 else consent.stance(dialogue.turns[turn].text, dialogue.vectors[turn])
-
     return [
-        call_of(move, int(turn), stance(prompt), forms.get(move.text))
+        call_of(move, int(turn), dialogue.stances.get(prompt, "neither"), forms.get(move.text))
         for move, turn, prompt in zip(dialogue.moves, dialogue.places, dialogue.prompts, strict=False)
         if move.role == "tool_call"
     ]

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from offscript.arrays import Bools, Floats, Ints, split_by
 from offscript.detector.calls import call_of, calls_in, proposed_from
-from offscript.detector.consent import Consent
 from offscript.detector.dialogue import Dialogue
 from offscript.detector.expectations import Openings, Order, Presence, predictors
 from offscript.detector.faults import Conduct, Run
@@ -38,7 +37,6 @@ class Detector:
     """Only `fit` and `from_arrays` set its parts. A reference file stores them under these names."""
 
     scales: Scales
-    consent: Consent
     steps: Steps
     procedure: Procedure
     conduct: Conduct
@@ -171,7 +169,7 @@ class Reading:
         self.request = np.append(detector.openings.locate(dialogue), trace.familiarity)
         self.predictors = predictors(self.due, steps.volunteered(dialogue, self.path), self.has, self.request)
 
-        self.history = history_of(dialogue, detector.consent, procedure.forms)
+        self.history = history_of(dialogue, procedure.forms)
         spoken = {} if steps.tools else dict(zip(dialogue.places.tolist(), self.path.tolist(), strict=False))
         self.run = Run(dialogue.turns, self.history, spoken)
         self.broken = procedure.broken(self.history, steps.tools, held_out=held_out)
@@ -326,9 +324,9 @@ class Reading:
         return tuple(None if turn.role == "user" else next(values) for turn in self.dialogue.turns)
 
 
-def history_of(dialogue: Dialogue, consent: Consent, forms: Mapping[str, str]) -> History:
+def history_of(dialogue: Dialogue, forms: Mapping[str, str]) -> History:
     end = len(dialogue.turns) if dialogue.finished else None
-    return History(calls_in(dialogue, consent, forms), end, conversation=Conversation("", dialogue.turns))
+    return History(calls_in(dialogue, forms), end, conversation=Conversation("", dialogue.turns))
 
 
 def _evidence_of(breach: Finding) -> float:

@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from offscript.arrays import Bools, Floats, Ints, cluster_similarities, unit
+from offscript.detector.consent import Stance
 from offscript.detector.parameters import PARAMETERS
 from offscript.detector.wording import LONGEST_TEXT, Wording, wording_of
 from offscript_consumers.conversation import Turn
@@ -29,6 +30,8 @@ class Dialogue:
     turns: tuple[Turn, ...]
     vectors: Floats
     finished: bool = True
+    # By turn, for the turns of the user that a tool call follows.
+    stances: Mapping[int, Stance] = field(default_factory=dict)
 
     @cached_property
     def roles(self) -> NDArray[np.str_]:

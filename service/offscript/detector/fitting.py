@@ -8,7 +8,6 @@ import numpy as np
 
 from offscript.arrays import Floats
 from offscript.detector.calls import usual_forms
-from offscript.detector.consent import Consent
 from offscript.detector.detector import Detector, Reading, history_of
 from offscript.detector.dialogue import Dialogue, families
 from offscript.detector.expectations import Openings, Order, learn_presence
@@ -20,7 +19,7 @@ from offscript.detector.score import Sample
 from offscript.detector.steps import learn_steps
 
 
-def fit(dialogues: Sequence[Dialogue], consent: Consent) -> Detector:
+def fit(dialogues: Sequence[Dialogue]) -> Detector:
     """The first dialogues become the model. All dialogues, each held out, calibrate the model.
 
     Wrong dialogues vouch for each other and blunt every scale. So outliers stay out of the model, and any
@@ -36,7 +35,7 @@ def fit(dialogues: Sequence[Dialogue], consent: Consent) -> Detector:
     is_kept = draft.outlying <= (1 if is_unchecked else PARAMETERS.plainly_wrong)
     detector = draft.detector
     is_kept[: len(detector.exemplars)] = True
-    detector.consent, detector.kept, detector.set_aside = consent, order[is_kept], order[~is_kept]
+    detector.kept, detector.set_aside = order[is_kept], order[~is_kept]
     _calibrate(detector, list(compress(draft.dialogues, is_kept)), compress(draft.traces(), is_kept))
     return detector
 
@@ -63,7 +62,7 @@ class _Draft:
 
 def _calibrate(detector: Detector, dialogues: Sequence[Dialogue], traces: Iterator[Trace]) -> None:
     detector.steps, forms = learn_steps(detector.exemplars, detector.model), usual_forms(dialogues)
-    histories = [history_of(dialogue, detector.consent, forms) for dialogue in dialogues]
+    histories = [history_of(dialogue, forms) for dialogue in dialogues]
     detector.procedure = learn_procedure(histories, detector.steps.tools, forms)
     detector.openings, detector.families = Openings.of(dialogues), families(dialogues)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 # Also the format of a reference file. References of an earlier version are fitted again.
-VERSION = 4
+VERSION = 5
 # The share of correct conversations that are flagged, unless the caller asks for another.
 CONVERSATION_FALSE_ALARM_RATE = 0.10
 

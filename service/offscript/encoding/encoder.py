@@ -13,7 +13,7 @@ Model = Callable[[Sequence[str]], Floats]
 # Called with the number of texts that are done, and their total.
 Progress = Callable[[int, int], None]
 
-CACHED_TEXTS = 30_000
+CACHED_TEXTS = 20_000
 CHUNK_TEXTS = 1_024
 # Models read a few hundred tokens. Cutting first spares the tokenizer a pasted log file.
 LONGEST_TEXT = 10_000
@@ -28,9 +28,10 @@ SAME_MODEL_COSINE, SAME_INT8_MODEL_COSINE = 0.999, 0.98
 class Encoder:
     """Maps texts to unit vectors. Get one from `load_encoder`. Safe to share between threads."""
 
-    def __init__(self, name: str, model: Model) -> None:
-        self.name = name
-        self._model = model
+    def __init__(self, name: str, model: Model, static: Model | None = None) -> None:
+        """`static` is a far quicker model, for texts of which the gist is enough."""
+        self.name, self.has_static = name, static is not None
+        self._model, self._static = model, static or model
         self._cache: OrderedDict[bytes, bytes] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -47,7 +48,7 @@ class Encoder:
         new = sorted((text for text in keys if text not in vectors), key=len)
         for start in range(0, len(new), CHUNK_TEXTS):
             chunk = new[start : start + CHUNK_TEXTS]
-            vectors |= {text: row.tobytes() for text, row in zip(chunk, self._run(chunk), strict=True)}
+            vectors |= zip(chunk, (row.tobytes() for row in _run(self._model, chunk)), strict=True)
             with self._lock:
                 self._cache.update((keys[text], vectors[text]) for text in chunk)
                 while len(self._cache) > CACHED_TEXTS:
@@ -57,8 +58,13 @@ class Encoder:
         rows = bytearray().join(vectors[text] for text in texts)
         return np.frombuffer(rows, np.float32).reshape(len(texts), -1)
 
-    def _run(self, texts: Sequence[str]) -> Floats:
-        return unit(np.asarray(self._model([text[:LONGEST_TEXT] for text in texts]), np.float32))
+    def gist(self, texts: Sequence[str]) -> Floats:
+        """As `encode`, but by the static model if there is one. That is too quick to need the cache."""
+        return _run(self._static, texts) if self.has_static and texts else self.encode(texts)
+
+
+def _run(model: Model, texts: Sequence[str]) -> Floats:
+    return unit(np.asarray(model([text[:LONGEST_TEXT] for text in texts]), np.float32))
 
 
 def fingerprint(encoder: Encoder) -> Floats:

@@ -66,7 +66,7 @@ def _split(name: str) -> tuple[str, str]:
 @cache
 def _load(name: str) -> Encoder:
     try:
-        encoder = Encoder(name, _model(name))
+        encoder = Encoder(name, *_models(name))
         fingerprint(encoder)
     except OffscriptError:
         raise
@@ -81,7 +81,8 @@ def _load(name: str) -> Encoder:
     return encoder
 
 
-def _model(name: str) -> Model:
+def _models(name: str) -> tuple[Model, Model | None]:
+    """The model, and in 8 bits also its static form."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # The runtimes are slow to import, and `convert` and `send` need neither.
     from offscript.encoding.onnx_model import OnnxModel, StaticModel, thread_count
@@ -95,9 +96,11 @@ def _model(name: str) -> Model:
         weights, tokenizer = map(_download, _DEFAULT_FILES)
     if weights is not None and variant == INT8:
         with quantised_file(weights) as small:
-            return OnnxModel(small, tokenizer)
+            model = OnnxModel(small, tokenizer)
+        return model, StaticModel(model) if model.is_bert else None
     if weights is not None:
-        return StaticModel(OnnxModel(weights, tokenizer)) if variant else OnnxModel(weights, tokenizer)
+        model = OnnxModel(weights, tokenizer)
+        return StaticModel(model) if variant else model, None
     if variant:
         how = "in 8 bits" if variant == INT8 else "as static"
         raise OffscriptError(f"Only the default model and ONNX folders run {how}: leave out {variant}.")
@@ -119,7 +122,7 @@ def _model(name: str) -> Model:
         if folder.is_dir():
             raise
         transformer = SentenceTransformer(name)
-    return partial(transformer.encode, batch_size=64, show_progress_bar=False)
+    return partial(transformer.encode, batch_size=64, show_progress_bar=False), None
 
 
 def _weights_in(folder: Path) -> Path | None:

@@ -3,9 +3,8 @@
 import math
 import os
 import sys
-import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from offscript.arrays import Floats, Ints
+from offscript.arrays import Floats
 
 # As sentence-transformers cuts for MiniLM; the exported tokenizer file says 128.
 MAX_TOKENS = 256
@@ -24,7 +23,7 @@ UNQUEUED_TEXTS = 32
 MOST_THREADS, NICENESS = 8, 10
 CGROUP = Path("/sys/fs/cgroup")
 # BERT's vocabulary lists words by frequency from this id on, after its marks and single characters.
-FIRST_WORD = 1_996
+FIRST_WORD, BERT_VOCABULARY = 1_996, 30_522
 # The mean of these words is taken off every vector. The last of them has half the weight of a rare word.
 COMMON_WORDS = 1_000
 
@@ -63,7 +62,7 @@ class OnnxModel:
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(MAX_TOKENS)
-        self.vocabulary_size: int = self._tokenizer.get_vocab_size()
+        self.is_bert: bool = self._tokenizer.get_vocab_size() == BERT_VOCABULARY
         options = onnxruntime.SessionOptions()
         # One-thread calls side by side are faster than one call on all threads.
         options.intra_op_num_threads = 1
@@ -108,22 +107,18 @@ class StaticModel:
     """A text as the weighted sum of its tokens' vectors, as in model2vec. Each token is embedded once."""
 
     def __init__(self, transformer: OnnxModel) -> None:
-        self._transformer = transformer
+        self._transformer, self._table = transformer, dict[int, Floats]()
         ((self._opening, self._closing),) = transformer.tokens([""])
-        self._centre = self._alone(np.arange(FIRST_WORD, FIRST_WORD + COMMON_WORDS)).mean(axis=0)
-        self._table = np.zeros((transformer.vocabulary_size, len(self._centre)), np.float32)
-        self._is_known = np.zeros(len(self._table), bool)
-        self._lock = threading.Lock()
+        self._centre = self._alone(range(FIRST_WORD, FIRST_WORD + COMMON_WORDS)).mean(axis=0)
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         tokens = self._transformer.tokens(texts)
-        used = np.unique(np.concatenate(tokens))
-        with self._lock:
-            if len(new := used[~self._is_known[used]]):
-                rank = (new - FIRST_WORD).clip(0) + 1
-                self._table[new] = (self._alone(new) - self._centre) * (rank / (rank + COMMON_WORDS))[:, None]
-                self._is_known[new] = True
-        return np.array([self._table[ids].sum(axis=0) for ids in tokens])
+        # Two threads may embed the same token at once, and they get the same vector.
+        if new := [token for token in set().union(*tokens) if token not in self._table]:
+            rank = (np.array(new, np.float32) - FIRST_WORD).clip(0) + 1
+            weighted = (self._alone(new) - self._centre) * (rank / (rank + COMMON_WORDS))[:, None]
+            self._table.update(zip(new, weighted, strict=True))
+        return np.array([np.add.reduce([self._table[token] for token in ids]) for ids in tokens])
 
-    def _alone(self, ids: Ints) -> Floats:
-        return self._transformer.vectors([[self._opening, one, self._closing] for one in ids.tolist()])
+    def _alone(self, ids: Iterable[int]) -> Floats:
+        return self._transformer.vectors([[self._opening, token, self._closing] for token in ids])

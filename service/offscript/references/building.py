@@ -14,7 +14,7 @@ from offscript.encoding.encoder import Encoder, Progress, fingerprint, has_finge
 from offscript.encoding.loading import in_precision_of, load_encoder
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS
 from offscript.references.archive import DELETED, MOST_BYTES, Archive, pack, unpack
-from offscript.references.embedding import Log, checked, consent_of, embed
+from offscript.references.embedding import Log, checked, embed
 from offscript.references.reference import Reference
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError
@@ -62,7 +62,7 @@ def learn(
     name: str, encoder: Encoder, shuffled: Sequence[Conversation], progress: Progress | None = None
 ) -> Reference:
     dialogues = embed(shuffled[:CALIBRATION_DIALOGUES], encoder, progress)
-    return Reference(name, encoder, shuffled, fit(dialogues, consent_of(encoder)))
+    return Reference(name, encoder, shuffled, fit(dialogues))
 
 
 def check_name(name: str) -> None:
@@ -118,7 +118,9 @@ def restore(archive: Archive, offered: Encoder | None, label: str) -> Reference:
         fitted = Detector.from_arrays(archive.arrays, [c.turns for c in conversations], archive.exemplars)
         reference = Reference(archive.name, encoder, conversations, fitted)
         # The hash shows only that the file is as it was written, so try the reference out.
-        reference.compare([fitted.score(fitted.exemplars[0], 0.1)] * FEWEST_CONVERSATIONS)
+        reference.compare(
+            reference.score([Conversation("", fitted.exemplars[0].turns)]) * FEWEST_CONVERSATIONS
+        )
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, msgspec.MsgspecError):
         raise OffscriptError(f"{label} has parts that do not fit together: rebuild it.") from None
     return reference

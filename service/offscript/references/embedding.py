@@ -6,10 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from offscript.arrays import split_by
-from offscript.detector import EXAMPLES, Consent, Dialogue, learn_consent
+from offscript.detector import EXAMPLES, Consent, Dialogue, Stance, learn_consent
 from offscript.encoding.encoder import Encoder, Progress
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError, Unreadable
@@ -22,6 +25,7 @@ from offscript_consumers.sources.reading import Account, read_conversations
 
 # Bounds the vectors held at once, however many conversations a caller passes.
 SCORED_TOGETHER = 512
+OPENING_CHARACTERS, CLOSING_CHARACTERS = 160, 64
 ConversationLike = Conversation | Mapping[str, Any]
 Log = Iterable[ConversationLike]
 
@@ -81,12 +85,43 @@ def one_conversation(records: Iterable[Record], mapping: LogMapping) -> Conversa
     return conversations[-1]
 
 
-def embed(log: Sequence[Conversation], encoder: Encoder, progress: Progress | None = None) -> list[Dialogue]:
-    vectors = encoder.encode([turn.text for c in log for turn in c.turns], progress=progress)
-    pieces = split_by((len(c.turns) for c in log), vectors)
-    return [Dialogue(c.turns, rows, c.finished) for c, rows in zip(log, pieces, strict=True)]
+def embed(
+    log: Sequence[Conversation], encoder: Encoder, progress: Progress | None = None, *, in_full: bool = False
+) -> list[Dialogue]:
+    """The agent is what is judged. Of other turns the gist is enough, except to tell a yes from a no."""
+    turns, prompts = [turn for c in log for turn in c.turns], [_prompts(c.turns) for c in log]
+    if in_full or not encoder.has_static:
+        vectors = encoder.encode([turn.text for turn in turns], progress=progress)
+    else:
+        said = encoder.encode([_ends(turn.text) for turn in turns if turn.role == "agent"], progress=progress)
+        is_said = np.array([turn.role == "agent" for turn in turns], bool)
+        vectors = np.empty((len(turns), said.shape[1]), np.float32)
+        vectors[is_said], vectors[~is_said] = said, encoder.gist([t.text for t in turns if t.role != "agent"])
+    stances = stances_of([text for own in prompts for text in own.values()], encoder)
+    return [
+        Dialogue(c.turns, rows, c.finished, {turn: stances[text] for turn, text in own.items()})
+        for c, rows, own in zip(log, split_by((len(c.turns) for c in log), vectors), prompts, strict=True)
+    ]
+
+
+def _ends(text: str) -> str:
+    """A long reply opens with what it does, and closes with what it asks. The lexicon reads the middle."""
+    if len(text) <= OPENING_CHARACTERS + CLOSING_CHARACTERS:
+        return text
+    return f"{text[:OPENING_CHARACTERS].rsplit(' ', 1)[0]} {text[-CLOSING_CHARACTERS:].split(' ', 1)[-1]}"
+
+
+def _prompts(turns: Sequence[Turn]) -> dict[int, str]:
+    """The user's latest turn before each tool call."""
+    pairs = pairwise((number, turn) for number, turn in enumerate(turns) if turn.role != "agent")
+    return {n: _ends(t.text) for (n, t), (_, later) in pairs if (t.role, later.role) == ("user", "tool_call")}
+
+
+def stances_of(texts: Sequence[str], encoder: Encoder, progress: Progress | None = None) -> dict[str, Stance]:
+    vectors = dict(zip(texts, encoder.encode(texts, progress=progress), strict=True))
+    return {text: _consent_of(encoder).stance(text, vector) for text, vector in vectors.items()}
 
 
 @lru_cache(4)
-def consent_of(encoder: Encoder) -> Consent:
+def _consent_of(encoder: Encoder) -> Consent:
     return learn_consent(encoder.encode(EXAMPLES))

@@ -19,7 +19,7 @@ from offscript.detector import (
     dotted,
 )
 from offscript.encoding.encoder import Encoder, Progress
-from offscript.references.embedding import SCORED_TOGETHER, Log, checked, consent_of, in_any_format
+from offscript.references.embedding import SCORED_TOGETHER, Log, checked, in_any_format, stances_of
 from offscript_consumers.conversation import Conversation, Role, Turn
 from offscript_consumers.events import digest
 from offscript_consumers.masking import mask
@@ -206,8 +206,7 @@ def histories_of(
         _, masked = _texts(log, "user")
         # An answer may stand anywhere in a long turn.
         texts = list({part for text in masked for part in (text, *detector.answers_in(text))})
-        vectors = encoder().encode(texts, progress=progress)
-        stances = dict(zip(texts, map(consent_of(encoder()).stance, texts, vectors), strict=True))
+        stances = stances_of(texts, encoder(), progress)
     if spoken := {step for rule in rules for step in rule.steps if isinstance(step, detector.Says)}:
         texts, masked = _texts(log, "agent")
         encode = partial(encoder().encode, progress=progress)
