@@ -51,7 +51,7 @@ class Claims:
 
     def made(self, turns: Sequence[Turn], calls: Sequence[Call], *, held_out: bool) -> Iterator[Claim]:
         succeeded, tried, shown = set[str](), set[str](), set[str]()
-        for turn, recent in _replies(turns, calls):
+        for turn, recent in _replies(turns, calls) if self.reports else ():
             worked = {call.tool for call in recent if call.is_ok}
             succeeded |= worked
             tried.update(call.tool for call in recent)

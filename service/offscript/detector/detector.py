@@ -161,8 +161,8 @@ class Reading:
         steps, procedure = detector.steps, detector.procedure
         flow_weight, self.rule_weight = detector.scales.weights
         self.flow = Evidence(detector.scales, dialogue, trace)
-        self.path = steps.path(dialogue, trace, detector.model)
-        self.has = np.isin(np.arange(len(steps.names)), self.path)
+        self.path = steps.path(dialogue, trace)
+        self.has = np.bincount(self.path[self.path >= 0], minlength=len(steps.names)) > 0
         # Moves by steps, from `END` on: what the reference does at each move.
         self.predicted = trace.predicted @ steps.members
         self.due = self.predicted[:, -END:]

@@ -29,8 +29,9 @@ class Trace:
     """One row for each move, and one for the end."""
 
     measures: Floats
-    # Moves by states: their cosines.
+    # Moves by states: their cosines, and those of the user's replies to them.
     meaning: Floats
+    answered: Floats
     # Weights over states: which ones the move resembles, and which ones its context predicted.
     resembles: Floats
     predicted: Floats
@@ -50,11 +51,10 @@ class FlowModel:
         previous = np.concatenate([d.previous for d in exemplars])
         self._previous = np.where(previous < 0, -1, previous + np.searchsorted(self.owners, self.owners))
         self.narrates = np.concatenate([d.narrates for d in exemplars])
-        # By columns, which more than halves the time of a product with one dialogue's few rows.
-        self.said = np.asfortranarray(np.concatenate([d.said for d in exemplars]))
-        self._heard = np.asfortranarray(np.concatenate([d.heard for d in exemplars]))
-        self.replies = np.asfortranarray(np.concatenate([d.replies for d in exemplars]))
-        self._unprompted = ~self._heard.any(axis=1)
+        self._by_agent, self._said = _distinct(np.concatenate([d.said for d in exemplars]))
+        heard = np.concatenate([d.heard for d in exemplars])
+        self._by_user, columns = _distinct(np.concatenate([heard, *(d.replies for d in exemplars)]))
+        (self._heard, self._replies), self._unprompted = np.split(columns, 2), ~heard.any(axis=1)
         # Some encoders put unrelated sentences at a cosine of 0.7, others at 0.
         sample = np.concatenate([d.vectors for d in exemplars[:20]])[:300]
         self._unrelated = float(np.clip(np.quantile(sample @ sample.T, 0.05), 0, 0.8))
@@ -76,7 +76,8 @@ class FlowModel:
         match /= match.max(axis=1, keepdims=True).clip(PARAMETERS.full_match)
         resembles = _softmax(PARAMETERS.sharpness * match, visible)
         anywhere = visible / visible.sum(axis=1, keepdims=True, dtype=np.float32)
-        prompts, is_prompted = self.cosines(dialogue.heard, self._heard), dialogue.heard.any(axis=1)
+        by_user = self._cosines(np.concatenate([dialogue.heard, dialogue.replies]), self._by_user)
+        prompts, is_prompted = by_user[: len(match)].take(self._heard, axis=1), dialogue.heard.any(axis=1)
         prompts[np.ix_(~is_prompted, self._unprompted)] = PARAMETERS.both_unprompted
         in_context = _softmax(self._context(dialogue, match, prompts), visible)
         predicted = (1 - PARAMETERS.jump) * in_context + PARAMETERS.jump * anywhere
@@ -95,16 +96,17 @@ class FlowModel:
         measures[:, STRANGE_USER] = (1 - (prompts * visible).max(axis=1)) * is_prompted
         by_number = self._left_by_number.take(np.arange(len(match)), mode="clip")
         remaining = np.minimum(predicted @ self._left_by_state, by_number)
-        return Trace(measures, meaning, resembles, predicted, familiarity, remaining)
+        answered = by_user[len(match) :].take(self._replies, axis=1)
+        return Trace(measures, meaning, answered, resembles, predicted, familiarity, remaining)
 
-    def cosines(self, a: Floats, b: Floats) -> Floats:
+    def _cosines(self, a: Floats, b: Floats) -> Floats:
         """Rescaled so that unrelated texts are near 0 with any encoder."""
         return np.asarray(((a @ b.T - self._unrelated) / (1 - self._unrelated)).clip(0, 1))
 
     def match_moves(self, dialogue: Dialogue) -> tuple[Floats, Floats]:
         """Moves by states, from 0 to 1: in all, and by meaning alone. Calls and the end match exactly."""
         words = self._lexicon.match(dialogue.wordings)
-        meaning = self.cosines(dialogue.said, self.said)
+        meaning = self._cosines(dialogue.said, self._by_agent).take(self._said, axis=1)
         blend = (1 - PARAMETERS.wording_weight) * meaning + PARAMETERS.wording_weight * words
         # The same text is a full match, even where it has no common term.
         match = np.where(meaning > 0.999, 1, blend)
@@ -135,9 +137,16 @@ class FlowModel:
         counted = said * ~dialogue.narrates[:, None]
         for start in range(0, len(said), PARAMETERS.repeat_moves):
             first, end = max(0, start - PARAMETERS.repeat_moves), start + PARAMETERS.repeat_moves
-            cosines = self.cosines(said[start:end], counted[first:end])
+            cosines = self._cosines(said[start:end], counted[first:end])
             echoes.append(np.tril(cosines, start - first - 1).max(axis=1))
         return np.concatenate(echoes)
+
+
+def _distinct(rows: Floats) -> tuple[Floats, Ints]:
+    """The rows that differ, and each row's place among them. A product with these few is far quicker."""
+    _, first, places = np.unique(rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_inverse=True)
+    # By columns, which more than halves the time of a product with one dialogue's few rows.
+    return np.asfortranarray(rows[first]), places
 
 
 def _softmax(logits: Floats, visible: Bools) -> Floats:

@@ -3,13 +3,14 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from offscript.detector.calls import Call
 from offscript.detector.patterns import MINOR
 from offscript.detector.speech import clauses
-from offscript.detector.wording import LONGEST_TEXT, sentences, words_of
+from offscript.detector.wording import LONGEST_TEXT, asks, sentences, words_of
 from offscript_consumers.conversation import Turn
 
 # One retry is no loop, and a few replies are no stall, however brisk the reference is.
@@ -76,12 +77,19 @@ def streaks(turns: Sequence[Turn], made: Sequence[Call], steps: Mapping[int, int
 
 def _is_same(text: str, other: str) -> bool:
     """The same words about another time or place are another reply."""
-    words, others = set(words_of(text)), set(words_of(other))
+    words, others = _words(text), _words(other)
     is_alike = len(words & others) > SAME_WORDS * len(words | others)
     return is_alike and _VALUES.findall(text[:LONGEST_TEXT]) == _VALUES.findall(other[:LONGEST_TEXT])
 
 
+@lru_cache(8)
+def _words(text: str) -> frozenset[str]:
+    """Each reply is compared with its neighbours."""
+    return frozenset(words_of(text))
+
+
 def _has_substance(text: str) -> bool:
     """It asks for something, gives a value, or refuses."""
-    moods = (clause.mood for sentence in sentences(text) for clause in clauses(sentence))
-    return bool(_VALUES.search(text) or _REQUEST.search(text)) or not {"asks", "denies"}.isdisjoint(moods)
+    if asks(text) or _VALUES.search(text) or _REQUEST.search(text):
+        return True
+    return any(clause.mood == "denies" for sentence in sentences(text) for clause in clauses(sentence))

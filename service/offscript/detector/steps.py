@@ -54,7 +54,7 @@ class Steps:
     def listed(self) -> list[Step]:
         return numbered(self.names, self.is_tool)
 
-    def path(self, dialogue: Dialogue, trace: Trace, model: FlowModel) -> Ints:
+    def path(self, dialogue: Dialogue, trace: Trace) -> Ints:
         """The step of each move, with hindsight, by its meaning, its place, and the reply that it got.
 
         Users answer a question alike however it is put.
@@ -71,7 +71,7 @@ class Steps:
 
         place = PARAMETERS.place_weight * np.log(trace.predicted[:-1] @ members + 1e-4)
         fits = by_step(trace.meaning, PARAMETERS.sharpness) + speaks * place
-        answered = by_step(model.cosines(dialogue.replies, model.replies), PARAMETERS.sharpness / 2)
+        answered = by_step(trace.answered, PARAMETERS.sharpness / 2)
         votes = fits + speaks * PARAMETERS.reply_weight * answered
         best = np.where(self.is_tool != speaks, votes, -np.inf).argmax(axis=1)
         # Where all of a dialogue's speech is somewhat far from the reference, less is asked of each move.
@@ -83,9 +83,9 @@ class Steps:
 
     def volunteered(self, dialogue: Dialogue, path: Ints) -> Bools:
         """For each step: whether the user gave what marks its answer, without being asked for it."""
-        told = list(_answers(dialogue, path))
-        markers = enumerate(self.markers.tolist())
-        return np.array([any(asked != s and m in words for asked, words in told) for s, m in markers], bool)
+        told, markers = list(_answers(dialogue, path)), self.markers.tolist()
+        given = {s for asked, words in told for s, m in enumerate(markers) if m in words and asked != s}
+        return np.array([step in given for step in range(len(markers))], bool)
 
     @cached_property
     def tools(self) -> dict[str, int]:
@@ -102,7 +102,8 @@ def learn_steps(exemplars: Sequence[Dialogue], model: FlowModel) -> Steps:
     match = np.concatenate([model.match_moves(d)[0][d.speaks & ~d.narrates][:, speech] for d in exemplars])
     phrasings = cluster_similarities(match, PARAMETERS.phrasing_distance)
     replies = np.concatenate([_following(d) for d in exemplars])[speech]
-    jobs = _merge_phrasings(phrasings, model.said[speech], replies, model.owners[speech], len(exemplars))
+    said = np.concatenate([d.said for d in exemplars])[speech]
+    jobs = _merge_phrasings(phrasings, said, replies, model.owners[speech], len(exemplars))
     groups = model.symbols + len(speech)
     groups[speech] = jobs
 

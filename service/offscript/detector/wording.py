@@ -97,7 +97,7 @@ class Lexicon:
         """Sparse unit TF-IDF rows over the common terms. SciPy loads here, since rules run without it."""
         from scipy.sparse import csr_array
 
-        rows = [[self._columns[term] for term in w.terms if term in self._columns] for w in wordings]
+        rows = [[c for c in map(self._columns.get, w.terms) if c is not None] for w in wordings]
         columns = np.array([column for row in rows for column in row], np.int32)
         lengths = np.array([len(row) for row in rows])
         owner, weights = np.repeat(np.arange(len(rows)), lengths), self._weights[columns]
