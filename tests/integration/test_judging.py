@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import update
 
 import offscript
+from offscript.references.embedding import checked, embed
 from offscript.store import catalog, schema
 from offscript.store.database import CONVERSATIONS
 from tests.support.rig import Rig
@@ -17,12 +18,11 @@ def test_the_gauges_are_the_window_s_verdict_and_survive_a_restart(new_rig, refe
     live = clinic.healthy[:20]
     new_rig().run(renamed(live, "c", agent_version="7"))
     expected, restarted = reference.compare(reference.score(live)), new_rig()
-    # Under another name, so that the function does not swap it for the exact model.
-    in_8_bits = offscript.Encoder("the reference's", reference.encoder.encode)
+    likelihoods = [reference.published.likelihood(one) for one in embed(checked(live), reference.encoder)]
     gauges = {
         "flowkl": expected.flowkl,
         "flowkl_threshold": expected.threshold,
-        "flowkl_published": offscript.published_flowkl(clinic.reference, live, encoder=in_8_bits),
+        "flowkl_published": reference.published.flowkl(likelihoods),
         "window_conversations": 20,
         "drift_alerting": 0,
         "window_end_timestamp_seconds": restarted.windows()[0]["ended_at"],

@@ -7,7 +7,7 @@ Other packages import from here alone, so every name below is exported.
 # mypy: implicit-reexport
 
 from offscript.detector.calls import Call, call_of, outcome_of, pending_calls, proposed_from
-from offscript.detector.conditions import dotted
+from offscript.detector.conditions import dotted, has_field
 from offscript.detector.consent import EXAMPLES, Consent, Stance, learn_consent
 from offscript.detector.detector import Detector, learned_paths
 from offscript.detector.dialogue import Dialogue

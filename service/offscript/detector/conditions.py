@@ -82,13 +82,6 @@ class Facts:
                     index[value].append(call)
         return index
 
-    def has(self, path: Path, calls: Sequence[Call]) -> bool:
-        """Whether any result has this field of `last`, or any of these calls this field of `args`."""
-        if path[0] == "last":
-            results = [call.known_result for call in self.by_tool.get(path[1] or "", ())]
-            return any(True for _ in values_at(results, (None, *path[2:])))
-        return any(True for _ in values_at([call.known_arguments for call in calls], (None, *path[1:])))
-
 
 def _values(call: Call, name: str) -> set[str | None]:
     """None stands for a value that the call lacks, or that cannot be compared."""
@@ -234,6 +227,12 @@ class Answer:
 
 def dotted(path: Path) -> str:
     return "".join("[]" if key is None else f".{key}" for key in path)[1:]
+
+
+def has_field(path: Path, call: Call) -> bool:
+    """Whether the call has this field of `args`, or its result this field of `last`."""
+    value, keys = (call.known_arguments, path[1:]) if path[0] == "args" else (call.known_result, path[2:])
+    return any(True for _ in values_at(value, keys))
 
 
 def values_at(value: Any, path: Path) -> Iterator[Any]:

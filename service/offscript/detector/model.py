@@ -144,7 +144,9 @@ class FlowModel:
 
 def _distinct(rows: Floats) -> tuple[Floats, Ints]:
     """The rows that differ, and each row's place among them. A product with these few is far quicker."""
-    _, first, places = np.unique(rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_inverse=True)
+    _, first, places = np.unique(
+        rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_inverse=True
+    )
     # By columns, which more than halves the time of a product with one dialogue's few rows.
     return np.asfortranarray(rows[first]), places
 

@@ -143,7 +143,7 @@ class History:
 
     def of(self, steps: AnyOf) -> Sequence[Call]:
         """The calls of these steps, in order, and at most one for each turn."""
-        found = [own for step in steps for own in self._of(step)]
+        found = [own for step in steps for own in self._of(step) if own]
         if len(found) < 2:
             return found[0] if found else ()
         by_turn = {call.turn: call for own in found for call in own}
@@ -161,10 +161,12 @@ class History:
         conditions = dict(self._answers(rule.when, rule, own)) if rule.when else {}
         if rule.when:
             own = [call for call in own if conditions[call.turn].may_apply]
-        if not own and rule.required and self.end is not None:
-            yield "missing", self.end, None
+        if not own:
+            if rule.required and self.end is not None:
+                yield "missing", self.end, None
+            return
         found = chain(self._in_sequence(rule, own), self._in_number(rule, own), self._in_values(rule, own))
-        for breach, turn, words in found if own else ():
+        for breach, turn, words in found:
             if (when := conditions.get(turn)) is None or breach == "not_judged":
                 yield breach, turn, words
             elif when.is_true:

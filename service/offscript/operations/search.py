@@ -106,9 +106,9 @@ class Search(Context):
             stored = [row for row in browsing.numbered(connection, nearest) if row.score is not None]
         if method == "published" and query.dialogue is not None:
             stored = [row for row in stored if row.has_text]
-            others = embed(masked(Conversation.from_json(row.assembled) for row in stored), reference.encoder)
-            for row, other in zip(stored, others, strict=True):
-                nearest[row.id] = dialfork.flow_score(query.dialogue, other)
+            others = masked(Conversation.from_json(row.assembled) for row in stored)
+            found = _flow_scores(reference, query.dialogue, [other.turns for other in others])
+            nearest = dict(zip((row.id for row in stored), found, strict=True))
         similar = []
         for row in sorted(stored, key=lambda row: (nearest[row.id], -row.id))[:limit]:
             figures = {"distance": nearest[row.id], "flagged_turn": flagged_turn(row.score)}
@@ -135,11 +135,17 @@ class Search(Context):
         return {number: best[number] for number in ranked[:count]}, searched
 
 
+def _flow_scores(reference: Reference, own: Dialogue, others: list[tuple[Turn, ...]]) -> list[float]:
+    log = [Conversation("", turns) for turns in (own.turns, *others)]
+    first, *rest = embed(log, reference.encoder, in_full=True)
+    return [dialfork.flow_score(first, other) for other in rest]
+
+
 def _nearest_dialogue(reference: Reference, query: _Query, method: Method) -> NearestDialogue:
     exemplars, own = reference.detector.exemplars, query.dialogue
     distances = reference.sketches.distances(query.sketch)
     if method == "published" and own is not None:
-        distances = np.array([dialfork.flow_score(own, exemplar) for exemplar in exemplars])
+        distances = np.array(_flow_scores(reference, own, [exemplar.turns for exemplar in exemplars]))
     positions = reference.detector.kept[: len(exemplars)].tolist()
     is_deleted = [reference.conversations[kept].conversation_id == DELETED for kept in positions]
     other = exemplars[index := int(np.where(is_deleted, np.inf, distances).argmin())]

@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Literal
 
 from offscript import detector
@@ -17,6 +18,7 @@ from offscript.detector import (
     Stance,
     Violation,
     dotted,
+    has_field,
 )
 from offscript.encoding.encoder import Encoder, Progress
 from offscript.references.embedding import SCORED_TOGETHER, Log, checked, in_any_format, stances_of
@@ -33,6 +35,8 @@ NO_WORKFLOW = "default"
 Severity = Literal["critical", "warning", "info"]
 # The encoder is loaded only if a rule needs it.
 GetEncoder = Callable[[], Encoder]
+# The steps whose calls can show that a name occurs, and the test of a call, unless any call shows it.
+Sign = tuple[tuple[str, ...], Callable[[detector.Call], object] | None]
 # In a condition, as in `c.tool == "x"`, `"x" != c.tool` or `c.tool in ["x", "y"]`.
 _TOOL, _NAME = r"(?<![\w.])(?!args|metadata)\w+\.tool\b", r"""["'][^"']+["']"""
 _COMPARED = re.compile(rf"{_TOOL} (?:[=!]=|in) (\[[^]]*]|{_NAME})|({_NAME}) [=!]= {_TOOL}")
@@ -67,11 +71,22 @@ class Declared:
     @cached_property
     def mentions(self) -> list[str]:
         """What the rule names that should occur now and then. A forbidden step should not."""
+        forbidden = self.rule.step if self.rule.at_most == 0 else ()
+        return [name for name, (steps, is_in) in self.signs.items() if is_in or steps[0] not in forbidden]
+
+    @cached_property
+    def signs(self) -> dict[str, Sign]:
+        """By all that the rule names: its steps, arguments and fields."""
         rule = self.rule
-        steps = self.steps[len(rule.step) if rule.at_most == 0 else 0 :]
-        names = [detector.step_in_words((step,)) for step in steps]
-        names += [*map(_argument, (*rule.same, *rule.sourced)), *map(dotted, rule.fields)]
-        return list(dict.fromkeys(names))
+        signs: dict[str, Sign] = {detector.step_in_words((step,)): ((step,), None) for step in self.steps}
+        for name in (*rule.same, *rule.sourced):
+            signs[f"the argument {name}"] = rule.step, methodcaller("values_of", name)
+        for path in rule.fields:
+            signs[dotted(path)] = (
+                rule.step if path[0] == "args" else (path[1] or "",),
+                partial(has_field, path),
+            )
+        return signs
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +177,7 @@ def _outcome(
     rules: Sequence[Declared], conversation: Conversation, history: History, since: int = 0
 ) -> Outcome:
     broken, unjudged = dict[tuple[int, str], Violation](), dict[tuple[int, str], Violation]()
-    occurred, last, gap = set[str](), max(len(conversation.turns) - 1, 0), conversation.gap
+    last, gap = max(len(conversation.turns) - 1, 0), conversation.gap
     # If only some calls have a result, a lost record may be one that shows a repeat to have been a retry.
     may_lack_result = len({t.result is None for t in conversation.turns if t.role == "tool_call"}) != 1
     evident = ("failed", "loop") if may_lack_result else ("failed", "loop", "doubled", "too_late")
@@ -176,25 +191,20 @@ def _outcome(
             if stands and at >= since and (at, name) not in found:
                 description = words() if words else rule.in_words(breach)
                 found[at, name] = Violation(name, conversation.conversation_id, at, description)
-        occurred.update(() if since else _occurring(declared, history))
     unjudged = {key: one for key, one in unjudged.items() if key not in broken}
-    return Outcome(_by_turn(broken), frozenset(occurred), _by_turn(unjudged))
+    return Outcome(_by_turn(broken), _occurring(() if since else rules, history), _by_turn(unjudged))
 
 
 def _by_turn(found: dict[tuple[int, str], Violation]) -> tuple[Violation, ...]:
     return tuple(sorted(found.values(), key=lambda violation: violation.turn))
 
 
-def _occurring(declared: Declared, history: History) -> Iterator[str]:
-    rule = declared.rule
-    calls, names = history.of(rule.step), (*rule.same, *rule.sourced)
-    yield from (detector.step_in_words((step,)) for step in declared.steps if history.of((step,)))
-    yield from (_argument(name) for name in names if any(call.values_of(name) for call in calls))
-    yield from (dotted(path) for path in rule.fields if history.facts.has(path, calls))
-
-
-def _argument(name: str) -> str:
-    return f"the argument {name}"
+def _occurring(rules: Sequence[Declared], history: History) -> frozenset[str]:
+    found, calls_of = set[str](), cache(history.of)
+    for name, (steps, is_in) in (sign for declared in rules for sign in declared.signs.items()):
+        if name not in found and any(not is_in or is_in(call) for call in calls_of(steps)):
+            found.add(name)
+    return frozenset(found)
 
 
 def histories_of(
