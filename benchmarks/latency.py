@@ -50,30 +50,27 @@ rules:
 
 
 def guard(bench: Workbench) -> None:
-    for corpus in ("star", "tau") if bench.data else ("star",):
+    for corpus, (name, own) in product(("star", "tau") if bench.data else ("star",), bench.both().items()):
         topic = bench.broker.new_topic(6)
         long_enough = [c for c in bench.dialogues(corpus) if len(c.turns) >= GUARD_TURNS][:20]
         settings = bench.broker.flags(topic) | {"database": bench.postgres.new_database()}
-        with bench.server(corpus, **settings) as server:
+        with own.server(corpus, **settings) as server:
             eventually(lambda topic=topic: bench.group_is_stable(topic), "the group")
             idle = _guard_milliseconds(server, long_enough)
-            bench.broker.produce(
-                topic,
-                encoded(turn_events(distinct(bench.traffic(corpus, 40_000 if corpus == "star" else 20_000)))),
-            )
+            load = distinct(bench.traffic(corpus, 40_000 if corpus == "star" else 30_000))
+            bench.broker.produce(topic, encoded(turn_events(load)))
             server.wait_for_scores(1, seconds=300)
             loaded = _guard_milliseconds(server, long_enough)
             assert server.metric("scoring_backlog_conversations"), "the load ended before the requests did"
-        print(f"guard, {corpus}: idle {idle}; under full load {loaded}", flush=True)
+        print(f"guard, {corpus}, {name}: idle {idle}; under full load {loaded}", flush=True)
 
 
 def rules(bench: Workbench) -> None:
     """The baseline is reading the same records."""
     if not bench.data:
         return
-    with gzip.open(bench.data / "tau/airline/whole_results.jsonl.gz") as lines:
-        records = [record for record in map(json.loads, lines) if 25 <= len(record["turns"]) <= 35]
-    twenty, log = Rules(_airline_rules()[:20], None, offscript.load_encoder), checked(records)
+    records = _usual_runs(bench.data)
+    twenty, log = offscript.load_rules(bench.rules()), checked(records)
     checking, reading = (
         min(repeat(work, timer=time.process_time, number=1)) / len(log) * 1000
         for work in (lambda: twenty.outcomes(log), lambda: checked(records))
@@ -81,6 +78,40 @@ def rules(bench: Workbench) -> None:
     print(
         f"{len(twenty.declared)} rules: {checking:.2f} ms, {checking / reading:.1f} times reading", flush=True
     )
+
+
+def _usual_runs(data: Path) -> list[dict]:
+    with gzip.open(data / "tau/airline/whole_results.jsonl.gz") as lines:
+        return [record for record in map(json.loads, lines) if 25 <= len(record["turns"]) <= 35]
+
+
+def tenfold(bench: Workbench) -> None:
+    """Reading, masking and judging airline runs, with cached vectors, if one thing is ten times as large."""
+    if not bench.data:
+        return
+    runs, correct = checked(_usual_runs(bench.data)[:20]), bench.dialogues("tau")[:100]
+    twenty, reference = offscript.load_rules(bench.rules()), offscript.build_reference(correct)
+    renamed = [replace(rule, name=f"{rule.name}-{n}") for rule in twenty.declared for n in range(10)]
+    cases = {
+        "usual": (runs, twenty, reference),
+        "conversation": ([replace(c, turns=c.turns * 10) for c in runs], twenty, reference),
+        "results": ([replace(c, turns=tuple(map(_padded, c.turns))) for c in runs], twenty, reference),
+        "rules": (runs, Rules(renamed, None, offscript.load_encoder), reference),
+        "reference": (runs, twenty, offscript.build_reference(correct * 10)),
+    }
+    for name, (log, declared, own) in cases.items():
+        scoring, checking = (
+            min(repeat(partial(work, log), timer=time.process_time, number=1, repeat=3)) / len(log) * 1000
+            for work in (own.score, declared.check)
+        )
+        print(f"ten times, {name}: the reference {scoring:.1f} ms, the rules {checking:.1f} ms", flush=True)
+
+
+def _padded(turn: Turn) -> Turn:
+    if not (turn.result or "").startswith("{"):
+        return turn
+    result = json.loads(turn.result)
+    return replace(turn, result=json.dumps(result | {"earlier": [result] * 9}))
 
 
 def integrations(bench: Workbench) -> None:

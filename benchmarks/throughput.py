@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from statistics import harmonic_mean
+from statistics import harmonic_mean, median
 from threading import Barrier, Event
 
 import psycopg
@@ -21,6 +21,7 @@ TURNS = {"star": 40_000, "tau": 15_000}
 # The encoders read one conversation in this many before the pipeline's run, and as many after it,
 # because a shared machine's speed wanders.
 ENCODED_SHARE = 10
+PAIRS = 5
 
 
 def texts_per_second(encode: Callable, conversations: list[Conversation]) -> float:
@@ -48,20 +49,22 @@ def against_sentence_transformers(bench: Workbench) -> None:
             f"{pipeline / ours:.0%} of our encoder)",
             flush=True,
         )
+        with_rules = bench.turns_per_second(corpus, bench.traffic(corpus, turns), [None], rules=bench.rules())
+        print(f"{corpus}, rules alone: pipeline {with_rules:.0f} ({with_rules / theirs:.2f}x)", flush=True)
         if corpus == "star":
             natural = bench.turns_per_second(corpus, bench.traffic(corpus, 17_000), [None])
             print(f"{corpus}, natural repeats: pipeline {natural:.0f} ({natural / theirs:.2f}x)", flush=True)
 
 
 def two_copies(bench: Workbench) -> None:
-    one = bench.turns_per_second("star", distinct(bench.traffic("star", 30_000)), [0])
-    two = bench.turns_per_second("star", distinct(bench.traffic("star", 60_000)), [0, 1])
+    ratios = []
+    for _ in range(PAIRS):
+        one = bench.turns_per_second("star", distinct(bench.traffic("star", 20_000)), [0])
+        two = bench.turns_per_second("star", distinct(bench.traffic("star", 40_000)), [0, 1])
+        ratios.append(two / one)
+        print(f"one core each: one copy {one:.0f}; two copies {two:.0f} ({two / one:.2f}x)", flush=True)
     ceiling = _encoders_alone(bench, [0, 1]) / _encoders_alone(bench, [0])
-    print(
-        f"one core each: one copy {one:.0f}; two copies {two:.0f} ({two / one:.2f}x);",
-        f"two encoders that share nothing reach {ceiling:.2f}x of one on this machine",
-        flush=True,
-    )
+    print(f"median {median(ratios):.2f}x; two encoders that share nothing reach {ceiling:.2f}x", flush=True)
 
 
 def _encoders_alone(bench: Workbench, cores: list[int]) -> float:
@@ -79,12 +82,22 @@ def _encode_on(core: int, model: str | None, traffic: list[Conversation], togeth
     return texts_per_second(encoder.encode, traffic)
 
 
-def without_embedding(bench: Workbench) -> None:
+def _repeated(bench: Workbench, turns: int) -> list[Conversation]:
     """Thirty dialogues over and over, so that every vector comes from the cache."""
-    traffic = bench.traffic("star", 80_000)
-    repeated = [replace(c, turns=traffic[number % 30].turns) for number, c in enumerate(traffic)]
+    traffic = bench.traffic("star", turns)
+    return [replace(c, turns=traffic[number % 30].turns) for number, c in enumerate(traffic)]
+
+
+def cached(bench: Workbench) -> None:
+    for _ in range(3):
+        traffic = _repeated(bench, 40_000)
+        rates = {name: own.turns_per_second("star", traffic, [None]) for name, own in bench.both().items()}
+        print("cached vectors:", *(f"{name} {rate:.0f};" for name, rate in rates.items()), flush=True)
+
+
+def without_embedding(bench: Workbench) -> None:
     for cores in ([0], [0, 1], [0, 1, 0, 1]):
-        _writers(bench, repeated, cores)
+        _writers(bench, _repeated(bench, 80_000), cores)
 
 
 def _writers(bench: Workbench, traffic: list[Conversation], cores: list[int]) -> None:

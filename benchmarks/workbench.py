@@ -1,6 +1,7 @@
 """The servers and the traffic that the speed benchmarks share."""
 
 import random
+import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -10,17 +11,17 @@ from itertools import count, cycle
 from pathlib import Path
 
 import psycopg
+import yaml
 from kafka.errors import CoordinatorLoadInProgressError
 
-import offscript
 from benchmarks.corpus import load_workflows, typed
 from offscript import Conversation, Turn
 from offscript.starters import starter_set
 from tests.support.broker import Broker
-from tests.support.offscript import Server
+from tests.support.offscript import COMMAND, Server, environment
 from tests.support.postgres import Postgres
-from tests.support.processes import eventually
-from tests.support.traffic import encoded, renamed, turn_events
+from tests.support.processes import ROOT, eventually
+from tests.support.traffic import encoded, renamed, turn_events, write_lines
 
 _numbers = count()
 
@@ -44,6 +45,14 @@ class Workbench:
     postgres: Postgres
     data: Path | None
     encoder: str | None
+    # The `offscript` command of another installation, to compare with.
+    other: Path | None = None
+    command: tuple[str, ...] = tuple(COMMAND)
+
+    def both(self) -> dict[str, "Workbench"]:
+        (home := self.home / "other").mkdir(exist_ok=True)
+        other = replace(self, home=home, command=(str(self.other),))
+        return {"this": self} | ({"the other": other} if self.other else {})
 
     def dialogues(self, corpus: str) -> list[Conversation]:
         if self.data is None:
@@ -63,17 +72,27 @@ class Workbench:
 
     def reference(self, corpus: str) -> Path:
         if not (path := self.home / f"{corpus}.reference").exists():
-            encoder = offscript.load_encoder(self.encoder)
-            offscript.save_reference(
-                offscript.build_reference(self.dialogues(corpus)[:100], encoder=encoder), path
-            )
+            log = write_lines(path.with_suffix(".jsonl"), self.dialogues(corpus)[:100])
+            build = ["reference", "build", log, "--name", corpus, "--out", path]
+            build += ["--encoder", self.encoder] if self.encoder else []
+            subprocess.run([*self.command, *build], env=environment(), check=True, capture_output=True)
+        return path
+
+    def rules(self) -> Path:
+        """Twenty of the airline's, none of which needs the encoder."""
+        rules = yaml.safe_load((ROOT / "examples/airline_rules.yml").read_text())["rules"]
+        plain = [rule for rule in rules if "confirmed" not in rule and "'says'" not in str(rule)]
+        (path := self.home / "rules.yml").write_text(yaml.safe_dump({"rules": plain[:20]}))
         return path
 
     def server(self, corpus: str, **settings: object) -> Server:
-        return Server(Path(tempfile.mkdtemp(dir=self.home)), reference=self.reference(corpus), **settings)
+        settings |= {} if "rules" in settings else {"reference": self.reference(corpus)}
+        server = Server(Path(tempfile.mkdtemp(dir=self.home)), **settings)
+        server.command[: len(COMMAND)] = self.command
+        return server
 
     def turns_per_second(
-        self, corpus: str, conversations: list[Conversation], cores: list[int | None]
+        self, corpus: str, conversations: list[Conversation], cores: list[int | None], **settings: object
     ) -> float:
         """From turn events on Kafka to scores in PostgreSQL, with one copy for each entry of `cores`."""
         topic = self.broker.new_topic(6)
@@ -84,7 +103,7 @@ class Workbench:
                 producer.send(topic, value, partition=number % 6, timestamp_ms=int(1000 * event["timestamp"]))
             producer.flush()
         database = self.postgres.new_database()
-        settings = self.broker.flags(topic) | {"database": database, "grace_seconds": 0.5}
+        settings |= self.broker.flags(topic) | {"database": database, "grace_seconds": 0.5}
         servers = [self.server(corpus, **settings) for _ in cores]
 
         with ExitStack() as running:
@@ -98,7 +117,8 @@ class Workbench:
             started = time.perf_counter()
             # Asking /metrics this often would itself take a tenth of the processor.
             with psycopg.connect(database, autocommit=True) as connection:
-                scored = partial(connection.execute, "SELECT count(*) FROM scores")
+                table = "conversations WHERE status <> 'open'" if "rules" in settings else "scores"
+                scored = partial(connection.execute, f"SELECT count(*) FROM {table}")
                 eventually(lambda: scored().fetchone()[0] == len(conversations), "every score", 1_800)
             return turns_in(conversations) / (time.perf_counter() - started)
 

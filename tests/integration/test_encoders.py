@@ -12,6 +12,7 @@ import offscript
 from offscript.encoding import encoder as encoder_module
 from offscript.encoding import loading, onnx_model, quantising
 from offscript.encoding.loading import DEFAULT_ENCODER, EXACT_ENCODER
+from offscript.references.embedding import embed
 from tests.support.offscript import offscript as run
 from tests.support.processes import missing
 from tests.support.traffic import write_lines
@@ -79,6 +80,27 @@ def test_a_vector_does_not_depend_on_its_batch(name, texts):
     encoder = offscript.load_encoder(name)
     for model in {encoder._model, encoder._static}:
         np.testing.assert_array_equal(model(texts), np.concatenate([model([text]) for text in texts]))
+
+
+def test_the_transformer_reads_the_ends_of_replies_and_the_turn_before_a_call(encoder):
+    read = []
+    spied = offscript.Encoder(
+        "spied", lambda texts: read.extend(texts) or encoder.encode(texts), encoder.gist
+    )
+    reply = f"These are your orders: {'a lamp and a chair, ' * 40}and a desk. Shall I cancel the last one?"
+    turns = [("user", "Hello"), ("agent", reply), ("user", "No, don't."), ("tool_call", "cancel_order")]
+    log = [offscript.Conversation("c", tuple(offscript.Turn(*turn) for turn in turns))]
+
+    (dialogue,) = embed(log, spied)
+    cut, answer = read[:2]
+    assert cut.startswith("These are your orders:")
+    assert cut.endswith("Shall I cancel the last one?")
+    assert len(cut) < len(reply) / 3
+    assert (answer, dialogue.stances) == ("No, don't.", {2: "refuses"})
+    assert {"Hello", "cancel_order"}.isdisjoint(read)
+
+    (whole,) = embed(log, spied, in_full=True)
+    np.testing.assert_allclose(whole.vectors, encoder.encode([text for _, text in turns]), atol=1e-6)
 
 
 def test_the_cache_is_bounded_and_spares_the_model(monkeypatch):

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-import offscript
 from offscript.references.embedding import checked, embed
 from offscript.store import catalog, schema
 from offscript.store.database import CONVERSATIONS
