@@ -74,8 +74,8 @@ class SurpriseTest:
         if len(surprises) < 2:
             return 0.0
         rarity = np.sort(self._rarity(surprises))
-        # The worst counts as the second worst, so that one oddity never drifts a window.
-        rarity[-1] = rarity[-2]
+        # Exponential values leave their mean between the two worst. A wider gap is one oddity, and no drift.
+        rarity[-1] = min(rarity[-1], rarity[-2] + rarity[:-1].mean())
         # None counts for more than a multiple of the window's own mean. That bounds a few oddities, and
         # leaves a wholly faulty window its scale. Of the means with 0, 1, 2... capped, the least is right.
         room = len(rarity) - PARAMETERS.most_rarity * np.arange(len(rarity))
