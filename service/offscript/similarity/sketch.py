@@ -4,6 +4,7 @@ A sketch has three parts: what the agent did, the order of the turns, and the ag
 holds no topic, so it finds two agents that loop, or stall, or tack a sentence on, whatever they talk about.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -109,4 +110,4 @@ def _manner(dialogue: Dialogue) -> Floats:
 
 
 def _mean(values: Floats | list[float]) -> float:
-    return float(sum(values)) / max(len(values), 1)
+    return math.fsum(values) / max(len(values), 1)

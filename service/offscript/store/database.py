@@ -238,8 +238,12 @@ def among(
     connection: Connection, statement: Query | sa.Update | sa.Delete, column: Any, values: Iterable[Any]
 ) -> list[Any]:
     """Run the statement on the rows whose column has one of the values, in their order. Returns its rows."""
-    results = (connection.execute(statement.where(column.in_(chunk))) for chunk in in_chunks(list(values)))
-    return [row for result in results if result.returns_rows for row in result]
+    wheres: Iterable[Where] = map(column.in_, chunks := in_chunks(list(values)))
+    if connection.dialect.name == "postgresql":
+        # One array costs a fraction of as many parameters.
+        wheres = (column == sa.any_(sa.literal(chunk, sa.ARRAY(column.type))) for chunk in chunks)
+    results = (connection.execute(statement.where(where)) for where in wheres)
+    return [row for result in results if result.returns_rows for row in result.all()]
 
 
 def stored_among(connection: Connection, column: Any, values: Iterable[Any]) -> set[Any]:
