@@ -358,6 +358,17 @@ def test_a_call_without_a_name_is_counted():
     assert read([{"messages": [HI, asks("a", None)]}])[1].unknown_parts == {"nameless_call": 1}
 
 
+def test_a_cell_of_damaged_json_is_named():
+    _, account = read(b'id,session_id,message\n1,s,"{""type"": ""human"", ""content"": ""Hi"')
+    assert account.first_rejects == ["log, line 2: the JSON in the field 'message' is damaged or cut off"]
+
+
+def test_a_sharegpt_row_is_read_whatever_its_other_columns_hold():
+    row = {"conversations": [{"from": "human", "value": "Hi"}], "date": "n/a", "task": "Chat", "version": 2}
+    (conversation,), _ = read([row])
+    assert (conversation.turns[0].text, conversation.agent, conversation.agent_version) == ("Hi", None, None)
+
+
 def test_a_damaged_item_in_a_session_table_is_named():
     _, account = read(b"id,session_id,message_data\n1,s,{cut")
     assert account.first_rejects == ["log, line 2: message_data is not a JSON object"]

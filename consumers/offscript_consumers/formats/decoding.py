@@ -189,8 +189,7 @@ class _Reading:
             if inner.from_log and not (is_a_turn or envelopes.holds_a_conversation(data)):
                 yield LOG_LINE
                 return
-            fields = ", ".join(map(quoted, list(data)[:6])) or "none"
-            raise Unreadable(Reason.UNKNOWN_FORMAT, f"no format has these fields ({fields}): set a mapping")
+            raise Unreadable(Reason.UNKNOWN_FORMAT, _why_unknown(data))
         name, read = known
         self.formats.add(name)
         for found in read(data, self.mapping):
@@ -217,6 +216,13 @@ class _Reading:
             changes["aliases"] = (generated_name(event.part_of or key),)
         self.numbered += not event.is_only_results
         return replace(event, received_at=self.record.received_at, rank=self.rank, **changes)
+
+
+def _why_unknown(data: Json) -> str:
+    for name, value in data.items():
+        if isinstance(value, str) and value.startswith('{"') and maybe_json(value) is value:
+            return f"the JSON in the field {quoted(name)} is damaged or cut off"
+    return f"no format has these fields ({', '.join(map(quoted, list(data)[:6])) or 'none'}): set a mapping"
 
 
 def _parsed_line(text: str, inner: Inner) -> Inner | Skipped:

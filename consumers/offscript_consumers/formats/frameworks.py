@@ -185,8 +185,9 @@ def is_sharegpt(data: Json) -> bool:
 
 def read_sharegpt(data: Json, mapping: LogMapping) -> list[Found]:
     turns = [_sharegpt_turn(row, mapping) for row in objects(data["conversations"])]
-    # In these data sets, a task and a version say nothing of the agent.
-    return plain.read_plain({**data, "turns": turns, "task": None, "version": None}, mapping)
+    time = plain.last_time(turns, mapping) or plain.last_time([data], mapping)
+    record = {name: data.get(name) for name in ("id", "metadata", MODEL)}
+    return [labelled(plain.read_conversation(record | {"turns": turns, "time": time}, mapping), data)]
 
 
 def _sharegpt_turn(row: Json, mapping: LogMapping) -> Json:

@@ -139,23 +139,24 @@ def _event(data: Json, mapping: LogMapping, name: str | None, event_id: object, 
     # A spreadsheet may keep the date and the time in two columns.
     if time is data.get("time") and isinstance(time, str) and isinstance(data.get("date"), str):
         time = f"{data['date']} {time}"
+    if has_any(data, "metadata", TRACE_ID, MODEL):
+        # sdialog describes its model with an object.
+        model = data[MODEL].get("name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
+        known = {TRACE_ID: data.get(TRACE_ID), MODEL: model}
+        content["metadata"] = read_metadata(data.get("metadata"), known)
+    if isinstance(names := data.get("handed_to"), list):
+        names = [read_name(name, "handed_to") for name in names[: limits.HANDOFFS] if isinstance(name, str)]
+        content["handed_to"] = tuple(filter(None, names))
     # Filebeat's `agent` is an object that describes Filebeat.
-    agents = [name for name in (data.get("agent"), data.get("task")) if name and isinstance(name, str)]
-    # sdialog describes its model with an object.
-    model = data[MODEL].get("name") if isinstance(data.get(MODEL), dict) else data.get(MODEL)
-    places = (data.get("metadata"), {TRACE_ID: data.get(TRACE_ID), MODEL: model})
-    takers = data["handed_to"][: limits.HANDOFFS] if isinstance(data.get("handed_to"), list) else []
-    handed_to = [read_name(taker, "handed_to") for taker in takers if isinstance(taker, str)]
+    agent = (isinstance(data.get("agent"), str) and data["agent"]) or data.get("task")
     return Event(
         conversation_id=name,
         event_id=read_name(event_id, "event_id"),
         timestamp=mapping.read_time(time),
         coarse_time=is_coarse(time),
         workflow=read_name(data.get("workflow"), "workflow"),
-        agent=read_name(agents[0], "agent") if agents else None,
+        agent=read_name(agent, "agent") if isinstance(agent, str) else None,
         agent_version=read_name(first(data, "agent_version", "version"), "agent_version"),
-        handed_to=tuple(filter(None, handed_to)),
-        metadata=read_metadata(*places) if has_any(data, "metadata", TRACE_ID, MODEL) else {},
         **content,
     )
 
