@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 from offscript.cli import app
 from tests.support import airline
 from tests.support.browser import browser_page
-from tests.support.offscript import Server
+from tests.support.local import LocalServer
 from tests.support.processes import eventually
-from tests.support.traffic import json_lines, renamed, write_lines
+from tests.support.traffic import renamed, write_lines
 
 MARKUP = "<img src=x onerror=alert(1)>"
 OLD = renamed(airline.conversations(0, 30), "old", agent_version="1.0")
@@ -52,10 +52,8 @@ def test_a_field_of_the_log_and_a_rules_file_are_reported_first(tmp_path):
 
 
 def test_stored_versions_are_compared_on_the_screen_and_in_a_report(tmp_path):
-    with Server(tmp_path, admin_token="a", read_token="r") as server:
-        body = json_lines(OLD + NEW)
-        server.http.post("/v1/events", content=body, headers={"Authorization": "Bearer a"}).raise_for_status()
-        server.http.headers["Authorization"] = "Bearer r"
+    with LocalServer(tmp_path, admin_token="a", read_token="r") as server:
+        server.send(OLD + NEW)
         eventually(lambda: server.metric("conversations_unmatched_total") == 60, "every conversation")
         report, database = tmp_path / "report.html", f"sqlite:///{tmp_path}/offscript.db"
         done = compare("1.0", MARKUP, "--database", database, "--html", report)

@@ -11,14 +11,14 @@ import offscript
 from offscript.notation import written
 from offscript.references.building import to_bytes
 from tests.support.browser import browser_page, come_back
-from tests.support.offscript import Server, invoke
+from tests.support.local import LocalServer
+from tests.support.offscript import invoke
 from tests.support.processes import eventually
-from tests.support.traffic import json_lines, renamed, turn_events
+from tests.support.traffic import renamed, turn_events
 
 CLINIC = "/v1/references/clinic_appointment"
 DAY = 24 * 3600
 SETTINGS = {"window": 20, "alert_hold_seconds": 0}
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(params=[390, 1280])
@@ -27,10 +27,6 @@ def page(request):
     with browser_page(timezone_id="Pacific/Auckland") as opened:
         opened.set_viewport_size({"width": request.param, "height": 800})
         yield opened
-
-
-def send(server, records):
-    server.http.post("/v1/events", content=json_lines(records)).raise_for_status()
 
 
 def assert_legible(page):
@@ -47,18 +43,19 @@ def assert_legible(page):
 
 def test_a_first_run_says_what_has_arrived_and_its_command_works(tmp_path, page, clinic):
     name = "Ann's <b>clinic</b>"
-    with Server(tmp_path, **SETTINGS) as server:
+    with LocalServer(tmp_path, **SETTINGS) as server:
         page.goto(server.url)
         expect(page.locator("#open code").last).to_contain_text(f":{server.port}/v1/events")
         talks = renamed(clinic.healthy[:30], "c", workflow=name)
         unreadable = [{"odd": number} for number in range(40)]
-        send(server, turn_events(talks, end=False, start=time.time() - 60) + unreadable)
+        server.send(turn_events(talks, end=False, start=time.time() - 60) + unreadable)
+        # No `come_back`: this is the test of the timer.
         expect(page.locator("#open")).to_contain_text("Open conversations: 30.")
         expect(page.locator("#open")).to_contain_text("15 minutes")
         expect(page.locator("#rejected a")).to_have_attribute("href", "?view=rejects")
         assert_legible(page)
 
-        send(server, renamed(clinic.reference[:25], "whole", workflow=name))
+        server.send(renamed(clinic.reference[:25], "whole", workflow=name))
         eventually(lambda: server.metric("conversations_unmatched_total") == 25, "the whole conversations")
         come_back(page)
         expect(page.locator("#unmatched h3")).to_have_text(f"{name} · 25")
@@ -77,9 +74,9 @@ def test_a_first_run_says_what_has_arrived_and_its_command_works(tmp_path, page,
 def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
     tmp_path, page, reference_file, clinic, changed
 ):
-    with Server(tmp_path, reference=reference_file, **SETTINGS) as server:
-        send(server, renamed(clinic.healthy[:20], "other", agent_version="1"))
-        send(server, renamed(changed[:40], "bad", agent_version="2"))
+    with LocalServer(tmp_path, reference=[reference_file], **SETTINGS) as server:
+        server.send(renamed(clinic.healthy[:20], "other", agent_version="1"))
+        server.send(renamed(changed[:40], "bad", agent_version="2"))
         server.wait_until_windows_hold(60)
         page.goto(server.url)
         expect(page.locator("#now .pill")).to_have_text("Alerting")
@@ -87,7 +84,7 @@ def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
         older = page.get_by_role("link", name="Older")
         older.focus()
         page.evaluate("scrollTo(0, 150)")
-        send(server, renamed(changed[40:60], "worse", agent_version="2"))
+        server.send(renamed(changed[40:60], "worse", agent_version="2"))
         latest = server.wait_until_windows_hold(80)[-1]
         come_back(page)
         expect(page.locator("#window h3")).to_have_text(f"Window {latest['id']}")
@@ -114,7 +111,7 @@ def test_an_open_tab_follows_an_alert_to_its_end_and_keeps_its_reader_s_place(
         expect(page.locator("#incident")).to_contain_text("Incident 1")
 
         # Forms that came with a refresh work as the first did.
-        send(server, renamed(changed[:20], "again", agent_version="2"))
+        server.send(renamed(changed[:20], "again", agent_version="2"))
         server.wait_until_windows_hold(100)
         come_back(page)
         expect(page.locator("#worst")).to_contain_text("again-")
@@ -130,16 +127,20 @@ def began():
 
 
 @pytest.fixture(scope="module")
-def busy(tmp_path_factory, reference_file, clinic, changed, began):
+def unlike(changed):
+    return to_bytes(offscript.build_reference(changed[:60], name="clinic_appointment"))
+
+
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory, reference_file, unlike, clinic, changed, began):
     """Thirty-six versions: 7.0 alerts, 8.0 sent for five days and fell silent, and a candidate runs."""
-    with Server(tmp_path_factory.mktemp("busy"), reference=reference_file, **SETTINGS) as server:
-        unlike = offscript.build_reference(changed[:60], name="clinic_appointment")
-        server.http.post("/v1/references?use=shadow", content=to_bytes(unlike)).raise_for_status()
+    with LocalServer(tmp_path_factory.mktemp("busy"), reference=[reference_file], **SETTINGS) as server:
+        server.http.post("/v1/references?use=shadow", content=unlike).raise_for_status()
         past = renamed((clinic.reference + clinic.healthy)[:120], "past", agent_version="8.0")
-        send(server, [c.as_json() | {"timestamp": began + n * DAY / 24} for n, c in enumerate(past)])
-        send(server, renamed(changed[:40], "bad", agent_version="7.0"))
+        server.send([c.as_json() | {"timestamp": began + n * DAY / 24} for n, c in enumerate(past)])
+        server.send(renamed(changed[:40], "bad", agent_version="7.0"))
         for number in {*range(1, 37)} - {7, 8}:
-            send(server, renamed(clinic.healthy[:1], number, agent_version=f"{number}.0"))
+            server.send(renamed(clinic.healthy[:1], number, agent_version=f"{number}.0"))
         server.wait_for_scores(194)
         server.wait_until_windows_hold(160)
         yield server
@@ -177,3 +178,17 @@ def test_a_candidate_that_would_alert_says_so(busy, page):
     )
     page.get_by_role("link", name="the latest").click()
     expect(page.locator("#window .pill")).to_have_text(["Drift", "Candidate reference"])
+
+
+def test_a_candidate_s_second_trial_is_judged_afresh(tmp_path, page, reference_file, unlike, clinic):
+    with LocalServer(tmp_path, reference=[reference_file], **SETTINGS) as server:
+        server.http.post("/v1/references", content=unlike).raise_for_status()
+        for trial in (1, 2):
+            server.http.post(f"{CLINIC}/versions/2/shadow").raise_for_status()
+            server.send(renamed(clinic.healthy[:40], trial))
+            server.wait_until_windows_hold(40 * trial)
+            eventually(lambda: server.metric("shadow_drift_alerting"), "the candidate's verdict")
+            page.goto(server.url)
+            expect(page.locator("#candidate .pill")).to_have_text("Would alert")
+            server.http.delete(f"{CLINIC}/shadow").raise_for_status()
+        page.goto("about:blank")

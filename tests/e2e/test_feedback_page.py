@@ -7,11 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import browser_page
-from tests.support.offscript import Server, invoke
+from tests.support.local import LocalServer
+from tests.support.offscript import invoke
 from tests.support.traffic import json_lines, renamed
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -21,13 +21,10 @@ def database(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(database, reference_file, changed):
-    with Server(
-        database.parent, reference=reference_file, window=20, admin_token="a", read_token="r"
+    with LocalServer(
+        database.parent, reference=[reference_file], window=20, admin_token="a", read_token="r"
     ) as started:
-        started.http.headers["Authorization"] = "Bearer a"
-        started.http.post(
-            "/v1/events", content=json_lines(renamed(changed[:40], "a/?b", agent_version="2 b"))
-        )
+        started.send(renamed(changed[:40], "a/?b", agent_version="2 b"))
         started.wait_until_windows_hold(40)
         yield started
 

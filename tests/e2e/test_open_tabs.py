@@ -5,22 +5,20 @@ from playwright.sync_api import expect
 
 from offscript.operations import stored_comparison
 from tests.support.browser import browser_page, come_back
-from tests.support.offscript import Server
+from tests.support.local import LocalServer
 from tests.support.rig import on_sqlite
-from tests.support.traffic import json_lines, renamed
+from tests.support.traffic import renamed
 
 WORKFLOW, MARKUP = "clinic_appointment", "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, reference_file, clinic, changed):
-    settings = {"reference": reference_file, "window": 20, "alert_hold_seconds": 0, "admin_token": "a"}
-    with Server(tmp_path_factory.mktemp("tabs"), **settings) as started:
-        started.http.headers["Authorization"] = "Bearer a"
+    settings = {"reference": [reference_file], "window": 20, "alert_hold_seconds": 0, "admin_token": "a"}
+    with LocalServer(tmp_path_factory.mktemp("tabs"), **settings) as started:
         talks = renamed(clinic.healthy[:5], "old", agent_version="1")
         talks += renamed(changed[:40], "new", agent_version="2")
-        started.http.post("/v1/events", content=json_lines(talks))
+        started.send(talks)
         started.wait_until_windows_hold(40)
         yield started
 

@@ -12,11 +12,11 @@ import offscript
 from offscript import Conversation, Turn
 from tests.support.browser import browser_page
 from tests.support.layout import layout_faults
-from tests.support.offscript import Server, invoke
-from tests.support.traffic import json_lines, renamed, write_lines
+from tests.support.local import LocalServer
+from tests.support.offscript import invoke
+from tests.support.traffic import renamed, write_lines
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
-expect.set_options(timeout=30_000)
 
 
 def long_procedure(number, *, skipping=None):
@@ -51,16 +51,15 @@ def server(tmp_path_factory, reference_file, clinic, hostile):
     permit = offscript.build_reference(map(long_procedure, range(60)), name="permit")
     offscript.save_reference(permit, folder / "permit")
     settings = {
-        "reference": f"{reference_file},{folder / 'permit'}",
+        "reference": [reference_file, folder / "permit"],
         "window": 30,
         "admin_token": "a",
         "read_token": "r",
     }
-    with Server(folder, **settings) as started:
-        started.http.headers["Authorization"] = "Bearer a"
+    with LocalServer(folder, **settings) as started:
         traffic = renamed(clinic.healthy[:30] + hostile, MARKUP, agent_version=MARKUP)
         traffic += [long_procedure(number, skipping=21) for number in range(100, 130)]
-        started.http.post("/v1/events", content=json_lines([*traffic, {"role": MARKUP, "text": MARKUP}]))
+        started.send([*traffic, {"role": MARKUP, "text": MARKUP}])
         started.wait_until_windows_hold(120)
         yield started
 

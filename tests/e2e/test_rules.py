@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from tests.support import airline
 from tests.support.browser import browser_page
 from tests.support.layout import WIDTHS, layout_faults
+from tests.support.local import LocalServer
 from tests.support.monitoring import Alertmanager, Prometheus, webhook
 from tests.support.offscript import Server, invoke
 from tests.support.processes import ROOT, eventually
@@ -46,8 +47,8 @@ def test_a_suggested_rule_is_edited_and_then_pages_by_its_name(tmp_path):
         with browser_page() as page:
             page.goto(alert["annotations"]["page_url"].replace("localhost", "127.0.0.1"))
             expect(page.locator("#faults")).to_contain_text(NAME)
-            expect(page.locator("ul.affected li")).to_have_count(10)
-            page.get_by_role("link", name="bad-3").click()
+            expect(page.locator(".rows li")).to_have_count(10)
+            page.get_by_role("link", name="bad-3", exact=True).last.click()
             expect(page.locator("main")).to_contain_text(f"Turn 8 breaks the rule {NAME}")
 
 
@@ -60,7 +61,7 @@ def test_long_results_and_rules_on_values_fit_the_page(tmp_path):
     }
     calls = [{"role": "tool_call", "text": tool, "arguments": {}, "result": r} for tool, r in results.items()]
     long = {"conversation_id": "long", "turns": [*calls, {"role": "tool_call", "text": "book_room"}]}
-    with Server(tmp_path, rules=cases / "rules.yml") as server, browser_page() as page:
+    with LocalServer(tmp_path, rules=[cases / "rules.yml"]) as server, browser_page() as page:
         server.http.post("/v1/events", content=(cases / "conversations.jsonl").read_bytes())
         server.http.post("/v1/events", json=long)
         eventually(lambda: server.http.get("/v1/conversations/long").json()["not_judged"], "the check")
@@ -70,6 +71,6 @@ def test_long_results_and_rules_on_values_fit_the_page(tmp_path):
             assert layout_faults(page) == []
             page.get_by_role("link", name="Not judged in 2 conversations").click()
             page.get_by_role("link", name="long", exact=True).click()
-            expect(page.locator("main")).to_contain_text("the rule students-only is not judged")
+            expect(page.locator("main")).to_contain_text("The rule students-only is not judged")
             assert layout_faults(page) == []
             assert page.evaluate("document.documentElement.scrollHeight") < 2 * 800

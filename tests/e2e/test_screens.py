@@ -8,14 +8,14 @@ from playwright.sync_api import expect
 from offscript import Turn
 from tests.support.browser import browser_page
 from tests.support.layout import WIDTHS, layout_faults
-from tests.support.offscript import Server, invoke
+from tests.support.local import LocalServer
+from tests.support.offscript import invoke
 from tests.support.traffic import json_lines, renamed, write_lines
 
 LONG = "3f2b8c1e9d7a4b6c8e0f1a2b3c4d5e6f7a8b9c0d1e2f3a4b"
 ARABIC = "OK، أريد حجز موعد مع الطبيب يوم الخميس."
 RULES = "rules: [{name: verify-identity, step: {says: 'What is your date of birth?'}, required: true}]"
 STRANGERS = [{"conversation_id": f"s{n}", "role": "supervisor", "text": "Noted."} for n in range(120)]
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +41,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(folder, reference_file, log):
     tokens = {"admin_token": "a", "read_token": "r", "ingest_token": "i"}
-    settings = {"reference": reference_file, "rules": folder / "rules.yaml", "window": 20, **tokens}
-    with Server(folder, trace_url="https://traces.example/t/{trace_id}", **settings) as started:
-        started.http.headers["Authorization"] = "Bearer a"
+    settings = {"reference": [reference_file], "rules": [folder / "rules.yaml"], "window": 20, **tokens}
+    with LocalServer(folder, trace_url="https://traces.example/t/{trace_id}", **settings) as started:
         broken = b"".join(b'{"text": "%s\n' % (b"x" * 40 * n) for n in range(1, 6))
         started.http.post("/v1/events", content=json_lines(log) + broken + json_lines(STRANGERS))
         started.wait_for_scores(len(log))
@@ -85,18 +84,19 @@ def visitor(page):
         yield context.new_page()
 
 
-def test_every_screen_and_report_fits(server, reports, page, tmp_path):
+def test_every_screen_and_report_fits(server, reports, page):
     queries = [
         f"conversation={LONG}-faulty-0",
         f"view=similar&conversation={LONG}-faulty-0",
         "conversation=faulty",
+        "incident=1",
         "view=compare&old=2.0&new=10.0",
         *(f"view={name}" for name in ("drift", "references", "rejects", "rules", "feedback")),
+        *(f"view={name}" for name in ("incidents", "conversations", "editor")),
     ]
     faults = {}
-    for number, address in enumerate([*(f"{server.url}/?{query}" for query in queries), *reports.values()]):
+    for address in [*(f"{server.url}/?{query}" for query in queries), *reports.values()]:
         page.goto(address)
-        page.screenshot(path=tmp_path / f"{number}.png", full_page=True)
         faults[address] = layout_faults(page)
     assert {address: own for address, own in faults.items() if own} == {}
 
@@ -149,10 +149,10 @@ def test_the_keyboard_skips_the_menu_and_a_part_of_an_id_finds_it(server, page):
 
     page.get_by_label("Conversation id").fill("FAULTY-39")
     page.keyboard.press("Enter")
-    expect(page.locator("#near a")).to_have_text([f"{LONG}-faulty-39"])
+    expect(page.locator(".rows .id")).to_have_text([f"{LONG}-faulty-39"])
     expect(page.get_by_label("Conversation id")).to_have_value("FAULTY-39")
     page.goto(f"{server.url}/?conversation=%25")
-    expect(page.locator("#near a")).to_have_count(0)
+    expect(page.locator(".rows .id")).to_have_count(0)
 
 
 def test_versions_are_in_their_natural_order(server, reports, page):

@@ -27,6 +27,7 @@ def test_every_route_takes_exactly_its_tokens(new_rig):
     paths = rig.http.get("/openapi.json", auth=("", TOKENS["read"])).json()["paths"]
     routes = [(method.upper(), path) for path, methods in paths.items() for method in methods]
     routes += [("GET", path) for path in ("/", "/static/page.css", "/openapi.json")]
+    routes.append(("POST", "/preview"))
     assert len(routes) > 20
     for method, path in routes:
         for holder, token in {"none": None, "wrong": "in-", **TOKENS}.items():

@@ -24,7 +24,7 @@ def sheets(content):
 
 
 def written(rows):
-    return sheets(b"".join(exports.table("xlsx", ["id"], ([cell] for cell in rows))))
+    return sheets(b"".join(exports.written("xlsx", ["id"], ({"id": cell} for cell in rows))))
 
 
 @on_sqlite

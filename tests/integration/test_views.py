@@ -27,6 +27,11 @@ def words(rig, **query):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).split())
 
 
+def listed(rig, **filters):
+    answer = rig.http.get("/v1/conversations", params=filters).raise_for_status().json()
+    return [row["conversation_id"] for row in answer["conversations"]]
+
+
 def linked_window(rig, label, **query):
     link = re.search(rf'href="\?window=(\d+)">{label}<', rig.http.get("/", params=query).text)
     return link and int(link[1])
@@ -208,7 +213,9 @@ def test_a_row_opens_its_own_visit_and_the_id_lists_the_others(alerting, clinic)
         "/v1/incidents/1/conversations",
     )
     first = alerting.http.get(listed).json()["conversations"][-1]
-    assert f'href="?conversation=bad-0&amp;visit={first["id"]}"' in alerting.http.get("/?incident=1").text
+    assert (
+        f'href="?conversation=bad-0&amp;visit={first["id"]}#turn-' in alerting.http.get("/?incident=1").text
+    )
     shown, others = words(alerting, conversation="bad-0", visit=first["id"]), fault["affected"] - 1
     assert re.search(f"Flagged at turn {first['turn']} ?Find similar ?Earlier visit", shown)
     assert f"Its fault is shared by {others} others: {fault['description']}" in shown
@@ -291,6 +298,6 @@ def test_unmatched_conversations_are_counted_only_so_far(new_rig, clinic, monkey
 def test_a_part_of_an_id_is_found_in_any_case_of_any_script(rig, clinic):
     names = ["Émile (a.b)", "Émile (axb)", "ЖАННА", "οδος", "STRASSE", "客户Ü"]
     rig.run([talk for name in names for talk in renamed(clinic.healthy[:1], name)])
-    parts = ["éMILE (A.", "жанн", "ΟΔΟΣ", "straße", "户ü", "é%", "é[\\", "é" * 20_000]
-    found = [rig.parts.conversations.ids_containing(part, 9) for part in parts]
+    parts = ["éMILE (A.", "жанн", "ΟΔΟΣ", "straße", "户ü", "é%", "é[\\", "é" * 10_000]
+    found = [listed(rig, id_contains=part) for part in parts]
     assert found == [["Émile (a.b)-0"], ["ЖАННА-0"], ["οδος-0"], ["STRASSE-0"], ["客户Ü-0"], [], [], []]

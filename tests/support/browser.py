@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.processes import program
 
@@ -11,10 +11,12 @@ QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
 ]
 # Chromium takes seconds to start, so the tests of a file share it. e2e/conftest.py closes this.
 running = ExitStack()
+expect.set_options(timeout=30_000)
 
 
 @cache
@@ -30,16 +32,13 @@ def browser_page(refusals=(404,), **options):
     """On leaving, there must have been no script error, no dialog and no request to anywhere else."""
     problems = []
 
-    def only_ours(route):
-        if route.request.url.startswith(("http://127.0.0.1:", "file:")):
-            route.continue_()
-        else:
-            problems.append(route.request.url)
-            route.abort()
+    def note_if_foreign(request):
+        if not request.url.startswith(("http://127.0.0.1:", "file:")):
+            problems.append(request.url)
 
     with _browser().new_context(viewport={"width": 1440, "height": 900}, **options) as context:
         page = context.new_page()
-        page.route("**/*", only_ours)
+        page.on("request", note_if_foreign)
         page.on("pageerror", problems.append)
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))

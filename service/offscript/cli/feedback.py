@@ -13,6 +13,7 @@ from offscript_consumers.errors import OffscriptError
 Note = Annotated[str, Option(metavar="TEXT", help="Why, for whoever reads it later.")]
 OnlyWorkflow = Annotated[str | None, Option(metavar="NAME", help="Only this workflow's.")]
 Id = Annotated[int | None, Option(metavar="ID", min=0, max=LARGEST_ID, help="Its id, from `list`.")]
+Visit = Annotated[int | None, Option(min=0, max=LARGEST_ID, help="Which visit, if not the id's latest.")]
 Window = Annotated[int, Argument(min=0, max=LARGEST_ID, help="The window's id.")]
 Rank = Annotated[int, Argument(help="The change's place in its list, from 1.")]
 Step = Annotated[str, Argument(help="Its number from `steps`, its text or its name.")]
@@ -20,9 +21,11 @@ StepName = Annotated[str, Argument(help="Such as 'Verify identity'.")]
 
 
 @on_database()
-def conversation(parts: Parts, conversation_id: str, mark: Mark, note: Note = "") -> None:
+def conversation(
+    parts: Parts, conversation_id: str, mark: Mark, note: Note = "", visit: Visit = None
+) -> None:
     """Mark a conversation as fine or wrong."""
-    parts.feedback.mark_conversation(conversation_id, mark, note)
+    parts.feedback.mark_conversation(conversation_id, mark, note, visit=visit)
     say(f"{conversation_id} is marked {mark}.")
 
 

@@ -113,6 +113,7 @@ def list_(parts: Parts) -> None:
     for rule in view.rules:
         lately = f"broken in {rule.broken:,} of the last {rule.conversations:,}"
         style = "red" if rule.alerting else None
+        lately = lately if rule.last_checked_at else "waiting for traffic"
         say(f"{rule.workflow} {rule.agent_version}  {rule.rule}: {lately}", style=style)
         if last := rule.last_not_judged_at:
             say(f"  Not judged in {rule.not_judged:,}, last at {written(last)} UTC.", style="yellow")

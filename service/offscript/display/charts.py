@@ -10,6 +10,7 @@ from offscript.notation import written
 
 Figure = dict[str, Any]
 Window = Mapping[str, Any]
+Windows = Sequence[Window]
 
 BLUE, RED, AMBER, GREY, VIOLET = "#2f6fde", "#d9382f", "#c98a0b", "#8a93a3", "#8a4fd3"
 SERIES_COLOURS = (BLUE, AMBER, "#149373", VIOLET, RED)
@@ -59,9 +60,7 @@ class _TimeAxis:
         return extent | {"tickvals": [index for index, _ in ticks], "ticktext": labels}
 
 
-def timeline(
-    windows: Sequence[Window], selected: int | None = None, candidates: Sequence[Window] = ()
-) -> Figure:
+def timeline(windows: Windows, selected: int | None = None, candidates: Windows = ()) -> Figure:
     """Windows come oldest first. `candidates` are a candidate reference's windows."""
     axis, data = _TimeAxis([_time(window) for window in windows]), []
     first = windows[0].get("logged_from", windows[0]["started_at"])
@@ -98,9 +97,7 @@ def _time(window: Window) -> float:
     return float(window.get("logged_until", window["ended_at"]))
 
 
-def _series(
-    windows: Sequence[Window], x: Sequence[float | str], axis: str, title: str, value: str, limit: str
-) -> list[Figure]:
+def _series(windows: Windows, x: list[Any], axis: str, title: str, value: str, limit: str) -> list[Figure]:
     judged = [None if w["status"] == "too_little_data" else w for w in windows]
     # Only the test that found the drift is red.
     statuses = ["ok" if w["drifted"] and value not in w["reasons"] else w["status"] for w in windows]
@@ -134,7 +131,7 @@ def _as_candidate(threshold: Figure, points: Figure) -> list[Figure]:
     return [threshold | {"showlegend": False}, points]
 
 
-def _marks(windows: Sequence[Window], axis: _TimeAxis, selected: int | None) -> Figure:
+def _marks(windows: Windows, axis: _TimeAxis, selected: int | None) -> Figure:
     """Shapes for alerts, changes of reference and the selected window, and labels for the changes."""
     runs = groupby(range(len(windows)), key=lambda index: windows[index]["alerting"])
     alerts = [list(run) for is_alerting, run in runs if is_alerting]

@@ -1,16 +1,18 @@
 """Templates, which escape every value, and the files that they need."""
 
 import json
+import shlex
 import unicodedata
 from collections import Counter
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from offscript.notation import natural, written
+from offscript.notation import lasting, natural, written
 
 _HERE = Path(__file__).parent
 STATUS_WORDS = {
@@ -54,6 +56,10 @@ _ENVIRONMENT.filters |= {
     "fixed": lambda value, digits=2: "n/a" if value is None else f"{value:,.{digits}f}",
     "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
     "direction": direction,
+    "query": lambda values: urlencode({k: v for k, v in values.items() if v not in (None, "")}, doseq=True),
+    "lasting": lasting,
+    "shell": shlex.join,
+    "numbered": enumerate,
     "naturally": lambda names: sorted(names, key=natural),
     "as_json": lambda value: json.dumps(value, ensure_ascii=False),
     "utc": lambda seconds: written(seconds, "%Y-%m-%d %H:%M:%S UTC") if seconds else "no time",

@@ -2,15 +2,19 @@
 
 import logging
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from sqlalchemy import Connection
 
-from offscript.detector import Guidance, Violation, departure, flagged_turn, step_at
+from offscript.detector import Guidance, Rule, Violation, departure, flagged_turn, step_at
+from offscript.encoding.loading import load_encoder
+from offscript.operations.listing import Listings
 from offscript.pipeline.check import RuleChecker
-from offscript.pipeline.context import Context
 from offscript.references.archive import pack, unpack, without_conversation
+from offscript.rules.declared import histories_of
 from offscript.store import browsing, deletions, feedback, incidents, leases, rules, versions
 from offscript.store.database import CONVERSATIONS, AnyRow
 from offscript.store.feedback import ConversationMark
@@ -46,7 +50,7 @@ class ListedIn(View):
     # How many conversations the incident lists.
     affected: int
     rule: str | None = field(metadata=HIDDEN)
-    # The fault that this conversation stands under, and how many others do.
+    # This conversation's fault, and how many other conversations share it.
     fault: int = field(metadata=HIDDEN)
     description: str = field(metadata=HIDDEN)
     others: int = field(metadata=HIDDEN)
@@ -63,9 +67,8 @@ class ConversationView(View):
     not_judged: list[Violation]
     incidents: list[ListedIn]
     score: ScoreView | None = field(metadata=INLINE)
-    # Its number, which tells it from other conversations with its id.
+    # The number that tells apart the conversations with one id.
     visit: int = field(metadata=HIDDEN)
-    is_latest: bool = field(metadata=HIDDEN)
     # Rules that have been edited or removed since they were checked.
     superseded: set[str] = field(metadata=HIDDEN)
 
@@ -87,7 +90,7 @@ class Deletion(View):
 
 
 @dataclass
-class Conversations(Context):
+class Conversations(Listings):
     checker: RuleChecker
 
     def guard(self, conversation: Conversation, false_alarm_rate: float | None) -> Guidance:
@@ -107,7 +110,7 @@ class Conversations(Context):
         """The latest conversation with this id, or that visit: its masked turns, and its score if any."""
         with self.database.read() as connection:
             (row,) = browsing.numbered(connection, [browsing.number_of(connection, name, visit)])
-            return conversation_view(connection, row, name)
+            return conversation_view(connection, row)
 
     def visits(self, name: str) -> list[tuple[AnyRow, list[ListedIn]]]:
         """The latest conversations with this id, each with the incidents that list it."""
@@ -115,9 +118,17 @@ class Conversations(Context):
             rows = browsing.numbered(connection, browsing.visits(connection, name, VISITS_LISTED))
             return [(row, _listed_in(connection, row.id)) for row in reversed(rows)]
 
-    def ids_containing(self, part: str, limit: int) -> list[str]:
-        with self.database.read() as connection:
-            return browsing.ids_containing(connection, part, limit)
+    def evidence(self, shown: ConversationView) -> Iterator[tuple[Violation, list[int]]]:
+        """Each violation at a call, with the turns of the earlier calls that its rule held it against."""
+        (history,) = histories_of([shown.conversation], [], load_encoder)
+        workflow = shown.score.workflow if shown.score else self.catalog.workflow_of(shown.conversation)
+        calls = {call.turn: call for call in history.in_order}
+        for one in shown.violations:
+            declared = self.catalog.recent().rule(workflow, one.rule)
+            if declared and one.turn in calls and one.rule not in shown.superseded:
+                tools = (tool for tool in history.calls if _depends_on(declared.rule, tool))
+                latest = (history.facts.latest(tool, calls[one.turn], declared.rule.same) for tool in tools)
+                yield one, sorted(call.turn for call in latest if call)
 
     def delete(self, name: str) -> Deletion:
         """Delete every conversation with this id, also from references, and drop what is sent under it."""
@@ -143,25 +154,20 @@ class Conversations(Context):
                     return True
 
 
-def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> ConversationView:
+def conversation_view(connection: Connection, row: AnyRow) -> ConversationView:
     """`row` comes from `browsing.numbered` or `browsing.with_scores`."""
     listed, scored = _listed_in(connection, row.id), None
-    conversation = Conversation.from_json(row.assembled) if row.assembled else Conversation(name, ())
-    if row.status == "open":
-        conversation = _so_far(connection, row.id) or Conversation(name, ())
+    so_far = _so_far(connection, row.id) if row.status == "open" else None
+    stored = Conversation.from_json(row.assembled) if row.assembled else Conversation(row.conversation_id, ())
+    conversation = so_far or stored
     if (score := row.score) is not None:
         steps = feedback.on_version(connection, row.reference).named_steps
         found = departure(conversation, score, steps)
         # What only many conversations show, such as a step that became common, is no finding in any one.
         fault = next((one.description for one in listed if not one.rule), None)
-        scored = ScoreView.of(
-            row,
-            score,
-            found,
-            step_names=[None if step is None else step_at(steps, step).text for step in score.steps],
-            finding=found.finding or fault,
-            flagged_turn=score.worst_turn if fault else flagged_turn(score),
-        )
+        names = [None if step is None else step_at(steps, step).text for step in score.steps]
+        words, turn = found.finding or fault, score.worst_turn if fault else flagged_turn(score)
+        scored = ScoreView.of(row, score, found, step_names=names, finding=words, flagged_turn=turn)
     broken, not_judged, name = list[Violation](), list[Violation](), conversation.conversation_id
     for one in (checked := rules.violations_of(connection, [row.id])):
         (broken if one.judged else not_judged).append(Violation(one.rule, name, one.turn, one.description))
@@ -169,16 +175,20 @@ def conversation_view(connection: Connection, row: AnyRow, name: str = "") -> Co
         row,
         conversation=conversation,
         text_kept=row.has_text,
-        late_events=browsing.late_events(connection, row.id),
         mark=feedback.marked_conversations(connection, id=row.id).get(row.id),
         violations=broken,
         not_judged=not_judged,
         incidents=listed,
         score=scored,
         visit=row.id,
-        is_latest=browsing.visits(connection, name, 1) in ([], [row.id]),
         superseded={one.rule for one in checked if one.superseded},
     )
+
+
+def _depends_on(rule: Rule, tool: str) -> bool:
+    counted = rule.step if rule.at_most or rule.distinct or rule.attempts else ()
+    is_read = any(path[:2] == ("last", tool) for path in rule.fields)
+    return is_read or any(fnmatchcase(tool, step) for step in (*rule.after, *rule.not_after, *counted))
 
 
 def _listed_in(connection: Connection, number: int) -> list[ListedIn]:

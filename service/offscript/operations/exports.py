@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
+
+from offscript.notation import iso_time
 
 Format = Literal["jsonl", "csv", "xlsx"]
 MEDIA_TYPES: dict[Format, str] = {
@@ -15,19 +18,22 @@ MEDIA_TYPES: dict[Format, str] = {
     "csv": "text/csv",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
-Rows = Iterable[Sequence[object]]
+Rows = Iterable[Mapping[str, Any]]
 # Excel's limit, less the heading.
 ROWS_PER_SHEET = 1_048_575
 # A spreadsheet would run a CSV cell that begins with one of these.
 _FORMULA = ("=", "+", "-", "@")
+_TIMES = ("logged_at", "marked_at")
 
 
-def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
-    return (f"{json.dumps(row)}\n".encode() for row in rows)
-
-
-def table(form: Format, columns: Sequence[str], rows: Rows) -> Iterator[bytes]:
-    return _workbook(columns, iter(rows)) if form == "xlsx" else map(_csv_line, chain([columns], rows))
+def written(form: Format, columns: Sequence[str], rows: Rows, *, marks_utf8: bool = False) -> Iterator[bytes]:
+    """JSON Lines has every key. Without a byte order mark, Excel reads a CSV in the machine's code page."""
+    if form == "jsonl":
+        return (f"{json.dumps(row)}\n".encode() for row in rows)
+    cells = ([iso_time(row[key]) if key in _TIMES else row.get(key) for key in columns] for row in rows)
+    if form == "xlsx":
+        return _workbook(columns, cells)
+    return chain([BOM_UTF8] * marks_utf8, map(_csv_line, chain([columns], cells)))
 
 
 def _csv_line(cells: Sequence[object]) -> bytes:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from offscript.monitor.verdict import Change
-from offscript.notation import iso_time
-from offscript.operations.exports import Format, json_lines, table
-from offscript.operations.monitoring import window_row
+from offscript.operations.exports import Format, written
+from offscript.operations.monitoring import ChangeMark, window_row
 from offscript.pipeline.context import Context
 from offscript.pipeline.judge import DriftAlerts
 from offscript.store import browsing, feedback, monitoring, versions
 from offscript.store.database import CONVERSATIONS
 from offscript.store.feedback import ConversationMark, Mark, Seen
+from offscript.store.schema import change_marks, conversation_marks, step_names
 from offscript.views import View, as_json
 from offscript_consumers.errors import NotFound, OffscriptError
 from offscript_consumers.formats.values import quoted, storable
@@ -30,16 +30,12 @@ _COLUMNS = "type", "workflow", "agent_version", "conversation_id", "description"
 _VAGUE = ("off_procedure", "repeats_less")
 
 
-class MarkOnChange(View):
-    id: int
+class MarkOnChange(ChangeMark):
     workflow: str
     agent_version: str
     window: int
     kind: str
     description: str
-    mark: Mark
-    note: str
-    marked_at: float
     silences: bool
 
 
@@ -92,28 +88,31 @@ class Feedback(Context):
         """One line for each mark."""
         found = as_json(self.listed(workflow))
         rows = [{"type": kind, **row} for kind in ("change", "conversation") for row in found[f"{kind}s"]]
-        if form == "jsonl":
-            return json_lines(rows)
-        timed = [row | {"marked_at": iso_time(row["marked_at"])} for row in rows]
-        return table(form, _COLUMNS, (list(map(row.get, _COLUMNS)) for row in timed))
+        return written(form, _COLUMNS, rows)
 
-    def mark_conversation(self, name: str, mark: Mark, note: str = "", seen: Seen = None) -> ConversationMark:
-        """The latest conversation with this id. An earlier mark on it is replaced."""
+    def mark_conversation(
+        self, name: str, mark: Mark, note: str = "", seen: Seen = None, visit: int | None = None
+    ) -> ConversationMark:
+        """Mark this visit, or else the id's latest. An earlier mark on it is replaced."""
         with self.database.write(CONVERSATIONS) as connection:
-            number = browsing.number_of(connection, name)
-            feedback.mark_conversation(connection, number, name, mark, _checked_note(note), seen)
+            number = browsing.number_of(connection, name, visit)
+            feedback.remove(connection, conversation_marks, seen, conversation=number)
+            row = {"conversation": number, "conversation_id": name, "note": _checked_note(note)}
+            feedback.add_mark(connection, conversation_marks, mark=mark, **row)
             return feedback.marked_conversations(connection, id=number)[number]
 
-    def unmark_conversation(self, name: str, seen: Seen = None) -> None:
+    def unmark_conversation(self, name: str, seen: Seen = None, visit: int | None = None) -> None:
+        """Without a visit, the id's latest visit that has a mark."""
         with self.database.write(CONVERSATIONS) as connection:
-            feedback.unmark_conversation(connection, name, seen)
+            marked = browsing.visits(connection, name, None, feedback.IS_MARKED)
+            if not (found := [number for number in marked if visit in (None, number)]):
+                raise NotFound("No conversation with this id has a mark.")
+            feedback.remove(connection, conversation_marks, seen, conversation=found[0])
 
-    def mark_change(
-        self, window: int, rank: int, mark: Mark, note: str = "", seen: Seen = None
-    ) -> MarkOnChange:
+    def mark_change(self, window: int, rank: int, mark: Mark, note: str, seen: Seen = None) -> MarkOnChange:
         """`rank` counts the window's changes from 1. An earlier mark on the same change is replaced."""
         with self.database.read() as connection:
-            found, note = window_row(connection, window), _checked_note(note)
+            found, said = window_row(connection, window), {"mark": mark, "note": _checked_note(note)}
         if not 1 <= rank <= len(changes := found.verdict.changes):
             raise NotFound(f"Window {window} has no change {rank}: it lists {len(changes) or 'none'}.")
         if (pattern := changes[rank - 1].pattern).kind in _VAGUE and mark == "fine":
@@ -123,9 +122,9 @@ class Feedback(Context):
             )
         with self._changing(found.workflow) as connection:
             if (earlier := feedback.on_version(connection, found.reference).mark_of(pattern)) is not None:
-                feedback.remove_mark(connection, earlier.id, seen)
+                feedback.remove(connection, change_marks, seen, id=earlier.id)
             where = {"workflow": found.workflow, "agent_version": found.agent_version, "window": window}
-            number = feedback.add_mark(connection, pattern=pattern, mark=mark, note=note, **where)
+            number = feedback.add_mark(connection, change_marks, pattern=pattern, **where, **said)
         made = next(own for own in self.listed(found.workflow, 0).changes if own.id == number)
         fields = {"workflow": found.workflow, "change": made.description, "mark": mark}
         log.info("The change %(change)r of %(workflow)r is marked %(mark)s.", fields)
@@ -135,7 +134,7 @@ class Feedback(Context):
         with self.database.read() as connection:
             workflow = feedback.workflow_of_mark(connection, number)
         with self._changing(workflow) as connection:
-            feedback.remove_mark(connection, number, seen)
+            feedback.remove(connection, change_marks, seen, id=number)
         log.info("Mark %(mark)d of %(workflow)r is taken back.", {"mark": number, "workflow": workflow})
 
     def name_step(self, workflow: str, step: int | str, name: str, seen: Seen = None) -> StepName:
@@ -148,13 +147,15 @@ class Feedback(Context):
                 raise NotFound(f"The reference has no step {quoted(step)}: see `offscript feedback steps`.")
             if any(other.text == name and other.number != own.number for other in given.named_steps):
                 raise OffscriptError(f"Another step of this workflow is already called {name!r}.")
-            feedback.check_name(present := given.given.get(own.number), seen)
+            if present := given.given.get(own.number):
+                feedback.check_seen(present, seen)
             number = feedback.put_name(connection, present, workflow, given.steps[own.number], name)
         return next(own for own in self.listed(workflow, 0).names if own.id == number)
 
     def unname_step(self, number: int, seen: Seen = None) -> None:
         with self.database.write() as connection:
-            feedback.remove_name(connection, number, seen)
+            if not feedback.remove(connection, step_names, seen, id=number):
+                raise NotFound("No name of a step has this id.")
 
     @contextmanager
     def _changing(self, workflow: str) -> Iterator[Connection]:

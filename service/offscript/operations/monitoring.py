@@ -11,10 +11,11 @@ from offscript.detector import Departure, departure
 from offscript.monitor.verdict import Change, Verdict
 from offscript.pipeline.context import Context
 from offscript.store import browsing, feedback, incidents, leases, monitoring, outbox, positions
+from offscript.store.browsing import Listing
 from offscript.store.database import AnyRow, now
 from offscript.store.feedback import Feedback, Mark
 from offscript.store.scores import REMEMBERED_SECONDS
-from offscript.views import HIDDEN, INLINE, View
+from offscript.views import HIDDEN, INLINE, Id, View
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import NotFound
 
@@ -45,7 +46,7 @@ class WindowView(View):
     flowkl_published: float | None
     note: str | None
     reference: int = field(metadata=HIDDEN)
-    # As it was first judged, and as it stands with the marks that were made since.
+    # The first verdict, and the verdict with the marks that were made since.
     verdict: Verdict = field(metadata=INLINE)
     current: Verdict = field(metadata=HIDDEN)
     excused: bool
@@ -98,16 +99,14 @@ class Monitoring(Context):
     def queues(self) -> Queues:
         with self.database.read() as connection:
             stored, backlog = positions.load(connection).values(), leases.backlog(connection)
-            unscored, held = (browsing.count(connection, status) for status in ("open", "held"))
+            unscored, held = (browsing.count(connection, Listing(status=s)) for s in ("open", "held"))
             undelivered = {name: outbox.backlog(connection, name) for name in self.settings.destinations}
         partitions = [row for row in stored if row.subscribed]
         lag = sum(max(0, (row.end_offset or 0) - row.next_offset) for row in partitions)
         lost, unfinished = sum(row.lost for row in stored), max(0, unscored - backlog)
         return Queues(partitions, lost, lag, backlog, unfinished, held, undelivered)
 
-    def windows(
-        self, limit: int, before: int | None = None, shadow: bool = False, **labels: str | None
-    ) -> list[WindowView]:
+    def windows(self, limit: int, before: Id = None, shadow: bool = False, **labels: str) -> list[WindowView]:
         """Newest first. `labels` are `workflow` and `agent_version`."""
         with self.database.read() as connection:
             rows = monitoring.series(connection, limit, before, shadow, **labels)

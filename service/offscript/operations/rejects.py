@@ -14,7 +14,7 @@ from offscript.pipeline.context import Context
 from offscript.pipeline.ingest import Ingest, origin_at_reused_offset
 from offscript.store import rejects
 from offscript.store.database import CONVERSATIONS
-from offscript.views import HIDDEN, View
+from offscript.views import HIDDEN, Id, View
 from offscript_consumers.errors import NotFound, OffscriptError, Reason
 from offscript_consumers.events import digest
 from offscript_consumers.sources.kafka.source import topic_reader
@@ -147,9 +147,7 @@ def _groups(connection: Connection) -> list[RejectGroup]:
     return groups
 
 
-def _members(
-    connection: Connection, groups: Sequence[RejectGroup], key: str, limit: int | None, before: int | None
-) -> list[int]:
+def _members(connection: Connection, groups: list[RejectGroup], key: str, limit: Id, before: Id) -> list[int]:
     """The ids of one group's rejects, newest first."""
     reasons = {group.group: group.reason for group in groups}
     if (reason := reasons.get(key)) is None:

@@ -17,7 +17,7 @@ from offscript.similarity.alignment import pair_turns
 from offscript.similarity.sketch import Sketches
 from offscript.store import browsing, scores
 from offscript.store.versions import references
-from offscript.views import HIDDEN, INLINE, View
+from offscript.views import HIDDEN, INLINE, Id, View
 from offscript_consumers.conversation import Conversation, Turn
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.masking import masked
@@ -76,8 +76,12 @@ class Similar(View):
 
 
 class Search(Context):
-    def like(self, conversation: Conversation, limit: int, method: Method) -> Similar:
-        return self._answer(self._query(conversation), limit, method)
+    def like(self, conversation: Conversation, limit: int, method: Method, stored: Id = None) -> Similar:
+        if not conversation.turns:
+            raise OffscriptError("A conversation without turns is like no other.")
+        number = self.catalog.number_for(conversation)
+        (dialogue,) = embed(masked([conversation]), self.catalog.get(number).encoder)
+        return self._answer(_Query(number, Sketches.of(dialogue), dialogue, stored), limit, method)
 
     def like_stored(self, name: str, limit: int, method: Method, visit: int | None = None) -> Similar:
         with self.database.read() as connection:
@@ -85,17 +89,8 @@ class Search(Context):
             found = conversation_view(connection, row).conversation
             sketch = scores.sketch_of(connection, number)
         if row.has_text or sketch is None:
-            query = self._query(replace(found, workflow=row.workflow or found.workflow), number)
-        else:
-            query = _Query(sketch[0], Sketches.unpacked(sketch[1]), None, number)
-        return self._answer(query, limit, method)
-
-    def _query(self, conversation: Conversation, stored: int | None = None) -> _Query:
-        if not conversation.turns:
-            raise OffscriptError("A conversation without turns is like no other.")
-        number = self.catalog.number_for(conversation)
-        (dialogue,) = embed(masked([conversation]), self.catalog.get(number).encoder)
-        return _Query(number, Sketches.of(dialogue), dialogue, stored)
+            return self.like(replace(found, workflow=row.workflow or found.workflow), limit, method, number)
+        return self._answer(_Query(sketch[0], Sketches.unpacked(sketch[1]), None, number), limit, method)
 
     def _answer(self, query: _Query, limit: int, method: Method) -> Similar:
         reference = self.catalog.get(query.reference)
@@ -112,13 +107,11 @@ class Search(Context):
         similar = []
         for row in sorted(stored, key=lambda row: (nearest[row.id], -row.id))[:limit]:
             figures = {"distance": nearest[row.id], "flagged_turn": flagged_turn(row.score)}
-            name = row.assembled["conversation_id"]
-            similar.append(Neighbour.of(row, row.score, conversation_id=name, **figures))
+            similar.append(Neighbour.of(row, row.score, **figures))
         return Similar(reference.name, method, searched, similar, _nearest_dialogue(reference, query, method))
 
     def _nearest(self, query: _Query, count: int) -> tuple[dict[int, float], int]:
-        best: dict[int, float] = {}
-        searched = 0
+        best, searched = dict[int, float](), 0
         with self.database.read() as connection:
             # The workflow's versions that use the same model, in either precision.
             version = references.get(connection, query.reference)
@@ -127,8 +120,8 @@ class Search(Context):
             comparable = [other.id for other in alike if other.encoder.removesuffix(INT8) == model]
             for numbers, packed in scores.latest_sketches(connection, comparable):
                 distances = Sketches.unpacked(packed).distances(query.sketch)
-                for place in np.argsort(distances, kind="stable")[: count + 1]:
-                    best[numbers[place]] = float(distances[place])
+                nearest = np.argsort(distances, kind="stable")[: count + 1]
+                best |= {numbers[place]: float(distances[place]) for place in nearest}
                 if (searched := searched + len(numbers)) >= MOST_SEARCHED:
                     break
         ranked = sorted((n for n in best if n != query.stored), key=best.__getitem__)

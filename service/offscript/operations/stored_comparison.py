@@ -23,12 +23,7 @@ class Comparisons(Context):
             return browsing.agent_versions(connection)
 
     def compare(
-        self,
-        workflow: str | None,
-        old: str,
-        new: str,
-        outcome: str | None = None,
-        rules: Rules | bool = False,
+        self, workflow: str | None, old: str, new: str, outcome: str | None, rules: Rules | bool = False
     ) -> Comparison:
         """Without a workflow, it takes the one that has both versions. `rules` may ask for those in force."""
         if not self.settings.keep_text:
@@ -50,12 +45,11 @@ class Comparisons(Context):
             _comparing.release()
 
     def _stored(self, workflow: str, name: str) -> Version:
+        scope = browsing.scope_of(browsing.Listing(workflow=workflow, agent_version=name))
         with self.database.read() as connection:
-            found = browsing.latest(connection, browsing.of_version(workflow, name), most=MOST_CONVERSATIONS)
+            found = browsing.latest(connection, scope, most=MOST_CONVERSATIONS)
         if not found:
-            raise OffscriptError(
-                f"A comparison needs text, and version {name!r} was stored with keep_text off."
-            )
+            raise OffscriptError(f"A comparison needs text, and keep_text was off for version {name!r}.")
         return Version(name, list(found.values()))
 
     def _names(self, workflow: str, fit: Reference) -> dict[str, str]:

@@ -1,25 +1,28 @@
-"""Find stored conversations: by id, by what became of them, and by period or agent version."""
+"""Find stored conversations: by id, or by the filters that every list of them shares."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
-from sqlalchemy import Connection, and_, exists, func, select
+from sqlalchemy import JSON, Connection, Text, and_, cast, exists, func, select, true, type_coerce
 
+from offscript.detector import FindingKind
+from offscript.notation import period
+from offscript.references import conditions
 from offscript.rules.declared import NO_WORKFLOW
 from offscript.store import schema
-from offscript.store.database import AnyRow, Where, among, count_rows, newest, now
+from offscript.store.database import AnyRow, Query, Rows, Where, among, count_rows, newest, now
+from offscript.store.incidents import CONVERSATION_ID, METADATA
 from offscript.store.schema import aliases, conversations, events, reference_versions, scores, segments
 from offscript.store.scores import LABEL_CHARACTERS, logged_at
+from offscript.views import Id, View
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import NotFound
 from offscript_consumers.limits import NAME_CHARACTERS
 
 # A reference calibrates on no more than this.
 MOST_CONVERSATIONS = 2_000
-EXAMPLES = 3
 # Where rules alone watch a workflow, all of its conversations are unmatched, and the page must stay quick.
 MOST_UNMATCHED = 2_000
 REJECTS_PERIOD_SECONDS = 24 * 3600
@@ -29,15 +32,24 @@ FEWEST_REJECTS, READ_PER_REJECT = 10, 19
 ALWAYS_MANY_REJECTS = 1_000
 
 Scope = Where
-_NUMBER = conversations.c.id
-_MEMBERS = schema.incident_members.c
+# `any` is a finding of the detector, or a broken rule.
+Finding = Literal["any", "broken_rule", "not_judged"] | FindingKind
+_NUMBER, _ARRIVED_AT = conversations.c["id", "last_event_at"]
+_MEMBERS, _VIOLATIONS = schema.incident_members.c, schema.violations.c
 _FINISHED = conversations.c.status.in_(("scored", "unmatched"))
 _VERSION = func.coalesce(conversations.c.agent_version, NO_VERSION)
 _WORKFLOW = func.coalesce(conversations.c.workflow, NO_WORKFLOW)
+_LABELS = {"workflow": _WORKFLOW, "agent_version": _VERSION}
+_TIME = func.coalesce(logged_at(_NUMBER), _ARRIVED_AT)
+# It has no words but its keys and the kinds of its findings.
+_SCORE_TEXT = cast(scores.c.score, Text)
+# JSON writes these values as they are typed.
+_PLAIN_VALUE = re.compile(r"[A-Za-z][A-Za-z0-9 _.@-]*|[1-9][0-9]{0,14}")
 
 
-@dataclass(frozen=True, slots=True)
-class Selection:
+class Selection(View):
+    """The traffic that a reference may learn from."""
+
     workflow: str
     since: float | None = None
     until: float | None = None
@@ -46,27 +58,96 @@ class Selection:
     @property
     def scope(self) -> Scope:
         """It includes the conversations that found no reference and name no other workflow."""
-        own = conversations.c
-        where: list[Scope] = [(own.workflow == self.workflow) | own.workflow.is_(None)]
-        if self.since is not None:
-            where.append(own.last_event_at >= self.since)
-        if self.until is not None:
-            where.append(own.last_event_at < self.until)
+        where = [func.coalesce(conversations.c.workflow, self.workflow) == self.workflow]
+        where += [] if self.since is None else [self.since <= _ARRIVED_AT]
+        where += [] if self.until is None else [self.until > _ARRIVED_AT]
         if (version := self.agent_version) is not None:
             # A segment's label may be cut short.
             where.append(_VERSION.in_([version]) | (func.substr(_VERSION, 1, LABEL_CHARACTERS) == version))
         return and_(*where)
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
-    count: int
-    # The ids of the latest.
-    examples: list[str]
+class Listing(View):
+    """Which conversations to list. Every filter is optional."""
+
+    incident: Id = None
+    fault: Id = None
+    # Conditions on metadata.
+    where: Sequence[str] = ()
     workflow: str | None = None
+    agent_version: str | None = None
+    since: str | None = None
+    until: str | None = None
+    finding: Finding | None = None
+    rule: str | None = None
+    status: str | None = None
+    id_contains: str | None = None
 
 
-def visits(connection: Connection, name: str, limit: int, *where: Scope) -> list[int]:
+class VisitId(str):
+    """A conversation's id that also knows which visit it is, so that a report on it can link there."""
+
+    visit: int
+
+
+def scope_of(wanted: Listing) -> Scope:
+    """Every filter but the conditions on metadata."""
+    status, (since, until) = conversations.c.status, period(wanted.since, wanted.until)
+    where = [status == wanted.status if wanted.status else status.not_in(("empty", "continued"))]
+    if wanted.incident is not None:
+        fault = _MEMBERS.fault.is_not(None) if wanted.fault is None else _MEMBERS.fault == wanted.fault
+        where += [_MEMBERS.incident == wanted.incident, _MEMBERS.conversation == _NUMBER, fault]
+    # A conversation is logged before it arrives, so the arrival spares most rows a look at their events.
+    where += [] if since is None else [since <= _ARRIVED_AT, since <= _TIME]
+    where += [] if until is None else [(until > _ARRIVED_AT) | (until > _TIME)]
+    if wanted.id_contains:
+        where.append(exists().where(aliases.c.conversation == _NUMBER, _name_contains(wanted.id_contains)))
+    labels = {name: value for name in _LABELS if (value := getattr(wanted, name))}
+    is_judged, is_of_rules = wanted.finding != "not_judged", wanted.finding in ("broken_rule", "not_judged")
+    broken = exists().where(_VIOLATIONS.conversation == _NUMBER, _VIOLATIONS.judged == is_judged)
+    if wanted.rule or is_of_rules:
+        # A rule's alert has the violation's labels, which may be a default or cut short.
+        alike = ((_LABELS[name] == value) | (_VIOLATIONS[name] == value) for name, value in labels.items())
+        where.append(broken.where(*alike, _VIOLATIONS.rule == (wanted.rule or _VIOLATIONS.rule)))
+    else:
+        where += (_LABELS[name] == value for name, value in labels.items())
+    score = exists().where(scores.c.conversation == _NUMBER, ~scores.c.shadow)
+    if wanted.finding == "any":
+        off_track = type_coerce(scores.c.score, JSON)["off_track_turn"].as_integer().is_not(None)
+        where.append(broken | score.where(_SCORE_TEXT.contains('"kind"') | off_track))
+    elif wanted.finding and not is_of_rules:
+        where.append(score.where(_SCORE_TEXT.contains(f'"{wanted.finding}"', autoescape=True)))
+    return and_(*where)
+
+
+def _name_contains(part: str) -> Where:
+    """Whatever the case."""
+    if (part := part.strip()[: NAME_CHARACTERS + 1]).isascii():
+        return aliases.c.name.icontains(part, autoescape=True)
+    # SQLite, and PostgreSQL without a locale, know the cases of ASCII alone. Greek has a final sigma.
+    cases = ({c, c.lower(), c.upper(), *("σς" if c in "Σσς" else "")} for c in part)
+    return aliases.c.name.regexp_match("".join(f"(?:{'|'.join(map(re.escape, own))})" for own in cases))
+
+
+def search(connection: Connection, wanted: Listing, most: int, before: Id = None) -> tuple[Rows, Id]:
+    """Reads `most` rows, newest first. Returns those that match, and the number below which to go on."""
+    where = conditions.parse_all(wanted.where)
+    # Conditions are judged in Python. The database first drops the rows in which a value cannot occur.
+    plain = (one.value for one in where if one.sign == "=" and _PLAIN_VALUE.fullmatch(one.value))
+    hints = (cast(conversations.c.assembled, Text).icontains(value, autoescape=True) for value in plain)
+    key, *member = [_NUMBER] if wanted.incident is None else _MEMBERS["conversation", "fault", "logged_at"]
+    query = select(_NUMBER, METADATA, *member).where(scope_of(wanted), *hints)
+    rows = connection.execute(newest(query, key, most, before)).all()
+    found = [row for row in rows if conditions.are_met(where, row.metadata or {})]
+    return found, rows[-1].id if len(rows) == most else None
+
+
+def count(connection: Connection, wanted: Listing, before: int | None = None) -> int:
+    """Ignores conditions on metadata."""
+    return count_rows(connection, scope_of(wanted), *([] if before is None else [before > _NUMBER]))
+
+
+def visits(connection: Connection, name: str, limit: int | None, *where: Scope) -> list[int]:
     """The numbers of the conversations with this id, the latest first."""
     query = select(aliases.c.conversation).where(aliases.c.name == name, *where)
     return list(dict.fromkeys(connection.scalars(query.order_by(aliases.c.since.desc()).limit(limit))))
@@ -80,45 +161,32 @@ def number_of(connection: Connection, name: str, visit: int | None = None) -> in
     return found[0]
 
 
-def ids_containing(connection: Connection, part: str, limit: int) -> list[str]:
-    """Newest first, whatever the case. An id that was used again counts towards the limit each time."""
-    name, part = aliases.c.name, part[: NAME_CHARACTERS + 1]
-    has_part = name.icontains(part, autoescape=True)
-    if not part.isascii():
-        # SQLite, and PostgreSQL without a locale, know the cases of ASCII alone. Greek has a final sigma.
-        cases = ({c, c.lower(), c.upper(), *("σς" if c in "Σσς" else "")} for c in part)
-        has_part = name.regexp_match("".join(f"(?:{'|'.join(map(re.escape, own))})" for own in cases))
-    query = select(name).where(has_part)
-    return list(dict.fromkeys(connection.scalars(query.order_by(aliases.c.conversation.desc()).limit(limit))))
-
-
-def numbered(connection: Connection, numbers: Collection[int]) -> list[AnyRow]:
-    """Each with the score of the reference that was active, if it has one."""
-    return _with_scores(connection, _NUMBER, sorted(numbers), ~scores.c.shadow)
+def numbered(connection: Connection, numbers: Collection[int], *, whole: bool = True) -> list[AnyRow]:
+    """Each with the score of the reference that was active, if any. Unless `whole`, without its turns."""
+    query = _with_scores(~scores.c.shadow, whole).order_by(_NUMBER)
+    return among(connection, query, _NUMBER, sorted(numbers))
 
 
 def with_scores(connection: Connection, ids: Sequence[int]) -> dict[int, AnyRow]:
     """By the ids of these scores."""
-    return {row.score_id: row for row in _with_scores(connection, scores.c.id, ids)}
+    return {row.score_id: row for row in among(connection, _with_scores(true(), True), scores.c.id, ids)}
 
 
-def _with_scores(connection: Connection, key: Any, values: Sequence[int], *which: Scope) -> list[AnyRow]:
-    own = and_(scores.c.conversation == _NUMBER, *which)
-    query = select(
-        *conversations.c["id", "status", "assembled", "has_text", "agent_version"],
+def _with_scores(which: Scope, whole: bool) -> Query:
+    # An open conversation is not assembled yet, so its id is one of its aliases.
+    alias = select(func.min(aliases.c.name)).where(aliases.c.conversation == _NUMBER).scalar_subquery()
+    late = select(func.count()).where(events.c.conversation == _NUMBER, events.c.late).scalar_subquery()
+    scored = conversations.outerjoin(scores, (scores.c.conversation == _NUMBER) & which)
+    return select(
+        *conversations.c["id", "status", "has_text", "workflow", "agent_version", "last_event_at"],
+        *([conversations.c.assembled, late.label("late_events")] if whole else []),
+        func.coalesce(CONVERSATION_ID, alias, "").label("conversation_id"),
         logged_at(_NUMBER),
         scores.c.id.label("score_id"),
         *scores.c["window", "finished_at", "score"],
         segments.c.reference,
-        reference_versions.c.workflow,
         reference_versions.c.version.label("reference_version"),
-    ).select_from(conversations.outerjoin(scores, own).outerjoin(segments).outerjoin(reference_versions))
-    return among(connection, query.order_by(key), key, values)
-
-
-def count_affected(connection: Connection, incident: int) -> int:
-    """Those of the incident's conversations that are still stored."""
-    return count_rows(connection, _MEMBERS.incident == incident, _MEMBERS.fault.is_not(None))
+    ).select_from(scored.outerjoin(segments).outerjoin(reference_versions))
 
 
 def incident_of(connection: Connection, window: int) -> int | None:
@@ -130,15 +198,8 @@ def incident_of(connection: Connection, window: int) -> int | None:
     return found
 
 
-def late_events(connection: Connection, number: int) -> int:
-    return count_rows(connection, events.c.conversation == number, events.c.late)
-
-
 def latest(
-    connection: Connection,
-    scope: Scope,
-    passes: Callable[[Conversation], bool] = lambda _: True,
-    most: int | None = None,
+    connection: Connection, scope: Scope, passes: Callable[[Conversation], bool] = bool, most: int = 0
 ) -> dict[int, Conversation]:
     """The latest finished conversations that have their text, by number, the earliest first."""
     most, found = most or MOST_CONVERSATIONS, dict[int, Conversation]()
@@ -146,19 +207,20 @@ def latest(
     before = None
     while len(found) < most and (rows := connection.execute(newest(query, _NUMBER, most, before)).all()):
         for number, data in rows:
-            if len(found) < most and passes(conversation := Conversation.from_json(data)):
-                found[number] = conversation
+            (name := VisitId(data["conversation_id"])).visit = number
+            if len(found) < most and passes(one := Conversation.from_json(data | {"conversation_id": name})):
+                found[number] = one
         before = rows[-1].id
     return dict(reversed(found.items()))
+
+
+def outside(workflows: Collection[str]) -> Scope:
+    return _WORKFLOW.not_in(list(workflows))
 
 
 def scored(which: Scope) -> Scope:
     """Picks the conversations of these scores."""
     return _NUMBER.in_(select(scores.c.conversation).where(which))
-
-
-def of_version(workflow: str, agent_version: str) -> Scope:
-    return _WORKFLOW.in_([workflow]) & _VERSION.in_([agent_version])
 
 
 def lacks_text(connection: Connection, scope: Scope) -> bool:
@@ -176,26 +238,15 @@ def agent_versions(connection: Connection, *scope: Scope) -> dict[str, list[str]
     return dict(found)
 
 
-def count(connection: Connection, status: str) -> int:
-    return count_rows(connection, conversations.c.status == status)
-
-
-def with_status(connection: Connection, status: str) -> Group:
-    total = count(connection, status)
-    return Group(total, _latest_ids(connection, conversations.c.status == status) if total else [])
-
-
-def unmatched(connection: Connection, most: int) -> tuple[int, list[Group]]:
-    """How many, up to `MOST_UNMATCHED`, and their `most` largest groups by the workflow that they name."""
+def unmatched(connection: Connection) -> list[tuple[str | None, list[int]]]:
+    """The numbers of up to `MOST_UNMATCHED`, by the workflow that they name. Largest group first."""
     query = select(*conversations.c["id", "workflow"]).where(conversations.c.status == "unmatched")
     # The order of the index, so that no more are read than are wanted.
     query = query.order_by(conversations.c.clock.desc(), conversations.c.due_at.desc()).limit(MOST_UNMATCHED)
     groups: dict[str | None, list[int]] = defaultdict(list)
-    for number, workflow in (rows := connection.execute(query).all()):
+    for number, workflow in sorted(connection.execute(query)):
         groups[workflow].append(number)
-    largest = sorted(groups.items(), key=lambda group: (-len(group[1]), group[0] or ""))[:most]
-    examples = {name: _latest_ids(connection, _NUMBER.in_(sorted(own)[-EXAMPLES:])) for name, own in largest}
-    return len(rows), [Group(len(own), examples[name], name) for name, own in largest]
+    return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0] or ""))
 
 
 def many_rejects(connection: Connection) -> int:
@@ -208,11 +259,3 @@ def many_rejects(connection: Connection) -> int:
     latest = newest(select(events.c.conversation), events.c.id, enough).subquery()
     read = count_rows(connection, latest.c.conversation == _NUMBER, conversations.c.created_at >= since)
     return 0 if read >= enough else rejected
-
-
-def _latest_ids(connection: Connection, where: Where) -> list[str]:
-    alias = select(func.min(aliases.c.name)).where(aliases.c.conversation == _NUMBER)
-    query = select(conversations.c.assembled, alias.scalar_subquery()).where(where)
-    rows = connection.execute(query.order_by(_NUMBER.desc()).limit(EXAMPLES))
-    names = (assembled["conversation_id"] if assembled else name for assembled, name in rows)
-    return [name for name in names if name]

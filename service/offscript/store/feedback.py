@@ -1,7 +1,7 @@
 """What people have said: marks on conversations and on patterns, and names for steps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
@@ -11,29 +11,30 @@ from offscript.detector import NEW, Pattern, Step, numbered
 from offscript.store import schema, versions
 from offscript.store.database import AnyRow, among, in_chunks, insert_row, matching, newest, now, update_rows
 from offscript.store.schema import change_marks, conversation_marks, conversations, step_matches, step_names
+from offscript.views import Id, View
 from offscript_consumers.errors import NotFound, OffscriptError
 
+IS_MARKED = schema.aliases.c.conversation.in_(select(conversation_marks.c.conversation))
 Mark = Literal["fine", "wrong"]
-# The time of the mark or name that a request means to replace: 0 for none, and None for whichever is there.
+# The time of the mark, name or rules that a request means to replace: 0 for none, and None for any.
 Seen = float | None
 
 
 class Unseen(OffscriptError):
-    """The request would replace a mark or a name that its sender has not seen."""
+    """The request would replace something that its sender has not seen."""
 
 
-@dataclass(frozen=True, slots=True)
-class ConversationMark:
+class ConversationMark(View):
     conversation_id: str
     workflow: str | None
     agent_version: str | None
     mark: Mark
     note: str
     marked_at: float
+    visit: int
 
 
-@dataclass(frozen=True)
-class Feedback:
+class Feedback(View):
     """A workflow's names and marks, placed among the steps of one version of its reference."""
 
     steps: Sequence[Step]
@@ -105,30 +106,31 @@ def add_matches(connection: Connection, reference: int, matches: Mapping[str, in
     connection.execute(insert(step_matches), rows)
 
 
-def add_mark(connection: Connection, **values: object) -> int:
-    return insert_row(connection, change_marks, **values, marked_at=now(connection))
-
-
 def workflow_of_mark(connection: Connection, number: int) -> str:
     if (found := connection.scalar(select(change_marks.c.workflow).filter_by(id=number))) is None:
         raise NotFound("No mark on a change has this id.")
     return str(found)
 
 
-def remove_mark(connection: Connection, number: int, seen: Seen) -> None:
-    _remove_marks(connection, change_marks, seen, id=number)
-
-
-def _remove_marks(connection: Connection, table: Table, seen: Seen, **equal: int) -> None:
-    for row in connection.execute(delete(table).filter_by(**equal).returning(table)).all():
-        if seen not in (None, row.marked_at):
-            note = f", with the note “{row.note}”" if row.note else ""
-            raise Unseen(f"Someone has meanwhile marked it {row.mark}{note}.")
-
-
-def check_name(row: AnyRow | None, seen: Seen) -> None:
-    if row is not None and seen not in (None, row.named_at):
+def check_seen(row: AnyRow, seen: Seen) -> None:
+    """`row` is a mark or a name."""
+    if hasattr(row, "name") and seen not in (None, row.named_at):
         raise Unseen(f"Someone has meanwhile named this step “{row.name}”.")
+    if hasattr(row, "mark") and seen not in (None, row.marked_at):
+        note = f", with the note “{row.note}”" if row.note else ""
+        raise Unseen(f"Someone has meanwhile marked it {row.mark}{note}.")
+
+
+def remove(connection: Connection, table: Table, seen: Seen, **equal: int) -> bool:
+    """Returns whether that mark or name was there."""
+    for row in (rows := connection.execute(delete(table).filter_by(**equal).returning(table)).all()):
+        check_seen(row, seen)
+    return bool(rows)
+
+
+def add_mark(connection: Connection, table: Table, **values: object) -> int:
+    added = insert(table).values(**values, marked_at=now(connection)).returning(*table.primary_key)
+    return int(connection.execute(added).scalar_one())
 
 
 def put_name(connection: Connection, present: AnyRow | None, workflow: str, step: Step, name: str) -> int:
@@ -136,15 +138,8 @@ def put_name(connection: Connection, present: AnyRow | None, workflow: str, step
     values = {"name": name, "named_at": now(connection)}
     if present and connection.execute(update(step_names).filter_by(id=present.id).values(values)).rowcount:
         return int(present.id)
-    return insert_row(
-        connection, step_names, workflow=workflow, text=step.text, is_tool=step.is_tool, **values
-    )
-
-
-def remove_name(connection: Connection, number: int, seen: Seen) -> None:
-    if not (row := connection.execute(delete(step_names).filter_by(id=number).returning(step_names)).first()):
-        raise NotFound("No name of a step has this id.")
-    check_name(row, seen)
+    where = {"workflow": workflow, "text": step.text, "is_tool": step.is_tool}
+    return insert_row(connection, step_names, **where, **values)
 
 
 def rename_steps(connection: Connection, texts: Mapping[str, str]) -> None:
@@ -165,30 +160,11 @@ def rename_steps(connection: Connection, texts: Mapping[str, str]) -> None:
                     update_rows(connection, table, {number: {column.name: new}})
 
 
-def mark_conversation(
-    connection: Connection, number: int, name: str, mark: Mark, note: str, seen: Seen
-) -> None:
-    """Call it under the CONVERSATIONS lock."""
-    _remove_marks(connection, conversation_marks, seen, conversation=number)
-    row = {"conversation": number, "conversation_id": name, "mark": mark, "note": note}
-    connection.execute(insert(conversation_marks).values(**row, marked_at=now(connection)))
-
-
-def unmark_conversation(connection: Connection, name: str, seen: Seen) -> None:
-    """Of the conversations with this id, the one whose mark was seen, or else the latest with a mark."""
-    marked, aliases = conversation_marks.c.conversation, schema.aliases
-    query = select(marked).join(aliases, aliases.c.conversation == marked).where(aliases.c.name == name)
-    query = query.order_by(conversation_marks.c.marked_at != (seen or 0), aliases.c.since.desc())
-    if (number := connection.scalar(query.limit(1))) is None:
-        raise NotFound("No conversation with this id has a mark.")
-    _remove_marks(connection, conversation_marks, seen, conversation=number)
-
-
 def marked_conversations(
-    connection: Connection, limit: int | None = None, **equal: object
+    connection: Connection, limit: Id = None, **equal: Any
 ) -> dict[int, ConversationMark]:
     """By their numbers, newest first. `equal` are columns of the conversations."""
     marks, labels = conversation_marks.c, conversations.c["workflow", "agent_version"]
-    query = select(*marks["conversation", "conversation_id"], *labels, *marks["mark", "note", "marked_at"])
+    query = select(marks.conversation_id, *labels, *marks["mark", "note", "marked_at", "conversation"])
     query = newest(query.join(conversations).where(*matching(conversations, **equal)), marks.marked_at, limit)
-    return {number: ConversationMark(*rest) for number, *rest in connection.execute(query)}
+    return {row.conversation: ConversationMark(*row) for row in connection.execute(query)}

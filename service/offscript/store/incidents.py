@@ -8,8 +8,9 @@ from sqlalchemy import Connection, delete, exists, func, select, update
 
 from offscript.monitor.monitor import Incident, Members, Observation, Update
 from offscript.store.database import AnyRow, Rows, among, insert_row, insert_rows, newest, update_rows
-from offscript.store.schema import conversations, incidents, reference_versions, scores, segments
+from offscript.store.schema import conversations, incidents, reference_versions, scores
 from offscript.store.schema import incident_members as members
+from offscript_consumers.errors import NotFound
 
 # A workflow, an agent version, and a declared rule or None.
 Labels = tuple[str, str, str | None]
@@ -17,6 +18,7 @@ _LABELS = ("workflow", "agent_version", "rule")
 _FIELDS = [own.name for own in fields(Incident)]
 _IS_AFFECTED = members.c.fault.is_not(None)
 CONVERSATION_ID = conversations.c.assembled["conversation_id"].as_string().label("conversation_id")
+METADATA = conversations.c.assembled["metadata"].label("metadata")
 
 
 def ongoing(connection: Connection, **equal: str | None) -> dict[Labels, Incident]:
@@ -46,6 +48,12 @@ def listed(connection: Connection, limit: int | None, before: int | None = None,
     return connection.execute(newest(query, incidents.c.id, limit, before)).all()
 
 
+def find(connection: Connection, number: int) -> AnyRow:
+    if not (found := listed(connection, 1, id=number)):
+        raise NotFound("No incident has this id.")
+    return found[0]
+
+
 def save(connection: Connection, labels: Labels, done: Update[Any]) -> None:
     """Each incident that the update opened, extended or ended."""
     for incident, listed in done.members.items():
@@ -68,25 +76,11 @@ def has_affected(connection: Connection, incident: Incident) -> bool:
     return bool(connection.scalar(select(exists().where(members.c.incident == incident.id, _IS_AFFECTED))))
 
 
-def members_of(
-    connection: Connection,
-    incident: int,
-    limit: int,
-    before: int | None = None,
-    fault: int | None = None,
-    *,
-    unaffected_too: bool = False,
-) -> Rows:
-    """Newest first."""
-    number, metadata = members.c.conversation, conversations.c.assembled["metadata"].label("metadata")
-    query = select(number.label("id"), CONVERSATION_ID, metadata, *members.c["fault", "logged_at"])
-    query = query.join_from(members, conversations, conversations.c.id == number)
-    if not unaffected_too:
-        query = query.outerjoin(scores, (scores.c.conversation == number) & ~scores.c.shadow)
-        query = query.outerjoin(segments).add_columns(scores.c.score, segments.c.reference)
-        query = query.where(_IS_AFFECTED if fault is None else members.c.fault == fault)
-    query = query.where(members.c.incident == incident)
-    return connection.execute(newest(query, number, limit, before)).all()
+def sample(connection: Connection, incident: int, limit: int) -> Rows:
+    """The metadata and the fault of its latest conversations, whether or not they are affected."""
+    query = select(METADATA, members.c.fault).where(members.c.incident == incident)
+    query = query.join_from(members, conversations, conversations.c.id == members.c.conversation)
+    return connection.execute(newest(query, members.c.conversation, limit)).all()
 
 
 def of_conversation(connection: Connection, number: int) -> Rows:

@@ -97,10 +97,8 @@ def replace_violations(connection: Connection, old: Sequence[AnyRow], rows: Sequ
     kept = {gone[key]: row for row in rows if (key := (row["conversation"], row["mark"])) in gone}
     among(connection, delete(violations), violations.c.id, {row.id for row in old} - kept.keys())
     update_rows(connection, violations, kept)
-    time = {"checked_at": now(connection)}
-    insert_rows(
-        connection, violations, [r | time for r in rows if (r["conversation"], r["mark"]) not in gone]
-    )
+    time, new = now(connection), (row for row in rows if (row["conversation"], row["mark"]) not in gone)
+    insert_rows(connection, violations, [row | {"checked_at": time} for row in new])
 
 
 def violators(connection: Connection, tally: Tally, since: float) -> list[Observation]:

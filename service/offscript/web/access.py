@@ -35,8 +35,8 @@ _POSTS = {
 class Access:
     """Refuses a request before any of its body is read."""
 
-    def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
-        self._app, self._tokens = app, tokens
+    def __init__(self, app: ASGIApp, tokens: Tokens, public_url: str | None) -> None:
+        self._app, self._tokens, self._public_host = app, tokens, urlsplit(public_url or "").netloc
         self._sessions = {name: [_session_of(t.encode()) for t in known] for name, known in tokens.items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,7 +46,7 @@ class Access:
     def _refusal(self, request: Request) -> Response | None:
         path, reads = request.scope["path"], request.method in ("GET", "HEAD")
         # A browser sends its saved password along, and can reach loopback, whichever site asks it to.
-        if not reads and _is_from_another_site(request.headers):
+        if not reads and _is_from_another_site(request.headers, self._public_host):
             return JSONResponse({"detail": "A page on another site may not send this request."}, 403)
         held, was_given = self._held_by(request) if self._tokens else ({"admin"}, False)
         request.state.may_read, request.state.has_token = bool(held & READERS), was_given
@@ -140,10 +140,9 @@ def _password_in(credentials: bytes) -> bytes:
         return b""
 
 
-def _is_from_another_site(headers: Headers) -> bool:
+def _is_from_another_site(headers: Headers, public_host: str) -> bool:
     if "sec-fetch-site" in headers:
         return headers["sec-fetch-site"] not in ("same-origin", "none")
-    try:
-        return "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host")
-    except ValueError:
-        return True
+    # Over plain HTTP a browser sends only its origin, and a proxy may have replaced the host.
+    ours = filter(None, (headers.get("host"), headers.get("x-forwarded-host"), public_host))
+    return "origin" in headers and headers["origin"].partition("://")[2] not in ours

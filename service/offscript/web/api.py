@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial, wraps
 from inspect import Parameter, Signature
 from typing import Annotated, Any
@@ -10,23 +10,22 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from offscript.bootstrap import Parts
 from offscript.operations.exports import MEDIA_TYPES, Format
-from offscript.operations.incidents import Listing
 from offscript.operations.learning import Source, selection
 from offscript.references.conditions import Sieve
 from offscript.references.distances import Method
 from offscript.references.embedding import one_conversation
-from offscript.rules.parsing import MOST_BYTES, as_text
-from offscript.store.browsing import Selection
+from offscript.store.browsing import Finding, Listing, Selection
 from offscript.store.feedback import Mark
 from offscript.store.versions import Use
-from offscript.views import as_json, merged
-from offscript.web.bodies import Body, RequestBody, read_limited
-from offscript.web.page import NO_SNIFFING, Name
+from offscript.views import Id, as_json, merged
+from offscript.web.bodies import Body, RequestBody, RulesFile, read_limited
+from offscript.web.page import NO_SNIFFING
 from offscript_consumers.conversation import Conversation
+from offscript_consumers.formats.values import storable
 
 # A reference of 10,000 dialogues takes about a fifth of this.
 UPLOAD_BYTES = 64 * 1024 * 1024
@@ -44,45 +43,52 @@ async def _reference_file(request: Request) -> bytes:
     return await read_limited(request, UPLOAD_BYTES)
 
 
-async def _rules_file(request: Request) -> str:
-    # The limit that is stated to the user is the file's own.
-    return as_text(await read_limited(request, 4 * MOST_BYTES), "The upload")
-
-
+Name = Annotated[str, AfterValidator(storable)]
+Number = Annotated[int, Path(ge=0, lt=2**63)]
 Rate = Annotated[float | None, Query(gt=0, lt=1)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 Count = Annotated[int, Query(ge=1, le=1_000)]
-Before = Annotated[int | None, Query(ge=0, lt=2**63, description="Only ids below this one: the next page.")]
-Visit = Annotated[int | None, Query(ge=0, lt=2**63, description="The `id` of its row in an incident.")]
-Number = Annotated[int, Path(ge=0, lt=2**63)]
-Time = Annotated[str | None, Query(description="A date and time, an epoch, or an age such as 6h or 7d.")]
-Fault = Annotated[int | None, Query(ge=0, description="Only this fault, as the incident numbers them.")]
-Shadow = Annotated[bool, Query(description="The windows of candidate references instead.")]
+Before = Annotated[Id, Query(description="Only ids below this one: the next page.")]
 Seen = Annotated[float | None, Query(ge=0, description="Answer 409 unless what is there has this time.")]
 Where = Annotated[tuple[Name, ...], Query(description="A condition, such as channel=voice or rating>=4.")]
-# The type and the default of each value that a forwarded route's query may have.
-_QUERY = {
+_TIME = Query(description="A date and time, an epoch, or an age such as 6h or 7d.")
+# The type and the default of each value that a query may have. Any other is an optional name.
+_QUERY: dict[str, tuple[Any, Any]] = {
     "limit": (Limit, 100),
     "before": (Before, None),
-    "visit": (Visit, None),
-    "shadow": (Shadow, False),
-    **dict.fromkeys(("not_judged", "rules"), (bool, False)),
     "seen": (Seen, None),
-    **dict.fromkeys(("workflow", "agent_version", "rule", "outcome"), (Name | None, None)),
+    "where": (Where, ()),
+    "finding": (Finding | None, None),
+    **dict.fromkeys(("visit", "incident", "fault"), (Id, None)),
+    **dict.fromkeys(("since", "until"), (Annotated[str | None, _TIME], None)),
+    **dict.fromkeys(("shadow", "not_judged", "rules"), (bool, False)),
     **dict.fromkeys(("old", "new", "group"), (Name, Parameter.empty)),
 }
 
 
-async def _listing(incident: Number, fault: Fault = None, where: Where = ()) -> Listing:
-    return Listing(incident, fault, where)
+def _endpoint(address: str, operation: Operation, key: str = "", body: Any = None) -> Operation:
+    """Passes the address's values and the body's fields on. In the path, `:path` marks a name."""
+    path, *query = re.split("[?&]", address)
+    in_path = {name: Name if is_name else Number for name, is_name in re.findall(r"{(\w+)(:path)?}", path)}
+    declare = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
+    parameters = [declare(name, annotation=kind) for name, kind in (in_path | {"body": body}).items() if kind]
+    for name in query:
+        kind, default = _QUERY.get(name, (Name | None, None))
+        parameters.append(declare(name, annotation=kind, default=default))
+
+    def endpoint(body: Any = (), **given: Any) -> Any:
+        result = operation(*map(given.get, in_path), **{name: given[name] for name in query}, **dict(body))
+        return {key: result} if key else result
+
+    endpoint.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    endpoint.__name__, endpoint.__doc__ = operation.__name__, operation.__doc__
+    return endpoint
 
 
-def _period(workflow: Name, since: Time = None, until: Time = None, agent_version: Name | None = None) -> Any:
-    return selection(workflow, since, until, agent_version)
-
-
-Wanted = Annotated[Listing, Depends(_listing)]
-Period = Annotated[Selection, Depends(_period)]
+Period = Annotated[Selection, Depends(_endpoint("{workflow:path}?since&until&agent_version", selection))]
+_until_now = wraps(selection)(partial(selection, until=None))
+Since = Annotated[Selection, Depends(_endpoint("{workflow:path}?since&agent_version", _until_now))]
+Wanted = Annotated[Listing, Depends(_endpoint("?" + "&".join(own.name for own in fields(Listing)), Listing))]
 
 
 class Marking(BaseModel, extra="forbid"):
@@ -108,10 +114,15 @@ def _download(lines: Any, name: str, form: Format) -> StreamingResponse:
 
 def api_routes(parts: Parts) -> APIRouter:
     router = APIRouter(prefix="/v1", route_class=ViewRoute)
-    for add in (_add_conversations, _add_rules, _add_feedback, _add_references):
+    for add in (_add_conversations, _add_rules_and_feedback, _add_references):
         add(router, parts)
-    # These operations take the values in their route's path and query, and nothing else.
-    forward = partial(_forward, router)
+
+    def forward(route: str, operation: Operation, key: str = "", status: int = 200, body: Any = None) -> None:
+        """For an operation that takes the values of its request, and nothing else. `key` wraps the result."""
+        method, address = route.split()
+        endpoint = _endpoint(address, operation, key, body)
+        router.add_api_route(address.partition("?")[0], endpoint, methods=[method], status_code=status)
+
     forward("GET /windows?workflow&agent_version&shadow&limit&before", parts.monitoring.windows, "windows")
     forward("GET /windows/{window}", parts.monitoring.window)
     forward("GET /incidents?workflow&agent_version&rule&limit&before", parts.incidents.latest, "incidents")
@@ -130,28 +141,15 @@ def api_routes(parts: Parts) -> APIRouter:
     forward("POST /references/{workflow:path}/versions/{version}/shadow", parts.versions.shadow)
     forward("DELETE /references/{workflow:path}/shadow", parts.versions.end_shadow)
     forward("POST /references/{workflow:path}/rollback", parts.versions.roll_back)
+    marked = "/feedback/conversations/{conversation_id:path}?seen&visit"
+    forward(f"PUT {marked}", parts.feedback.mark_conversation, body=Marking)
+    forward("POST /feedback/changes?seen", parts.feedback.mark_change, status=201, body=ChangeMarking)
+    forward("POST /feedback/names?seen", parts.feedback.name_step, status=201, body=Naming)
     undo = partial(forward, status=204)
-    undo("DELETE /feedback/conversations/{conversation_id:path}?seen", parts.feedback.unmark_conversation)
+    undo(f"DELETE {marked}", parts.feedback.unmark_conversation)
     undo("DELETE /feedback/changes/{mark}?seen", parts.feedback.unmark_change)
     undo("DELETE /feedback/names/{name}?seen", parts.feedback.unname_step)
     return router
-
-
-def _forward(router: APIRouter, route: str, operation: Operation, key: str = "", status: int = 200) -> None:
-    """In the path, a value marked `:path` is a name, and any other is a number. `key` wraps the result."""
-    method, path, *query = re.split("[ ?&]", route)
-    in_path = {name: Name if is_name else Number for name, is_name in re.findall(r"{(\w+)(:path)?}", path)}
-    declare = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
-    parameters = [declare(name, annotation=kind) for name, kind in in_path.items()]
-    parameters += [declare(name, annotation=_QUERY[name][0], default=_QUERY[name][1]) for name in query]
-
-    def endpoint(**given: Any) -> Any:
-        result = operation(*map(given.get, in_path), **{name: given[name] for name in query})
-        return {key: result} if key else result
-
-    endpoint.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    endpoint.__name__, endpoint.__doc__ = operation.__name__, operation.__doc__
-    router.add_api_route(path, endpoint, methods=[method], status_code=status)
 
 
 def _add_conversations(router: APIRouter, parts: Parts) -> None:
@@ -174,25 +172,28 @@ def _add_conversations(router: APIRouter, parts: Parts) -> None:
         """The same for the conversation in the body. Stores nothing."""
         return parts.search.like(sent_in(body), limit, method)
 
+    @router.get("/conversations")
     @router.get("/incidents/{incident}/conversations")
-    def affected_conversations(wanted: Wanted, limit: Limit = 100, before: Before = None) -> Any:
+    def list_conversations(wanted: Wanted, limit: Limit = 100, before: Before = None) -> Any:
         """Newest first."""
-        return parts.incidents.page(wanted, limit, before)
+        return parts.conversations.page(wanted, limit, before)
 
+    @router.get("/export")
     @router.get("/incidents/{incident}/export")
-    def export_affected_conversations(wanted: Wanted, format: Format = "jsonl") -> Response:
-        return _download(parts.incidents.exported(wanted, format), f"incident-{wanted.incident}", format)
+    def export_conversations(wanted: Wanted, format: Format = "jsonl") -> Response:
+        name = "conversations" if wanted.incident is None else f"incident-{wanted.incident}"
+        return _download(parts.conversations.exported(wanted, format), name, format)
 
     @router.delete("/rejects/{reject}")
     def dismiss_reject(reject: Number) -> Any:
         return {"dismissed": parts.rejects.dismiss([reject])}
 
 
-def _add_rules(router: APIRouter, parts: Parts) -> None:
+def _add_rules_and_feedback(router: APIRouter, parts: Parts) -> None:
     @router.post("/rules", status_code=201)
-    def add_rules(file: Annotated[str, Depends(_rules_file)]) -> Any:
+    def add_rules(file: RulesFile, seen: Seen = None) -> Any:
         """Put the rules file in the body in force."""
-        return parts.rules.add(file, "The upload", "an upload")
+        return parts.rules.add(file, "The upload", "an upload", seen)
 
     @router.get("/rules/versions/{version}/file")
     def rules_file(version: Number, workflow: Name | None = None) -> Response:
@@ -203,8 +204,6 @@ def _add_rules(router: APIRouter, parts: Parts) -> None:
     def activate_rules(version: Number, workflow: Name | None = None) -> Any:
         return parts.rules.activate(workflow, version)
 
-
-def _add_feedback(router: APIRouter, parts: Parts) -> None:
     @router.get("/feedback")
     def feedback(workflow: Name | None = None, limit: Limit = 1_000) -> Any:
         """Marked changes, the names of steps, and the `limit` most recently marked conversations."""
@@ -213,20 +212,6 @@ def _add_feedback(router: APIRouter, parts: Parts) -> None:
     @router.get("/feedback/export")
     def export_marks(workflow: Name | None = None, format: Format = "jsonl") -> Response:
         return _download(parts.feedback.exported(workflow, format), "marks", format)
-
-    @router.put("/feedback/conversations/{conversation_id:path}")
-    def mark_conversation(conversation_id: Name, marking: Marking, seen: Seen = None) -> Any:
-        """Mark the latest conversation with this id."""
-        return parts.feedback.mark_conversation(conversation_id, marking.mark, marking.note, seen)
-
-    @router.post("/feedback/changes", status_code=201)
-    def mark_change(marking: ChangeMarking, seen: Seen = None) -> Any:
-        """Mark one of a window's changes. A change that is fine stops paging for the workflow."""
-        return parts.feedback.mark_change(marking.window, marking.rank, marking.mark, marking.note, seen)
-
-    @router.post("/feedback/names", status_code=201)
-    def name_step(naming: Naming, seen: Seen = None) -> Any:
-        return parts.feedback.name_step(naming.workflow, naming.step, naming.name, seen)
 
 
 def _add_references(router: APIRouter, parts: Parts) -> None:
@@ -245,14 +230,8 @@ def _add_references(router: APIRouter, parts: Parts) -> None:
         return merged(*parts.learning.build(source, wanted, Sieve(where), use))
 
     @router.post("/references/{workflow:path}/accept", status_code=201)
-    def accept(
-        workflow: Name,
-        response: Response,
-        since: Time = None,
-        agent_version: Name | None = None,
-        dry_run: bool = False,
-    ) -> Any:
+    def accept(wanted: Since, response: Response, dry_run: bool = False) -> Any:
         """Make one agent version's new behaviour the active reference, or only say what that would mean."""
-        proposal = parts.learning.propose(selection(workflow, since, None, agent_version))
+        proposal = parts.learning.propose(wanted)
         response.status_code = 200 if dry_run else 201
         return merged(proposal, {"dry_run": dry_run}, None if dry_run else parts.learning.accept(proposal))

@@ -28,7 +28,7 @@ def create_app(parts: Parts) -> FastAPI:
     app.include_router(page_routes(parts))
     app.include_router(sign_in_routes(settings.tokens))
     app.add_exception_handler(404, not_found)
-    app.add_middleware(Access, tokens=settings.tokens)
+    app.add_middleware(Access, tokens=settings.tokens, public_url=settings.public_url)
     app.add_middleware(Metering, uptime=parts.uptime, registry=parts.registry)
     app.state.lanes = defaultdict(Lanes, {path: Lanes(settings.max_request_mib << 20) for path in PATHS})
 

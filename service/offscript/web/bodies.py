@@ -14,6 +14,7 @@ from typing import Annotated
 from anyio import Semaphore
 from fastapi import Depends, HTTPException, Request
 
+from offscript.rules.parsing import MOST_BYTES, as_text
 from offscript_consumers import limits
 from offscript_consumers.errors import Reason, Unavailable, Unreadable
 from offscript_consumers.events import Position, Record, digest
@@ -98,4 +99,10 @@ class Body:
         return [replace(record, received_at=whole.received_at, headers=whole.headers) for record in records]
 
 
+async def _rules_file(request: Request) -> str:
+    # The limit that is stated to the user is the file's own.
+    return as_text(await read_limited(request, 4 * MOST_BYTES), "The upload")
+
+
 RequestBody = Annotated[Body, Depends()]
+RulesFile = Annotated[str, Depends(_rules_file)]

@@ -30,7 +30,7 @@ class PipelineCollector(Collector):
         about = {"version": version("offscript"), "public_url": url, "grafana_url": grafana}
         yield InfoMetricFamily("offscript", "Alerts and dashboards take their links from here.", about)
         try:
-            stored = [*_of_segments(parts), *_of_rules(parts), *_of_references(parts), *_of_queues(parts)]
+            stored = [*_of_segments(parts), *_of_rules(parts), *_of_installation(parts)]
         except Unavailable:
             stored = []
         yield from _families(
@@ -124,13 +124,12 @@ def _of_segments(parts: Parts) -> Iterator[Metric]:
 
 def _of_rules(parts: Parts) -> Iterator[Metric]:
     view, names = parts.rules.listed(), ("workflow", "agent_version", "rule")
-    rules = [({name: getattr(rule, name) for name in names}, rule) for rule in view.rules]
+    checked = (rule for rule in view.rules if rule.last_checked_at)
+    rules = [({name: getattr(rule, name) for name in names}, rule) for rule in checked]
     alerts = [(dict(zip(names, gone, strict=True)), False) for gone in view.gone]
     alerts += [(labels, rule.alerting) for labels, rule in rules]
     yield from _families(alerts, rule_alerting=(int, "1 while the rule is broken more than it tolerates."))
-    described = (
-        labels | {"description": rule.description, "severity": rule.severity} for labels, rule in rules
-    )
+    described = (labels | {"description": r.description, "severity": r.severity} for labels, r in rules)
     yield from _flags("rule_info", "The rule in words, and the severity of its alert.", described)
     yield from _families(
         rules,
@@ -144,15 +143,12 @@ def _of_rules(parts: Parts) -> Iterator[Metric]:
     )
 
 
-def _of_references(parts: Parts) -> Iterator[Metric]:
-    return _families(
+def _of_installation(parts: Parts) -> Iterator[Metric]:
+    yield from _families(
         [({"workflow": one.workflow}, one) for one in parts.versions.listed() if one.active],
         reference_version=(lambda r: r.version, "The active version of the reference."),
         reference_activated_timestamp_seconds=(lambda r: r.activated_at, "When it became active."),
     )
-
-
-def _of_queues(parts: Parts) -> Iterator[Metric]:
     yield from _families(
         [({}, queues := parts.monitoring.queues())],
         records_lost_total=(lambda q: q.lost_records, "Records that Kafka deleted before they were read."),

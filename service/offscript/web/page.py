@@ -1,83 +1,77 @@
 """The page. Every view is at / with a query, so that its links also work behind a path prefix."""
 
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Any, get_args
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from starlette.datastructures import QueryParams
 
 from offscript.bootstrap import Parts
 from offscript.display import charts
 from offscript.display.graph import draw
 from offscript.display.rendering import render, static_files
-from offscript.notation import lasting, natural, trace_link
-from offscript.operations.incidents import Listing
+from offscript.notation import natural, trace_link
+from offscript.references.building import FEWEST_DIALOGUES
+from offscript.store import browsing
+from offscript.store.browsing import Finding, Listing
 from offscript.store.feedback import Unseen
-from offscript.views import as_json
+from offscript.views import Id, as_json
+from offscript.web.bodies import RulesFile
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 from offscript_consumers.formats.values import quoted, storable
 
-Name = Annotated[str, AfterValidator(storable)]
-Id = Annotated[int | None, Field(ge=0, lt=2**63)]
 Values = dict[str, Any]
-ROWS_SHOWN, SIMILAR_SHOWN, MARKS_SHOWN, NEAR_SHOWN = 50, 10, 200, 20
+ROWS_SHOWN, FEW_SHOWN, MARKS_SHOWN = 50, 10, 200
 NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 _PLOTLY = "plotly.min.js"
 # Even if a transcript's markup got through, it could neither run nor call out.
-_POLICY = (
-    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
-)
+_SOURCES = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:"
+_POLICY = f"{_SOURCES}; base-uri 'none'; form-action 'self'"
 _HEADERS = {"Content-Security-Policy": _POLICY, "Cache-Control": "no-store", **NO_SNIFFING}
 
 
-class Choice(BaseModel):
+class Choice(Listing):
     """What the address asks for. Each screen reads the part that concerns it."""
 
     view: str = "drift"
-    workflow: Name | None = None
-    agent_version: Name | None = None
-    conversation: Name | None = None
+    conversation: str | None = None
     # Which of the conversations with that id, if not the latest.
     visit: Id = None
     window: Id = None
     version: Id = None
     before: Id = None
-    rule: Name | None = None
-    not_judged: bool = False
-    incident: Id = None
-    # An incident's fault, and conditions on metadata, by which its list is narrowed.
-    fault: Id = None
-    where: list[Name] = []
     # Two agent versions, and the field that says how their conversations ended.
-    old: Name | None = None
-    new: Name | None = None
-    outcome: Name | None = None
+    old: str | None = None
+    new: str | None = None
+    outcome: str | None = None
     # Of rejects.
-    group: Name | None = None
-
-    @property
-    def labels(self) -> dict[str, str]:
-        return self.model_dump(include={"workflow", "agent_version", "rule"}, exclude_none=True)
+    group: str | None = None
 
 
 def page_routes(parts: Parts) -> APIRouter:
     router, files = APIRouter(include_in_schema=False), static_files()
-    shared = {"grafana_url": parts.settings.grafana_url, "plotly_version": files[_PLOTLY].stat().st_size}
+    shared = {"settings": parts.settings, "plotly_version": files[_PLOTLY].stat().st_size}
 
     @router.get("/")
     def get_page(request: Request) -> HTMLResponse:
-        frame = {**shared, "can_sign_out": request.state.has_token, "searched": ""}
+        choice, problem = Choice(), None
         try:
-            choice = _choice_in(request.query_params)
-            name = _screen_of(choice)
-            return page_answer(name, 200, view=name, **frame, **_SCREENS[name](parts, choice))
+            name = _screen_of(choice := _choice_in(request.query_params))
+            values = _SCREENS[name](parts, choice)
         except OffscriptError as error:
-            frame["searched"] = searched = request.query_params.get("conversation", "")
-            part = storable(searched).strip() if isinstance(error, NotFound) else ""
-            near = parts.conversations.ids_containing(part, NEAR_SHOWN + 1) if part else []
-            values = {"problem": str(error), "near": near[:NEAR_SHOWN], "has_more": len(near) > NEAR_SHOWN}
-            return page_answer("problem", status_of(error), view="problem", **frame, **values)
+            name, values, problem = "problem", {}, error
+            if isinstance(error, NotFound) and choice.conversation and choice.visit is None:
+                name, choice = "conversations", Choice(id_contains=choice.conversation)
+                values = conversations(parts, choice)
+        frame = {"view": name, "choice": choice, "problem": problem, "can_sign_out": request.state.has_token}
+        return page_answer(name, status_of(problem) if problem else 200, **shared | frame | values)
+
+    @router.post("/preview")
+    def post_preview(file: RulesFile) -> HTMLResponse:
+        draft = parts.catalog.parse(file, "The draft")
+        return page_answer("preview", 200, workflow=draft.workflow, **vars(parts.rules.preview(draft)))
 
     @router.get("/static/{name}")
     def get_static(name: str) -> FileResponse:
@@ -112,13 +106,14 @@ async def not_found(request: Request, error: Exception) -> Response:
 
 
 def _choice_in(query: QueryParams) -> Choice:
+    # A form sends its empty fields too.
+    given = QueryParams([(name, storable(value)) for name, value in query.multi_items() if value.strip()])
     try:
-        return Choice.model_validate({**query, "where": query.getlist("where")})
+        return TypeAdapter(Choice).validate_python({**given, "where": given.getlist("where")})
     except ValidationError as error:
         field = str(error.errors()[0]["loc"][0])
-        raise OffscriptError(
-            f"This address is damaged: its {field} cannot be {quoted(query[field])}. Was it copied exactly?"
-        ) from None
+        damage = f"its {field} cannot be {quoted(query[field])}"
+        raise OffscriptError(f"This address is damaged: {damage}. Was it copied exactly?") from None
 
 
 def _screen_of(choice: Choice) -> str:
@@ -128,54 +123,83 @@ def _screen_of(choice: Choice) -> str:
         return "similar" if choice.view == "similar" else "conversation"
     if choice.incident is not None:
         return "incident"
-    return "drift" if choice.view in ("conversation", "similar") else choice.view
+    if choice.view == "rules" and choice.rule:
+        return "conversations"
+    return "drift" if choice.view in ("conversation", "similar", "incident") else choice.view
 
 
 # Each screen gives the values for the template of its name.
 
 
 def drift(parts: Parts, choice: Choice) -> Values:
-    view = parts.overviews.show(choice.workflow or None, choice.agent_version or None, choice.window)
+    view = parts.overviews.show(choice.workflow, choice.agent_version, choice.window)
     timeline = drawing = None
     if (history := view.history) is not None and history.windows:
-        chosen = history.detail.window.id if history.detail else None
+        chosen = history.window.id if history.window else None
         timeline = charts.timeline(as_json(history.windows), chosen, as_json(history.tried))
-        drawing = history.detail and history.detail.flow and draw(*history.detail.flow)
-    shown = {"timeline": timeline, "drawing": drawing, "is_window_chosen": choice.window is not None}
-    return vars(view) | shown | {"settings": parts.settings, "lasting": lasting}
+        drawing = history.flow and draw(*history.flow)
+    limits = {"MOST_UNMATCHED": browsing.MOST_UNMATCHED, "FEWEST_DIALOGUES": FEWEST_DIALOGUES}
+    return vars(view) | limits | {"timeline": timeline, "drawing": drawing}
 
 
 def incidents(parts: Parts, choice: Choice) -> Values:
-    found = parts.incidents.latest(ROWS_SHOWN + 1, choice.before, **choice.labels)
-    return _paged(found) | {"labels": choice.labels}
+    labels = {name: own for name in ("workflow", "agent_version", "rule") if (own := getattr(choice, name))}
+    found = parts.incidents.latest(ROWS_SHOWN + 1, choice.before, **labels)
+    ongoing, known = parts.incidents.ongoing()
+    ongoing = [one for one in ongoing if labels.items() <= vars(one).items() and choice.before is None]
+    return _paged(found) | {"ongoing": ongoing, "labels": labels, "known": known}
 
 
 def incident(parts: Parts, choice: Choice) -> Values:
-    if choice.incident is None:
-        raise NotFound("The address names no incident.")
-    wanted = Listing(choice.incident, choice.fault, [one for one in choice.where if one.strip()])
-    story = parts.incidents.story(choice.incident)
-    page = parts.incidents.page(wanted, ROWS_SHOWN, choice.before)
-    return vars(wanted) | vars(story) | vars(page) | {"is_first_page": choice.before is None}
+    return vars(parts.incidents.story(choice.incident or 0)) | _listed(parts, choice)
+
+
+def conversations(parts: Parts, choice: Choice) -> Values:
+    findings = [kind for kinds in get_args(Finding) for kind in get_args(kinds)]
+    offered = {"stored": parts.comparisons.versions(), "findings": findings}
+    return offered | {"states": parts.rules.listed().rules} | _listed(parts, choice)
+
+
+def _listed(parts: Parts, choice: Choice) -> Values:
+    """A mistake in a filter is shown beside the form, where it can be corrected."""
+    wanted, values, page, mistake = Listing.of(choice), [], None, None
+    try:
+        values = parts.conversations.common_values(wanted)
+        # A bare value, such as "voice", stands for the commonest field that has it.
+        meant = {written.partition("=")[2].casefold(): written for written, _ in reversed(values)}
+        wanted = replace(wanted, where=[meant.get(one.strip().casefold(), one) for one in wanted.where])
+        page = parts.conversations.page(wanted, ROWS_SHOWN, choice.before)
+    except OffscriptError as error:
+        if status_of(error) != 400:
+            raise
+        # The hint about quotes is for the commands.
+        mistake = str(error).partition(" In a shell")[0]
+    return {"filters": vars(wanted), "values": values, "page": page, "mistake": mistake}
 
 
 def conversation(parts: Parts, choice: Choice) -> Values:
     found = parts.conversations.show(name := (choice.conversation or "").strip(), choice.visit)
+    visits, evidence = parts.conversations.visits(name), dict(parts.conversations.evidence(found))
     trace_url = trace_link(parts.settings.trace_url, as_json(found))
-    return {"shown": found, "visits": parts.conversations.visits(name), "trace_url": trace_url}
+    return {"shown": found, "visits": visits, "evidence": evidence, "trace_url": trace_url}
 
 
 def similar(parts: Parts, choice: Choice) -> Values:
     name = choice.conversation or ""
-    found = parts.search.like_stored(name, SIMILAR_SHOWN, "procedural", choice.visit)
-    return {"name": name, "visit": choice.visit, "found": found}
+    return {"found": parts.search.like_stored(name, FEW_SHOWN, "procedural", choice.visit)}
 
 
 def rules(parts: Parts, choice: Choice) -> Values:
-    view, listing = parts.rules.listed(), {"labels": choice.labels, "not_judged": choice.not_judged}
-    found = parts.rules.violations(ROWS_SHOWN + 1, choice.before, choice.not_judged, **choice.labels)
-    states = sorted(view.rules, key=lambda state: (not state.alerting, -state.broken))
-    return _paged(found) | {"states": states, "versions": view.versions, **listing}
+    latest = parts.conversations.page(Listing(finding="broken_rule"), FEW_SHOWN)
+    return vars(parts.rules.listed()) | {"page": latest}
+
+
+def editor(parts: Parts, choice: Choice) -> Values:
+    workflow, every = choice.workflow or "", parts.rules.listed().versions
+    active = next((one for one in every if one.active and one.workflow == workflow), None)
+    file = active and parts.rules.file(workflow, active.version)
+    start = parts.rules.file(workflow, choice.version) if choice.version else file
+    return {"active": active, "file": file, "start": start}
 
 
 def references(parts: Parts, choice: Choice) -> Values:
@@ -189,20 +213,19 @@ def feedback(parts: Parts, choice: Choice) -> Values:
     workflows = [choice.workflow] if choice.workflow else sorted(parts.catalog.refresh().active)
     steps = {workflow: parts.feedback.steps(workflow) for workflow in workflows}
     view = parts.feedback.listed(choice.workflow, MARKS_SHOWN + 1)
-    return vars(view) | {"steps": steps, "workflow": choice.workflow, "most_shown": MARKS_SHOWN}
+    return vars(view) | {"steps": steps, "most_shown": MARKS_SHOWN}
 
 
 def compare(parts: Parts, choice: Choice) -> Values:
-    result = problem = None
-    if choice.old is not None and choice.new is not None:
-        try:
+    values: Values = {"stored": parts.comparisons.versions(), "result": None, "waits": False}
+    try:
+        if choice.old and choice.new:
             chosen = choice.workflow, choice.old, choice.new, choice.outcome
-            result = parts.comparisons.compare(*chosen, rules=True)
-        except OffscriptError as error:
-            # Shown beside the form, where the choice can be corrected.
-            problem = error
-    form = {"stored": parts.comparisons.versions(), "choice": choice, "keeps_text": parts.settings.keep_text}
-    return form | {"result": result, "problem": problem, "waits": isinstance(problem, Unavailable)}
+            values["result"] = parts.comparisons.compare(*chosen, rules=True)
+    except OffscriptError as error:
+        # Shown beside the form, where the choice can be corrected.
+        values |= {"problem": error, "waits": isinstance(error, Unavailable)}
+    return values
 
 
 def rejects(parts: Parts, choice: Choice) -> Values:
@@ -214,5 +237,5 @@ def _paged(rows: list[Any]) -> Values:
     return {"rows": rows[:ROWS_SHOWN], "has_more": len(rows) > ROWS_SHOWN}
 
 
-_EVERY = drift, incidents, incident, conversation, similar, rules, references, feedback, compare, rejects
-_SCREENS = {screen.__name__: screen for screen in _EVERY}
+_LISTS = incidents, conversations, similar, rules, references, feedback, rejects
+_SCREENS = {screen.__name__: screen for screen in (drift, incident, conversation, editor, compare, *_LISTS)}

@@ -2,7 +2,7 @@
 
 // An open tab follows the service. Only parts that changed are replaced, so that its reader keeps their place.
 const REFRESH_MS = 10_000;
-const CONTROLS = "a[href], input, button, summary";
+const CONTROLS = "a[href], input, select, button, summary";
 const NO_ANSWER = "The service does not answer.";
 const SIGNED_OUT = "You are signed out.";
 
@@ -14,14 +14,15 @@ const stale = document.querySelector("#stale");
 const signIn = stale.querySelector("a");
 let latestRequest;
 
-const isTyped = (input) => input.value !== input.defaultValue;
-const draftsIn = (part) => [...part.querySelectorAll("form")].filter((f) => [...f.querySelectorAll("input")].some(isTyped));
+const firstValueOf = (field) => field.defaultValue ?? field.querySelector("[selected]")?.value ?? "";
+const isTyped = (field) => field.value !== firstValueOf(field);
+const draftsIn = (part) => [...part.querySelectorAll("form")].filter((f) => [...f.querySelectorAll("input, select")].some(isTyped));
 
 // The same link or button, and failing that one with the same words: "Older" leads elsewhere after a new window.
 function namesOf(control) {
   const words = [control.tagName, control.name, control.matches("summary") ? "" : control.textContent].join();
   const [href, form] = [control.getAttribute("href"), control.form?.dataset];
-  return [[words, href, form?.path, form?.name, form?.fixed].join(), href, !form && words];
+  return [[words, href, form?.path, form?.fixed].join(), href, !form && words];
 }
 
 function focusLike(names, part) {
@@ -31,7 +32,15 @@ function focusLike(names, part) {
   (match ?? part).focus({ preventScroll: true });
 }
 
+// `:target` would not survive the replacement of its part.
+function markTarget() {
+  document.querySelector(".target")?.classList.remove("target");
+  document.getElementById(location.hash.slice(1))?.classList.add("target");
+}
+
 function replace(part, fresh) {
+  // An open menu would close under the reader's finger.
+  if (CSS.supports("selector(:open)") && part.querySelector("select:open")) return;
   const drafts = draftsIn(part);
   const twins = drafts.map((draft) => [...fresh.querySelectorAll("form")].find((form) => form.isEqualNode(draft)));
   // A draft belongs to what it was typed beside. If that has changed, the part waits until it is sent or cleared.
@@ -46,6 +55,7 @@ function replace(part, fresh) {
   for (const { id, open } of folds) document.getElementById(id)?.toggleAttribute("open", open);
   globalThis.drawCharts?.(part);
   if (focused) focusLike(focused, part);
+  markTarget();
 }
 
 // Without a choice the service picks the segment, and must not pick another as an alert ends or a note is typed.
@@ -96,6 +106,9 @@ function keepFollowing() {
   const ask = async () => (stale.hidden || signIn.hidden) && refresh();
   setTimeout(() => ask().finally(keepFollowing), REFRESH_MS);
 }
+
+markTarget();
+addEventListener("hashchange", markTarget);
 
 // By then the scripts that draw charts are there.
 addEventListener("load", () => {
