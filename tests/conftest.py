@@ -1,3 +1,4 @@
+import gc
 import shutil
 from contextlib import ExitStack, closing
 
@@ -13,6 +14,8 @@ from tests.support.postgres import Postgres
 from tests.support.rig import Rig
 from tests.support.traffic import without_exchange
 
+# Both as the command line sets them.
+gc.set_threshold(50_000)
 threadpool_limits(1, "blas")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

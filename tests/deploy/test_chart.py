@@ -9,8 +9,7 @@ import yaml
 from offscript.settings import load_settings
 from tests.support.monitoring import RULES
 from tests.support.offscript import Server
-from tests.support.postgres import Postgres
-from tests.support.processes import ROOT, eventually, program
+from tests.support.processes import ROOT, eventually, program, stopped
 
 CHART = ROOT / "deploy/helm/offscript"
 EVERYTHING = {
@@ -156,15 +155,14 @@ def test_the_pods_take_the_service_account_that_carries_an_iam_role():
 
 
 def test_the_probes_keep_the_guard_in_the_service_while_the_database_is_away(
-    reference_file, clinic, tmp_path
+    postgres, reference_file, clinic, tmp_path
 ):
     (container,) = rendered(EVERYTHING)["Deployment", "offscript"]["spec"]["template"]["spec"]["containers"]
     probes = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("liveness", "readiness")]
     with (
-        Postgres() as postgres,
         Server(tmp_path, reference=reference_file, database=postgres.new_database()) as server,
+        stopped(postgres),
     ):
-        postgres.stop()
         eventually(lambda: "score" in server.http.get("/readyz").json()["problems"], "the outage to show")
         assert [server.http.get(path).status_code for path in (*probes, "/readyz")] == [200, 200, 503]
         assert server.http.post("/v1/guard", json=clinic.forked[0].as_json()).json()["off_track"]

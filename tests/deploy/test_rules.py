@@ -14,6 +14,7 @@ ALERTS = [
     for rule in group["rules"]
     if "alert" in rule
 ]
+CASES = yaml.safe_load(RULES.with_suffix(".test.yml").read_text())["tests"]
 
 
 @pytest.mark.parametrize("command", ["test rules rules.test.yml", "check config prometheus.yml"])
@@ -25,12 +26,12 @@ def test_promtool_agrees(command):
 
 @pytest.mark.parametrize("rule", ALERTS, ids=lambda rule: rule["alert"])
 def test_a_rule_has_a_severity_a_value_a_runbook_section_and_a_test_in_which_it_fires(rule):
-    name, cases = rule["alert"], yaml.safe_load(RULES.with_suffix(".test.yml").read_text())["tests"]
+    name = rule["alert"]
     assert rule["labels"]["severity"] in ("critical", "warning", '{{ or $labels.severity "critical" }}')
     assert "value" in rule["annotations"]["description"]
     assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{name.lower()}"
     assert f"\n## {name}\n" in (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
-    checks = [check for case in cases for check in case["alert_rule_test"] if check["alertname"] == name]
+    checks = [check for case in CASES for check in case["alert_rule_test"] if check["alertname"] == name]
     assert {"exp_alerts" in check for check in checks} == {True, False}
 
 

@@ -71,7 +71,7 @@ def test_convert_assembles_turns_and_names_what_it_rejects(clinic, tmp_path):
     log = write_lines(
         tmp_path / "log.jsonl", [{"role": "user", "text": "Hi"}, *turn_events(conversations)[::-1]]
     )
-    result = offscript("convert", log)
+    result = invoke("convert", log)
     assert result.returncode == 0
     converted = sorted(map(json.loads, result.stdout.splitlines()), key=lambda c: c["conversation_id"])
     assert converted == [conversation.as_json() for conversation in conversations]

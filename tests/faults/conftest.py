@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from offscript_consumers.masking import masked
-from tests.support.ledger import Ledger
+from tests.support.ledger import settled
 from tests.support.offscript import Server
 from tests.support.traffic import encoded, renamed, turn_events
 
@@ -32,7 +32,7 @@ class Script:
         return Server(folder, **self.settings | broker.flags(topic) | {"database": database} | changes)
 
     def check(self, database):
-        assert Ledger(database).settled(self.count) == self.undisturbed
+        assert settled(database, self.count) == self.undisturbed
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +54,7 @@ def script(broker, clinic, reference_file, tmp_path_factory):
     folder, topic = tmp_path_factory.mktemp("undisturbed"), broker.new_topic(6)
     broker.produce(topic, records)
     with script.server(folder, broker, topic, database := f"sqlite:///{folder}/offscript.db"):
-        script.undisturbed = scores, rejects = Ledger(database).settled(CONVERSATIONS)
+        script.undisturbed = scores, rejects = settled(database, CONVERSATIONS)
     assert {name: turns for name, (turns, _) in scores.items()} == {
         c.conversation_id: c.as_json()["turns"] for c in masked(conversations)
     }

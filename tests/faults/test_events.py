@@ -9,9 +9,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.faults.conftest import IS_LONG
-from tests.faults.test_outages import stopped
 from tests.support.offscript import Server
-from tests.support.processes import eventually, free_port
+from tests.support.processes import eventually, free_port, stopped, together
 from tests.support.receiver import receiving
 from tests.support.traffic import json_lines
 
@@ -93,10 +92,7 @@ def test_two_copies_and_a_broker_that_is_away(broker, postgres, tmp_path):
     with receiving() as receiver, ExitStack() as running:
         settings = {"kafka": broker.address, "output_topic": output, "webhook_url": receiver.url}
         settings["database"] = postgres.new_database()
-        killed, other = (new_server(tmp_path, **settings) for _ in range(2))
-        for copy in (killed, other):
-            running.callback(copy.launch().stop)
-        eventually(lambda: killed.is_ready() and other.is_ready(), "both copies")
+        killed, other = running.enter_context(together(*(new_server(tmp_path, **settings) for _ in range(2))))
         with stopped(broker):
             killed.http.post("/v1/events", content=json_lines(CALLS)).raise_for_status()
             wait_for_violations(other, len(CALLS))

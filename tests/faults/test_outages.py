@@ -6,7 +6,7 @@ import psycopg
 
 from tests.release.installation import engine
 from tests.support.offscript import Server
-from tests.support.processes import eventually
+from tests.support.processes import eventually, stopped, together
 from tests.support.traffic import encoded
 
 DISK_FULL = """
@@ -21,15 +21,6 @@ def wait_until_it_shows(server, stage):
     eventually(lambda: stage in server.http.get("/readyz").json()["problems"], f"{stage} to show in /readyz")
     assert server.metric("stage_up", stage=stage) == 0
     assert server.http.get("/healthz").is_success
-
-
-@contextmanager
-def stopped(process):
-    process.stop()
-    try:
-        yield
-    finally:
-        process.start()
 
 
 @contextmanager
@@ -110,7 +101,7 @@ def test_the_wait_of_a_conversation_stands_still_while_the_broker_or_the_databas
         for n in range(2)
     )
     broker.produce(topic, encoded([turn]))
-    with watching, away, Server(tmp_path, database=databases[2]) as direct:
+    with together(watching, away, direct := Server(tmp_path, database=databases[2])):
         direct.http.post("/v1/events", json=turn)
         eventually(lambda: all(s.metric("open_conversations") for s in (watching, away)), "the turn")
         before = [due_at(database) for database in databases]

@@ -2,12 +2,11 @@ import json
 import shutil
 import signal
 import time
-from contextlib import ExitStack
 
 from kafka import OffsetAndMetadata, TopicPartition
 
 from tests.support.offscript import Server
-from tests.support.processes import eventually
+from tests.support.processes import eventually, together
 from tests.support.traffic import encoded, renamed, turn_events
 
 PARTITIONS = 6
@@ -132,7 +131,7 @@ def test_logs_that_fall_back_are_counted_and_read_from_there(broker, postgres, t
     produce("lost", [30 - count for count in surviving])
     frozen = Server(tmp_path, database=database, **broker.flags(topic))
     stopped = Server(tmp_path, **broker.flags(topic) | {"kafka_group": f"other-{topic}"})
-    with frozen, stopped:
+    with together(frozen, stopped):
         for server in (frozen, stopped):
             wait_for_records(server, 120)
         stopped.stop()
@@ -157,12 +156,7 @@ def test_logs_that_fall_back_are_counted_and_read_from_there(broker, postgres, t
 
 def test_two_installations_in_one_group_each_read_everything(script, broker, postgres, tmp_path):
     topic, databases = broker.new_topic(PARTITIONS), [postgres.new_database() for _ in range(2)]
-    with ExitStack() as running:
-        servers = [script.server(tmp_path, broker, topic, database) for database in databases]
-        for server in servers:
-            running.callback(server.launch().stop)
-        for server in servers:
-            eventually(server.is_ready, "a copy to start")
+    with together(*(script.server(tmp_path, broker, topic, database) for database in databases)) as servers:
         broker.produce(topic, script.records)
         for database in databases:
             script.check(database)

@@ -159,7 +159,8 @@ def contents(url):
 
 
 def schema_version(url):
-    return contents(url)["offscript_schema_version"]
+    with engine(url).connect() as connection:
+        return connection.exec_driver_sql("SELECT * FROM offscript_schema_version").all()
 
 
 def test_a_command_changes_nothing_while_another_client_has_the_earlier_schema_open(restore):

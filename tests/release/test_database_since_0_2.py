@@ -162,9 +162,9 @@ def test_an_address_that_was_stored_masked_is_the_same_as_one_sent_after_the_upg
 
 def test_no_secret_that_the_release_stored_is_left(server, then, url):
     def found_in(text):
-        return [
-            secret for secret in then["secrets"] if re.search(rf"(?<![\d.]){re.escape(secret)}(?!\d)", text)
-        ]
+        # The plain search first, since a pattern that starts by looking behind is slow.
+        present = (secret for secret in then["secrets"] if secret in text)
+        return [secret for secret in present if re.search(rf"(?<![\d.]){re.escape(secret)}(?!\d)", text)]
 
     assert len(found_in(json.dumps(then["leaks"]))) > 20
     with engine(url).connect() as connection:

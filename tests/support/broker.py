@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import TopicAlreadyExistsError
 
+from offscript_consumers.sources.kafka.source import POLL_MS
 from tests.support.processes import ROOT, Process, free_port, missing, program
 from tests.support.stubs import self_signed
 
@@ -37,6 +38,8 @@ class Broker(Process):
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
+            # Each new group waits this long, by default 3 seconds. A join must still outlast a poll.
+            "group.initial.rebalance.delay.ms": 2 * POLL_MS,
             "group.min.session.timeout.ms": 1000,
             # Kafka 4 refuses timestamps from the future by default, and earlier brokers do not.
             "log.message.timestamp.after.max.ms": 2**62,
@@ -66,6 +69,10 @@ class Broker(Process):
         ]
         subprocess.run([*run, "kafka.tools.StorageTool", *formatting], check=True, capture_output=True)
         super().__init__([*run, "kafka.Kafka", config], folder / "kafka.log", port)
+
+    def __exit__(self, *_):
+        # An orderly stop takes seconds, and saves nothing that is read again.
+        self.kill()
 
     def _make_keystore(self, folder):
         (self.certificate, self.key), keystore = self_signed(folder), folder / "keystore.pem"

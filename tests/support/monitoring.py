@@ -5,17 +5,16 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import yaml
 
-from tests.support.processes import ROOT, Process, free_port, program
+from tests.support.processes import HTTP, ROOT, Process, free_port, program
 
 RULES = ROOT / "deploy/prometheus/rules.yml"
 
 
 class _Monitor(Process):
     def is_ready(self):
-        return httpx.get(f"{self.url}/-/ready").is_success
+        return HTTP.get(f"{self.url}/-/ready").is_success
 
 
 class Prometheus(_Monitor):
@@ -38,7 +37,7 @@ class Prometheus(_Monitor):
         super().__init__(command, folder / "prometheus.log", port)
 
     def query(self, expression):
-        answer = httpx.get(f"{self.url}/api/v1/query", params={"query": expression}).json()
+        answer = HTTP.get(f"{self.url}/api/v1/query", params={"query": expression}).json()
         assert answer["status"] == "success", (expression, answer)
         return answer["data"]["result"]
 

@@ -5,12 +5,15 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+# Shared, since each new client loads every root certificate.
+HTTP = httpx.Client()
 
 
 def missing(how_to_get_it):
@@ -39,13 +42,15 @@ def eventually(condition, what, seconds=90):
     """The first true value of `condition`. The limit only ends a hang; it measures nothing."""
     deadline = time.monotonic() + seconds
     while True:
+        asked_at = time.monotonic()
         try:
             if value := condition():
                 return value
         except httpx.TransportError:
             pass
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        # A costly question, such as a scrape, must leave the cores to the work that it waits for.
+        time.sleep(min(0.05 + 3 * (time.monotonic() - asked_at), 0.3))
 
 
 class Process:
@@ -66,7 +71,9 @@ class Process:
         return self
 
     def start(self):
-        self.launch()
+        return self.launch().wait_until_ready()
+
+    def wait_until_ready(self):
         try:
             eventually(
                 lambda: self.process.poll() is not None or self.is_ready(), f"{self.command[0]} to start"
@@ -93,3 +100,23 @@ class Process:
 
     def output(self):
         return self.log.read_text(errors="replace")
+
+
+@contextmanager
+def stopped(process):
+    process.stop()
+    try:
+        yield
+    finally:
+        process.start()
+
+
+@contextmanager
+def together(*processes):
+    """Started side by side, since each takes seconds."""
+    with ExitStack() as running:
+        for process in processes:
+            running.callback(process.launch().stop)
+        for process in processes:
+            process.wait_until_ready()
+        yield processes

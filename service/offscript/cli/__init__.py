@@ -1,5 +1,6 @@
 """The command line. A command's module is imported when it is run, so that `--help` needs no NumPy."""
 
+import gc
 import os
 import sys
 import traceback
@@ -87,6 +88,8 @@ def root(version: Annotated[bool, Option("--version", help="Show the version.")]
 def main() -> None:
     # Read when NumPy loads. The matrices are small, and on a busy machine its spinning threads slow them.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # At Python's default of 700 objects, collections take a quarter of the time that the imports do.
+    gc.set_threshold(50_000)
     configure_logging("WARNING")
     try:
         app()
