@@ -115,3 +115,11 @@ def test_behind_a_proxy_that_names_no_host_the_public_url_is_the_page_s_own_orig
     rig = new_rig(public_url="http://tools.example/offscript")
     for origin, status in (("http://tools.example", 200), ("http://tools.example.org", 403), ("", 403)):
         assert rig.http.post("/preview", content=RULES, headers={"Origin": origin}).status_code == status
+
+
+def test_a_log_without_times_has_the_same_time_in_the_list_and_in_its_incident(rig):
+    rig.http.post("/v1/rules", content=RULES).raise_for_status()
+    rig.run([airline.unchecked(GOOD[1]).as_json()])
+    (incident,) = rig.http.get("/v1/incidents").json()["incidents"]
+    (row,), (member,) = (listed(rig, **own)["conversations"] for own in ({}, {"incident": incident["id"]}))
+    assert row["logged_at"] == member["logged_at"] == incident["began_at"] == incident["last_affected_at"]

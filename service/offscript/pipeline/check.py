@@ -99,7 +99,7 @@ class RuleChecker(Context):
         logged = stored.logged_times(connection, list(outcomes))
         with stored.locked(connection, workflow, version) as tallies:
             time = now(connection)
-            seen = [Observation(n, time, min(at or time, time), is_new=not is_open) for n, at in logged]
+            seen = [Observation(n, time, min(at, time), is_new=not is_open) for n, at in logged]
             for rule in group[0].rules.declared:
                 tally = tallies.setdefault(rule.name, Tally(workflow, version, rule.name))
                 doubts = tally.not_judged

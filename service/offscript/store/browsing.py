@@ -15,7 +15,7 @@ from offscript.store import schema
 from offscript.store.database import AnyRow, Query, Rows, Where, among, count_rows, newest, now
 from offscript.store.incidents import CONVERSATION_ID, METADATA
 from offscript.store.schema import aliases, conversations, events, reference_versions, scores, segments
-from offscript.store.scores import LABEL_CHARACTERS, logged_at
+from offscript.store.scores import LABEL_CHARACTERS, logged_at, took_place
 from offscript.views import Id, View
 from offscript_consumers.conversation import NO_VERSION, Conversation
 from offscript_consumers.errors import NotFound
@@ -40,7 +40,7 @@ _FINISHED = conversations.c.status.in_(("scored", "unmatched"))
 _VERSION = func.coalesce(conversations.c.agent_version, NO_VERSION)
 _WORKFLOW = func.coalesce(conversations.c.workflow, NO_WORKFLOW)
 _LABELS = {"workflow": _WORKFLOW, "agent_version": _VERSION}
-_TIME = func.coalesce(logged_at(_NUMBER), _ARRIVED_AT)
+_TIME = took_place(_NUMBER)
 # It has no words but its keys and the kinds of its findings.
 _SCORE_TEXT = cast(scores.c.score, Text)
 # JSON writes these values as they are typed.

@@ -25,7 +25,7 @@ from offscript.store.database import (
 from offscript.store.incidents import CONVERSATION_ID
 from offscript.store.schema import conversations, rule_checks, violations
 from offscript.store.schema import rule_tallies as tallies
-from offscript.store.scores import REMEMBERED_SECONDS, bounded, logged_at
+from offscript.store.scores import REMEMBERED_SECONDS, bounded, took_place
 
 # An alert ends a day after its last conversation at the latest, and Prometheus must still see that.
 EXPORTED_SECONDS = 2 * REMEMBERED_SECONDS
@@ -104,14 +104,14 @@ def replace_violations(connection: Connection, old: Sequence[AnyRow], rows: Sequ
 def violators(connection: Connection, tally: Tally, since: float) -> list[Observation]:
     """Each has the number of its conversation."""
     number, turn, checked_at = violations.c["conversation", "turn", "checked_at"]
-    query = select(number, func.min(turn), func.min(checked_at), logged_at(number)).group_by(number)
+    query = select(number, func.min(turn), func.min(checked_at), took_place(number)).group_by(number)
     labels = matching(violations, workflow=tally.workflow, agent_version=tally.agent_version, rule=tally.rule)
     rows = connection.execute(query.where(*labels, violations.c.judged, checked_at >= since))
-    return [Observation(n, at, min(logged or at, at), broken_turn=turn) for n, turn, at, logged in rows]
+    return [Observation(n, at, min(logged, at), broken_turn=turn) for n, turn, at, logged in rows]
 
 
-def logged_times(connection: Connection, numbers: Sequence[int]) -> list[tuple[int, float | None]]:
-    query = select(conversations.c.id, logged_at(conversations.c.id))
+def logged_times(connection: Connection, numbers: Sequence[int]) -> list[tuple[int, float]]:
+    query = select(conversations.c.id, took_place(conversations.c.id))
     found = dict(among(connection, query, conversations.c.id, numbers))
     return [(number, found[number]) for number in numbers]
 

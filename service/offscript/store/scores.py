@@ -79,15 +79,20 @@ def logged_at(conversation: Any) -> ColumnElement[Any]:
     return select(func.max(events.c.timestamp)).where(own).scalar_subquery().label("logged_at")
 
 
+def took_place(conversation: Any) -> ColumnElement[Any]:
+    """As `logged_at`, or else when its last turn arrived. Every list and incident goes by this time."""
+    own = conversations.alias()
+    arrived = select(own.c.last_event_at).where(own.c.id == conversation).scalar_subquery()
+    return func.coalesce(logged_at(conversation), arrived).label("logged_at")
+
+
 def observations(connection: Connection, *where: Where, order: Any, limit: int | None = None) -> Observed:
     """Each has the id of its score."""
     columns = scores.c["id", "finished_at", "scored_at", "score", "shadow", "published_likelihood"]
-    query = select(*columns, logged_at(scores.c.conversation)).where(*where).order_by(*order).limit(limit)
-    # Where a log has no times, or its clock runs ahead, the conversation was logged when it finished.
-    return [
-        Observation(**row._asdict() | {"logged_at": min(row.logged_at or row.finished_at, row.finished_at)})
-        for row in connection.execute(query)
-    ]
+    query = select(*columns, took_place(scores.c.conversation)).where(*where).order_by(*order).limit(limit)
+    rows = connection.execute(query)
+    # A log's clock may run ahead.
+    return [Observation(**row._asdict() | {"logged_at": min(row.logged_at, row.finished_at)}) for row in rows]
 
 
 def add_sketches(connection: Connection, found: Mapping[int, tuple[int, bytes]]) -> None:
