@@ -147,6 +147,8 @@ def test_the_service_ends_the_list_where_the_forks_end(rig, clinic):
     assert (incident["ending"], incident["affected"]) == ("recovered", len(rows))
     assert len(forks) >= 0.95 * max(len(rows), len(clinic.forked))
     assert incident["conversations"] <= 1.1 * len(clinic.forked)
+    # It comes before the first fault's onset, and shows only a fault that is found later.
+    assert "fork-0" in forks
 
 
 def test_the_clinic_s_forks_lead_with_what_the_agent_adds(reference, clinic):

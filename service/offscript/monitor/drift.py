@@ -75,6 +75,8 @@ class DriftState(State):
     rest: int | None = None
     # The position at which a candidate's present trial began.
     tried_from: int = 0
+    # How many conversations before `settled` belong to no incident. A further fault may have begun there.
+    unclaimed: int = 0
 
 
 @dataclass(frozen=True)
@@ -184,16 +186,18 @@ class DriftMonitor(Monitor[DriftState]):
                 new.append(fault)
                 covered |= self._touched(fault, tested)
         if new:
-            recent = recent or self._recent(update)
+            earliest = update.state.settled - (update.state.unclaimed if len(faults) > len(new) else 0)
+            recent = recent or self._recent(update, earliest)
             # A rare fault's onset is vague, and is no earlier than that of all the faults together.
             onset, first = min(self._onset([fault], recent) for fault in new), self._onset(faults, recent)
             self._list(update, recent[max(onset, first) :])
-            update.state.settled = max(update.state.settled, update.state.count - len(recent) + first)
+            update.state.settled = max(earliest, update.state.count - len(recent) + first)
+            update.state.unclaimed = update.state.settled - earliest
 
-    def _recent(self, update: Update[DriftState]) -> list[Observation]:
+    def _recent(self, update: Update[DriftState], earliest: int) -> list[Observation]:
         windows = max(self.rule.fire_after_windows, self.rule.resolve_after_windows) + 1
         reach = max(ONSET_LOOK_BACK, windows * self.rule.window)
-        return _since(update, max(update.state.count - reach, update.state.settled))
+        return _since(update, max(update.state.count - reach, earliest))
 
     def _onset(self, faults: Sequence[Fault], observed: Observed) -> int:
         return change_point(self._showing(faults, observed), len(observed), _usual(faults))
@@ -203,7 +207,7 @@ class DriftMonitor(Monitor[DriftState]):
         if update.incident is None or judged.drifted:
             return (), False
         # The end is found as the onset is, backwards.
-        faults, backwards = update.incident.faults, self._recent(update)[::-1]
+        faults, backwards = update.incident.faults, self._recent(update, update.state.settled)[::-1]
         end, shown = self._onset(faults, backwards), self._showing(faults, backwards)
         if not judged.conversations <= end < len(backwards):
             return backwards[:end], False

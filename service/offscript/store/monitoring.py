@@ -56,7 +56,7 @@ class Segment:
         """Take another segment's alert, with the windows that explain it. None starts afresh."""
         own, state = self.state, other.state if other else DriftState()
         own.firing, own.fired_at, own.streak = state.firing, state.fired_at, state.streak
-        own.sums, own.settled = [], own.count
+        own.sums, own.settled, own.unclaimed = [], own.count, 0
         for name in _POINTERS:
             setattr(self, name, getattr(other, name, None))
 
