@@ -72,11 +72,14 @@ def rules(bench: Workbench) -> None:
     records = _usual_runs(bench.data)
     twenty, log = offscript.load_rules(bench.rules()), checked(records)
     checking, reading = (
-        min(repeat(work, timer=time.process_time, number=1)) / len(log) * 1000
+        [seconds / len(log) * 1000 for seconds in repeat(work, timer=time.process_time, number=1)]
         for work in (lambda: twenty.outcomes(log), lambda: checked(records))
     )
     print(
-        f"{len(twenty.declared)} rules: {checking:.2f} ms, {checking / reading:.1f} times reading", flush=True
+        f"{len(twenty.declared)} rules: {min(checking):.2f} ms,",
+        f"{min(checking) / min(reading):.1f} times reading;",
+        f"{checking[0]:.2f} ms before any text has been masked or any result read",
+        flush=True,
     )
 
 
