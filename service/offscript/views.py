@@ -1,16 +1,12 @@
 """Operations return views, which the page, the API and the commands only render."""
 
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Annotated, Any, Self, dataclass_transform
-
-from pydantic import Field
+from typing import Any, Self, dataclass_transform
 
 # As a field's metadata: the field's keys join those of the enclosing view, and are absent if it is None.
 INLINE = {"json": "inline"}
 # As a field's metadata: the field is for the page and the commands, and no part of the API.
 HIDDEN = {"json": "hidden"}
-# A row's id or a count, as an address may give it.
-Id = Annotated[int | None, Field(ge=0, lt=2**63)]
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))

@@ -62,7 +62,7 @@ def send(server, records):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, reference_file, clinic, changed):
+def server(tmp_path_factory, reference, reference_file, clinic, changed):
     """Incident 1 is a rule's and 2 a drift's, and both alert. Incident 3 has recovered."""
     settings = {"window": 40, "alert_hold_seconds": 0, "admin_token": "a", "read_token": "r"}
     settings |= {"reference": [reference_file], "trace_url": "https://traces.example/{trace_id}"}
@@ -81,7 +81,8 @@ def server(tmp_path_factory, reference_file, clinic, changed):
         started.wait_until_windows_hold(280)
 
         # Affected customers come back, and all goes well.
-        again = [replace(clinic.healthy[0], conversation_id="lost-59", agent_version="next")]
+        well = next(one for one in clinic.healthy if not reference.score([one])[0].findings)
+        again = [replace(well, conversation_id="lost-59", agent_version="next")]
         send(started, again + stamped([refund(f"over-{n}", 40, version="3") for n in range(30)], NEXT_DAY))
         yield started
 

@@ -87,7 +87,7 @@ def test_a_fault_reaches_the_window_the_incident_the_page_and_the_guard(new_rig,
     name = faulty[0].conversation_id
     page = rig.http.get("/", params={"conversation": name}).text
     assert f"Flagged at turn {named[name]}" in page
-    assert words[1:] in page.partition('id="flagged"')[2]
+    assert words[1:] in page.partition(f'id="turn-{named[name]}"')[2].partition('id="turn-')[0]
 
     # A reply that is still owed may yet come.
     guidance = rig.http.post("/v1/guard", json=faulty[0].as_json()).json()

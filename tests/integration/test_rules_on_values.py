@@ -57,7 +57,7 @@ def test_a_conversation_that_is_not_judged_counts_as_neither_kept_nor_broken(new
     assert rig.metric("rule_alerting", rule="students-only") == 0
     assert rig.metric("rule_not_judged_total", rule="students-only") == 3
     assert '<span class="pill doubtful">Not judged</span>' in rig.http.get("/?view=rules").text
-    assert MASKED in rig.http.get("/?view=rules&not_judged=true").text
+    assert MASKED in rig.http.get("/?view=conversations&finding=not_judged").text
     assert MASKED in rig.http.get("/?conversation=m0").text
     shown = rig.conversation("m0")
     assert (shown["violations"], [one["description"] for one in shown["not_judged"]]) == ([], [MASKED])

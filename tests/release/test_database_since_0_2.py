@@ -96,7 +96,7 @@ def test_violations_are_kept(server, then):
     now = get(server, "/v1/violations", workflow=HOTEL, before=latest + 1)["violations"]
     assert_kept(now, then["violations"])
     assert not any(violation["superseded"] for violation in now)
-    shown = page(server, view="rules", before=latest + 1)
+    shown = page(server, view="conversations", finding="broken_rule", workflow=HOTEL)
     assert all(f">{violation['conversation_id']}<" in shown for violation in then["violations"])
 
 

@@ -5,7 +5,8 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
@@ -14,6 +15,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 # Shared, since each new client loads every root certificate.
 HTTP = httpx.Client()
+# Each worker has its own, below those that outgoing connections may take before a server listens.
+_FIRST_PORT = 10_000 + 2_000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
+_PORTS = islice(cycle(range(_FIRST_PORT, _FIRST_PORT + 2_000)), os.getpid() % 2_000, None)
 
 
 def missing(how_to_get_it):
@@ -29,8 +33,9 @@ def program(*names, package):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 def is_listening(port):

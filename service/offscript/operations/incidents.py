@@ -12,7 +12,8 @@ from offscript.operations.listing import Listings
 from offscript.operations.monitoring import MarkedChange, marked
 from offscript.store import browsing, feedback, incidents
 from offscript.store.browsing import Listing as Listing
-from offscript.views import INLINE, Id, View
+from offscript.store.database import Id
+from offscript.views import INLINE, View
 
 # Concentrations are found in this many of the latest conversations, so a long incident opens as fast.
 SAMPLE_CONVERSATIONS = 2_000

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 from weakref import WeakSet
 
 import msgspec
@@ -21,6 +21,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
+from pydantic import Field
 from sqlalchemy import URL, ColumnElement, Connection, Engine, Table, exc, func, select, text
 
 from offscript_consumers.errors import OffscriptError, Unavailable
@@ -30,6 +31,8 @@ AnyRow = sa.Row[*tuple[Any, ...]]
 Rows = Sequence[AnyRow]
 Query = sa.Select[*tuple[Any, ...]]
 Where = ColumnElement[bool]
+# A row's id or a count, as an address may give it.
+Id = Annotated[int | None, Field(ge=0, lt=2**63)]
 
 # The lock for everything that changes conversations, their events or their leases. Everyday writers share it.
 CONVERSATIONS = "conversations"

@@ -9,9 +9,19 @@ from sqlalchemy import Connection, Table, delete, insert, select, update
 
 from offscript.detector import NEW, Pattern, Step, numbered
 from offscript.store import schema, versions
-from offscript.store.database import AnyRow, among, in_chunks, insert_row, matching, newest, now, update_rows
+from offscript.store.database import (
+    AnyRow,
+    Id,
+    among,
+    in_chunks,
+    insert_row,
+    matching,
+    newest,
+    now,
+    update_rows,
+)
 from offscript.store.schema import change_marks, conversation_marks, conversations, step_matches, step_names
-from offscript.views import Id, View
+from offscript.views import View
 from offscript_consumers.errors import NotFound, OffscriptError
 
 IS_MARKED = schema.aliases.c.conversation.in_(select(conversation_marks.c.conversation))

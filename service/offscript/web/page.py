@@ -16,8 +16,9 @@ from offscript.notation import natural, trace_link
 from offscript.references.building import FEWEST_DIALOGUES
 from offscript.store import browsing
 from offscript.store.browsing import Finding, Listing
+from offscript.store.database import Id
 from offscript.store.feedback import Unseen
-from offscript.views import Id, as_json
+from offscript.views import as_json
 from offscript.web.bodies import RulesFile
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 from offscript_consumers.formats.values import quoted, storable
