@@ -1,14 +1,16 @@
 """The detector and its parts, on a refund of eight turns."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from offscript import Turn
-from offscript.detector import END, NEW, Detector, fit, step_at, wording_of
+from offscript.detector import END, NEW, Detector, Finding, Sample, Score, fit, step_at, wording_of
 from offscript.detector.dialogue import families
 from offscript.detector.model import _cusum, limit_at
 from offscript.detector.wording import Lexicon
-from offscript.monitor.statistics import SurpriseTest
+from offscript.monitor.statistics import PatternTest, SurpriseTest
 from tests.support.tiny import dialogue, refund
 
 USUAL, PITCH = refund(99), "Have you heard about our loyalty club?"
@@ -106,3 +108,13 @@ def test_flowkl_bounds_a_few_oddities_and_keeps_the_scale_of_a_faulty_window():
 def test_evidence_counts_for_more_as_the_end_comes_near(detector):
     remaining = detector.model.trace(dialogue(*USUAL)).remaining
     assert remaining == pytest.approx(np.array([7, 5, 4, 2, 1, 0]) / 8, abs=0.05)
+
+
+def test_a_rare_failure_needs_more_conversations_if_the_reference_has_few_tasks():
+    well = Score(0, None, steps=(0,), due=(1,))
+    failed = replace(well, findings=(Finding("failed", 0, 0, 1),))
+    reference = Sample([failed] + [well] * 99)
+    apart, in_fours = (PatternTest(reference, np.arange(100) // runs, [], talk=0) for runs in (1, 4))
+    some, many = (Sample([failed] * count + [well] * (40 - count)) for count in (7, 12))
+    assert apart.shift(some, 0.005, 40) > 1 > in_fours.shift(some, 0.005, 40)
+    assert in_fours.shift(many, 0.005, 40) > 1

@@ -24,6 +24,11 @@ def design_effect(values: Floats, families: Ints) -> float:
     return max(float(together / max(apart, 1e-9)), 1.0)
 
 
+def family_size(families: Ints) -> float:
+    """The design effect of something that goes by the task, where the reference has too little to show it."""
+    return len(families) / len(set(families.tolist()))
+
+
 def rise_interval(before: float, before_size: int, now: float, size: int) -> tuple[float, float]:
     """Newcombe's (1998) 95% interval for the difference of two shares."""
     (before_low, before_high), (low, high) = wilson_interval(before, before_size), wilson_interval(now, size)
@@ -131,8 +136,7 @@ class StepFrequencyTest:
         self._size, self._shares, self._expected = len(reference), has.mean(axis=0), expected.mean(axis=0)
         self._errors = has - expected
         self._design = np.array([design_effect(own, families) for own in self._errors.T])
-        # A step that the reference never has shows no design effect, so count families.
-        self._design[NEW] = len(reference) / len(set(families.tolist()))
+        self._design[NEW] = family_size(families)
         self._telling = np.append(telling, True)
         self._is_usual = np.append(telling & (self._shares[:NEW] >= PARAMETERS.usual_share), False)
 
@@ -220,6 +224,9 @@ class PatternTest:
         self._by_request = np.array([key.kind in _BY_REQUEST for key in self._columns])
         shown = self._shown(reference.scores)
         self._design = np.where(self._by_request, [design_effect(own, families) for own in shown.T], 1)
+        # A call that fails in one run of a task mostly fails in its other runs too.
+        is_rare = shown.sum(axis=0) < PARAMETERS.fewest_occurrences
+        self._design[is_rare & [key.kind == "failed" for key in self._columns]] = family_size(families)
         # Each step splits the reference in two, and a last split leaves it whole.
         has = _splits(reference)
         sides = np.stack([has.T, 1 - has.T])
