@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed [--data DATA] [--encoder MODEL] [--other COMMAND] [PART...]
 
-COMMAND is the `offscript` of another installation, for the parts cached and guard to compare with.
+COMMAND is the `offscript` of another installation, to compare with in throughput, cached and guard.
 With DATA, short turns come from its star corpus and long ones from tau; without it, from the starter sets.
 """
 

@@ -40,13 +40,14 @@ def against_sentence_transformers(bench: Workbench) -> None:
     for corpus, turns in TURNS.items() if bench.data else [("star", TURNS["star"])]:
         traffic = distinct(bench.traffic(corpus, turns))
         before = [texts_per_second(encode, traffic[0::ENCODED_SHARE]) for encode in encoders]
-        pipeline = bench.turns_per_second(corpus, traffic, [None])
+        pipeline, *other = (own.turns_per_second(corpus, traffic, [None]) for own in bench.both().values())
         after = [texts_per_second(encode, traffic[1::ENCODED_SHARE]) for encode in encoders]
         theirs, ours = map(harmonic_mean, zip(before, after, strict=True))
         print(
             f"{corpus}, distinct texts: sentence-transformers {theirs:.0f}; our encoder {ours:.0f} "
             f"({ours / theirs:.2f}x); pipeline {pipeline:.0f} ({pipeline / theirs:.2f}x, "
             f"{pipeline / ours:.0%} of our encoder)",
+            *(f"and the other {rate:.0f} ({rate / theirs:.2f}x)" for rate in other),
             flush=True,
         )
         with_rules = bench.turns_per_second(corpus, bench.traffic(corpus, turns), [None], rules=bench.rules())
