@@ -8,7 +8,7 @@ import pytest
 from offscript import Turn
 from offscript.detector import END, NEW, Detector, Finding, Sample, Score, fit, step_at, wording_of
 from offscript.detector.dialogue import families
-from offscript.detector.model import _cusum, limit_at
+from offscript.detector.model import Evidence, _cusum, limit_at
 from offscript.detector.wording import Lexicon
 from offscript.monitor.statistics import PatternTest, SurpriseTest
 from tests.support.tiny import dialogue, refund
@@ -76,6 +76,15 @@ def test_names_and_numbers_are_no_new_wording():
 
 def test_evidence_builds_over_a_run_and_never_falls_below_zero():
     assert _cusum(np.array([-3, 1, 2, -1, -5, 1])).tolist() == [0, 1, 3, 2, 0, 1]
+
+
+def test_early_evidence_adds_more_surprise_than_late_evidence(detector):
+    def overall_per_mean(place):
+        pitched = dialogue(*USUAL[:place], PITCH, *USUAL[place:])
+        evidence = Evidence(detector.scales, pitched, detector.model.trace(pitched))
+        return evidence.overall / evidence.total.mean()
+
+    assert overall_per_mean(1) > 1.1 * overall_per_mean(len(USUAL))
 
 
 def test_dialogues_that_a_fault_flags_use_up_the_guard_s_rate():

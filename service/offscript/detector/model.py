@@ -198,8 +198,10 @@ class Evidence:
         # With hindsight, neither narration counts nor an end that is yet to come.
         counts = np.append(~dialogue.narrates[:-1], dialogue.finished)
         self.peak = int(np.where(counts, self.total, -1).argmax())
-        # Straying early and for long scores high. Evidence that grows steadily ends at twice its mean.
-        self.overall = 2 * float(self.total[counts].mean()) if counts.any() else 0.0
+        # An early departure spoils more, so the first move counts twice as much as the last.
+        # Evidence that grows steadily ends at 9/4 of that mean.
+        mean = np.average(self.total[counts], weights=np.linspace(2, 1, counts.sum())) if counts.any() else 0
+        self.overall = 9 / 4 * float(mean)
         # A false alarm costs more the earlier it interrupts, so early evidence counts for less.
         self.urgency: Floats = 1 / (1 + PARAMETERS.early_caution * np.sqrt(trace.remaining))
         spoken = manner[speaks & ~dialogue.narrates, NEW_PAIRS]
