@@ -2,9 +2,13 @@ import json
 import shutil
 import signal
 import time
+from contextlib import closing, suppress
 
 from kafka import OffsetAndMetadata, TopicPartition
 
+from offscript_consumers.errors import Unavailable
+from offscript_consumers.sources.kafka import source
+from offscript_consumers.sources.kafka.connection import Cluster
 from tests.support.offscript import Server
 from tests.support.processes import eventually, together
 from tests.support.traffic import encoded, renamed, turn_events
@@ -48,10 +52,39 @@ def test_aborts_resets_retention_and_a_recreated_topic(script, broker, postgres,
 
         with broker.admin() as admin:
             admin.delete_topics([topic])
-        broker.recreate_topic(topic, PARTITIONS // 2)
+        broker.new_topic(PARTITIONS // 2, topic)
         broker.produce(topic, third)
         script.check(database)
         assert server.metric("records_lost_total") == len(never_read)
+
+
+def cluster_of(broker):
+    return Cluster((broker.address,))
+
+
+def partitions_read(reader):
+    with suppress(Unavailable):
+        return len(reader.poll(dict, paused=False).progress)
+
+
+def test_added_partitions_are_read_though_the_rebalance_outlasts_a_poll(broker, monkeypatch):
+    monkeypatch.setattr(source, "POLL_MS", 1)
+    topic = broker.new_topic(1)
+    reader = source.KafkaSource(cluster_of(broker), [topic], topic, "test", 10)
+    with closing(reader), broker.admin() as admin:
+        eventually(lambda: partitions_read(reader) == 1, "the first partition")
+        admin.create_partitions({topic: 3})
+        eventually(lambda: partitions_read(reader) == 3, "the added partitions", 40)
+
+
+def test_a_reader_does_not_bring_a_deleted_topic_back(broker):
+    topic = broker.new_topic(1)
+    with closing(cluster_of(broker).consumer()) as consumer, broker.admin() as admin:
+        admin.delete_topics([topic])
+        eventually(lambda: topic not in admin.list_topics(), "the deletion")
+        consumer.subscribe([topic])
+        consumer.poll(2_000)
+        assert topic not in admin.list_topics()
 
 
 def test_records_behind_an_open_transaction_are_lag_and_hold_the_watermark(

@@ -2,10 +2,9 @@
 
 import subprocess
 import uuid
-from contextlib import closing, suppress
+from contextlib import closing
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import TopicAlreadyExistsError
 
 from offscript_consumers.sources.kafka.source import POLL_MS
 from tests.support.processes import ROOT, Process, free_port, missing, program
@@ -91,11 +90,6 @@ class Broker(Process):
             admin.create_topics({name: {"num_partitions": partitions, "replication_factor": 1}})
             admin.wait_for_topics([name])
         return name
-
-    def recreate_topic(self, name, partitions):
-        """A client that still asks for a deleted topic may have it created first."""
-        with suppress(TopicAlreadyExistsError):
-            self.new_topic(partitions, name)
 
     def produce(self, topic, values, **options):
         """Without keys and over all partitions, as most emitters do."""

@@ -164,7 +164,10 @@ class Cluster:
         # The client has no option for how it parses records.
         memory_records.DefaultRecordBatch = _LenientBatch
         reading = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
-        return KafkaConsumer(**self.client_options() | reading | options, enable_auto_commit=False)
+        consumer = KafkaConsumer(**self.client_options() | reading | options, enable_auto_commit=False)
+        # It ignores this as an option, and would bring a deleted topic back with the broker's defaults.
+        consumer._cluster.config["allow_auto_create_topics"] = False
+        return consumer
 
     def tls(self, *, check_hostname: bool = False) -> ssl.SSLContext:
         try:

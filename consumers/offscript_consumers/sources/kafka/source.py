@@ -202,7 +202,9 @@ class KafkaSource:
             time.sleep(POLL_MS / 1000)
             return {}
         (self._consumer.pause if paused else self._consumer.resume)(*self._consumer.assignment())
-        stable = self._consumer.group_metadata().state == "<stable>"
+        if not (stable := self._consumer.group_metadata().state == "<stable>"):
+            # If new partitions began the join and it outlasted a poll, the client would never finish it.
+            self._consumer._coordinator.request_rejoin()
         fetched = dict(self._consumer.poll(POLL_MS if stable else JOIN_POLL_MS, self._batch_records))
         if sizes := [len(message.value or b"") + 1 for own in fetched.values() for message in own]:
             fitting = max(1, BATCH_BYTES * len(sizes) // sum(sizes))
@@ -210,7 +212,7 @@ class KafkaSource:
         return fetched
 
     def _subscribe(self, existing: set[str]) -> None:
-        """Subscribing to a mistyped topic would create it: the client ignores the option against that."""
+        """Only to topics that exist, since the client logs ten errors a second about a missing one."""
         missing = sorted(set(self._topics) - existing)
         if missing and missing != self._missing:
             log.warning("Kafka has no topic named %s; waiting for it to be created.", " or ".join(missing))
