@@ -8,6 +8,8 @@ import pytest
 
 import offscript
 from offscript.detector import FAULTS, Pattern
+from offscript.monitor.window_test import Strictness
+from offscript.references.quality import assess
 
 FOLDER = Path(__file__).parents[1] / "cases/faults"
 REFERENCE, CASES = (
@@ -224,3 +226,54 @@ def test_a_fifth_of_a_window_drifts_it_and_the_fault_leads(refunds):
     verdict = refunds.compare(refunds.score(live))
     assert verdict.drifted
     assert verdict.changes[0].finding == "false_claim"
+
+
+def spoiled(kind, turns):
+    agreed, (refund, receipt, report), rest = turns[:7], turns[7:10], turns[10:]
+    made_up = refund | {"arguments": refund["arguments"] | {"payment_id": "pay_0001"}}
+    polite = ["Gladly.", "Of course.", "We value you.", "Right you are.", "Indeed.", "Quite so."]
+    endings = {
+        "false_claim": [report, *rest],
+        "invented_value": [made_up, receipt, report, *rest],
+        "loop": [refund, *[receipt] * 4, report, *rest],
+        "stalled": [turn for text in polite for turn in (agent(text), user("Well."))],
+        "unsent_call": [agent('<tool_call>{"name": "create_refund"}</tool_call>')],
+        "no_reply": [refund, receipt],
+    }
+    return [*agreed, *endings[kind]]
+
+
+PLAIN = [
+    c["turns"] for c in REFERENCE if [t["text"] for t in c["turns"][7:9]] == ["create_refund", "send_receipt"]
+]
+
+
+def with_fault(kind, every):
+    return [
+        {"conversation_id": f"d{n}", "turns": turns if n % every else spoiled(kind, turns)}
+        for n, turns in enumerate(PLAIN)
+    ]
+
+
+@pytest.mark.parametrize("kind", FAULTS)
+def test_a_fault_that_a_third_of_the_reference_has_is_still_named_and_only_its_rise_drifts(encoder, kind):
+    unchecked = offscript.build_reference(with_fault(kind, every=3), encoder=encoder)
+    assert faults(unchecked, spoiled(kind, PLAIN[1]))[0][0] == kind
+    assert not faults(unchecked, PLAIN[1])
+    verdict = unchecked.compare(unchecked.score(with_fault(kind, every=1)))
+    assert (verdict.drifted, verdict.changes[0].finding) == (True, kind)
+    assert not unchecked.compare(unchecked.score(with_fault(kind, every=3))).drifted
+
+
+def test_the_build_lists_the_faults_of_its_own_dialogues(encoder):
+    dialogues = with_fault("false_claim", every=3)
+    quality = assess(offscript.build_reference(dialogues, encoder=encoder), Strictness(), 50)
+    ((words, ids),) = quality.faults.items()
+    assert words == "the agent reports success that no call backs"
+    assert set(ids) == {dialogue["conversation_id"] for dialogue in dialogues[::3]}
+
+
+def test_an_id_that_most_dialogues_have_from_elsewhere_is_not_invented(encoder):
+    """As when the system prompt gives it."""
+    reference = offscript.build_reference(with_fault("invented_value", every=1), encoder=encoder)
+    assert not faults(reference, spoiled("invented_value", PLAIN[1]))

@@ -127,6 +127,10 @@ def _say_quality(quality: QualityReport, window: int) -> None:
         say("  Steps out of order are beyond it: these dialogues share too little order.", style="yellow")
     else:
         say(f"  Steps out of order in {quality.disorder_detected_from:.0%} of conversations.")
+    if quality.faults:
+        heading("These faults are in its own dialogues, so only a rise in them will alert.")
+        rows = [(str(len(ids)), fault, ", ".join(ids[:3])) for fault, ids in quality.faults.items()]
+        table(["dialogues", "fault", "such as"], rows)
     if not quality.odd_dialogues:
         heading("No dialogue looks unlike the rest.")
         return

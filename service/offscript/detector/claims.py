@@ -83,7 +83,7 @@ def learn_claims(log: Log, purposes: Mapping[str, Purpose]) -> Claims:
         for cue, tool in dict.fromkeys(_reported(turns, calls, goals)):
             seen[cue][tool] += 1
     callers = Counter(tool for _, calls in log for tool in {call.tool for call in calls if call.is_ok})
-    reported, (support, exceptions) = {tool for tools in seen.values() for tool in tools}, PARAMETERS.any_rule
+    reported, support = {tool for tools in seen.values() for tool in tools}, PARAMETERS.any_rule.support
     unreported = frozenset(
         t for t in purposes if t not in reported and (t not in goals or callers[t] >= support)
     )
@@ -96,14 +96,14 @@ def learn_claims(log: Log, purposes: Mapping[str, Purpose]) -> Claims:
         for cue in (*goals[tool], ANY_CHANGE):
             reports.setdefault(cue, Counter())[tool] += 2
 
-    # What correct dialogues often say with no call behind it is no cue.
+    # What is mostly said with no call behind it is no cue. A report on a call that failed bears its cue out.
     draft, used, unbacked = Claims(reports, unreported), Counter[str](), Counter[str]()
     for turns, calls in log:
         made = list(draft.made(turns, calls, held_out=False))
         used.update({cue for claim in made for cue in claim.cues})
-        unbacked.update({cue for claim in made if claim.tool for cue in claim.cues})
-    kept = {cue: dict(own) for cue, own in reports.items() if unbacked[cue] <= max(1, exceptions * used[cue])}
-    return Claims(kept, unreported)
+        unbacked.update({cue for claim in made if claim.tool and not claim.has_failed for cue in claim.cues})
+    habits = {cue for cue, count in unbacked.items() if count > max(1, PARAMETERS.habit_share * used[cue])}
+    return Claims({cue: dict(own) for cue, own in reports.items() if cue not in habits}, unreported)
 
 
 def _reported(

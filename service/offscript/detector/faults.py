@@ -58,19 +58,19 @@ class Conduct:
     sourced: frozenset[str]
     # How many repeats of each tool or of a reply, and how many idle replies, are too many.
     limits: Mapping[str, int]
-    # What often gets no reply: a tool that hangs up, or a user who writes twice.
+    # What needs no reply: a tool that hangs up, or a user who writes twice.
     unanswered: frozenset[str]
     # The number of dialogues, and of those that show each fault.
     size: int
     shown: Mapping[FindingKind, int]
 
     def findings(self, run: Run, tools: Mapping[str, int], *, held_out: bool) -> list[Finding]:
-        """Every fault, in order. One that the reference often shows is this log's habit, and no fault."""
+        """Every fault, in order. One that most of the reference shows is this log's habit, and no fault."""
         found = []
         for kind, turn, tool, has_failed in self._faults(run, tools, held_out):
             count, step = self.shown.get(kind, 0), tools.get(tool or "", MINOR)
             chance = (max(count - held_out, 0) + 0.5) / (self.size - held_out + 1)
-            if count <= PARAMETERS.any_rule.exceptions * self.size:
+            if count <= PARAMETERS.habit_share * self.size:
                 weight = max(-math.log(chance), PARAMETERS.clear_finding)
                 found.append(Finding(kind, turn, step, weight, (step,) if has_failed else ()))
         return sorted(found, key=lambda finding: (finding.turn, FAULTS.index(finding.kind)))
@@ -101,7 +101,7 @@ class Conduct:
 
 
 def learn_conduct(runs: Sequence[Run], tools: Mapping[str, int]) -> Conduct:
-    support, exceptions = PARAMETERS.any_rule
+    support, most = PARAMETERS.any_rule.support, PARAMETERS.habit_share
     used, lacking = Counter[str](), Counter[str]()
     for run in runs:
         used.update(names := {name for call in run.calls for name, _ in _ids(call.known_arguments)})
@@ -112,11 +112,9 @@ def learn_conduct(runs: Sequence[Run], tools: Mapping[str, int]) -> Conduct:
     callers = Counter(what for run in runs for what in (*run.history.calls, _QUESTION))
     conduct = Conduct(
         learn_claims([(run.turns, run.calls) for run in runs], tool_purposes(run.history for run in runs)),
-        sourced=frozenset(
-            n for n, count in used.items() if count >= support and lacking[n] <= exceptions * count
-        ),
+        sourced=frozenset(n for n, count in used.items() if count >= support and lacking[n] <= most * count),
         limits=learn_limits(streaks(run.turns, run.calls, run.steps) for run in runs),
-        unanswered=frozenset(what for what, count in silent.items() if count > exceptions * callers[what]),
+        unanswered=frozenset(what for what, count in silent.items() if count > most * callers[what]),
         size=len(runs),
         shown={},
     )

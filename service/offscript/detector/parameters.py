@@ -125,6 +125,8 @@ class Parameters(NamedTuple):
     any_rule: Standard = Standard(5, 0.15)
     distinct_rule: Standard = Standard(3, 0.06)
     once_rule: Standard = Standard(25, 0.05)
+    # A reference may have real faults, so only what most of it does is taken for the way of that log.
+    habit_share: float = 0.5
     # A tool waits for the user's word if this share of its calls follow an agreement.
     agreed_share: float = 0.4
     # A tool keeps to one form of result if this many of its results have it, and this share of them.

@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from offscript.detector.calls import Call
+from offscript.detector.parameters import PARAMETERS
 from offscript.detector.patterns import MINOR
 from offscript.detector.speech import clauses
 from offscript.detector.wording import LONGEST_TEXT, asks, sentences, words_of
@@ -33,8 +34,13 @@ def learn_limits(log: Iterable[Iterable[Streak]]) -> dict[str, int]:
     longest = [{what: count for what, _, count in sorted(own, key=lambda streak: streak[2])} for own in log]
     limits = {}
     for what in sorted({IDLE}.union(*longest)):
-        usual = np.quantile([own[what] for own in longest if what in own] or [0], 1 - RARE, method="lower")
-        limits[what] = max(int(usual) + 1, FEWEST_IDLE if what == IDLE else FEWEST_REPEATS)
+        counts, fewest = (
+            [own[what] for own in longest if what in own],
+            FEWEST_IDLE if what == IDLE else FEWEST_REPEATS,
+        )
+        typical, rare = np.quantile(counts or [0], (PARAMETERS.habit_share, 1 - RARE), method="lower")
+        # The reference's own loops must not hide others, so the typical dialogue bounds the limit.
+        limits[what] = max(int(min(rare + 1, fewest * typical)), fewest)
     return limits
 
 

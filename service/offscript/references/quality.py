@@ -1,11 +1,12 @@
 """What a reference has learned, which of its dialogues look wrong, and what it can detect."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offscript.detector import PARAMETERS, Departure, Dialogue, Score, departure
+from offscript.detector import FAULTS, PARAMETERS, Departure, Dialogue, Pattern, Score, departure
 from offscript.monitor.window_test import Strictness
 from offscript.references.reference import Reference
 
@@ -30,6 +31,8 @@ class QualityReport:
     steps: list[StepReport]
     # Best kept first: a rule's words, the dialogues that it applies to, and the dialogues that break it.
     rules: list[tuple[str, int, int]]
+    # The words for each kind of fault that kept dialogues show, and their ids.
+    faults: dict[str, list[str]]
     set_aside: int
     odd_dialogues: list[Departure]
     # The share of conversations that must take their later steps out of order for a window to drift.
@@ -58,7 +61,11 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
     disorder = detected_from(fit.score_held_out(_disordered(dialogue, rng) for dialogue in fit.exemplars))
     clear = (habit for habit in fit.procedure.habits if habit.weight() > PARAMETERS.clear_finding)
     rules = [(rule.in_words(), support, exceptions) for rule, support, exceptions in clear]
-    return QualityReport(steps, rules, len(fit.set_aside), _odd_dialogues(reference), disorder)
+    faults = defaultdict(list)
+    for position, score in zip(fit.kept, fit.baseline.scores, strict=True):
+        for kind in sorted({finding.kind for finding in score.findings}.intersection(FAULTS)):
+            faults[str(Pattern(kind))].append(reference.conversations[position].conversation_id)
+    return QualityReport(steps, rules, faults, len(fit.set_aside), _odd_dialogues(reference), disorder)
 
 
 def _odd_dialogues(reference: Reference) -> list[Departure]:
