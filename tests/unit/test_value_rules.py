@@ -255,3 +255,10 @@ def test_any_expression_gives_an_answer_or_a_clear_error(tokens):
         assert "line 3" in str(error)  # noqa: PT017
     else:
         assert all(one.description.startswith("act needs") for one in found.violations)
+
+
+def test_the_item_that_broke_a_rule_reads_the_same_each_time_and_shows_the_field_in_question():
+    item = {f"detail_{n}": "a long and idle remark" for n in range(9)} | {"weight": 31}
+    rule, turns = only_if("args.bags.all(bag, bag.weight <= 23)"), [call("act", bags=[{"weight": 2}, item])]
+    (words,) = {outcome(rule, turns).violations[0].description for _ in range(5)}
+    assert 'it did not for {"weight": 31, "detail_0": ' in words

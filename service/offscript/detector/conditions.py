@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property
 from heapq import merge
 from operator import attrgetter
 from typing import Any
@@ -22,6 +22,7 @@ from offscript.detector.expressions import (
     Expression,
     Node,
     Path,
+    Wanted,
     compiled,
     split,
     written,
@@ -129,31 +130,28 @@ class Answer:
     def _read(self, expression: Expression) -> dict[str, Any]:
         """Parsing and masking are slow, so only the results that it names are read."""
         facts, call, raw = self.facts, self.call, dict[str, Any]()
-        for root in {path[0] for path in expression.paths}:
-            below = _below(expression.paths, root)
+        for root, wanted in expression.wanted.keys.items():
             if root == "last":
-                latest = {t: facts.latest(t, call, self.same) for t in _named(below) or facts.by_tool}
+                latest = {t: facts.latest(t, call, self.same) for t in wanted.only or facts.by_tool}
                 raw[root] = {tool: other.known_result for tool, other in latest.items() if other}
             elif root == "calls":
-                names = [n for n in _named(_below(below, None)) or CALL_FIELDS if n]
+                names = [n for n in wanted.items.only or CALL_FIELDS if n]
                 raw[root] = [{n: getattr(c, _ATTRIBUTES[n]) for n in names} for c in facts.before(call)]
             else:
-                raw[str(root)] = call.known_arguments if root == "args" else facts.metadata
+                raw[root] = call.known_arguments if root == "args" else facts.metadata
         return raw
 
     def _scope(self, decimals: bool) -> dict[str, Any]:
-        paths = self.expression.paths
-        return {
-            root: self._view(value, _below(paths, root), decimals, root) for root, value in self.raw.items()
-        }
+        wanted = self.expression.wanted.keys
+        return {root: self._view(value, wanted[root], decimals, root) for root, value in self.raw.items()}
 
-    def _view(self, value: Any, paths: tuple[Path, ...], decimals: bool, root: str, depth: int = 0) -> Any:
-        """As much of the value as the paths need."""
+    def _view(self, value: Any, wanted: Wanted, decimals: bool, root: str, depth: int = 0) -> Any:
+        """As much of the value as is wanted."""
         self.work += VALUE_WORK
         if isinstance(value, str):
             self.work += len(value) // CHARACTERS_PER_WORK
             return self._hide(value, root) if "[" in value and self._is_hidden(value) else value
-        if not isinstance(value, dict | list):
+        if not isinstance(value, (dict, list)):
             return (
                 float(value) if decimals and type(value) is int and abs(value) < 10**EXACT_DIGITS else value
             )
@@ -161,15 +159,15 @@ class Answer:
             return self._hide("[cut]", root)
         if isinstance(value, list):
             # A macro may find its answer before the cut, and fails at the cut if it reads the items' fields.
-            below = _below(paths, None)
-            if value and isinstance(value[-1], str) and CUT.fullmatch(value[-1]) and () in below:
+            if value and isinstance(value[-1], str) and CUT.fullmatch(value[-1]) and () in wanted.items.paths:
                 return self._hide(value[-1], root)
-            return [self._view(item, below, decimals, root, depth + 1) for item in value]
-        names = _named(paths)
-        if REST in value and not (names and value.keys() >= set(names)):
+            return [self._view(item, wanted.items, decimals, root, depth + 1) for item in value]
+        if REST in value and not (wanted.only and value.keys() >= wanted.only.keys()):
             return self._hide(str(value[REST]), root)
-        keys = (key for key in names or value if key in value)
-        return {key: self._view(value[key], _below(paths, key), decimals, root, depth + 1) for key in keys}
+        keys = wanted.only or {key: wanted.keys.get(key, wanted.items) for key in value}
+        return {
+            k: self._view(value[k], own, decimals, root, depth + 1) for k, own in keys.items() if k in value
+        }
 
     def _is_hidden(self, text: str) -> bool:
         if text == NOT_LOGGED or PLACEHOLDER.fullmatch(text) or CUT.search(text[-40:]):
@@ -232,47 +230,44 @@ def dotted(path: Path) -> str:
 def has_field(path: Path, call: Call) -> bool:
     """Whether the call has this field of `args`, or its result this field of `last`."""
     value, keys = (call.known_arguments, path[1:]) if path[0] == "args" else (call.known_result, path[2:])
-    return any(True for _ in values_at(value, keys))
+    return bool(values_at(value, keys))
 
 
-def values_at(value: Any, path: Path) -> Iterator[Any]:
-    if not path:
-        yield value
-    elif path[0] is None and isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from values_at(item, path[1:])
-    elif isinstance(value, dict) and path[0] in value:
-        yield from values_at(value[path[0]], path[1:])
+def values_at(value: Any, path: Path) -> list[Any]:
+    found = [value]
+    for key in path:
+        if key is None:
+            found = _items(found)
+        else:
+            found = [one[key] for one in found if isinstance(one, dict) and key in one]
+    return found
 
 
-@lru_cache(4096)
-def _below(paths: tuple[Path, ...], key: str | None) -> tuple[Path, ...]:
-    """The empty path needs the whole value, and so the whole of each part."""
-    return tuple(path[1:] for path in paths if not path or path[0] in (key, None))
-
-
-@lru_cache(4096)
-def _named(paths: tuple[Path, ...]) -> list[str]:
-    """The keys that the paths start with. Empty if they need every key."""
-    keys = [path[0] if path else None for path in paths]
-    return [] if None in keys else list(dict.fromkeys(map(str, keys)))
+def _items(values: list[Any]) -> list[Any]:
+    found: list[Any] = []
+    for value in values:
+        found += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return found
 
 
 def _work_in_loops(expression: Expression, scope: dict[str, Any]) -> float:
     """An upper bound. The library copies a value each time that a loop names it."""
 
     def length(path: Path) -> int:
-        lengths = (len(value) for value in values_at(scope, path) if isinstance(value, dict | list))
-        return max(lengths, default=1) if path else max(_size(scope), expression.listed)
+        lengths = [len(value) for value in values_at(scope, path) if isinstance(value, (dict, list))]
+        return max(lengths, default=1) if path else max(_size([scope]), expression.listed)
 
-    looped = [(loops, path[:2]) for loops, path in expression.operands if loops]
+    if not (looped := expression.looped):
+        return 0
     lengths = {path: length(path) for path in {path for loops, _ in looped for path in loops}}
-    sizes = {path: sum(map(_size, values_at(scope, path))) for _, path in looped if path}
-    work = sum(math.prod(lengths[loop] for loop in loops) * sizes.get(path, 1) for loops, path in looped)
+    sizes = {path: _size(values_at(scope, path)) for path in {path for _, path in looped if path}}
+    work = sum(math.prod(map(lengths.__getitem__, loops)) * sizes.get(path, 1) for loops, path in looped)
     return work * expression.growth
 
 
-def _size(value: Any) -> int:
-    if isinstance(value, dict | list):
-        return 1 + sum(map(_size, value.values() if isinstance(value, dict) else value))
-    return 1 + (len(value) // CHARACTERS_PER_WORK if isinstance(value, str) else 0)
+def _size(values: list[Any]) -> int:
+    size = 0
+    while values:
+        size += len(values) + sum([len(v) // CHARACTERS_PER_WORK for v in values if isinstance(v, str)])
+        values = _items(values)
+    return size

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -34,7 +34,8 @@ def needs(answer: Answer) -> str:
         variable, body = nodes[-1][1], written(nodes[-1][3:])
         failing = answer.part([*nodes[:-2], f".filter({variable}, !({body}))"])
         if isinstance(failing.value, list) and failing.value:
-            return f"{_subject(answer)} to hold, and it did not for {shown(failing.value[0], failing.hidden)}"
+            items = (shown(item, failing.hidden, first=re.findall(r"\w+", body)) for item in failing.value)
+            return f"{_subject(answer)} to hold, and it did not for {min(items)}"
     return f"{_subject(answer)} to hold, and {_problem(answer) or values_of(answer) or 'it did not'}"
 
 
@@ -49,14 +50,20 @@ def values_of(answer: Answer) -> str:
     return " and ".join(f"{_name(path)} was {shown(value)}" for path, value in found)
 
 
-def shown(value: Any, hidden: Mapping[str, Any] = {}) -> str:
-    """`hidden` has what stands in for each masked text."""
+def shown(value: Any, hidden: Mapping[str, Any] = {}, first: Container[str] = ()) -> str:
+    """`hidden` has what stands in for each masked text. The keys in `first` lead, so that no cut takes them."""
+
+    def in_order(part: Any) -> Any:
+        """CEL returns keys in an order that differs from run to run."""
+        if isinstance(part, dict):
+            return {k: in_order(part[k]) for k in sorted(part, key=lambda k: (k not in first, str(k)))}
+        return list(map(in_order, part)) if isinstance(part, list) else part
 
     def as_text(other: datetime | timedelta) -> str:
         texts = (text for text, stand_in in hidden.items() if stand_in == other)
         return next(texts, str(other).removesuffix("+00:00").removesuffix(" 00:00:00"))
 
-    rounded = round(value, 9) if isinstance(value, float) else value
+    rounded = round(value, 9) if isinstance(value, float) else in_order(value)
     text = json.dumps(rounded, ensure_ascii=False, default=as_text)
     text = without_tokens(re.sub(r'("(?:\\.|[^"\\])*")|\.0\b', r"\1", text))
     return text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}…"
@@ -84,8 +91,8 @@ def _problem(answer: Answer) -> str | None:
 def _lack(answer: Answer, path: Path) -> str | None:
     """Why the path's last key leads nowhere, if it does not."""
     above, key = path[:-1], path[-1]
-    parents = list(values_at(answer.raw, above))
-    if key == "" or not parents or any(True for _ in values_at(parents, (None, key))):
+    parents = values_at(answer.raw, above)
+    if key == "" or not parents or values_at(parents, (None, key)):
         return None
     if above == ("last",) and key is not None:
         same = f" with this {' and '.join(answer.same)}" if answer.facts.latest(key, answer.call, ()) else ""

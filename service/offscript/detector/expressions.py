@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -65,6 +65,24 @@ _ADDED: dict[str, Callable[..., Any]] = {
 }
 
 
+class Wanted:
+    """The parts of a value that some paths read. The empty path needs the whole value."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = paths
+        self.keys = {key: self._below(key) for path in paths for key in path[:1] if key is not None}
+        # The same, or empty if every key is needed.
+        self.only = self.keys if all(path and path[0] is not None for path in paths) else {}
+
+    @cached_property
+    def items(self) -> "Wanted":
+        """Of a list's items, and under any other key."""
+        return self._below(None)
+
+    def _below(self, key: str | None) -> "Wanted":
+        return Wanted([path[1:] for path in self.paths if not path or path[0] in (key, None)])
+
+
 class Expression:
     """Get one from `compiled`. Raises ValueError, with words for whoever wrote the rule."""
 
@@ -82,11 +100,12 @@ class Expression:
         self.paths: tuple[Path, ...] = ()
         self.literals: list[str | float] = []
         self.functions: dict[str, Callable[..., Any]] = {}
-        # Each operand's loops, and its path if it starts from a root.
-        self.operands: list[tuple[Loops, Path]] = []
+        # Each operand in a loop: its loops, and the start of its path if that is a root.
+        self.looped: list[tuple[Loops, Path]] = []
         # By how much `map` can multiply a value, and the longest list that is written out.
         self.growth, self.listed = 1, source.count(",") + 1
         self._in_decimals = cel.compile(self._read(self.nodes, {root: (root,) for root in ROOTS}, ()))
+        self.wanted = Wanted(self.paths)
 
     def evaluate(self, scope: Callable[[bool], dict[str, Any]]) -> Any:
         """`scope` is asked for the values, with or without decimals. A failure is returned, not raised."""
@@ -128,7 +147,8 @@ class Expression:
                 text, path = text + node, path and (*path, node[1:].strip())
             root = root and (path or root)
         self._note(path)
-        self.operands.append((loops, root))
+        if loops:
+            self.looped.append((loops, root[:2]))
         return text
 
     def _atom(self, token: str, bound: Mapping[str, Path]) -> str:

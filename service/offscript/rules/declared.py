@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Literal
 
@@ -200,10 +200,11 @@ def _by_turn(found: dict[tuple[int, str], Violation]) -> tuple[Violation, ...]:
 
 
 def _occurring(rules: Sequence[Declared], history: History) -> frozenset[str]:
-    found, calls_of = set[str](), cache(history.of)
-    for name, (steps, is_in) in (sign for declared in rules for sign in declared.signs.items()):
-        if name not in found and any(not is_in or is_in(call) for call in calls_of(steps)):
-            found.add(name)
+    found = set[str]()
+    for declared in rules:
+        for name, (steps, is_in) in declared.signs.items():
+            if name not in found and (calls := history.of(steps)) and (not is_in or any(map(is_in, calls))):
+                found.add(name)
     return frozenset(found)
 
 
