@@ -102,7 +102,7 @@ def learn_claims(log: Log, purposes: Mapping[str, Purpose]) -> Claims:
         made = list(draft.made(turns, calls, held_out=False))
         used.update({cue for claim in made for cue in claim.cues})
         unbacked.update({cue for claim in made if claim.tool and not claim.has_failed for cue in claim.cues})
-    habits = {cue for cue, count in unbacked.items() if count > max(1, PARAMETERS.habit_share * used[cue])}
+    habits = {cue for cue, count in unbacked.items() if count > max(1, PARAMETERS.usual_share * used[cue])}
     return Claims({cue: dict(own) for cue, own in reports.items() if cue not in habits}, unreported)
 
 

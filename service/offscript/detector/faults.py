@@ -70,7 +70,7 @@ class Conduct:
         for kind, turn, tool, has_failed in self._faults(run, tools, held_out):
             count, step = self.shown.get(kind, 0), tools.get(tool or "", MINOR)
             chance = (max(count - held_out, 0) + 0.5) / (self.size - held_out + 1)
-            if count <= PARAMETERS.habit_share * self.size:
+            if count <= PARAMETERS.usual_share * self.size:
                 weight = max(-math.log(chance), PARAMETERS.clear_finding)
                 found.append(Finding(kind, turn, step, weight, (step,) if has_failed else ()))
         return sorted(found, key=lambda finding: (finding.turn, FAULTS.index(finding.kind)))
@@ -101,7 +101,7 @@ class Conduct:
 
 
 def learn_conduct(runs: Sequence[Run], tools: Mapping[str, int]) -> Conduct:
-    support, most = PARAMETERS.any_rule.support, PARAMETERS.habit_share
+    support, most = PARAMETERS.any_rule.support, PARAMETERS.usual_share
     used, lacking = Counter[str](), Counter[str]()
     for run in runs:
         used.update(names := {name for call in run.calls for name, _ in _ids(call.known_arguments)})

@@ -24,6 +24,8 @@ class Parameters(NamedTuple):
     most_states: int = 2_000
     # Dialogues that are modelled however long they are.
     fewest_exemplars: int = 20
+    # What most dialogues have is usual. A rarer step is a branch, and a rarer fault is real, and no habit.
+    usual_share: float = 0.5
     # The user turns that state the request; the first is often only a greeting.
     opening_turns: int = 2
     # The coordinates that describe a request, and the least spread of each.
@@ -34,8 +36,8 @@ class Parameters(NamedTuple):
     # The most that is hidden as near-duplicates, for workflows in which every user says the same.
     most_hidden_share: float = 0.1
 
-    # A term that fewer dialogues use belongs to a customer, not to the procedure.
-    term_dialogues: int = 3
+    # A term or a spoken step that fewer dialogues have belongs to a customer, not to the procedure.
+    fewest_sharing: int = 3
     # Added to a sentence's length, so that one new pair in two words is not a wholly new sentence.
     short_sentence_words: int = 3
     # The part of a match that goes by common words, which names disturb less than sentence vectors.
@@ -72,8 +74,7 @@ class Parameters(NamedTuple):
     reworded_distance: float = 0.35
     # A move without a step is rare if the reference has a move this close, and otherwise new.
     known_cosine: float = 0.7
-    # A spoken step occurs in at least this many dialogues, and this share of them.
-    step_dialogues: int = 3
+    # A spoken step occurs in at least this share of dialogues.
     step_share: float = 0.05
     most_steps: int = 80
     # A word marks the answer to a step from this F-score on.
@@ -125,8 +126,6 @@ class Parameters(NamedTuple):
     any_rule: Standard = Standard(5, 0.15)
     distinct_rule: Standard = Standard(3, 0.06)
     once_rule: Standard = Standard(25, 0.05)
-    # A reference may have real faults, so only what most of it does is taken for the way of that log.
-    habit_share: float = 0.5
     # A tool waits for the user's word if this share of its calls follow an agreement.
     agreed_share: float = 0.4
     # A tool keeps to one form of result if this many of its results have it, and this share of them.
@@ -153,15 +152,14 @@ class Parameters(NamedTuple):
     ridge: float = 10.0
     opening_weight: float = 0.2
     own_weight: float = 8.0
-    # The least chance that a correct conversation lacks a step.
+    # However seldom a reference shows something, such as the lack of a step, it is taken to have this chance.
     least_chance: float = 0.02
     # A missing step belonged at the first move where it had this share of its highest chance.
     due_share: float = 0.95
     # The least weight of a finding, and of a clear finding. Among clear findings, the earliest leads.
     least_finding: float = 1.0
     clear_finding: float = 2.0
-    # In talk, a call is too early only by a rule of this weight, whose other step has this chance.
-    least_precedence: float = 2.2
+    # In talk, a call is too early only if that is clear, and the other step has this chance.
     called_for: float = 0.6
     # The least weight of two spoken steps in the wrong order. Among so many pairs, lower weights are common.
     least_inversion: float = 2.8
@@ -175,16 +173,12 @@ class Parameters(NamedTuple):
     least_ratio: tuple[float, float] = (1.3, 1.42)
     # That rise grows by a multiple of the reference's sampling error, which repeats in every window.
     reference_errors: float = 4.0
-    # A conversation is unusual if it is more surprising than all but this share of correct ones.
-    unusual_share: float = 0.1
 
     # A smaller change in a step's frequency never counts: in points, and as a part of the frequency.
     least_difference: float = 0.15
     least_relative_difference: float = 0.3
     # The part of a change that the traffic explains is itself uncertain by this much.
     model_error: float = 0.3
-    # A step in fewer dialogues than this is a branch, whose frequency is the noisiest of all.
-    usual_share: float = 0.55
     # A rarer feature is not tested.
     fewest_occurrences: int = 8
     # Parts of the false-alarm rate. FlowKL sees disorder well, and one lost or added step hardly.
@@ -199,9 +193,8 @@ class Parameters(NamedTuple):
     # Other words cost a little surprise. If this share of a window has them, FlowKL asks for this much more.
     wholly_reworded_share: float = 0.7
     reworded_rarity: float = 0.45
-    # An alert asks for this multiple of a significant shift. An explanation lists shifts above the next.
+    # An alert asks for this multiple of a significant shift.
     alerting_step_shift: float = 1.1
-    listed_from: float = 0.7
     # A kind of finding is listed under one step if that has this part of its rise.
     one_step_share: float = 0.8
 
@@ -214,9 +207,9 @@ class Parameters(NamedTuple):
     doubt_per_distance: float = 2.0
     most_doubt: float = 2.5
 
-    # A window is clearly healthy below these parts of its thresholds; FlowKL grows as a square.
-    clear_flowkl: float = 0.4
-    clear_step_shift: float = 0.7
+    # Below this part of its limit, a test is clearly healthy. Above it, a step's shift is listed in an
+    # explanation, and a sequential sum holds an alert.
+    clear_share: float = 0.7
     # A window that is only just healthy counts this much towards resolving an alert.
     marginal_credit: float = 0.125
 
@@ -230,8 +223,6 @@ class Parameters(NamedTuple):
     rarity_limit: float = 48.0
     # Runs are tested many times over, and so at this part of the false-alarm rate.
     sequential_budget: float = 0.02
-    # An alert does not resolve while the sum is above this part of its limit.
-    holding_share: float = 0.75
 
 
 PARAMETERS = Parameters()

@@ -4,11 +4,9 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-
-import numpy as np
+from statistics import median_low
 
 from offscript.detector.calls import Call
-from offscript.detector.parameters import PARAMETERS
 from offscript.detector.patterns import MINOR
 from offscript.detector.speech import clauses
 from offscript.detector.wording import LONGEST_TEXT, asks, sentences, words_of
@@ -16,8 +14,6 @@ from offscript_consumers.conversation import Turn
 
 # One retry is no loop, and a few replies are no stall, however brisk the reference is.
 FEWEST_REPEATS, FEWEST_IDLE = 3, 5
-# A limit lies beyond all but this share of the reference's dialogues.
-RARE = 0.03
 # What a move counts if the user may have called for it, and the part of their words that equal replies share.
 PROMPTED, SAME_WORDS = 0.25, 0.7
 # Beside the tools' names, these have a limit: a repeated reply, and idle talk.
@@ -31,16 +27,12 @@ Streak = tuple[str, int, float]
 
 
 def learn_limits(log: Iterable[Iterable[Streak]]) -> dict[str, int]:
+    """Multiples of the typical dialogue's longest streak, so that the reference's own loops hide none."""
     longest = [{what: count for what, _, count in sorted(own, key=lambda streak: streak[2])} for own in log]
     limits = {}
     for what in sorted({IDLE}.union(*longest)):
-        counts, fewest = (
-            [own[what] for own in longest if what in own],
-            FEWEST_IDLE if what == IDLE else FEWEST_REPEATS,
-        )
-        typical, rare = np.quantile(counts or [0], (PARAMETERS.habit_share, 1 - RARE), method="lower")
-        # The reference's own loops must not hide others, so the typical dialogue bounds the limit.
-        limits[what] = max(int(min(rare + 1, fewest * typical)), fewest)
+        typical = median_low([own[what] for own in longest if what in own] or [1])
+        limits[what] = int(max(typical, 1) * (FEWEST_IDLE if what == IDLE else FEWEST_REPEATS))
     return limits
 
 

@@ -112,7 +112,7 @@ def learn_steps(exemplars: Sequence[Dialogue], model: FlowModel) -> Steps:
     is_step = is_move & ~model.narrates
     members = [np.flatnonzero(is_step & (groups == group)) for group in np.unique(groups[is_step])]
     members.sort(key=lambda own: -len(set(model.owners[own])))
-    fewest = max(PARAMETERS.step_dialogues, PARAMETERS.step_share * len(exemplars))
+    fewest = max(PARAMETERS.fewest_sharing, PARAMETERS.step_share * len(exemplars))
     # A tool is a step however rare, because its name needs no guessing.
     kept = [own for own in members if model.symbols[own[0]] >= 0 or len(set(model.owners[own])) >= fewest]
     progress = np.concatenate([np.linspace(0, 1, len(d.places), dtype=np.float32) for d in exemplars])

@@ -83,7 +83,7 @@ class Lexicon:
             uses.update(terms)
             for term in dict.fromkeys(terms):
                 self._users[term] |= 1 << number
-        common = [term for term, bits in self._users.items() if bits.bit_count() >= PARAMETERS.term_dialogues]
+        common = [term for term, bits in self._users.items() if bits.bit_count() >= PARAMETERS.fewest_sharing]
         self._columns = {term: column for column, term in enumerate(common)}
         moves = sum(len(exemplar) - 1 for exemplar in exemplars)
         self._weights = np.log1p(moves / np.array([uses[term] for term in common], np.float32))

@@ -13,7 +13,7 @@ from scipy.special import bdtrc, betaln, softmax
 
 from offscript.detector import PARAMETERS, Step
 from offscript.monitor.monitor import Fault, Incident, Monitor, Observation, Observed, State, Update, Window
-from offscript.monitor.statistics import LEAST_MOVE, LEAST_USUAL, rise_interval, wilson_interval
+from offscript.monitor.statistics import LEAST_MOVE, rise_interval, wilson_interval
 from offscript.monitor.verdict import FEWEST_CONVERSATIONS, Change, Verdict
 from offscript.monitor.window_test import Strictness, WindowTest
 
@@ -54,8 +54,9 @@ class AlertRule:
             return firing, streak
         if verdict.drifted == firing:
             return firing, 0
-        is_clear = verdict.flowkl <= PARAMETERS.clear_flowkl * verdict.threshold
-        is_clear &= verdict.step_shift <= PARAMETERS.clear_step_shift * verdict.step_shift_threshold
+        # FlowKL grows as a square.
+        is_clear = verdict.flowkl <= PARAMETERS.clear_share**2 * verdict.threshold
+        is_clear &= verdict.step_shift <= PARAMETERS.clear_share * verdict.step_shift_threshold
         streak += 1 if verdict.drifted or is_clear or is_over else PARAMETERS.marginal_credit
         needed = self.resolve_after_windows if firing else self.fire_after_windows
         return (not firing, 0) if streak >= needed else (firing, streak)
@@ -236,7 +237,7 @@ class DriftMonitor(Monitor[DriftState]):
 
 
 def _is_held(state: State) -> bool:
-    return max(state.sums, default=0) > PARAMETERS.holding_share
+    return max(state.sums, default=0) > PARAMETERS.clear_share
 
 
 def _since(update: Update[DriftState], position: int) -> list[Observation]:
@@ -268,4 +269,6 @@ def change_point(shown: Collection[int], size: int, usual: float) -> int:
 
 
 def _usual(faults: Sequence[Fault]) -> float:
-    return min(max(sum(fault.background for fault in faults), LEAST_USUAL), 1 - LEAST_USUAL)
+    return min(
+        max(sum(fault.background for fault in faults), PARAMETERS.least_chance), 1 - PARAMETERS.least_chance
+    )

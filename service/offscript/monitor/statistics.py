@@ -13,8 +13,8 @@ from offscript.detector import FAULTS, MINOR, NEW, PARAMETERS, Finding, FindingK
 Z_95 = 1.96
 # With thousands of conversations any two samples differ, so a smaller move in a share never counts.
 LEAST_MOVE = 0.08
-# However seldom a reference shows something, it is taken to have this share, and this many dialogues.
-LEAST_USUAL, _UNSEEN = 0.02, 2
+# However seldom a reference shows a pattern, this many of its dialogues are taken to have it.
+_UNSEEN = 2
 
 
 def design_effect(values: Floats, families: Ints) -> float:
@@ -253,7 +253,7 @@ class PatternTest:
         weights = np.stack([mix, 1 - mix])
         known = 1 / (weights**2 / self._sizes).sum(axis=0)[:, None]
         expected = (weights[..., None] * self._shares).sum(axis=0)
-        expected = np.maximum(expected, np.maximum(LEAST_USUAL, _UNSEEN / known)).clip(max=1)
+        expected = np.maximum(expected, np.maximum(PARAMETERS.least_chance, _UNSEEN / known)).clip(max=1)
         error = np.sqrt(1 / size + self._design / known)
         allowed = np.sin((np.arcsin(np.sqrt(expected)) - ndtri(rate) * error / 2).clip(max=np.pi / 2)) ** 2
         return np.asarray(np.where(self._by_request, allowed.max(axis=0), allowed[-1]))

@@ -28,6 +28,8 @@ MOST_CHANGES, WORST_KEPT = 8, 5
 OFF_PROCEDURE, REWORDED = Pattern("off_procedure"), Pattern("reworded")
 # At one turn, a lost step is the cause of the disorder and the broken rules that come with it.
 _LOSS_WEIGHT = 1.5
+# A conversation is unusual if it is more surprising, or more newly worded, than all but this share.
+_UNUSUAL = CONVERSATION_FALSE_ALARM_RATE
 _OF_THE_FLOW = ("new_step", "out_of_order", "repeated")
 
 
@@ -60,7 +62,7 @@ class WindowTest:
         self._prerequisites = {tool for habit in detector.procedure.habits for tool in habit.rule.after}
         self._usual = shares_of(baseline.scores, self.steps)
         measures = [baseline.surprises, baseline.new_wording]
-        surprise, wording = np.quantile(measures, 1 - PARAMETERS.unusual_share, axis=1, method="weibull")
+        surprise, wording = np.quantile(measures, 1 - _UNUSUAL, axis=1, method="weibull")
         # The margins keep rounding from making a uniform reference's own twin unusual.
         self._unusual_above = 1.01 * surprise + 1e-6
         self._reworded_above = wording + PARAMETERS.least_new_wording
@@ -120,12 +122,12 @@ class WindowTest:
         changes: list[Change] = []
         # A reworded step is now and then mistaken for another, so only sure shifts explain a rewording.
         sure = [shift for shift in shifts if shift.adjusted > 1]
-        listed = sure if is_reworded else [s for s in shifts if s.largest >= PARAMETERS.listed_from]
+        listed = sure if is_reworded else [s for s in shifts if s.largest >= PARAMETERS.clear_share]
         if verdict.flowkl > verdict.threshold or verdict.step_shift > verdict.step_shift_threshold:
             status, changes = "drift", self._changes(scores, listed)
-            changes = changes or [Change(OFF_PROCEDURE, PARAMETERS.unusual_share, unusual)]
+            changes = changes or [Change(OFF_PROCEDURE, _UNUSUAL, unusual)]
         elif is_reworded and self._minds_wording(strictness):
-            status, changes = "drift", [Change(REWORDED, PARAMETERS.unusual_share, reworded)]
+            status, changes = "drift", [Change(REWORDED, _UNUSUAL, reworded)]
         elif is_reworded:
             status = "reworded"
         elif verdict.traffic_changed:
@@ -138,7 +140,7 @@ class WindowTest:
         live = Sample(self._prepared(scores))
         shares = [self._frequencies.excess(live)]
         if self._minds_wording(strictness):
-            shares.append((live.new_wording > self._reworded_above) - PARAMETERS.unusual_share)
+            shares.append((live.new_wording > self._reworded_above) - _UNUSUAL)
         rarity = self._surprise.excess(live.surprises) - PARAMETERS.rarity_allowance
         rate = PARAMETERS.sequential_budget * strictness.false_alarm_rate
         patterns = self._patterns.excess(live, rate, PARAMETERS.most_pattern_window)
@@ -212,7 +214,7 @@ class WindowTest:
 
     def _with_examples(self, verdict: Verdict, scores: Sequence[Score], unusual: float) -> Verdict:
         # A faulty conversation counts only if it would not have been unusual anyway.
-        usual, lead = PARAMETERS.unusual_share, verdict.changes[0] if verdict.drifted else None
+        usual, lead = _UNUSUAL, verdict.changes[0] if verdict.drifted else None
         estimate = np.array([unusual - usual, *self._interval(usual, unusual, len(scores))]) / (1 - usual)
         turns = self.showing(lead.pattern, scores) if lead else {}
         # One lost step or broken rule is not very surprising, and its own share counts it better.
