@@ -5,8 +5,6 @@ python -m benchmarks.compare DATA [SPLITS [FIRST_SEED]]
 Each trial splits a workflow's dialogues at random. No dialogue is on both sides, or twice on one.
 """
 
-import gzip
-import json
 import random
 import sys
 from collections import defaultdict
@@ -16,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import offscript
-from benchmarks.corpus import Workflow, load_workflow, without_step
+from benchmarks.corpus import Workflow, load_workflow, read, without_step
 from offscript.operations.comparison import Version, compare_versions
 from offscript.references.embedding import checked
 
@@ -27,11 +25,6 @@ class Trial(NamedTuple):
     case: str
     old: list[dict]
     new: list[dict]
-
-
-def read(path: Path) -> list[dict]:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
 
 
 def halves(dialogues: list[dict], rng: random.Random) -> tuple[list[dict], list[dict]]:

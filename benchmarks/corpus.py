@@ -37,8 +37,8 @@ def load_workflow(folder: Path) -> Workflow:
     steps = folder / "steps.txt"
     return Workflow(
         name=folder.name,
-        correct=_read(folder / "conformant.jsonl"),
-        forks=_read(next(folder.glob("forks.jsonl*"))),
+        correct=read(folder / "conformant.jsonl"),
+        forks=read(next(folder.glob("forks.jsonl*"))),
         steps=steps.read_text().splitlines() if steps.exists() else [],
     )
 
@@ -62,6 +62,6 @@ def without_step(dialogue: dict, pattern: str) -> dict:
     return {"turns": kept}
 
 
-def _read(path: Path) -> list[dict]:
+def read(path: Path) -> list[dict]:
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
