@@ -1,7 +1,10 @@
 import random
 
+from scipy.stats import hypergeom
+
 from offscript.monitor.concentration import concentrations
 from offscript.monitor.drift import change_point as change_among
+from offscript.monitor.statistics import chance_of_overlap
 
 
 def change_point(shows, usual):
@@ -50,3 +53,11 @@ def test_metadata_that_is_unrelated_is_seldom_blamed():
     assert (
         sum(bool(concentrations(drawn(rng := random.Random(n), 20), drawn(rng, 80))) for n in range(100)) <= 3
     )
+
+
+@pytest.mark.parametrize(
+    "given", [(3, 10, 4, 5), (0, 9, 9, 9), (9, 9, 9, 9), (40, 20_000, 300, 900), (6, 10, 4, 5)]
+)
+def test_the_chance_of_an_overlap_is_hypergeometric(given):
+    count, *sizes = given
+    assert chance_of_overlap(*given) == pytest.approx(hypergeom.sf(count - 1, *sizes), rel=1e-6, abs=0)

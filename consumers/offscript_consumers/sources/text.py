@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import IO, NamedTuple
 
-import chardet
-
 from offscript_consumers.errors import Reason, Unreadable
 
 Warn = Callable[[str], None]
@@ -81,6 +79,9 @@ def encoding_of(data: bytes) -> str:
     # Most of the bytes beyond ASCII are valid in UTF-8 that is damaged or cut off, and few in a code page.
     if name != "utf-8" or len(text) - len(text.encode("ascii", "ignore")) >= len(data) - len(text.encode()):
         return name
+    # Its tables take 12 MB, and most files are Unicode.
+    import chardet
+
     sample = b"\n".join(passage[0] for passage in islice(_PASSAGE.finditer(data), _PASSAGES_SAMPLED))
     return chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"] or name
 

@@ -66,6 +66,8 @@ class OnnxModel:
         options = onnxruntime.SessionOptions()
         # One-thread calls side by side are faster than one call on all threads.
         options.intra_op_num_threads = 1
+        # A plan of memory would be kept for each shape of call.
+        options.enable_mem_pattern = False
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from offscript.monitor.statistics import chance_of_overlap
 from offscript_consumers.conversation import PLACEHOLDER, Metadata, Scalar
 
 MOST_SHOWN = 3
@@ -24,16 +25,13 @@ class Concentration:
 
 def concentrations(affected: Sequence[Metadata], unaffected: Sequence[Metadata]) -> list[Concentration]:
     """The strongest first."""
-    # Slow to import, and the service needs it only once somebody opens an incident.
-    from scipy.stats import hypergeom
-
     own, everywhere = _counted(affected), _counted([*affected, *unaffected])
     size, tested = len(affected) + len(unaffected), sum(count > 1 for count in everywhere.values())
     found = []
     for (key, value), count in own.items():
         share, usual = count / len(affected), everywhere[key, value] / size
         if share >= max(_LEAST_SHARE, usual + _LEAST_EXCESS) and count > 1:
-            chance = hypergeom.sf(count - 1, size, everywhere[key, value], len(affected))
+            chance = chance_of_overlap(count, size, everywhere[key, value], len(affected))
             if chance < _SIGNIFICANCE / tested:
                 words = f"{share:.0%} of affected are {key}={value}, against {usual:.0%} of traffic"
                 found.append(Concentration(key, value, share, usual, words))

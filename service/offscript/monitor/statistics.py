@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, chdtri, expit, ndtri
+from scipy.special import betaincinv, chdtri, expit, gammaln, ndtri, softmax
 
 from offscript.arrays import Bools, Floats, Ints
 from offscript.detector import FAULTS, MINOR, NEW, PARAMETERS, Finding, FindingKind, Sample, Score
@@ -40,6 +40,13 @@ def wilson_interval(share: float, size: int) -> tuple[float, float]:
     centre = (share + Z_95**2 / (2 * size)) / (1 + Z_95**2 / size)
     half = Z_95 * math.sqrt(share * (1 - share) / size + Z_95**2 / (4 * size**2)) / (1 + Z_95**2 / size)
     return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def chance_of_overlap(count: int, size: int, first: int, second: int) -> float:
+    """That two random parts of a whole share at least `count`. To import scipy.stats would take 45 MB."""
+    shared = np.arange(max(first + second - size, 0), min(first, second) + 1)
+    cells = np.array([shared, first - shared, second - shared, size - first - second + shared])
+    return float(softmax(-gammaln(cells + 1).sum(axis=0))[shared >= count].sum())
 
 
 def compare_traffic(baseline: Sample, families: Ints, window: Sample) -> tuple[bool, float]:
