@@ -11,7 +11,8 @@ import psycopg
 
 from benchmarks.workbench import Workbench
 from offscript.store import deletions, schema
-from offscript.store.database import CONVERSATIONS, Database, now
+from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.queries import now
 from tests.support.offscript import Server
 from tests.support.processes import eventually
 from tests.support.traffic import json_lines, renamed

@@ -27,7 +27,8 @@ from offscript.rules.declared import Declared, Rules
 from offscript.rules.parsing import rules_in
 from offscript.similarity.sketch import Sketches
 from offscript.store import schema
-from offscript.store.database import CONVERSATIONS, Database, insert_rows
+from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.queries import insert_rows
 from tests.support.offscript import Server
 from tests.support.processes import eventually
 from tests.support.traffic import encoded, turn_events

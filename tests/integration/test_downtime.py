@@ -5,7 +5,7 @@ import time
 import pytest
 from sqlalchemy import text
 
-from offscript.store import database, schema
+from offscript.store import queries, schema
 from tests.support.processes import free_port
 from tests.support.rig import on_sqlite
 
@@ -19,7 +19,7 @@ class Clock:
         self._ahead = 0
         for read in (time.time, time.monotonic):
             monkeypatch.setattr(time, read.__name__, lambda read=read: read() + self._ahead)
-        monkeypatch.setattr(database, "text", lambda query: text(f"{query} + {self._ahead}"))
+        monkeypatch.setattr(queries, "text", lambda query: text(f"{query} + {self._ahead}"))
 
     def skip(self, seconds):
         self._ahead += seconds

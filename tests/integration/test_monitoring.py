@@ -5,7 +5,8 @@ import pytest
 from offscript.pipeline.check import RuleChecker
 from offscript.references.building import build_reference, to_bytes
 from offscript.store import browsing, deletions
-from offscript.store.database import CONVERSATIONS, now
+from offscript.store.database import CONVERSATIONS
+from offscript.store.queries import now
 from tests.support.traffic import renamed
 
 NO_WIPE = "[{name: guard, step: wipe, never: true}]"

@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from scipy.stats import hypergeom
 
 from offscript.monitor.concentration import concentrations

@@ -51,7 +51,7 @@ def values_of(answer: Answer) -> str:
 
 
 def shown(value: Any, hidden: Mapping[str, Any] = {}, first: Container[str] = ()) -> str:
-    """`hidden` has what stands in for each masked text. The keys in `first` lead, so that no cut takes them."""
+    """`hidden` has what stands in for each masked text. The keys in `first` lead, and so are not cut."""
 
     def in_order(part: Any) -> Any:
         """CEL returns keys in an order that differs from run to run."""

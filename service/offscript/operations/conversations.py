@@ -16,8 +16,9 @@ from offscript.pipeline.check import RuleChecker
 from offscript.references.archive import pack, unpack, without_conversation
 from offscript.rules.declared import histories_of
 from offscript.store import browsing, deletions, feedback, incidents, leases, rules, versions
-from offscript.store.database import CONVERSATIONS, AnyRow
+from offscript.store.database import CONVERSATIONS
 from offscript.store.feedback import ConversationMark
+from offscript.store.queries import AnyRow
 from offscript.store.versions import ReferenceVersion
 from offscript.views import HIDDEN, INLINE, View
 from offscript_consumers.assembly.merging import assemble, masked_again

@@ -12,7 +12,7 @@ from offscript.operations.listing import Listings
 from offscript.operations.monitoring import MarkedChange, marked
 from offscript.store import browsing, feedback, incidents
 from offscript.store.browsing import Listing as Listing
-from offscript.store.database import Id
+from offscript.store.queries import Id
 from offscript.views import INLINE, View
 
 # Concentrations are found in this many of the latest conversations, so a long incident opens as fast.

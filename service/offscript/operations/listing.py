@@ -14,7 +14,7 @@ from offscript.operations import exports
 from offscript.pipeline.context import Context
 from offscript.store import browsing, feedback, incidents, rules
 from offscript.store.browsing import Listing
-from offscript.store.database import Rows
+from offscript.store.queries import Rows
 from offscript.views import View
 from offscript_consumers.conversation import PLACEHOLDER, Metadata
 from offscript_consumers.errors import NotFound

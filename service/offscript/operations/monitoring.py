@@ -12,8 +12,8 @@ from offscript.monitor.verdict import Change, Verdict
 from offscript.pipeline.context import Context
 from offscript.store import browsing, feedback, incidents, leases, monitoring, outbox, positions
 from offscript.store.browsing import Listing
-from offscript.store.database import AnyRow, Id, now
 from offscript.store.feedback import Feedback, Mark
+from offscript.store.queries import AnyRow, Id, now
 from offscript.store.scores import REMEMBERED_SECONDS
 from offscript.views import HIDDEN, INLINE, View
 from offscript_consumers.conversation import Conversation

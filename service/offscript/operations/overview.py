@@ -20,7 +20,7 @@ from offscript.pipeline.context import Context
 from offscript.references.building import check_name
 from offscript.rules.declared import NO_WORKFLOW
 from offscript.store import browsing, feedback, leases, monitoring, versions
-from offscript.store.database import Id, Rows, now
+from offscript.store.queries import Id, Rows, now
 from offscript.store.versions import ReferenceVersion
 from offscript.views import View
 from offscript_consumers.errors import NotFound, OffscriptError

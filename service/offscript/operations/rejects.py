@@ -13,7 +13,8 @@ from sqlalchemy import Connection
 from offscript.pipeline.context import Context
 from offscript.pipeline.ingest import Ingest, origin_at_reused_offset
 from offscript.store import rejects
-from offscript.store.database import CONVERSATIONS, Id
+from offscript.store.database import CONVERSATIONS
+from offscript.store.queries import Id
 from offscript.views import HIDDEN, View
 from offscript_consumers.errors import NotFound, OffscriptError, Reason
 from offscript_consumers.events import digest

@@ -12,8 +12,9 @@ from offscript.pipeline.context import Context
 from offscript.rules.declared import Declared, Rules
 from offscript.rules.gaps import RulesReport, report_on
 from offscript.store import browsing, incidents, rules, versions
-from offscript.store.database import CONVERSATIONS, Id, now
+from offscript.store.database import CONVERSATIONS
 from offscript.store.feedback import Seen, Unseen
+from offscript.store.queries import Id, now
 from offscript.store.scores import REMEMBERED_SECONDS
 from offscript.store.versions import EVERY_WORKFLOW, RulesVersion
 from offscript.views import HIDDEN, View

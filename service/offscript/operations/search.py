@@ -16,7 +16,7 @@ from offscript.similarity import dialfork
 from offscript.similarity.alignment import pair_turns
 from offscript.similarity.sketch import Sketches
 from offscript.store import browsing, scores
-from offscript.store.database import Id
+from offscript.store.queries import Id
 from offscript.store.versions import references
 from offscript.views import HIDDEN, INLINE, View
 from offscript_consumers.conversation import Conversation, Turn

@@ -21,8 +21,9 @@ from offscript.references.embedding import embed
 from offscript.references.reference import Reference
 from offscript.settings import Settings
 from offscript.store import leases, positions, rejects
-from offscript.store.database import CONVERSATIONS, Overtaxed, by_size
+from offscript.store.database import CONVERSATIONS, Overtaxed
 from offscript.store.leases import Closed, Lease
+from offscript.store.queries import by_size
 from offscript_consumers.assembly.merging import assemble, masked_again
 from offscript_consumers.assembly.visits import Lost, Patience, as_visit, split_visits
 from offscript_consumers.conversation import NO_VERSION, Conversation

@@ -19,7 +19,7 @@ from offscript.rules.declared import Declared, Outcome, Rules
 from offscript.rules.gaps import Typos, unjudged
 from offscript.store import incidents, outbox
 from offscript.store import rules as stored
-from offscript.store.database import Rows, now
+from offscript.store.queries import Rows, now
 from offscript.store.rules import Tally
 from offscript_consumers.errors import OffscriptError
 from offscript_consumers.events import digest

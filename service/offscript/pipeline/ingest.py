@@ -14,7 +14,8 @@ from sqlalchemy import Connection
 from offscript.pipeline.context import CountingContext
 from offscript.store import conversations, leases, positions, rejects
 from offscript.store.conversations import Arrival, Clock, Fate
-from offscript.store.database import CONVERSATIONS, NeedsExclusiveLock, T, by_size, now
+from offscript.store.database import CONVERSATIONS, NeedsExclusiveLock
+from offscript.store.queries import T, by_size, now
 from offscript_consumers import limits
 from offscript_consumers.events import Event, Record, Reject, digest
 from offscript_consumers.formats.decoding import Decoded, decode

@@ -15,8 +15,8 @@ from offscript.pipeline.check import RuleChecker
 from offscript.pipeline.context import Context
 from offscript.references.reference import find_step
 from offscript.store import browsing, feedback, incidents, monitoring
-from offscript.store.database import AnyRow, now
 from offscript.store.monitoring import Segment
+from offscript.store.queries import AnyRow, now
 from offscript.store.versions import ReferenceVersion
 from offscript_consumers.conversation import Conversation
 from offscript_consumers.errors import OffscriptError, Unavailable

@@ -16,8 +16,8 @@ import requests
 from offscript.pipeline.context import Context, CountingContext
 from offscript.pipeline.notices import cloud_event, masked_once
 from offscript.store import outbox, schema
-from offscript.store.database import AnyRow, Rows, now, update_rows
 from offscript.store.outbox import Notice
+from offscript.store.queries import AnyRow, Rows, now, update_rows
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
 from offscript_consumers.sources.kafka.connection import publish
 

@@ -13,9 +13,10 @@ from offscript.pipeline.batch import Job, Leaser, Renew, dialogues_of, embedded_
 from offscript.pipeline.check import Checked, RuleChecker
 from offscript.similarity.sketch import Sketches
 from offscript.store import conversations, deletions, leases, outbox, rejects, schema, scores, versions
-from offscript.store.database import CONVERSATIONS, now, update_rows
+from offscript.store.database import CONVERSATIONS
 from offscript.store.leases import Lease
 from offscript.store.outbox import Notice
+from offscript.store.queries import now, update_rows
 from offscript.store.versions import InUse
 from offscript_consumers.errors import OffscriptError, Unavailable
 from offscript_consumers.events import Reject

@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 
 from offscript.pipeline.context import Context
 from offscript.store import deletions, positions, rejects
-from offscript.store.database import CONVERSATIONS, now
+from offscript.store.database import CONVERSATIONS
+from offscript.store.queries import now
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from offscript.pipeline.batch import Job, Leaser, Renew, loaded
 from offscript.pipeline.check import RuleChecker, violation_marks
 from offscript.rules.declared import Outcome
 from offscript.store import conversations, deletions, leases, outbox, rules, schema
-from offscript.store.database import update_rows
 from offscript.store.leases import Lease
 from offscript.store.outbox import Notice
+from offscript.store.queries import update_rows
 from offscript_consumers.masking import masked
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,8 @@ from offscript.references.archive import masked_archive, pack, step_names, unpac
 from offscript.settings import Settings
 from offscript.store import deletions, feedback, versions
 from offscript.store.conversations import collapse, entries_of, rewrite
-from offscript.store.database import CONVERSATIONS, Database, Rows
+from offscript.store.database import CONVERSATIONS, Database
+from offscript.store.queries import Rows
 from offscript.store.rejects import turn_mark
 from offscript.store.schema import backfills, conversations, reference_versions, rejects
 from offscript.store.versions import references

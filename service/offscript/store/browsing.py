@@ -12,8 +12,8 @@ from offscript.notation import period
 from offscript.references import conditions
 from offscript.rules.declared import NO_WORKFLOW
 from offscript.store import schema
-from offscript.store.database import AnyRow, Id, Query, Rows, Where, among, count_rows, newest, now
 from offscript.store.incidents import CONVERSATION_ID, METADATA
+from offscript.store.queries import AnyRow, Id, Query, Rows, Where, among, count_rows, newest, now
 from offscript.store.schema import aliases, conversations, events, reference_versions, scores, segments
 from offscript.store.scores import LABEL_CHARACTERS, logged_at, took_place
 from offscript.views import View

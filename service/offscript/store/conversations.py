@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from offscript.store import deletions, positions
-from offscript.store.database import NeedsExclusiveLock, among, insert_rows, now, stored_among, update_rows
+from offscript.store.database import NeedsExclusiveLock
+from offscript.store.queries import among, insert_rows, now, stored_among, update_rows
 from offscript.store.schema import aliases, continuations, conversations, events, installation
 from offscript_consumers.assembly.directory import Alias, Directory, continued_by
 from offscript_consumers.assembly.visits import Judged, Patience, split_visits, visit_mark

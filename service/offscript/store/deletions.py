@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, Delete, Update, delete, exists, func, or_, select, tuple_, update
 
 from offscript.store import schema
-from offscript.store.database import Where, among, insert_rows, now, stored_among, update_rows
+from offscript.store.queries import Where, among, insert_rows, now, stored_among, update_rows
 from offscript.store.rules import EXPORTED_SECONDS
 from offscript.store.schema import (
     alerts,

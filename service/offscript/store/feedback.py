@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Table, delete, insert, select, update
 
 from offscript.detector import NEW, Pattern, Step, numbered
 from offscript.store import schema, versions
-from offscript.store.database import (
+from offscript.store.queries import (
     AnyRow,
     Id,
     among,

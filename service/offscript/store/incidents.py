@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, exists, func, select, update
 
 from offscript.monitor.monitor import Incident, Members, Observation, Update
-from offscript.store.database import AnyRow, Rows, among, insert_row, insert_rows, newest, update_rows
+from offscript.store.queries import AnyRow, Rows, among, insert_row, insert_rows, newest, update_rows
 from offscript.store.schema import conversations, incidents, reference_versions, scores
 from offscript.store.schema import incident_members as members
 from offscript_consumers.errors import NotFound

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Update, func, select, true, update
 
 from offscript.store import positions
 from offscript.store.conversations import entries_of
-from offscript.store.database import Where, among, by_size, count_rows, now
+from offscript.store.queries import Where, among, by_size, count_rows, now
 from offscript.store.schema import aliases, conversations, outbox
 from offscript_consumers.events import Event
 

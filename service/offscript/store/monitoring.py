@@ -12,8 +12,8 @@ from offscript import detector
 from offscript.monitor.drift import DriftState
 from offscript.monitor.monitor import Incident, Observed, Window
 from offscript.monitor.verdict import Verdict
-from offscript.store.database import AnyRow, Query, Rows, Where, among, insert_row, newest, now, update_rows
 from offscript.store.incidents import Labels
+from offscript.store.queries import AnyRow, Query, Rows, Where, among, insert_row, newest, now, update_rows
 from offscript.store.schema import alerts, incident_members, reference_versions, scores, segments, windows
 from offscript.store.scores import observations, segment_for
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, case, delete, select, update
 
-from offscript.store.database import Rows, among, count_rows, insert_rows, now
+from offscript.store.queries import Rows, among, count_rows, insert_rows, now
 from offscript.store.schema import incidents, outbox
 
 # Held while claiming events, and while announcing incidents.

@@ -14,8 +14,8 @@ from msgspec import structs
 from sqlalchemy import Connection, case, delete, func, insert, select, update
 
 from offscript.store.conversations import Arrival, entries_of
-from offscript.store.database import Where, among, in_chunks, insert_rows, newest, now, stored_among
 from offscript.store.deletions import NOT_KEPT, deleted_among, without_quotes
+from offscript.store.queries import Where, among, in_chunks, insert_rows, newest, now, stored_among
 from offscript.store.schema import aliases, conversations, rejects, request_records, unknown_parts
 from offscript_consumers.assembly.visits import Lost
 from offscript_consumers.events import Event, Position, Record, Reject, digest

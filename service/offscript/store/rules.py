@@ -10,19 +10,19 @@ from sqlalchemy import Connection, delete, exists, func, select
 
 from offscript.monitor.monitor import Observation
 from offscript.monitor.tolerance import RuleState
-from offscript.store.database import (
+from offscript.store.database import lock_key
+from offscript.store.incidents import CONVERSATION_ID
+from offscript.store.queries import (
     AnyRow,
     Rows,
     Where,
     among,
     insert_rows,
-    lock_key,
     matching,
     newest,
     now,
     update_rows,
 )
-from offscript.store.incidents import CONVERSATION_ID
 from offscript.store.schema import conversations, rule_checks, violations
 from offscript.store.schema import rule_tallies as tallies
 from offscript.store.scores import REMEMBERED_SECONDS, bounded, took_place

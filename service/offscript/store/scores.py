@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from offscript.monitor.monitor import Observation, Observed
-from offscript.store.database import Rows, Where, insert_row, insert_rows, matching, newest, now
+from offscript.store.queries import Rows, Where, insert_row, insert_rows, matching, newest, now
 from offscript.store.schema import conversations, events, scores, segments, sketches
 
 OVERFLOW_LABEL = "other"

@@ -11,7 +11,7 @@ from offscript import detector
 from offscript.detector import learned_paths
 from offscript.references.archive import Archive, unpack
 from offscript.references.reference import Reference
-from offscript.store.database import Where, insert_row, now
+from offscript.store.queries import Where, insert_row, now
 from offscript.store.schema import reference_versions, rule_versions
 from offscript.views import HIDDEN
 from offscript_consumers.errors import NotFound

@@ -19,8 +19,8 @@ from offscript.references.conditions import Sieve
 from offscript.references.distances import Method
 from offscript.references.embedding import one_conversation
 from offscript.store.browsing import Finding, Listing, Selection
-from offscript.store.database import Id
 from offscript.store.feedback import Mark
+from offscript.store.queries import Id
 from offscript.store.versions import Use
 from offscript.views import as_json, merged
 from offscript.web.bodies import Body, RequestBody, RulesFile, read_limited

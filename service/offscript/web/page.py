@@ -16,8 +16,8 @@ from offscript.notation import natural, trace_link
 from offscript.references.building import FEWEST_DIALOGUES
 from offscript.store import browsing
 from offscript.store.browsing import Finding, Listing
-from offscript.store.database import Id
 from offscript.store.feedback import Unseen
+from offscript.store.queries import Id
 from offscript.views import as_json
 from offscript.web.bodies import RulesFile
 from offscript_consumers.errors import NotFound, OffscriptError, Unavailable
