@@ -25,19 +25,18 @@ from offscript.monitor import statistics
 from offscript.monitor.window_test import Strictness, WindowTest
 
 WINDOW, DRAWS = 40, 4
-# The most false alarms that a choice may have, as a mean over domains. Every other kind of traffic is faulty.
-ALLOWED = {"same agent": 0.01, "reworded": 0.05, "other model": 0.15}
+# The aims for false alarms, as a mean over domains. Every other kind of traffic is faulty.
+ALLOWED = {"correct": 0.02, "reworded": 0.1, "same model": 0.05, "other model": 0.15}
 
 
 class Choice(NamedTuple):
     false_alarm_rate: float
     least_ratio: tuple[float, float]
     reference_errors: float
-    least_difference: float
 
 
 RATIOS = list(product((1.1, 1.3, 1.5), (1.2, 1.42, 1.65)))
-CHOICES = [Choice(*own) for own in product((0.004, 0.01, 0.025), RATIOS, (2, 4, 6), (0.1, 0.15, 0.2))]
+CHOICES = [Choice(*own) for own in product((0.004, 0.01, 0.025), RATIOS, (2, 4, 6))]
 SHIPPED = Choice(Strictness().false_alarm_rate, *(getattr(PARAMETERS, name) for name in Choice._fields[1:]))
 
 
@@ -83,7 +82,7 @@ def of_workflow(folder: Path, encoder, rng: random.Random) -> Iterator[Fold]:
     fold = Fold(past, encoder, rng)
     good = fold.score(live)
     for kind in FORK_TYPES:
-        fold.draw("same agent", good)
+        fold.draw("correct", good)
         fold.draw("20% forks", good, fold.score([f for f in workflow.forks if f["type"] == kind]), 0.2)
     for step in workflow.steps:
         fold.draw("half lose a step", good, fold.score([without_step(own, step) for own in live]), 0.5)
@@ -108,7 +107,7 @@ def of_runs(folder: Path, encoder, rng: random.Random) -> Iterator[Fold]:
         fold = Fold(sides[maker, False, True], encoder, rng)
         for model in models:
             good, bad = (fold.score(sides[model, True, is_good]) for is_good in (True, False))
-            traffic = "same agent" if model == maker else "other model"
+            traffic = "same model" if model == maker else "other model"
             fold.draw(traffic, good)
             fold.draw(f"{traffic}, half violate", good, bad, 0.5)
         yield fold

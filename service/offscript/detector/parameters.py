@@ -25,7 +25,7 @@ class Parameters(NamedTuple):
     # Dialogues that are modelled however long they are.
     fewest_exemplars: int = 20
     # What most dialogues have is usual. A rarer step is a branch, and a rarer fault is real, and no habit.
-    usual_share: float = 0.5
+    usual_share: float = 0.55
     # The user turns that state the request; the first is often only a greeting.
     opening_turns: int = 2
     # The coordinates that describe a request, and the least spread of each.
