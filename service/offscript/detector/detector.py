@@ -281,7 +281,7 @@ class Reading:
             # In talk, a step often comes first only because the same requests call for both steps.
             if breach.after and self.detector.talk > 0.5:
                 is_due = np.maximum(self.has, self.chances)[list(breach.after)].sum() > PARAMETERS.called_for
-                if not is_due or breach.weight <= PARAMETERS.clear_finding:
+                if not is_due or breach.weight <= PARAMETERS.least_precedence:
                     continue
             if breach.kind != "missing" and breach.weight > PARAMETERS.least_finding:
                 yield breach

@@ -25,7 +25,7 @@ class Parameters(NamedTuple):
     # Dialogues that are modelled however long they are.
     fewest_exemplars: int = 20
     # What most dialogues have is usual. A rarer step is a branch, and a rarer fault is real, and no habit.
-    usual_share: float = 0.55
+    usual_share: float = 0.5
     # The user turns that state the request; the first is often only a greeting.
     opening_turns: int = 2
     # The coordinates that describe a request, and the least spread of each.
@@ -159,7 +159,8 @@ class Parameters(NamedTuple):
     # The least weight of a finding, and of a clear finding. Among clear findings, the earliest leads.
     least_finding: float = 1.0
     clear_finding: float = 2.0
-    # In talk, a call is too early only if that is clear, and the other step has this chance.
+    # In talk, a call is too early only by a rule of this weight, whose other step has this chance.
+    least_precedence: float = 2.2
     called_for: float = 0.6
     # The least weight of two spoken steps in the wrong order. Among so many pairs, lower weights are common.
     least_inversion: float = 2.8
