@@ -43,6 +43,7 @@ _OPENING = re.compile(
     r"""\[*(?:[A-Z]\w*\(\s*\w+=|\{'|\('|['"][A-Z]\w*\(\w+=)|(?P<bare>[a-z_]+=(?:['"\[N]|True|False))"""
 )
 _LITERAL = re.compile(rf"""{_OPENING.pattern}|[(\[{{]\s*[(\[{{]*\s*(?:True|False|['"\d])""")
+_LENIENT = json.JSONDecoder(strict=False)
 _CONSTANTS = {"True": True, "False": False, "None": None}
 _TOKEN = re.compile(
     r'''"""(?:[^\\]|\\.)*?(?:"""|\Z)|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?'''
@@ -182,7 +183,7 @@ def json_value(value: object) -> Any:
     """The value that a string holds as JSON. Some loggers encode the string once more."""
     with suppress(ValueError, RecursionError):
         while isinstance(value, str):
-            value = json.loads(value, strict=False)
+            value = _LENIENT.decode(value)
     return value
 
 

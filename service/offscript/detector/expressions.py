@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -106,18 +106,20 @@ class Expression:
         self.growth, self.listed = 1, source.count(",") + 1
         self._in_decimals = cel.compile(self._read(self.nodes, {root: (root,) for root in ROOTS}, ()))
         self.wanted = Wanted(self.paths)
+        # Given a plain dict, the library would convert each value twice.
+        self._context = partial(cel.Context, functions=self.functions)
 
     def evaluate(self, scope: Callable[[bool], dict[str, Any]]) -> Any:
         """`scope` is asked for the values, with or without decimals. A failure is returned, not raised."""
         try:
-            return self._in_decimals.execute(scope(True) | self.functions)
+            return self._in_decimals.execute(self._context(scope(True)))
         except KeyError as error:
             return error
         # The library raises many kinds.
         except Exception:
             # A remainder and a computed index need whole numbers.
             try:
-                return self._as_written.execute(scope(False) | self.functions)
+                return self._as_written.execute(self._context(scope(False)))
             except Exception as error:
                 return error
 
