@@ -6,7 +6,7 @@ import pytest
 
 from offscript import Conversation, Turn, load_rules
 from offscript.rules import parsing
-from offscript.rules.clauses import clauses_in
+from offscript.rules.clauses import clauses_in, listed
 from tests.support.model_server import MODEL, ModelServer
 from tests.support.offscript import invoke
 from tests.support.stubs import answering
@@ -159,7 +159,7 @@ def test_a_mistake_costs_only_its_own_rule(draft, other, words):
     [
         (".status", ".statos", "No conversation has last.get_order.statos. Is status meant?"),
         ("step: cancel_order", "step: cancel_ordr", "Is cancel_order meant?"),
-        ('"pending"\n', '"open"\n', "Flags 10 of the 10 conversations that it concerns. That is many"),
+        ('"pending"\n', '"open"\n', "Flags 10 of the 10 conversations that have its step. That is many"),
         (
             "last.get_order.status",
             'calls.filter(c, c.tool == "get_ordr")[0].result.status',
@@ -176,7 +176,7 @@ def test_a_rule_that_compiles_may_still_get_feedback(draft, old, new, words):
 
 def test_a_rule_that_many_conversations_keep_is_not_suspected_for_those_that_break_it(draft):
     half = RULE.replace('last.get_order.status == "pending"', 'args.order_id < "W774"')
-    assert "Flags 6 of the 10 conversations that it concerns.\n" in draft(answer=fenced(half)).stderr
+    assert "Flags 6 of the 10 conversations that have its step.\n" in draft(answer=fenced(half)).stderr
 
 
 def test_a_long_explanation_is_given_whole(draft):
@@ -212,7 +212,7 @@ def test_a_sentence_that_is_repeated_under_each_tool_is_covered_for_each():
         "* pay:\nALL of these:\n• The user is logged\n  in first.\n\n* close:\nThe user is logged in first.\n"
     )
     clauses = clauses_in(policy, {"pay", "close"})
-    assert list(map(str, clauses)) == [f"{tool}: The user is logged in first." for tool in ("pay", "close")]
+    assert listed(clauses) == ["- pay, close: The user is logged in first."]
     assert [clause.is_covered(["the user is **logged in** first"], ["pay"]) for clause in clauses] == [
         True,
         False,

@@ -1,6 +1,7 @@
 """A policy's clauses, and which of them a rule's quotations cover."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -25,8 +26,13 @@ class Clause:
         is_quoted = any(own in q or (q in own and len(q) > len(own) / 2) for q in map(_letters, quotations))
         return is_quoted and (not self.tool or any(fnmatchcase(self.tool, step) for step in steps))
 
-    def __str__(self) -> str:
-        return f"{self.tool}: {self.text}" if self.tool else self.text
+
+def listed(clauses: Sequence[Clause]) -> list[str]:
+    """A line for each sentence, with the tools under which it stands."""
+    tools: dict[str, list[str]] = defaultdict(list)
+    for clause in clauses:
+        tools[clause.text] += [clause.tool] if clause.tool else []
+    return [f"- {', '.join(own)}: {text}" if own else f"- {text}" for text, own in tools.items()]
 
 
 def clauses_in(policy: str, tools: Collection[str]) -> list[Clause]:

@@ -13,7 +13,7 @@ import yaml
 from offscript.detector import Violation, nearest, outcome_of
 from offscript.monitor.statistics import wilson_interval
 from offscript.rules.answers import Entry, entries_in
-from offscript.rules.clauses import Clause, clauses_in
+from offscript.rules.clauses import Clause, clauses_in, listed
 from offscript.rules.declared import Declared, GetEncoder, Rules
 from offscript.rules.gaps import RuleOutcome, report_on
 from offscript.rules.parsing import MOST_RULES, rules_in
@@ -80,7 +80,7 @@ class Drafter:
         report = report_on(Rules([declared for _, declared in compiled], None, self._encoder), self._log)
         parts = list(map(self._part, (entry for entry, _ in compiled), report.rules))
         covered = frozenset(clause for part in parts for clause in part.covered)
-        rest = [f"- {clause}" for clause in self._clauses if clause not in covered]
+        rest = listed([clause for clause in self._clauses if clause not in covered])
         rest.insert(0, "No rule covers these clauses:" if rest else "A rule quotes each clause.")
         head = _comments([_HEADER.format(len(self._log)), *(f"Left out: {line}" for line in refused)])
         head += yaml.safe_dump({"workflow": self._workflow}) if self._workflow else ""
@@ -114,7 +114,7 @@ class Drafter:
         flags, unjudged, concerned = rule.broken_in, rule.not_judged_in, rule.concerned
         clauses = [c for c in self._clauses if c.is_covered(entry.quotations, rule.declared.rule.steps)]
         mistakes = list(self._unseen(rule))
-        notes = [f"Flags {len(flags):,} of the {concerned:,} conversations that it concerns.", *mistakes]
+        notes = [f"Flags {len(flags):,} of the {concerned:,} conversations that have its step.", *mistakes]
         if not clauses:
             notes.append("No `# Clause:` line above it has the policy's sentence on this step.")
         # Even a careless agent keeps a right rule often. Chance may make a few conversations all break it.
