@@ -171,7 +171,7 @@ class Learning(ReferenceVersions):
         return self._vetted(wanted.workflow, found, sieve)
 
     def _vetted(self, workflow: str, found: _Keyed, sieve: Sieve) -> TrainingData:
-        """A reference takes a common fault for a habit, so a fault is learned only if it is marked fine."""
+        """A reference takes its own faults for usual, so a fault is learned only if it is marked fine."""
         active = self.catalog.refresh().active.get(workflow)
         with self.database.read() as connection:
             data = _with_marks(connection, workflow, found, sieve)
