@@ -145,7 +145,9 @@ class StepFrequencyTest:
         self._design = np.array([design_effect(own, families) for own in self._errors.T])
         self._design[NEW] = family_size(families)
         self._telling = np.append(telling, True)
-        self._is_usual = np.append(telling & (self._shares[:NEW] >= PARAMETERS.usual_share), False)
+        # A step that only just seems usual is mostly one whose share this reference overstates.
+        least_share = self._shares[:NEW] - np.sqrt(has[:, :NEW].var(axis=0) / self._size)
+        self._is_usual = np.append(telling & (least_share >= PARAMETERS.usual_share), False)
 
     def shifts(self, live: Sample, rate: float, doubt: float, keen: Container[int]) -> list[Shift]:
         """Steps that have hardly moved are left out. For the `keen` steps, smaller moves count."""
@@ -234,6 +236,8 @@ class PatternTest:
         # A call that fails in one run of a task mostly fails in its other runs too.
         is_rare = shown.sum(axis=0) < PARAMETERS.fewest_occurrences
         self._design[is_rare & [key.kind == "failed" for key in self._columns]] = family_size(families)
+        # Chance errs twice on the order: a swap that the reference lacks is both a rule and a clean record.
+        self._design[[key.kind == "swapped" for key in self._columns]] *= 2
         # Each step splits the reference in two, and a last split leaves it whole.
         has = _splits(reference)
         sides = np.stack([has.T, 1 - has.T])
