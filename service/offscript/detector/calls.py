@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from http import HTTPStatus
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from offscript_consumers.conversation import Turn, lacks_token
 from offscript_consumers.formats.details import REST
 from offscript_consumers.formats.fields import maybe_json, spelling
 from offscript_consumers.formats.values import parsed_result
+from offscript_consumers.limits import cached_by_size
 from offscript_consumers.masking import mask_arguments, mask_result
 
 _FORM = re.compile(r"""\{\s*["'][^"']{0,40}["']|\[""")
@@ -243,7 +244,7 @@ def _of_value(value: Any, is_look_up: bool, depth: int = 0) -> Outcome:
 
 
 # The guard asks about the same results again at every turn.
-_of_result = lru_cache(4096)(_of_value)
+_of_result = cached_by_size(_of_value)
 
 
 def _of_object(given: Mapping[str, Any], is_look_up: bool, depth: int) -> Outcome:

@@ -19,6 +19,7 @@ from offscript.detector.tools import Purpose
 from offscript.detector.wording import sentences, words_of
 from offscript_consumers.conversation import Turn
 from offscript_consumers.formats.fields import spelling
+from offscript_consumers.limits import cached_by_size
 
 # A report opens a reply, and what follows is detail.
 SENTENCES_READ = 4
@@ -131,7 +132,7 @@ def _replies(turns: Sequence[Turn], calls: Sequence[Call]) -> Iterator[tuple[int
             recent.append(by_turn[number])
 
 
-@lru_cache(1024)
+@cached_by_size
 def _told(text: str) -> tuple[Clause, ...]:
     opening = sentences(text[:1000])[:SENTENCES_READ]
     return tuple(clause for sentence in opening for clause in clauses(sentence) if clause.mood == "tells")
