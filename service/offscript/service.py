@@ -1,8 +1,10 @@
 """The running service: the pipeline and the HTTP server, started and stopped together."""
 
+import ctypes
 import gc
 import ipaddress
 import os
+import platform
 import signal
 import socket
 import sys
@@ -21,6 +23,7 @@ from offscript_consumers.errors import OffscriptError
 SHUTDOWN_SECONDS = 5
 COLLECT_AFTER_OBJECTS = 50_000
 SWITCH_SECONDS = 0.001
+M_ARENA_MAX, MOST_ARENAS = -8, 1
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ def run_service(settings: Settings) -> Iterator[Service]:
             f"Listening on {settings.host} would show conversations to the network: set a token such as "
             "OFFSCRIPT_ADMIN_TOKEN, or pass --allow-unauthenticated."
         )
+    if platform.libc_ver()[0] == "glibc":
+        # Each thread would get a heap of its own, and keep its largest batch's memory from the others.
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, MOST_ARENAS)
     with ExitStack() as running:
         # Links need the real port, if 0 was asked for.
         port = (listener := running.enter_context(_listen(settings.host, settings.port))).getsockname()[1]
