@@ -65,7 +65,7 @@ def assess(reference: Reference, strictness: Strictness, window: int) -> Quality
     for position, score in zip(fit.kept, fit.baseline.scores, strict=True):
         for kind in sorted({finding.kind for finding in score.findings}.intersection(FAULTS)):
             faults[str(Pattern(kind))].append(reference.conversations[position].conversation_id)
-    return QualityReport(steps, rules, faults, len(fit.set_aside), _odd_dialogues(reference), disorder)
+    return QualityReport(steps, rules, dict(faults), len(fit.set_aside), _odd_dialogues(reference), disorder)
 
 
 def _odd_dialogues(reference: Reference) -> list[Departure]:
