@@ -11,7 +11,7 @@ from offscript import Turn
 from offscript.detector import Dialogue
 from offscript.detector.calls import Call, calls_in, usual_forms
 from offscript.detector.procedure import Procedure, learn_procedure
-from offscript.detector.rules import History, Rule
+from offscript.detector.rules import History, Rule, Says
 from tests.support.tiny import vector
 
 
@@ -135,3 +135,9 @@ def test_a_failure_is_known_by_its_words_or_by_lacking_the_usual_form(result, al
     forms = usual_forms([called('{"id": 1}')] * 20)
     assert calls_in(called(result), {})[0].outcome == ("failed" if alone else "succeeded")
     assert calls_in(called(result), forms)[0].outcome == ("failed" if beside_usual_results else "succeeded")
+
+
+def test_a_sentence_and_a_tool_of_the_same_spelling_are_two_steps():
+    called, said = (Call(turn, "refund", {}, "succeeded", "neither") for turn in (1, 3))
+    history = History([called], 4, {Says("refund"): [said]})
+    assert [history.of((step,)) for step in ("refund", Says("refund"))] == [[called], [said]]

@@ -130,7 +130,7 @@ class History:
         """`end` is the number of turns, or None if unfinished. `spoken` has each `Says` that occurs."""
         self.end, self._spoken, self.in_order, self._conversation = end, spoken or {}, calls, conversation
         self.calls: dict[str, list[Call]] = defaultdict(list)
-        self._known: dict[AnyOf, list[Call]] = {}
+        self._known: dict[tuple[object, ...], list[Call]] = {}
         for call in calls:
             self.calls[call.tool].append(call)
 
@@ -144,10 +144,11 @@ class History:
 
     def of(self, steps: AnyOf) -> Sequence[Call]:
         """The calls of these steps, in order, and at most one for each turn."""
-        if steps not in self._known:
+        # A `Says` equals a tool's name of the same spelling.
+        if (key := (*steps, *map(type, steps))) not in self._known:
             by_turn = {call.turn: call for step in steps for own in self._of(step) for call in own}
-            self._known[steps] = [by_turn[turn] for turn in sorted(by_turn)]
-        return self._known[steps]
+            self._known[key] = [by_turn[turn] for turn in sorted(by_turn)]
+        return self._known[key]
 
     def breaches(self, rule: Rule) -> Iterator[tuple[DeclaredBreach, int]]:
         """Each breach, with its turn. Only a missing step depends on later turns."""
