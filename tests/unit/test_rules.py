@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from offscript import Turn
 from offscript.detector import Dialogue
 from offscript.detector.calls import Call, calls_in, usual_forms
+from offscript.detector.expressions import Expression
 from offscript.detector.procedure import Procedure, learn_procedure
 from offscript.detector.rules import History, Rule, Says
 from tests.support.tiny import vector
@@ -141,3 +142,13 @@ def test_a_sentence_and_a_tool_of_the_same_spelling_are_two_steps():
     called, said = (Call(turn, "refund", {}, "succeeded", "neither") for turn in (1, 3))
     history = History([called], 4, {Says("refund"): [said]})
     assert [history.of((step,)) for step in ("refund", Says("refund"))] == [[called], [said]]
+
+
+def test_fields_that_share_a_deep_path_do_not_multiply_the_cost_of_compiling():
+    def calls(fields):
+        with cProfile.Profile() as profile:
+            Expression(" && ".join(f"last.a.b.c.f{n} == 1" for n in range(fields)))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(1)
+    assert calls(8) < 4 * calls(4)

@@ -70,7 +70,8 @@ class Wanted:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths
-        self.keys = {key: self._below(key) for path in paths for key in path[:1] if key is not None}
+        starts = dict.fromkeys(path[0] for path in paths if path)
+        self.keys = {key: self._below(key) for key in starts if key is not None}
         # The same, or empty if every key is needed.
         self.only = self.keys if all(path and path[0] is not None for path in paths) else {}
 
